@@ -1,0 +1,162 @@
+//! The two instruction sets, behind one interface: asynchronous copies and tensor-core products.
+
+use crate::matrix::{Accumulators, Cell, GROUP_THREADS, Operand};
+use crate::{Global, Shared, Signal, block, sys, unroll, warp};
+
+/// An [`Arch`] as a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Hopper,
+    Portable,
+}
+
+impl Target {
+    pub const ALL: [Self; 2] = [Self::Hopper, Self::Portable];
+
+    /// The name in PTX.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Hopper => "sm_90a",
+            Self::Portable => "sm_80",
+        }
+    }
+
+    /// How many groups that hold [`Accumulators`] fit in the registers beside one group that copies.
+    pub const fn multiplying_groups(self) -> u32 {
+        match self {
+            Self::Hopper => 3,
+            Self::Portable => 2,
+        }
+    }
+}
+
+pub trait Arch {
+    const TARGET: Target;
+    /// How many threads, from the first of the block, make each call to `copy` and `finish_copies`.
+    const COPY_THREADS: u32;
+    /// How many lanes arrive when a warp is done with copied data. One is enough after a warp barrier, but `ptxas`
+    /// may drop that barrier, and racecheck then reports the next `cp.async`.
+    const RELEASING_LANES: u32;
+
+    /// Starts to copy `cells` cells. They may be read once the current phase of `done` is over.
+    fn copy(to: Shared<Cell>, from: Global<Cell>, cells: u32, done: Signal);
+
+    /// Arrives on `done`, for the copies that this thread started.
+    fn finish_copies(done: Signal);
+
+    /// Adds `left * right^T`, over `steps` (1 to 4) times 16 dimensions. A whole group makes the call; its warp `w`
+    /// gets the results of rows `16 w..16 w + 16` of `left`. The operands must have been written by `copy`.
+    fn multiply(sums: &mut Accumulators, left: Operand, right: Operand, steps: u32);
+
+    /// The copying group hands over the registers that it does not need.
+    fn give_registers() {}
+
+    /// The multiplying groups take them.
+    fn take_registers() {}
+}
+
+/// `sm_90a`: bulk copies and `wgmma`.
+pub struct Hopper;
+
+impl Arch for Hopper {
+    const TARGET: Target = Target::Hopper;
+    const COPY_THREADS: u32 = 1;
+    const RELEASING_LANES: u32 = 1;
+
+    #[inline(always)]
+    #[track_caller]
+    fn copy(to: Shared<Cell>, from: Global<Cell>, cells: u32, done: Signal) {
+        check_copy(to, from, cells);
+        sys::copy_bulk(to.address as u32, from.address, cells * 16, done.0)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn finish_copies(done: Signal) {
+        done.arrive()
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn multiply(sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
+        sys::multiply_group(sums, left, right, steps)
+    }
+
+    #[inline(always)]
+    fn give_registers() {
+        sys::give_registers()
+    }
+
+    #[inline(always)]
+    fn take_registers() {
+        sys::take_registers()
+    }
+}
+
+/// `sm_80` and everything later: `cp.async` and `mma.sync`.
+pub struct Portable;
+
+impl Arch for Portable {
+    const TARGET: Target = Target::Portable;
+    const COPY_THREADS: u32 = GROUP_THREADS;
+    const RELEASING_LANES: u32 = warp::LANES;
+
+    #[inline(always)]
+    #[track_caller]
+    fn copy(to: Shared<Cell>, from: Global<Cell>, cells: u32, done: Signal) {
+        check_copy(to, from, cells);
+        let mut cell = block::thread();
+        while cell < cells {
+            sys::copy_cell(to.skip(cell).address as u32, from.skip(cell).address, done.0);
+            cell += Self::COPY_THREADS;
+        }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn finish_copies(done: Signal) {
+        sys::signal_arrive_after_copies(done.0)
+    }
+
+    #[inline(always)]
+    fn multiply(sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
+        // Lanes 8m..8m + 8 point at the rows of the m-th 8 x 8 matrix of an `ldmatrix`.
+        let lane = warp::lane();
+        let first_row = block::thread() % GROUP_THREADS / warp::LANES * 16;
+        let mut left_cell = left.cells.skip(lane / 16 * left.slab_rows + first_row + lane % 16);
+        let mut right_cell = right.cells.skip(lane / 8 % 2 * right.slab_rows + lane / 16 * 8 + lane % 8);
+        let mut to_go = steps;
+        loop {
+            sys::stay_convergent();
+            let a = load_matrices(left_cell);
+            unroll!(pair in 16 => {
+                let b = load_matrices(right_cell.skip(16 * pair));
+                unroll!(half in [0 1] => {
+                    let at = 8 * pair + 4 * half;
+                    let before = [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]];
+                    [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]] =
+                        sys::multiply_warp(before, a, [b[2 * half], b[2 * half + 1]]);
+                });
+            });
+            to_go -= 1;
+            if to_go == 0 {
+                return;
+            }
+            left_cell = left_cell.skip(2 * left.slab_rows);
+            right_cell = right_cell.skip(2 * right.slab_rows);
+        }
+    }
+}
+
+#[inline(always)]
+#[track_caller]
+fn check_copy(to: Shared<Cell>, from: Global<Cell>, cells: u32) {
+    sys::check_bounds(u64::from(cells) - 1, to.bytes.min(from.bytes) / 16);
+}
+
+#[inline(always)]
+#[track_caller]
+fn load_matrices(row: Shared<Cell>) -> [u32; 4] {
+    sys::check_bounds(0, row.bytes / 16);
+    sys::load_matrices(row.address as u32)
+}

@@ -1,0 +1,107 @@
+//! What the 32 lanes of a warp do together. Every lane must make the same call.
+
+use crate::{block, sys, unroll};
+
+pub const LANES: u32 = 32;
+
+#[inline(always)]
+pub fn lane() -> u32 {
+    block::thread() % LANES
+}
+
+/// This warp's number within its block. The shuffle tells the compiler that all lanes agree on it.
+#[inline(always)]
+#[track_caller]
+pub fn index() -> u32 {
+    shuffle(block::thread() / LANES, 0)
+}
+
+/// Waits for every lane, and orders their memory accesses. The other calls here order nothing.
+#[inline(always)]
+#[track_caller]
+pub fn sync() {
+    sys::sync_warp()
+}
+
+/// The `value` of lane `source`.
+#[inline(always)]
+#[track_caller]
+pub fn shuffle(value: u32, source: u32) -> u32 {
+    sys::shuffle(value, source)
+}
+
+/// The `value` of the lane whose number differs from ours by the bits of `flip`.
+#[inline(always)]
+#[track_caller]
+pub fn shuffle_xor(value: u32, flip: u32) -> u32 {
+    sys::shuffle_xor(value, flip)
+}
+
+/// A bit for each lane that passed `true`.
+#[inline(always)]
+#[track_caller]
+pub fn ballot(flag: bool) -> u32 {
+    sys::ballot(flag)
+}
+
+/// How many lanes before this one are set in a ballot.
+#[inline(always)]
+pub fn rank_in(ballot: u32) -> u32 {
+    (ballot & ((1 << lane()) - 1)).count_ones()
+}
+
+#[inline(always)]
+#[track_caller]
+pub fn min(value: u32) -> u32 {
+    sys::warp_min(value)
+}
+
+#[inline(always)]
+#[track_caller]
+pub fn max(value: u32) -> u32 {
+    !min(!value)
+}
+
+/// The sum over this lane and those before it.
+#[inline(always)]
+#[track_caller]
+pub fn running_sum(mut value: u32) -> u32 {
+    unroll!(step in [1 2 4 8 16] => {
+        let earlier = shuffle(value, lane().wrapping_sub(step as u32) % LANES);
+        value += if lane() >= step as u32 { earlier } else { 0 };
+    });
+    value
+}
+
+/// Combines the values of each team of `TEAM` neighbouring lanes, a power of two: halves first, then quarters.
+#[inline(always)]
+fn team_fold<const TEAM: u32, T>(mut value: T, with_partner: impl Fn(T, u32) -> T) -> T {
+    unroll!(flip in [16 8 4 2 1] => {
+        if (flip as u32) < TEAM {
+            value = with_partner(value, flip as u32);
+        }
+    });
+    value
+}
+
+/// The sum over each team of `TEAM` neighbouring lanes.
+#[inline(always)]
+pub fn team_sum<const TEAM: u32>(value: f32) -> f32 {
+    team_fold::<TEAM, _>(value, |value, flip| value + f32::from_bits(shuffle_xor(value.to_bits(), flip)))
+}
+
+/// [`team_sum`] in double precision.
+#[inline(always)]
+pub fn team_sum_f64<const TEAM: u32>(value: f64) -> f64 {
+    team_fold::<TEAM, _>(value, |value, flip| {
+        let bits = value.to_bits();
+        let (high, low) = (shuffle_xor((bits >> 32) as u32, flip), shuffle_xor(bits as u32, flip));
+        value + f64::from_bits(u64::from(high) << 32 | u64::from(low))
+    })
+}
+
+/// The least value in each team of `TEAM` neighbouring lanes.
+#[inline(always)]
+pub fn team_min<const TEAM: u32>(value: u32) -> u32 {
+    team_fold::<TEAM, _>(value, |value, flip| value.min(shuffle_xor(value, flip)))
+}
