@@ -1,0 +1,63 @@
+//! Each query's list of rows that passed the filter, and the threshold that they had to pass.
+
+use nearwarp_simt::{Global, block, kernel};
+
+use crate::select::{Workspace, cost_of, rank_of};
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Candidates {
+    /// `capacity` entries a query: the bits of a score, and a slot.
+    pub entries: Global<[u32; 2]>,
+    pub capacity: u32,
+    /// A count above `capacity` means that the filter has given up on the query.
+    pub counts: Global<u32>,
+    /// A row whose upper score is below this cannot be among the best.
+    pub thresholds: Global<f32>,
+    pub slacks: Global<f32>,
+}
+
+/// Raises each query's threshold to the k-th best lower score, and drops the candidates below it. A block owns a query.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Tighten {
+    pub candidates: Candidates,
+    /// By slot: the upper score less the lower.
+    pub widths: Global<f32>,
+    pub k: u32,
+    /// If not 0, the lists hold this many lower scores, which are used and then dropped.
+    pub seeds: u32,
+}
+
+kernel!(exact_tighten<A>(Tighten), threads: 512, blocks: 4, run: |args: Tighten| _ = args.apply(block::index()));
+
+impl Tighten {
+    /// Returns how many candidates are left, unless the filter has given up.
+    pub(super) fn apply(&self, query: u32) -> Option<u32> {
+        let Candidates { entries, capacity, counts, thresholds, slacks } = self.candidates;
+        let (entries, count) = (entries.row(query, capacity), counts.get(query));
+        let (mut threshold, slack) = (thresholds.get(query), slacks.get(query));
+        if count > capacity {
+            if block::thread() == 0 {
+                thresholds.set(query, f32::INFINITY);
+            }
+            return None;
+        }
+        let workspace = Workspace::claim();
+        if count + self.seeds >= self.k {
+            let cut = workspace.cut(count + self.seeds, self.k, self.k / 32, |at| {
+                let [score, slot] = entries.get(at);
+                let width = if self.seeds == 0 { self.widths.get(slot) } else { 0.0 };
+                Some(rank_of(width - f32::from_bits(score)))
+            });
+            threshold = threshold.max(-cost_of(cut.bound) - 2.0 * slack);
+        }
+        let passing = |at| Some(entries.get(at)).filter(|[score, _]| f32::from_bits(*score) >= threshold);
+        let kept = workspace.retain(count, passing, |at, entry| entries.set(at, entry));
+        if block::thread() == 0 {
+            thresholds.set(query, threshold);
+            counts.set(query, kept);
+        }
+        Some(kept)
+    }
+}

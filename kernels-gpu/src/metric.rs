@@ -1,0 +1,70 @@
+//! The one f32 evaluation of each metric, which every exact result comes from.
+//!
+//! A team of eight lanes takes one pair. Lane `l` sums the groups of four dimensions `l, l + 8, ..` in order, with
+//! fused multiply-adds, and the eight sums are added as a tree.
+
+use nearwarp_simt::math::{fma, sqrt_f64};
+use nearwarp_simt::{Global, unroll, warp};
+
+use crate::rows::Row;
+
+/// Lanes that evaluate one distance.
+pub const TEAM: u32 = 8;
+
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    L2,
+    InnerProduct,
+    Cosine,
+}
+
+/// What is smallest for the best row: the distance, or minus the inner product. Every lane of the warp must call.
+///
+/// For cosine, `query` is already of unit length and `row_scale` is the row's [`inverse_norm`].
+pub fn cost(measure: Measure, query: Global<[f32; 4]>, quads: u32, row: Row, row_scale: f32) -> f32 {
+    let part = match measure {
+        Measure::L2 => lane_sum(query, quads, row, |q, x, sum| fma(q - x, q - x, sum)),
+        _ => lane_sum(query, quads, row, |q, x, sum| fma(q, x * row_scale, sum)),
+    };
+    let sum = warp::team_sum::<TEAM>(part);
+    match measure {
+        Measure::L2 => sum,
+        Measure::InnerProduct => -sum,
+        Measure::Cosine => (1.0 - sum).clamp(0.0, 2.0),
+    }
+}
+
+fn lane_sum(query: Global<[f32; 4]>, quads: u32, row: Row, term: impl Fn(f32, f32, f32) -> f32) -> f32 {
+    let add = |quad: u32, x: [f32; 4], sum: f32| {
+        let q = query.get(quad);
+        term(q[3], x[3], term(q[2], x[2], term(q[1], x[1], term(q[0], x[0], sum))))
+    };
+    let (mut quad, mut sum) = (warp::lane() % TEAM, 0.0);
+    if let Some(words) = row.as_f32_quads() {
+        // The same order as below, with four loads in flight.
+        while quad + 3 * TEAM < quads {
+            let x = [0, 1, 2, 3].map(|at| words.skip(quad).get(at * TEAM));
+            unroll!(at in 4 => { sum = add(quad + at as u32 * TEAM, x[at], sum) });
+            quad += 4 * TEAM;
+        }
+    }
+    while quad < quads {
+        sum = add(quad, row.quad(quad.into()), sum);
+        quad += TEAM;
+    }
+    sum
+}
+
+/// One over the row's length, or 0 for a row shorter than the least normal f32. A team of `LANES` lanes calls.
+///
+/// The squares are summed in f64, where they neither overflow nor vanish.
+pub fn inverse_norm<const LANES: u32>(row: Row, quads: u32) -> f32 {
+    let (mut quad, mut squares) = (warp::lane() % LANES, 0.0);
+    while quad < quads {
+        squares += row.quad(quad.into()).map(|x| f64::from(x) * f64::from(x)).iter().sum::<f64>();
+        quad += LANES;
+    }
+    let norm = sqrt_f64(warp::team_sum_f64::<LANES>(squares));
+    if norm >= f64::from(f32::MIN_POSITIVE) { (1.0 / norm) as f32 } else { 0.0 }
+}

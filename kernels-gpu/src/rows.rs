@@ -1,0 +1,146 @@
+//! Matrices of any element type, read as f32. The type is a run-time value, so no kernel is compiled once per type.
+
+use nearwarp_simt::{Global, block, kernel, math};
+
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    F32,
+    F16,
+    Bf16,
+    I8,
+    U8,
+}
+
+impl Format {
+    pub const fn bytes(self) -> u32 {
+        match self {
+            Self::F32 => 4,
+            Self::F16 | Self::Bf16 => 2,
+            Self::I8 | Self::U8 => 1,
+        }
+    }
+
+    fn decode(self, bits: [u32; 4]) -> [f32; 4] {
+        match self {
+            Self::F32 => bits.map(f32::from_bits),
+            Self::F16 => bits.map(|bits| math::from_f16(bits as u16)),
+            Self::Bf16 => bits.map(|bits| math::from_bf16(bits as u16)),
+            Self::I8 => bits.map(|bits| f32::from(bits as i8)),
+            Self::U8 => bits.map(|bits| f32::from(bits as u8)),
+        }
+    }
+
+    /// The nearest value of this format, and whether it is in the format's range.
+    fn encode(self, value: f32) -> (u32, bool) {
+        let whole = math::round(value);
+        match self {
+            Self::F32 => (value.to_bits(), true),
+            Self::F16 => (math::to_f16(value).into(), math::from_f16(math::to_f16(value)).is_finite()),
+            Self::Bf16 => (math::to_bf16(value).into(), math::from_bf16(math::to_bf16(value)).is_finite()),
+            Self::I8 => (whole as i32 as u32, (-128.0..=127.0).contains(&whole)),
+            Self::U8 => (whole as u32, (0.0..=255.0).contains(&whole)),
+        }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Rows {
+    pub bytes: Global<u8>,
+    pub dim: u64,
+    /// Bytes from one row to the next.
+    pub stride: u64,
+    pub format: Format,
+    /// Whether each row is a whole number of aligned groups of four elements.
+    pub in_quads: bool,
+}
+
+impl Rows {
+    pub fn row(&self, row: u64) -> Row {
+        Row { bytes: self.bytes.skip(row * self.stride), dim: self.dim, format: self.format, in_quads: self.in_quads }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Row {
+    bytes: Global<u8>,
+    dim: u64,
+    format: Format,
+    in_quads: bool,
+}
+
+impl Row {
+    /// The row as 16-byte words, if it is stored as such.
+    pub fn as_f32_quads(self) -> Option<Global<[f32; 4]>> {
+        (self.in_quads && self.format == Format::F32).then_some(self.bytes.cast())
+    }
+
+    /// Elements `4 quad..4 quad + 4`, with zeros past the end.
+    pub fn quad(self, quad: u64) -> [f32; 4] {
+        let bits = if self.in_quads && 4 * quad < self.dim {
+            match self.format.bytes() {
+                4 => self.bytes.cast().get(quad),
+                2 => {
+                    let [low, high] = self.bytes.cast::<[u32; 2]>().get(quad);
+                    [low, low >> 16, high, high >> 16]
+                }
+                _ => {
+                    let bits = self.bytes.cast::<u32>().get(quad);
+                    [bits, bits >> 8, bits >> 16, bits >> 24]
+                }
+            }
+        } else {
+            [0, 1, 2, 3].map(|at| self.bits(4 * quad + at))
+        };
+        self.format.decode(bits)
+    }
+
+    fn bits(self, column: u64) -> u32 {
+        match self.format.bytes() {
+            _ if column >= self.dim => 0,
+            4 => self.bytes.cast().get(column),
+            2 => self.bytes.cast::<u16>().get(column).into(),
+            _ => self.bytes.get(column).into(),
+        }
+    }
+}
+
+/// Copies rows into a dense matrix of another format. A thread takes four elements at a time.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Convert {
+    pub from: Rows,
+    pub rows: u64,
+    pub to: Global<u8>,
+    pub format: Format,
+    /// If present, lowered to the position of any element that the format cannot hold.
+    pub first_misfit: Global<u64>,
+}
+
+kernel!(rows_convert<A>(Convert), threads: 256, blocks: 4, run: convert);
+
+fn convert(args: Convert) {
+    let quads = args.from.dim.div_ceil(4).max(1);
+    let mut item = block::grid_thread();
+    while item < args.rows * quads {
+        let (row, quad) = (item / quads, item % quads);
+        let values = args.from.row(row).quad(quad);
+        nearwarp_simt::unroll!(at in 4 => {
+            let column = 4 * quad + at as u64;
+            if column < args.from.dim {
+                let position = row * args.from.dim + column;
+                let (bits, fits) = args.format.encode(values[at]);
+                match args.format.bytes() {
+                    4 => args.to.cast().set(position, bits),
+                    2 => args.to.cast().set(position, bits as u16),
+                    _ => args.to.set(position, bits as u8),
+                }
+                if !fits && args.first_misfit.is_present() {
+                    args.first_misfit.atomic_min(0, position);
+                }
+            }
+        });
+        item += u64::from(block::count()) * u64::from(block::threads());
+    }
+}

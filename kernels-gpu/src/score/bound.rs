@@ -1,0 +1,57 @@
+//! How far a tensor-core score can be from what the f32 evaluation implies. `docs/exactness.md` derives it.
+//!
+//! The error splits into a part for the row and a part for the query, each called a slack. A row's slack goes into
+//! its bias, so a long row loosens the filter for itself alone.
+
+use nearwarp_simt::math::sqrt;
+
+use crate::metric::Measure;
+
+/// The relative error of one f32 rounding.
+const ROUNDING: f32 = f32::EPSILON / 2.0;
+/// What the bound assumes of tensor cores: for each dimension, this much of the sum of the terms' magnitudes.
+pub const TENSOR_ERROR_PER_DIM: f32 = 4.0 * ROUNDING;
+/// The usual ratio of an f16 residual to its vector. The bound holds for any value, and is tightest near this one.
+const BALANCE: f32 = 1.0 / 4096.0;
+/// The longest f16 residual of a unit vector.
+const UNIT_RESIDUAL: f32 = 1.01 / 2048.0;
+/// Covers rounding in the slack's own arithmetic.
+const MARGIN: f32 = 1.0 + 1.0 / 256.0;
+/// Covers underflow in it.
+const FLOOR: f32 = 1.0 / (1u64 << 60) as f32;
+
+/// Sums of squares over a vector in the frame, and over what rounding it to f16 loses.
+#[derive(Clone, Copy)]
+pub struct Squares {
+    pub vector: f32,
+    pub residual: f32,
+}
+
+/// Everything but the rounding to f16: the tensor cores' sums, the f32 evaluation, centring and the bias.
+fn arithmetic_error(padded_dim: u32) -> f32 {
+    padded_dim as f32 * (TENSOR_ERROR_PER_DIM + ROUNDING) + 64.0 * ROUNDING
+}
+
+pub fn row_slack(measure: Measure, squares: Squares, padded_dim: u32) -> f32 {
+    let residual = sqrt(squares.residual);
+    let length = sqrt(squares.vector) + residual;
+    let slack = match measure {
+        Measure::L2 => {
+            (BALANCE / 2.0 + arithmetic_error(padded_dim)) * length * length + squares.residual / (2.0 * BALANCE)
+        }
+        _ => residual + (UNIT_RESIDUAL + arithmetic_error(padded_dim)) * length,
+    };
+    slack * MARGIN + FLOOR
+}
+
+/// `gain` is the factor from the metric's units to the score's, which magnifies what the f32 evaluation loses to
+/// underflow.
+pub fn query_slack(measure: Measure, squares: Squares, padded_dim: u32, gain: f64) -> f32 {
+    let underflow = (gain * f64::from(padded_dim) * f64::from(f32::from_bits(1))) as f32;
+    underflow
+        + match measure {
+            Measure::L2 => row_slack(measure, squares, padded_dim),
+            Measure::InnerProduct => FLOOR,
+            Measure::Cosine => 8.0 * ROUNDING,
+        }
+}

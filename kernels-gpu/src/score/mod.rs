@@ -1,0 +1,18 @@
+//! The score tile: a tensor-core product of queries and rows, with a choice of last step.
+
+pub mod bound;
+pub mod pack;
+mod pipeline;
+mod ring;
+mod tile;
+
+pub use pipeline::Pipeline;
+pub use tile::{Ending, Product, Task, multiply_tiles};
+
+/// Rows in a tile.
+pub const TILE_ROWS: u32 = nearwarp_simt::matrix::COLUMNS;
+
+/// The largest block of a kernel that runs the tile.
+pub const fn most_threads<A: nearwarp_simt::Arch>() -> u32 {
+    (A::TARGET.multiplying_groups() + 1) * nearwarp_simt::matrix::GROUP_THREADS
+}

@@ -1,0 +1,62 @@
+//! The shared memory of the score tile, for the plan that sizes it and the kernel that uses it.
+//!
+//! ```text
+//! signals | the ending's bytes for each warp | query slots | stages
+//! a stage:  the tile's biases | `stage_steps` of the rows | the same of the queries, if they have no slot
+//! ```
+
+use nearwarp_simt::matrix::{GROUP_ROWS, GROUP_THREADS};
+
+use super::TILE_ROWS;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pipeline {
+    /// Steps of 16 dimensions in a whole row.
+    pub steps: u32,
+    /// Groups of four warps that multiply, each with 64 queries.
+    pub groups: u32,
+    /// Whole query tiles held at once. With none, queries travel with each stage.
+    pub query_slots: u32,
+    pub stages: u32,
+    pub stage_steps: u32,
+    /// Cells of 16 bytes that each multiplying warp has for the ending.
+    pub ending_cells: u32,
+}
+
+impl Pipeline {
+    pub const MAX_STAGES: u32 = 14;
+    pub const MAX_QUERY_SLOTS: u32 = 2;
+    /// Two signals for each stage and slot.
+    pub(super) const SIGNAL_CELLS: u32 = Self::MAX_STAGES + Self::MAX_QUERY_SLOTS;
+    pub(super) const BIAS_CELLS: u32 = TILE_ROWS / 4;
+
+    pub const fn tile_queries(&self) -> u32 {
+        self.groups * GROUP_ROWS
+    }
+
+    pub const fn threads(&self) -> u32 {
+        (self.groups + 1) * GROUP_THREADS
+    }
+
+    pub const fn query_tile_cells(&self) -> u32 {
+        2 * self.steps * self.tile_queries()
+    }
+
+    pub const fn stage_cells(&self) -> u32 {
+        let queries = if self.query_slots == 0 { self.tile_queries() } else { 0 };
+        Self::BIAS_CELLS + 2 * self.stage_steps * (TILE_ROWS + queries)
+    }
+
+    pub(super) const fn first_slot_cell(&self) -> u32 {
+        (Self::SIGNAL_CELLS + 4 * self.groups * self.ending_cells).next_multiple_of(8)
+    }
+
+    pub(super) const fn first_stage_cell(&self) -> u32 {
+        self.first_slot_cell() + self.query_slots * self.query_tile_cells()
+    }
+
+    pub const fn shared_bytes(&self) -> u32 {
+        16 * (self.first_stage_cell() + self.stages * self.stage_cells())
+    }
+}

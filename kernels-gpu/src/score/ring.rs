@@ -1,0 +1,75 @@
+//! Buffers that one side fills and the other drains, in turn.
+
+use nearwarp_simt::matrix::Cell;
+use nearwarp_simt::{Arch, Shared, Signal, warp};
+
+/// One thread's position in a ring. Each buffer has two signals: `full` guards reading it, `empty` refilling it.
+pub struct Ring {
+    signals: Shared<u64>,
+    buffers: Shared<Cell>,
+    buffer_cells: u32,
+    len: u32,
+    /// Twice the buffer's number, plus the parity of the number of laps. Registers are scarce.
+    position: u32,
+}
+
+impl Ring {
+    pub fn new(signals: Shared<Cell>, buffers: Shared<Cell>, buffer_cells: u32, len: u32) -> Self {
+        Self { signals: signals.take(len).cast(), buffers, buffer_cells, len, position: 0 }
+    }
+
+    /// Called by one thread, before a barrier.
+    pub fn init<A: Arch>(&self, draining_warps: u32) {
+        for buffer in 0..self.len {
+            Signal::at(self.signals, 2 * buffer).init(A::COPY_THREADS);
+            Signal::at(self.signals, 2 * buffer + 1).init(draining_warps * A::RELEASING_LANES);
+        }
+    }
+
+    fn full(&self) -> Signal {
+        Signal::at(self.signals, self.position & !1)
+    }
+
+    fn empty(&self) -> Signal {
+        Signal::at(self.signals, self.position | 1)
+    }
+
+    pub fn buffer(&self) -> Shared<Cell> {
+        self.buffers.skip(self.position / 2 * self.buffer_cells).take(self.buffer_cells)
+    }
+
+    fn advance(&mut self) {
+        self.position += 2;
+        if self.position / 2 == self.len {
+            self.position = !self.position & 1;
+        }
+    }
+
+    /// The next buffer once it is drained, and the signal that its copies complete on.
+    pub fn next_empty(&mut self) -> (Shared<Cell>, Signal) {
+        self.empty().wait(!self.position & 1);
+        let next = (self.buffer(), self.full());
+        self.advance();
+        next
+    }
+
+    pub fn wait_until_drained(&mut self) {
+        for _ in 0..self.len {
+            self.next_empty();
+        }
+    }
+
+    pub fn wait_full(&self) -> Shared<Cell> {
+        self.full().wait(self.position & 1);
+        self.buffer()
+    }
+
+    /// This warp is done with the buffer.
+    pub fn release<A: Arch>(&mut self) {
+        warp::sync();
+        if warp::lane() < A::RELEASING_LANES {
+            self.empty().arrive();
+        }
+        self.advance();
+    }
+}

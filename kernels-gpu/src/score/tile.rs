@@ -1,0 +1,172 @@
+//! The main loop. Blocks stay resident and share out tasks; a task is one tile of queries against a run of row tiles.
+//!
+//! The block's first four warps copy tiles into a ring of stages. Each further group of four multiplies its 64 queries
+//! by the stage's 256 rows, starting from the rows' biases, and hands the scores to the ending while they are still in
+//! registers. Groups never wait for each other, so one's ending runs under another's product. Tensor cores bound a
+//! large batch, and memory bandwidth a small one.
+
+use nearwarp_simt::matrix::{Accumulators, Cell, GROUP_ROWS, GROUP_THREADS, Operand};
+use nearwarp_simt::{Arch, Global, Shared, block, unroll, warp};
+
+use super::ring::Ring;
+use super::{Pipeline, TILE_ROWS};
+
+const COPYING_WARPS: u32 = GROUP_THREADS / warp::LANES;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Product {
+    pub queries: Global<Cell>,
+    pub rows: Global<Cell>,
+    pub biases: Global<f32>,
+    pub pipeline: Pipeline,
+    pub tasks: u32,
+}
+
+impl Product {
+    /// The shared memory that the calling warp has for its ending.
+    pub fn ending_space(&self) -> Shared<Cell> {
+        let warp = block::thread() / warp::LANES - COPYING_WARPS;
+        block::shared().cast::<Cell>().skip(Pipeline::SIGNAL_CELLS).row(warp, self.pipeline.ending_cells)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Task {
+    pub query_tile: u32,
+    pub first_tile: u32,
+    pub end_tile: u32,
+}
+
+/// What becomes of the scores. Whole warps make each call; a lane sees the scores of `query` and `query + 8`.
+pub trait Ending: Copy {
+    /// What a lane carries through one task.
+    type State;
+
+    fn task(&self, index: u32) -> Task;
+
+    fn begin(&self, query: u32) -> Self::State;
+
+    fn take(&self, state: &mut Self::State, scores: &Accumulators, tile: u32);
+
+    fn end(&self, _state: Self::State) {}
+}
+
+pub fn multiply_tiles<A: Arch>(product: Product, ending: impl Ending) {
+    let pipeline = product.pipeline;
+    let cells = block::shared().cast::<Cell>();
+    let stages = Ring::new(cells, cells.skip(pipeline.first_stage_cell()), pipeline.stage_cells(), pipeline.stages);
+    let slots = Ring::new(
+        cells.skip(Pipeline::MAX_STAGES),
+        cells.skip(pipeline.first_slot_cell()),
+        pipeline.query_tile_cells(),
+        pipeline.query_slots,
+    );
+    if block::thread() == 0 {
+        stages.init::<A>(4 * pipeline.groups);
+        slots.init::<A>(4 * pipeline.groups);
+    }
+    block::sync();
+    let warp = warp::index();
+    if warp < COPYING_WARPS {
+        A::give_registers();
+        if block::thread() < A::COPY_THREADS {
+            copy::<A>(product, ending, stages, slots);
+        }
+    } else {
+        A::take_registers();
+        multiply::<A>(product, ending, stages, slots, warp - COPYING_WARPS);
+    }
+}
+
+fn for_each_task(product: Product, ending: impl Ending, mut body: impl FnMut(Task)) {
+    let mut index = block::index();
+    while index < product.tasks {
+        body(ending.task(index));
+        index += block::count();
+    }
+}
+
+fn copy<A: Arch>(product: Product, ending: impl Ending, mut stages: Ring, mut slots: Ring) {
+    let pipeline = product.pipeline;
+    for_each_task(product, ending, |task| {
+        let queries = product.queries.row(task.query_tile, pipeline.query_tile_cells());
+        if pipeline.query_slots > 0 {
+            let (slot, full) = slots.next_empty();
+            A::copy(slot, queries, pipeline.query_tile_cells(), full);
+            A::finish_copies(full);
+        }
+        for tile in task.first_tile..task.end_tile {
+            let rows = product.rows.row(tile, 2 * pipeline.steps * TILE_ROWS);
+            let mut step = 0;
+            while step < pipeline.steps {
+                let (stage, full) = stages.next_empty();
+                let slabs = 2 * pipeline.stage_steps.min(pipeline.steps - step);
+                if step == 0 {
+                    A::copy(stage, product.biases.row(tile, TILE_ROWS).cast(), Pipeline::BIAS_CELLS, full);
+                }
+                A::copy(stage.skip(Pipeline::BIAS_CELLS), rows.skip(2 * step * TILE_ROWS), slabs * TILE_ROWS, full);
+                if pipeline.query_slots == 0 {
+                    let from = queries.skip(2 * step * pipeline.tile_queries());
+                    A::copy(streamed_queries(pipeline, stage), from, slabs * pipeline.tile_queries(), full);
+                }
+                A::finish_copies(full);
+                step += pipeline.stage_steps;
+            }
+        }
+    });
+    // A thread must outlive its copies.
+    stages.wait_until_drained();
+}
+
+fn streamed_queries(pipeline: Pipeline, stage: Shared<Cell>) -> Shared<Cell> {
+    stage.skip(Pipeline::BIAS_CELLS + 2 * pipeline.stage_steps * TILE_ROWS)
+}
+
+fn multiply<A: Arch>(product: Product, ending: impl Ending, mut stages: Ring, mut slots: Ring, warp: u32) {
+    let pipeline = product.pipeline;
+    for_each_task(product, ending, |task| {
+        let mut state = ending.begin(task.query_tile * pipeline.tile_queries() + 16 * warp + warp::lane() / 4);
+        if pipeline.query_slots > 0 {
+            slots.wait_full();
+        }
+        for tile in task.first_tile..task.end_tile {
+            let mut stage = stages.wait_full();
+            let mut scores = load_biases(stage.cast());
+            let mut step = 0;
+            loop {
+                let queries = match pipeline.query_slots {
+                    0 => streamed_queries(pipeline, stage),
+                    _ => slots.buffer().skip(2 * step * pipeline.tile_queries()),
+                };
+                A::multiply(
+                    &mut scores,
+                    Operand { cells: queries.skip(warp / 4 * GROUP_ROWS), slab_rows: pipeline.tile_queries() },
+                    Operand { cells: stage.skip(Pipeline::BIAS_CELLS), slab_rows: TILE_ROWS },
+                    pipeline.stage_steps.min(pipeline.steps - step),
+                );
+                stages.release::<A>();
+                step += pipeline.stage_steps;
+                if step >= pipeline.steps {
+                    break;
+                }
+                stage = stages.wait_full();
+            }
+            ending.take(&mut state, &scores, tile);
+        }
+        if pipeline.query_slots > 0 {
+            slots.release::<A>();
+        }
+        ending.end(state);
+    });
+}
+
+fn load_biases(biases: Shared<[f32; 2]>) -> Accumulators {
+    let mine = biases.skip(warp::lane() % 4);
+    let mut scores = [0.0; _];
+    unroll!(group in 16 => {
+        let ([a, b], [c, d]) = (mine.get(8 * group), mine.get(8 * group + 4));
+        scores[8 * group..][..8].copy_from_slice(&[a, b, a, b, c, d, c, d]);
+    });
+    scores
+}

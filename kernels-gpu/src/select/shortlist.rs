@@ -1,0 +1,185 @@
+//! The best keys that a block has seen so far.
+//!
+//! Keys that beat a running bound are appended to a buffer. When that fills, a radix select keeps about k of them
+//! and tightens the bound. Sorting is left to the end.
+
+use nearwarp_simt::{Anywhere, Global, block, warp};
+
+use super::{Key, MISSING, Workspace, cost_of};
+
+/// Where the buffer is: in shared memory after the [`Workspace`], unless k is too large for that.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ShortlistSpace {
+    /// How many keys are wanted; at least 1.
+    pub keep: u32,
+    /// A power of two, at least twice `keep`.
+    pub capacity: u32,
+    /// If present, a buffer for each block.
+    pub spill: Global<u8>,
+}
+
+impl ShortlistSpace {
+    pub const KEY_BYTES: u32 = 12;
+}
+
+/// Rows of results.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Results {
+    pub ids: Global<u64>,
+    pub values: Global<f32>,
+    pub width: u32,
+    /// Whether a value is minus its cost.
+    pub negated: bool,
+    /// Whether these go to a later merge, which needs no order, and padding that loses even to NaN.
+    pub partial: bool,
+}
+
+pub struct Shortlist {
+    pub workspace: Workspace,
+    pub ranks: Anywhere<u32>,
+    ids: Anywhere<u64>,
+    capacity: u32,
+    keep: u32,
+    /// No key after this can be among the best.
+    pub bound: Key,
+}
+
+const LEN: u32 = 0;
+const TIES: u32 = 1;
+/// A list this short is sorted whole, which is quicker than cutting it first.
+const SHORT: u32 = 64;
+
+impl Shortlist {
+    /// An empty list. Like every method here, it is called by the whole block.
+    pub fn new(space: ShortlistSpace) -> Self {
+        let bytes = u64::from(space.capacity) * u64::from(ShortlistSpace::KEY_BYTES);
+        let buffer = match space.spill.is_present() {
+            true => space.spill.row(block::index(), bytes).anywhere(),
+            false => block::shared().skip(Workspace::BYTES).anywhere(),
+        };
+        let mut list = Self {
+            workspace: Workspace::claim(),
+            ids: buffer.cast().take(space.capacity),
+            ranks: buffer.cast::<u64>().skip(space.capacity).cast().take(space.capacity),
+            capacity: space.capacity,
+            keep: space.keep,
+            bound: Key::LAST,
+        };
+        list.clear();
+        list
+    }
+
+    pub fn clear(&mut self) {
+        self.bound = Key::LAST;
+        self.set_len(0);
+    }
+
+    fn set_len(&self, len: u32) {
+        block::sync();
+        if block::thread() == 0 {
+            self.workspace.counters.set(LEN, len);
+            self.workspace.counters.set(TIES, 0);
+        }
+        block::sync();
+    }
+
+    fn get(&self, at: u32) -> Key {
+        Key { rank: self.ranks.get(at), id: self.ids.get(at) }
+    }
+
+    fn set(&self, at: u32, key: Key) {
+        self.ranks.set(at, key.rank);
+        self.ids.set(at, key.id);
+    }
+
+    /// Each thread offers `key(bit)` for every bit that is set in its `pending`.
+    pub fn offer(&mut self, mut pending: u32, key: impl Fn(u32) -> Key) {
+        loop {
+            while pending != 0 {
+                let key = key(pending.trailing_zeros());
+                if !self.bound.is_before(key) {
+                    let at = self.workspace.counters.atomic_add(LEN, 1);
+                    if at >= self.capacity {
+                        break;
+                    }
+                    self.set(at, key);
+                }
+                pending &= pending - 1;
+            }
+            if !block::sync_any(pending != 0) {
+                return;
+            }
+            self.shrink(self.capacity, self.keep / 8);
+        }
+    }
+
+    /// Keeps the best `keep` of `len` keys and at most `spare` more. Returns the new length.
+    fn shrink(&mut self, len: u32, spare: u32) -> u32 {
+        // One word of the key at a time; the ids matter only when the cut falls among equal costs.
+        let (mut bound, mut wanted, mut word) = (Key::LAST.words(), Some(self.keep), 0);
+        while let (Some(count), 0..3) = (wanted, word) {
+            let cut = self.workspace.cut(len, count, spare, |at| {
+                let rank = self.ranks.get(at);
+                if word == 0 {
+                    return Some(rank);
+                }
+                let [_, high, low] = self.get(at).words();
+                (rank == bound[0] && (word == 1 || high == bound[1])).then_some(if word == 1 { high } else { low })
+            });
+            bound = [0, 1, 2].map(|at| if at == word { cut.bound } else { bound[at] });
+            (wanted, word) = (cut.wanted_of_ties, word + 1);
+        }
+        self.bound = Key { rank: bound[0], id: u64::from(bound[1]) << 32 | u64::from(bound[2]) };
+        let survives = |key: &Key| match wanted {
+            Some(copies) if *key == self.bound => self.workspace.counters.atomic_add(TIES, 1) < copies,
+            _ => !self.bound.is_before(*key),
+        };
+        let len = self.workspace.retain(len, |at| Some(self.get(at)).filter(survives), |at, key| self.set(at, key));
+        self.set_len(len);
+        len
+    }
+
+    /// A bitonic sort.
+    fn sort(&self, len: u32) {
+        let padded = len.next_power_of_two();
+        block::for_each(padded - len, |at| self.set(len + at, Key::LAST));
+        block::sync();
+        let (mut run, mut gap) = (2, 1);
+        while run <= padded {
+            block::for_each(padded / 2, |pair| {
+                let first = 2 * pair - (pair & (gap - 1));
+                let (a, b) = (self.get(first), self.get(first + gap));
+                if b.is_before(a) == (first & run == 0) {
+                    self.set(first, b);
+                    self.set(first + gap, a);
+                }
+            });
+            let last_gap = gap;
+            (run, gap) = if gap > 1 { (run, gap / 2) } else { (2 * run, run) };
+            // Up to this gap, a warp's pairs stay within its own 64 keys.
+            if last_gap.max(gap) <= warp::LANES { warp::sync() } else { block::sync() }
+        }
+        block::sync();
+    }
+
+    /// Writes the best keys as one row of the results. The list must be cleared before it is used again.
+    pub fn write(&mut self, results: Results, row: u64) {
+        let mut len = self.workspace.counters.get(LEN);
+        let most = if results.partial { self.keep } else { self.keep.next_power_of_two().max(SHORT) };
+        if len > most {
+            len = self.shrink(len, most - self.keep);
+        }
+        if !results.partial {
+            self.sort(len);
+        }
+        let (ids, values) = (results.ids.row(row, results.width), results.values.row(row, results.width));
+        block::for_each(results.width, |at| {
+            let key = if at < len.min(self.keep) { self.get(at) } else { Key::LAST };
+            let cost = if key.id == MISSING && !results.partial { f32::INFINITY } else { cost_of(key.rank) };
+            ids.set(at, key.id);
+            values.set(at, if results.negated { 0.0 - cost } else { cost });
+        });
+    }
+}

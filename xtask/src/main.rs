@@ -1,0 +1,83 @@
+//! The project's own commands: `cargo xtask --help`.
+
+mod ptx;
+mod shell;
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use shell::{cargo, cargo_with_cuda, run};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Search some made-up data, on a GPU if there is one and else on the emulator
+    Demo,
+    /// Run the test suite, on a GPU if there is one and else on the emulator
+    Test {
+        /// Passed on to `cargo test`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Compile the kernels into host/ptx
+    Ptx {
+        /// Write nothing, and fail if the committed files are stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Check formatting, lints, docs, packaging and the PTX
+    Ci,
+    /// Run the scoreboard
+    Bench {
+        /// Passed on to the scoreboard
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Install the `nearwarp` command
+    Install,
+    /// Put the command, the scoreboard and the test programs in dist/, for a machine that has a GPU and no cargo
+    Dist,
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Demo => run(&mut cargo_with_cuda("run --package nearwarp --example demo --features dynamic-driver")?),
+        Task::Test { arguments } => run(cargo_with_cuda("test --workspace --all-features")?.args(arguments)),
+        Task::Ptx { check } => ptx::run(check),
+        Task::Ci => ci(),
+        Task::Bench { arguments } => {
+            run(cargo_with_cuda("run --release --package nearwarp-bench --features cuda --")?.args(arguments))
+        }
+        Task::Install => run(&mut cargo_with_cuda("install --locked --path cli --features cuda")?),
+        Task::Dist => dist(),
+    }
+}
+
+fn ci() -> Result<()> {
+    run(&mut cargo("fmt --all --check"))?;
+    run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
+    run(&mut cargo_with_cuda("clippy --workspace --all-targets --all-features -- -D warnings")?)?;
+    run(cargo("doc --no-deps --package nearwarp").env("RUSTDOCFLAGS", "-D warnings"))?;
+    ptx::run(true)?;
+    run(&mut cargo("package --allow-dirty -p nearwarp-simt -p nearwarp-kernels -p nearwarp -p nearwarp-cli"))
+}
+
+fn dist() -> Result<()> {
+    let folder = shell::root().join("dist");
+    fs::create_dir_all(folder.join("tests"))?;
+    let build =
+        "build --workspace --exclude xtask --all-features --bins --tests --message-format json-render-diagnostics";
+    for line in shell::read(&mut cargo_with_cuda(build)?)?.lines() {
+        let message: serde_json::Value = serde_json::from_str(line)?;
+        let Some(program) = message["executable"].as_str() else { continue };
+        let name = message["target"]["name"].as_str().context("a target has no name")?;
+        let is_test = message["profile"]["test"] == true;
+        let kind = message["target"]["kind"][0].as_str().context("a target has no kind")?;
+        let place = if is_test { format!("tests/{name}-{kind}") } else { name.into() };
+        run(Command::new("strip").arg(program).arg("-o").arg(folder.join(place)))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! `cargo xtask ptx`: compiles the kernels, and writes or checks `host/ptx`.
+
+mod inspect;
+mod split;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell;
+
+/// Each architecture, with the oldest PTX version that has its instructions.
+const ARCHITECTURES: [(&str, &str); 2] = [("sm_90a", "ptx80"), ("sm_80", "ptx71")];
+
+const RUSTFLAGS: &[&str] = &[
+    "-Zunstable-options",
+    "-Cpanic=immediate-abort",
+    // Jump threading copies barriers into divergent branches (rust-lang/rust#137086).
+    "-Zmir-enable-passes=-JumpThreading",
+    // A call would put its arguments, accumulators included, in local memory.
+    "-Cllvm-args=-inline-threshold=1000000",
+    // Unrolling a loop of unknown length would only lengthen the driver's first compilation.
+    "-Cllvm-args=-unroll-runtime=false",
+];
+
+pub fn run(check: bool) -> Result<()> {
+    let folder = shell::root().join("host/ptx");
+    let mut files = BTreeMap::new();
+    for (architecture, version) in ARCHITECTURES {
+        for (family, text) in split::by_family(&compile(architecture, version)?)? {
+            files.insert(folder.join(format!("{family}.{architecture}.ptx")), (architecture, text));
+        }
+    }
+    fs::create_dir_all(&folder)?;
+    let present: Vec<PathBuf> = fs::read_dir(&folder)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+    for path in present.iter().filter(|path| !files.contains_key(*path)) {
+        ensure!(!check, "{} belongs to no kernel family: run `cargo xtask ptx`", path.display());
+        fs::remove_file(path)?;
+    }
+    for (path, (_, text)) in &files {
+        if fs::read_to_string(path).ok().as_ref() != Some(text) {
+            ensure!(!check, "{} is stale: run `cargo xtask ptx`", path.display());
+            fs::write(path, text)?;
+        }
+    }
+    for (path, (architecture, text)) in &files {
+        inspect::check(path, architecture, text).with_context(|| path.display().to_string())?;
+    }
+    Ok(())
+}
+
+fn compile(architecture: &str, version: &str) -> Result<String> {
+    let folder = shell::target_folder().join(architecture);
+    let assembly = folder.join("kernels.s");
+    let mut cargo = shell::cargo(
+        "rustc --quiet --package nearwarp-kernels --profile ptx --target nvptx64-nvidia-cuda -Zbuild-std=core \
+         --crate-type cdylib",
+    );
+    // The assembly is all that is wanted, so the linker is one that does nothing.
+    cargo.arg("--target-dir").arg(&folder).args(["--", "-Clinker=true", &format!("--emit=asm={}", assembly.display())]);
+    let flags = format!("-Ctarget-cpu={architecture} -Ctarget-feature=+{version} {}", RUSTFLAGS.join(" "));
+    shell::run(cargo.env("RUSTC_BOOTSTRAP", "1").env("RUSTFLAGS", flags))
+        .context("compiling kernels needs the source of `core`: see docs/development.md")?;
+    Ok(fs::read_to_string(assembly)?)
+}
