@@ -1,0 +1,76 @@
+//! All that differs between a GPU and the emulator: allocating, copying and launching.
+
+use std::any::Any;
+
+use nearwarp_simt::Target;
+use nearwarp_simt::emulator::{Fault, Grid};
+
+use crate::Result;
+
+pub trait Backend: Send + Sync {
+    /// An address aligned to 256 bytes, usable on any queue at once; `None` if memory is exhausted.
+    fn allocate(&self, bytes: usize) -> Result<Option<u64>>;
+
+    /// # Safety
+    /// The range came from `allocate`, and no queued work uses it.
+    unsafe fn free(&self, address: u64, bytes: usize);
+
+    /// Bytes that could still be allocated.
+    fn available(&self) -> Result<usize>;
+
+    fn new_queue(&self) -> Result<Box<dyn Queue>>;
+
+    /// # Safety
+    /// The handle is a stream of this device that outlives the queue.
+    unsafe fn wrap_queue(&self, handle: *mut std::ffi::c_void) -> Result<Box<dyn Queue>>;
+}
+
+/// Work that runs in order. For every `unsafe` method, the device memory that it is given must be valid until the work
+/// has run.
+pub trait Queue: Send {
+    /// The source may be reused as soon as this returns.
+    unsafe fn upload(&mut self, to: u64, from: &[u8]) -> Result<()>;
+
+    /// Waits for the copy.
+    unsafe fn download(&mut self, from: u64, to: &mut [u8]) -> Result<()>;
+
+    unsafe fn launch(&mut self, call: &dyn Call, grid: Grid) -> Result<()>;
+
+    /// An event that is reached when all the work so far has run.
+    fn record(&mut self) -> Result<Box<dyn Event>>;
+
+    /// Holds back later work until the event is reached.
+    fn wait_for(&mut self, event: &dyn Event) -> Result<()>;
+
+    fn synchronize(&mut self) -> Result<()>;
+}
+
+pub trait Event: Any + Send + Sync {
+    fn is_reached(&self) -> bool;
+}
+
+/// A kernel with its arguments.
+pub trait Call: Send {
+    fn name(&self) -> &'static str;
+
+    fn boxed(&self) -> Box<dyn Call>;
+
+    /// # Safety
+    /// As for [`nearwarp_simt::emulator::launch`].
+    unsafe fn emulate(&self, target: Target, grid: Grid, seed: u64) -> Result<(), Fault>;
+}
+
+impl<K: nearwarp_simt::Kernel> Call for K {
+    fn name(&self) -> &'static str {
+        K::NAME
+    }
+
+    fn boxed(&self) -> Box<dyn Call> {
+        Box::new(*self)
+    }
+
+    unsafe fn emulate(&self, target: Target, grid: Grid, seed: u64) -> Result<(), Fault> {
+        // SAFETY: passed on to the caller.
+        unsafe { nearwarp_simt::emulator::launch(*self, target, grid, seed) }
+    }
+}

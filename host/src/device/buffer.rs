@@ -1,0 +1,85 @@
+//! Device memory. A buffer is shared by reference count, and queued work holds a reference until it has run.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::backend::{Backend, Event};
+use crate::{Error, Result};
+
+/// A back end, and the account of what has been taken from it.
+pub struct Heap {
+    pub backend: Box<dyn Backend>,
+    pub limit: usize,
+    in_use: AtomicUsize,
+}
+
+impl Heap {
+    pub fn new(backend: Box<dyn Backend>, limit: usize) -> Arc<Self> {
+        Arc::new(Self { backend, limit, in_use: AtomicUsize::new(0) })
+    }
+
+    pub fn in_use(&self) -> usize {
+        self.in_use.load(Ordering::Relaxed)
+    }
+
+    pub fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Buffer> {
+        let exhausted = |in_use| Error::OutOfMemory { requested: bytes, in_use };
+        let within_limit = |in_use: usize| in_use.checked_add(bytes).filter(|total| *total <= self.limit);
+        let before = self.in_use.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within_limit).map_err(exhausted)?;
+        let address = self.backend.allocate(bytes).and_then(|address| address.ok_or(exhausted(before)));
+        let address = address.inspect_err(|_| _ = self.in_use.fetch_sub(bytes, Ordering::Relaxed))?;
+        Ok(Buffer(Arc::new(Allocation { address, bytes, heap: Some(self.clone()), ready: None })))
+    }
+}
+
+struct Allocation {
+    address: u64,
+    bytes: usize,
+    /// Absent for foreign memory.
+    heap: Option<Arc<Heap>>,
+    /// When foreign memory has been written.
+    ready: Option<Box<dyn Event>>,
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        if let Some(heap) = &self.heap {
+            // SAFETY: this was the last reference, and queued work holds one.
+            unsafe { heap.backend.free(self.address, self.bytes) };
+            heap.in_use.fetch_sub(self.bytes, Ordering::Relaxed);
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Buffer(Arc<Allocation>);
+
+impl Buffer {
+    /// Memory that a user of an `unsafe` constructor vouches for.
+    pub fn foreign(address: u64, bytes: usize, ready: Option<Box<dyn Event>>) -> Self {
+        Self(Arc::new(Allocation { address, bytes, heap: None, ready }))
+    }
+
+    pub fn address(&self) -> u64 {
+        self.0.address
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.bytes
+    }
+
+    pub(super) fn ready(&self) -> Option<&dyn Event> {
+        self.0.ready.as_deref()
+    }
+
+    pub(super) fn is_from(&self, heap: &Arc<Heap>) -> bool {
+        self.0.heap.as_ref().is_some_and(|own| Arc::ptr_eq(own, heap))
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes at {:#x}", self.bytes(), self.address())
+    }
+}

@@ -1,0 +1,105 @@
+//! Which device to open.
+
+use std::env;
+use std::path::Path;
+use std::sync::Once;
+
+use nearwarp_simt::Target;
+
+use super::{Opened, emulator};
+use crate::{Error, Result};
+
+/// Settings for [`crate::Device::open`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DeviceOptions {
+    portable: Option<bool>,
+    pub(super) memory_limit: Option<usize>,
+    schedule_seed: u64,
+}
+
+impl DeviceOptions {
+    /// Everything automatic.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether to use the `sm_80` kernels even on Hopper. Unless set here, `NEARWARP_PORTABLE=1` asks for them.
+    pub fn portable(mut self, portable: bool) -> Self {
+        self.portable = Some(portable);
+        self
+    }
+
+    /// The most bytes to allocate at once. The library then behaves as on a card of that size.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.memory_limit = Some(bytes);
+        self
+    }
+
+    /// Seeds the order in which the emulator runs threads.
+    #[cfg(feature = "unstable")]
+    pub fn schedule_seed(mut self, seed: u64) -> Self {
+        self.schedule_seed = seed;
+        self
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Choice {
+    Auto,
+    Emulator,
+    Cuda(usize),
+}
+
+impl Choice {
+    pub fn parse(argument: &'static str, name: &str) -> Result<Self> {
+        match (name, name.strip_prefix("cuda:").map(str::parse)) {
+            ("auto", _) => Ok(Self::Auto),
+            ("emulator", _) => Ok(Self::Emulator),
+            ("cuda", _) => Ok(Self::Cuda(0)),
+            (_, Some(Ok(ordinal))) => Ok(Self::Cuda(ordinal)),
+            _ => Err(Error::invalid(argument, format!("`{name}` is not one of auto, emulator and cuda:N"))),
+        }
+    }
+
+    pub fn open(self, options: &DeviceOptions) -> Result<Opened> {
+        let setting = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        let portable =
+            options.portable.unwrap_or_else(|| setting("NEARWARP_PORTABLE").is_some_and(|value| value != "0"));
+        let emulator =
+            || emulator::open(if portable { Target::Portable } else { Target::Hopper }, options.schedule_seed);
+        let choice = match (self, setting("NEARWARP_DEVICE")) {
+            (Self::Auto, Some(name)) => Self::parse("NEARWARP_DEVICE", &name)?,
+            _ => self,
+        };
+        match choice {
+            Self::Emulator => Ok(emulator()),
+            Self::Cuda(ordinal) => open_gpu(ordinal, portable)?.ok_or_else(|| unavailable("this machine has none")),
+            Self::Auto => Ok(open_gpu(0, portable)?.unwrap_or_else(|| {
+                static WARNING: Once = Once::new();
+                WARNING.call_once(|| tracing::warn!("no GPU found: using the emulator, which is for small data only"));
+                emulator()
+            })),
+        }
+    }
+}
+
+pub fn unavailable(problem: impl Into<String>) -> Error {
+    Error::DeviceUnavailable { problem: problem.into() }
+}
+
+/// Whether the kernel's NVIDIA module shows a GPU, whatever the state of the user-space driver.
+pub fn machine_has_gpu() -> bool {
+    Path::new("/dev/nvidiactl").exists()
+}
+
+#[cfg(feature = "cuda")]
+use super::cuda::open as open_gpu;
+
+#[cfg(not(feature = "cuda"))]
+fn open_gpu(_ordinal: usize, _portable: bool) -> Result<Option<Opened>> {
+    if machine_has_gpu() {
+        return Err(unavailable("this build lacks the `cuda` feature; turn it on, or set NEARWARP_DEVICE=emulator"));
+    }
+    Ok(None)
+}

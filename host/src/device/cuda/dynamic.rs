@@ -1,0 +1,74 @@
+//! Defines the driver's symbols that we use, each forwarding to `libcuda.so.1` as loaded at run time. The program
+//! then needs no driver to link or to start.
+
+use std::ffi::{c_char, c_void};
+use std::sync::{LazyLock, OnceLock};
+
+use libloading::Library;
+
+use super::status::STUB_LIBRARY;
+
+// SAFETY: the driver's initialisers have no preconditions.
+static DRIVER: LazyLock<Option<Library>> = LazyLock::new(|| unsafe { Library::new("libcuda.so.1") }.ok());
+
+type Pointer = *mut c_void;
+
+macro_rules! forward {
+    ($($name:ident($($argument:ident: $kind:ty),*);)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $kind),*) -> u32 {
+            type Function = unsafe extern "C" fn($($kind),*) -> u32;
+            static FUNCTION: OnceLock<Option<Function>> = OnceLock::new();
+            // SAFETY: the signature is the driver's, the library is never unloaded, and the caller keeps its contract.
+            unsafe {
+                match FUNCTION.get_or_init(|| Some(*DRIVER.as_ref()?.get::<Function>(stringify!($name)).ok()?)) {
+                    Some(function) => function($($argument),*),
+                    None => STUB_LIBRARY,
+                }
+            }
+        }
+    )*};
+}
+
+forward! {
+    cuInit(flags: u32);
+    cuDriverGetVersion(version: Pointer);
+    cuGetErrorString(code: u32, text: *mut *const c_char);
+    cuDeviceGetCount(count: Pointer);
+    cuDeviceGet(device: Pointer, ordinal: i32);
+    cuDeviceGetName(name: Pointer, len: i32, device: i32);
+    cuDeviceGetAttribute(value: Pointer, attribute: u32, device: i32);
+    cuDeviceTotalMem_v2(bytes: Pointer, device: i32);
+    cuDevicePrimaryCtxRetain(context: Pointer, device: i32);
+    cuDevicePrimaryCtxRelease_v2(device: i32);
+    cuCtxPushCurrent_v2(context: Pointer);
+    cuCtxPopCurrent_v2(context: Pointer);
+    cuStreamCreate(stream: Pointer, flags: u32);
+    cuStreamDestroy_v2(stream: Pointer);
+    cuStreamSynchronize(stream: Pointer);
+    cuStreamWaitEvent(stream: Pointer, event: Pointer, flags: u32);
+    cuEventCreate(event: Pointer, flags: u32);
+    cuEventDestroy_v2(event: Pointer);
+    cuEventRecord(event: Pointer, stream: Pointer);
+    cuEventQuery(event: Pointer);
+    cuEventSynchronize(event: Pointer);
+    cuMemGetInfo_v2(free: Pointer, total: Pointer);
+    cuMemPoolCreate(pool: Pointer, properties: Pointer);
+    cuMemPoolDestroy(pool: Pointer);
+    cuMemPoolSetAttribute(pool: Pointer, attribute: u32, value: Pointer);
+    cuMemPoolGetAttribute(pool: Pointer, attribute: u32, value: Pointer);
+    cuMemAllocFromPoolAsync(address: Pointer, bytes: usize, pool: Pointer, stream: Pointer);
+    cuMemFreeAsync(address: u64, stream: Pointer);
+    cuMemAllocHost_v2(memory: Pointer, bytes: usize);
+    cuMemFreeHost(memory: Pointer);
+    cuMemcpyHtoDAsync_v2(to: u64, from: Pointer, bytes: usize, stream: Pointer);
+    cuMemcpyDtoHAsync_v2(to: Pointer, from: u64, bytes: usize, stream: Pointer);
+    cuModuleLoadDataEx(module: Pointer, image: Pointer, count: u32, options: Pointer, values: Pointer);
+    cuModuleUnload(module: Pointer);
+    cuModuleGetFunction(function: Pointer, module: Pointer, name: Pointer);
+    cuFuncSetAttribute(function: Pointer, attribute: u32, value: i32);
+    cuLaunchKernel(
+        function: Pointer, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
+        shared_bytes: u32, stream: Pointer, parameters: Pointer, extra: Pointer
+    );
+}

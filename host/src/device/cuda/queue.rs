@@ -1,0 +1,114 @@
+//! A CUDA stream as a queue.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+
+use cust::sys;
+use nearwarp_simt::emulator::Grid;
+
+use super::context::Handle;
+use super::modules::Modules;
+use super::staging::Staging;
+use super::status::{NOT_READY, check, driver};
+use crate::Result;
+use crate::device::backend::{Call, Event, Queue};
+
+pub struct StreamQueue {
+    stream: Handle<sys::CUstream_st>,
+    modules: Arc<Modules>,
+    staging: Option<Staging>,
+}
+
+impl StreamQueue {
+    pub fn new(stream: Handle<sys::CUstream_st>, modules: Arc<Modules>) -> Self {
+        Self { stream, modules, staging: None }
+    }
+
+    fn staging(&mut self) -> Result<&mut Staging> {
+        let staging = self.staging.take().map_or_else(|| Staging::new(&self.stream.context), Ok)?;
+        Ok(self.staging.insert(staging))
+    }
+}
+
+impl Event for Handle<sys::CUevent_st> {
+    fn is_reached(&self) -> bool {
+        // SAFETY: the event is live.
+        self.context.enter().is_ok_and(|_current| unsafe { sys::cuEventQuery(self.raw()) } as u32 != NOT_READY)
+    }
+}
+
+impl Queue for StreamQueue {
+    unsafe fn upload(&mut self, to: u64, from: &[u8]) -> Result<()> {
+        let (_current, stream) = (self.stream.context.enter()?, self.stream.raw());
+        // SAFETY: the caller vouches for the device range. The driver has read pageable memory when it returns, and
+        // the wait covers a source that its owner pinned.
+        unsafe {
+            match from.len() {
+                0 => Ok(()),
+                Staging::WORTHWHILE.. => self.staging()?.upload(to, from, stream),
+                len => driver!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), len, stream)).and(self.synchronize()),
+            }
+        }
+    }
+
+    unsafe fn download(&mut self, from: u64, to: &mut [u8]) -> Result<()> {
+        let (_current, stream) = (self.stream.context.enter()?, self.stream.raw());
+        // SAFETY: the caller vouches for the device range, and the copy is over before `to` is given back.
+        let copied = unsafe {
+            match to.len() {
+                0 => Ok(()),
+                Staging::WORTHWHILE.. => self.staging()?.download(from, to, stream),
+                len => driver!(cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, len, stream)),
+            }
+        };
+        copied.and(self.synchronize())
+    }
+
+    unsafe fn launch(&mut self, call: &dyn Call, grid: Grid) -> Result<()> {
+        let _current = self.stream.context.enter()?;
+        let function = self.modules.function(call.name())?;
+        let mut parameters = [ptr::from_ref(call).cast::<c_void>().cast_mut()];
+        let Grid { blocks, threads, shared_bytes } = grid;
+        let (stream, parameters) = (self.stream.raw(), parameters.as_mut_ptr());
+        // SAFETY: the kernel's one parameter is the `repr(C)` struct behind `call`, which the driver copies.
+        let code = unsafe {
+            sys::cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                shared_bytes,
+                stream,
+                parameters,
+                ptr::null_mut(),
+            )
+        };
+        check(call.name(), code as u32)
+    }
+
+    fn record(&mut self) -> Result<Box<dyn Event>> {
+        let _current = self.stream.context.enter()?;
+        let event = self.stream.context.new_event()?;
+        // SAFETY: both handles are live.
+        unsafe { driver!(cuEventRecord(event.raw(), self.stream.raw())) }?;
+        Ok(Box::new(event))
+    }
+
+    fn wait_for(&mut self, event: &dyn Event) -> Result<()> {
+        let event: &Handle<sys::CUevent_st> = (event as &dyn Any).downcast_ref().expect("memory stays on its device");
+        let _current = self.stream.context.enter()?;
+        // SAFETY: both handles are live.
+        unsafe { driver!(cuStreamWaitEvent(self.stream.raw(), event.raw(), 0)) }
+    }
+
+    fn synchronize(&mut self) -> Result<()> {
+        let _current = self.stream.context.enter()?;
+        // SAFETY: the stream is live.
+        unsafe { driver!(cuStreamSynchronize(self.stream.raw())) }
+    }
+}

@@ -1,0 +1,132 @@
+//! The emulator as a back end. Launches are put off until something waits for them, and memory is poisoned when it
+//! is handed out and when it is freed, so that a missing wait or an early free shows as a wrong result.
+
+use std::alloc::{self, Layout};
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nearwarp_simt::Target;
+use nearwarp_simt::emulator::Grid;
+
+use super::backend::{Backend, Call, Event, Queue};
+use super::{DeviceInfo, Opened};
+use crate::plan::Hardware;
+use crate::{Error, Result};
+
+const POISON: u8 = 0xff;
+/// The size of the card that it stands in for.
+const MEMORY: usize = 16 << 30;
+
+pub fn open(target: Target, seed: u64) -> Opened {
+    let shared_bytes = if target == Target::Hopper { 227 << 10 } else { Hardware::PORTABLE_SHARED_BYTES };
+    Opened {
+        backend: Box::new(Emulator { target, seed }),
+        hardware: Hardware { target, multiprocessors: 3, shared_bytes, memory: MEMORY },
+        info: DeviceInfo { name: "emulator".into(), ordinal: None, architecture: target.name(), memory: MEMORY },
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Emulator {
+    target: Target,
+    seed: u64,
+}
+
+fn layout(bytes: usize) -> Option<Layout> {
+    Layout::from_size_align(bytes.max(1), 256).ok()
+}
+
+impl Backend for Emulator {
+    fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
+        // SAFETY: the layout is not empty, and the fill is within a new allocation.
+        Ok(layout(bytes).and_then(|layout| unsafe {
+            let start = ptr::NonNull::new(alloc::alloc(layout))?;
+            start.write_bytes(POISON, bytes);
+            Some(start.as_ptr() as u64)
+        }))
+    }
+
+    unsafe fn free(&self, address: u64, bytes: usize) {
+        // SAFETY: `allocate` made this range with this layout.
+        unsafe {
+            (address as *mut u8).write_bytes(POISON, bytes);
+            alloc::dealloc(std::hint::black_box(address as *mut u8), layout(bytes).unwrap_unchecked());
+        }
+    }
+
+    fn available(&self) -> Result<usize> {
+        Ok(MEMORY)
+    }
+
+    fn new_queue(&self) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(DeferredQueue { emulator: *self, pending: Vec::new() }))
+    }
+
+    unsafe fn wrap_queue(&self, _: *mut std::ffi::c_void) -> Result<Box<dyn Queue>> {
+        self.new_queue()
+    }
+}
+
+enum Deferred {
+    Launch(Box<dyn Call>, Grid),
+    Mark(Arc<AtomicBool>),
+}
+
+struct DeferredQueue {
+    emulator: Emulator,
+    pending: Vec<Deferred>,
+}
+
+impl Event for Arc<AtomicBool> {
+    fn is_reached(&self) -> bool {
+        self.load(Ordering::Acquire)
+    }
+}
+
+impl Queue for DeferredQueue {
+    unsafe fn upload(&mut self, to: u64, from: &[u8]) -> Result<()> {
+        self.synchronize()?;
+        // SAFETY: the caller vouches for the device range, which is host memory here.
+        unsafe { ptr::copy(from.as_ptr(), to as *mut u8, from.len()) };
+        Ok(())
+    }
+
+    unsafe fn download(&mut self, from: u64, to: &mut [u8]) -> Result<()> {
+        self.synchronize()?;
+        // SAFETY: the caller vouches for the device range, which is host memory here.
+        unsafe { ptr::copy(from as *const u8, to.as_mut_ptr(), to.len()) };
+        Ok(())
+    }
+
+    unsafe fn launch(&mut self, call: &dyn Call, grid: Grid) -> Result<()> {
+        self.pending.push(Deferred::Launch(call.boxed(), grid));
+        Ok(())
+    }
+
+    fn record(&mut self) -> Result<Box<dyn Event>> {
+        let reached = Arc::new(AtomicBool::new(false));
+        self.pending.push(Deferred::Mark(reached.clone()));
+        Ok(Box::new(reached))
+    }
+
+    /// Only foreign memory carries an event, and here no foreign work can be under way.
+    fn wait_for(&mut self, _: &dyn Event) -> Result<()> {
+        Ok(())
+    }
+
+    fn synchronize(&mut self) -> Result<()> {
+        for work in self.pending.drain(..) {
+            match work {
+                Deferred::Mark(reached) => reached.store(true, Ordering::Release),
+                Deferred::Launch(call, grid) => {
+                    self.emulator.seed = self.emulator.seed.wrapping_add(1);
+                    // SAFETY: whoever queued the launch vouched for its memory until it has run.
+                    unsafe { call.emulate(self.emulator.target, grid, self.emulator.seed) }
+                        .map_err(|fault| Error::Device { operation: call.name(), problem: fault.to_string() })?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

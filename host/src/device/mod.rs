@@ -1,0 +1,198 @@
+//! Devices, their memory and their streams. Nothing above this module knows which back end it has.
+
+mod backend;
+mod buffer;
+mod choice;
+#[cfg(test)]
+mod conformance;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod emulator;
+mod stream;
+
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytemuck::Pod;
+
+use self::backend::Backend;
+pub(crate) use self::buffer::Buffer;
+use self::buffer::Heap;
+use self::choice::Choice;
+pub use self::choice::DeviceOptions;
+use self::stream::Lane;
+pub use self::stream::Stream;
+pub(crate) use self::stream::Work;
+use crate::plan::Hardware;
+use crate::{Error, Result};
+
+/// What a device is.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The card's name, or `emulator`.
+    pub name: String,
+    /// The GPU's number; `None` for the emulator.
+    pub ordinal: Option<usize>,
+    /// The kernels in use: `sm_90a` or `sm_80`.
+    pub architecture: &'static str,
+    /// Its memory, in bytes.
+    pub memory: usize,
+}
+
+struct Opened {
+    backend: Box<dyn Backend>,
+    hardware: Hardware,
+    info: DeviceInfo,
+}
+
+/// A GPU, or the emulator. Clones are the same device, and are cheap.
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    /// The streams of blocking calls, with their scratch memory, between uses.
+    idle: Mutex<Vec<Lane>>,
+    heap: Arc<Heap>,
+    hardware: Hardware,
+    info: DeviceInfo,
+}
+
+/// No lock here guards an invariant that a panic could leave broken.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Device {
+    /// The device that `NEARWARP_DEVICE` names, or else the first GPU.
+    ///
+    /// On a machine with no GPU this gives the emulator, and warns once through `tracing`. A GPU that cannot be used
+    /// is an error.
+    pub fn auto() -> Result<Self> {
+        Self::open("auto", &DeviceOptions::new())
+    }
+
+    /// The GPU with this number.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        Self::choose(Choice::Cuda(ordinal), &DeviceOptions::new())
+    }
+
+    /// The emulator, which runs the kernels on the CPU. It is for development, tests and small data.
+    pub fn emulator() -> Result<Self> {
+        Self::choose(Choice::Emulator, &DeviceOptions::new())
+    }
+
+    /// The device called `auto`, `emulator` or `cuda:N`.
+    pub fn open(name: &str, options: &DeviceOptions) -> Result<Self> {
+        Self::choose(Choice::parse("device", name)?, options)
+    }
+
+    fn choose(choice: Choice, options: &DeviceOptions) -> Result<Self> {
+        let Opened { backend, mut hardware, info } = choice.open(options)?;
+        hardware.memory = hardware.memory.min(options.memory_limit.unwrap_or(usize::MAX));
+        Ok(Self(Arc::new(Shared { idle: Mutex::default(), heap: Heap::new(backend, hardware.memory), hardware, info })))
+    }
+
+    /// What this device is.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    /// The bytes that this library holds on the device, scratch included.
+    pub fn memory_in_use(&self) -> usize {
+        self.0.heap.in_use()
+    }
+
+    /// Frees the scratch memory that blocking calls keep for reuse.
+    pub fn release_scratch(&self) {
+        lock(&self.0.idle).iter_mut().for_each(|lane| lane.scratch = None);
+    }
+
+    /// A new stream.
+    pub fn stream(&self) -> Result<Stream> {
+        Ok(self.stream_of(Lane::new(self.0.heap.backend.new_queue()?)))
+    }
+
+    /// Wraps a `CUstream` that something else made. Keep the result: it holds the scratch that makes later calls warm.
+    ///
+    /// # Safety
+    /// `handle` is null, for the default stream, or a stream of this GPU's primary context that outlives the result.
+    pub unsafe fn wrap_stream(&self, handle: *mut c_void) -> Result<Stream> {
+        // SAFETY: passed on to the caller.
+        Ok(self.stream_of(Lane::new(unsafe { self.0.heap.backend.wrap_queue(handle) }?)))
+    }
+
+    fn stream_of(&self, lane: Lane) -> Stream {
+        Stream { device: self.clone(), lane: Mutex::new(lane) }
+    }
+
+    /// Runs `call` on a stream of its own, and waits for what it queued.
+    pub(crate) fn blocking<T>(&self, call: impl FnOnce(&mut Work) -> Result<T>) -> Result<T> {
+        let idle = lock(&self.0.idle).pop();
+        let stream = idle.map_or_else(|| self.stream(), |lane| Ok(self.stream_of(lane)))?;
+        let outcome = call(&mut stream.work());
+        let finished = stream.synchronize();
+        lock(&self.0.idle).push(stream.lane.into_inner().unwrap_or_else(PoisonError::into_inner));
+        outcome.and_then(|value| finished.map(|()| value))
+    }
+
+    pub(crate) fn allocate<T>(&self, len: usize) -> Result<Buffer> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        self.0.heap.allocate(bytes).or_else(|_| {
+            self.release_scratch();
+            self.0.heap.allocate(bytes)
+        })
+    }
+
+    pub(crate) fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer> {
+        let buffer = self.allocate::<T>(values.len())?;
+        self.blocking(|work| work.upload(&buffer, values))?;
+        Ok(buffer)
+    }
+
+    /// Foreign memory, to be read once the work now queued on `stream` has run.
+    ///
+    /// # Safety
+    /// `stream` is as for [`Self::wrap_stream`], and the range stays valid while the buffer is in use.
+    pub(crate) unsafe fn borrow(&self, address: u64, bytes: usize, stream: *mut c_void) -> Result<Buffer> {
+        // SAFETY: passed on to the caller.
+        let mut queue = unsafe { self.0.heap.backend.wrap_queue(stream) }?;
+        Ok(Buffer::foreign(address, bytes, Some(queue.record()?)))
+    }
+
+    pub(crate) fn available_memory(&self) -> Result<usize> {
+        Ok(self.0.heap.backend.available()?.min(self.0.heap.limit - self.memory_in_use()))
+    }
+
+    pub(crate) fn hardware(&self) -> &Hardware {
+        &self.0.hardware
+    }
+
+    pub(crate) fn owns(&self, buffer: &Buffer) -> bool {
+        buffer.is_from(&self.0.heap)
+    }
+
+    /// Two handles on one GPU share its memory, so they count as the same.
+    pub(crate) fn check_same(&self, argument: &'static str, other: &Self) -> Result<()> {
+        if Arc::ptr_eq(&self.0, &other.0) || self.info().ordinal.is_some_and(|own| other.info().ordinal == Some(own)) {
+            return Ok(());
+        }
+        Err(Error::invalid(argument, format!("belongs to another device ({other})")))
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.info().ordinal {
+            Some(ordinal) => write!(f, "cuda:{ordinal}, {}", self.info().name),
+            None => f.write_str(&self.info().name),
+        }
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.info().fmt(f)
+    }
+}

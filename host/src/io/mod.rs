@@ -1,0 +1,76 @@
+//! Reading vectors and ids from files. A file's name tells its format.
+//!
+//! | Name | Vectors | Ids |
+//! |---|---|---|
+//! | NumPy | `.npy` | `.npy` |
+//! | big-ann-benchmarks | `.fbin`, `.f16bin`, `.hbin`, `.fp16.fbin`, `.u8bin`, `.i8bin` | `.ibin`, `.u64bin` |
+//! | TEXMEX | `.fvecs`, `.bvecs`, `.ivecs` | `.ivecs` |
+//!
+//! Files are mapped into memory, so one must not change while a [`Matrix`] read from it is in use.
+
+mod array;
+mod headers;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use self::array::Array;
+use crate::matrix::Layout;
+use crate::{Error, Matrix, Result};
+
+/// Reads a file of vectors, or a folder of such files in name order.
+///
+/// f64 values, and integers wider than a byte, are rounded to f32.
+pub fn read_vectors(path: impl AsRef<Path>) -> Result<Matrix> {
+    let path = path.as_ref();
+    if path.is_dir() {
+        read_shards(path)
+    } else {
+        Array::open(path)?.into_matrix().map_err(|problem| bad_file(path, problem))
+    }
+}
+
+/// Ids in rows of equal length, such as the true neighbours of each query.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct IdTable {
+    /// Row after row. A file's -1 is [`crate::MISSING`].
+    pub ids: Vec<u64>,
+    /// The length of a row.
+    pub columns: usize,
+}
+
+/// Reads a file of integer ids. The distances that may follow them in an `.ibin` are ignored.
+pub fn read_ids(path: impl AsRef<Path>) -> Result<IdTable> {
+    let path = path.as_ref();
+    Array::open(path)?.to_ids().map_err(|problem| bad_file(path, problem))
+}
+
+fn bad_file(path: &Path, problem: impl Into<String>) -> Error {
+    Error::BadFile { path: path.into(), problem: problem.into() }
+}
+
+fn io_error(path: &Path) -> impl Fn(std::io::Error) -> Error {
+    |cause| Error::Io { path: path.into(), cause }
+}
+
+fn read_shards(folder: &Path) -> Result<Matrix> {
+    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = entries.map_err(io_error(folder))?;
+    // Notes, checksums and the hidden files that other programs leave are not shards.
+    paths.retain(|path| headers::is_shard(path));
+    paths.sort();
+    let shards: Vec<Matrix> = paths.iter().map(read_vectors).collect::<Result<_>>()?;
+    let first = shards.first().ok_or_else(|| bad_file(folder, "the folder holds no files of vectors"))?;
+    let kind = |shard: &Matrix| format!("{} x {}", shard.dim(), shard.element_type());
+    if let Some((path, odd)) = paths.iter().zip(&shards).find(|(_, shard)| kind(shard) != kind(first)) {
+        return Err(bad_file(path, format!("its rows are {}, and the first shard's are {}", kind(odd), kind(first))));
+    }
+    let layout = Layout::dense(shards.iter().map(Matrix::rows).sum(), first.dim(), first.element_type());
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(layout.span()).map_err(|_| bad_file(folder, "the shards do not fit in host memory"))?;
+    for shard in &shards {
+        (0..shard.rows()).for_each(|row| bytes.extend_from_slice(shard.row_bytes(row)));
+    }
+    Ok(Matrix::from_bytes(bytes, layout))
+}

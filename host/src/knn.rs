@@ -1,0 +1,127 @@
+//! Exact search with no index to keep, over a base of any size.
+
+use std::ops::ControlFlow;
+use std::thread;
+
+use crate::limits::{MAX_DIM, MAX_ROWS, at_most};
+use crate::{Device, Error, FlatIndex, FlatParams, MatrixView, Metric, Neighbors, Progress, Result, SearchParams};
+
+/// The settings of [`knn`] and [`knn_graph`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct KnnParams {
+    metric: Metric,
+    exclude_self: Option<bool>,
+    search: SearchParams,
+}
+
+impl KnnParams {
+    /// Everything else automatic.
+    pub fn new(metric: Metric) -> Self {
+        Self { metric, ..Self::default() }
+    }
+
+    /// Whether query `i` is kept from finding row `i`. Unless set, it is in [`knn_graph`] and is not in [`knn`].
+    pub fn exclude_self(mut self, exclude: bool) -> Self {
+        self.exclude_self = Some(exclude);
+        self
+    }
+
+    /// As [`SearchParams::scratch_limit`].
+    pub fn scratch_limit(mut self, bytes: usize) -> Self {
+        self.search = self.search.scratch_limit(bytes);
+        self
+    }
+
+    /// Calls `callback` before the first piece of work and after each.
+    pub fn progress(mut self, callback: impl Fn(Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
+        self.search = self.search.progress(callback);
+        self
+    }
+}
+
+/// The `k` nearest rows of `base` to each query, exactly. Ids are row numbers.
+///
+/// A base that does not fit on the device is searched in parts, each copied while the one before is searched. The
+/// results are the same.
+pub fn knn<'a, 'b>(
+    device: &Device,
+    base: impl Into<MatrixView<'a>>,
+    queries: impl Into<MatrixView<'b>>,
+    k: usize,
+    params: &KnnParams,
+) -> Result<Neighbors> {
+    search_parts(device, base.into(), Some(queries.into()), k, params, params.exclude_self.unwrap_or(false))
+}
+
+/// The `k` nearest other rows to each row of `base`, exactly.
+pub fn knn_graph<'a>(
+    device: &Device,
+    base: impl Into<MatrixView<'a>>,
+    k: usize,
+    params: &KnnParams,
+) -> Result<Neighbors> {
+    search_parts(device, base.into(), None, k, params, params.exclude_self.unwrap_or(true))
+}
+
+/// With no `queries`, the base is searched for itself.
+fn search_parts(
+    device: &Device,
+    base: MatrixView,
+    queries: Option<MatrixView>,
+    k: usize,
+    params: &KnnParams,
+    exclude_self: bool,
+) -> Result<Neighbors> {
+    at_most("the dimension", base.dim(), MAX_DIM)?;
+    let asked = queries.unwrap_or(base);
+    if asked.dim() != base.dim() {
+        return Err(Error::invalid(
+            "queries",
+            format!("have dimension {}, and the base has {}", asked.dim(), base.dim()),
+        ));
+    }
+    let part_rows = part_rows(device, base, params)?;
+    let parts = base.rows().div_ceil(part_rows).max(1);
+    let search = |first: usize, part: MatrixView, asked: MatrixView| {
+        let index = FlatIndex::build(device, part, None, &FlatParams::new(params.metric));
+        let index = index.map_err(|error| error.in_part_from(first))?;
+        let report =
+            |done| params.search.progress.report(first / part_rows * asked.rows() + done, parts * asked.rows());
+        index.search_in_pieces(asked, k, &params.search, exclude_self.then_some(-(first as i64)), report)
+    };
+    if parts == 1 {
+        let resident = base.on_device("base", device)?;
+        return search(0, resident.view(), queries.unwrap_or(resident.view()));
+    }
+
+    let largest_first = params.metric.largest_first();
+    let mut best = Neighbors::missing(asked.rows(), k, largest_first)?;
+    thread::scope(|scope| {
+        let copy =
+            |(first, part): (usize, _)| scope.spawn(move || Ok((first, MatrixView::on_device(part, "base", device)?)));
+        let mut copies = base.pieces(part_rows).map(copy);
+        let mut next = copies.next();
+        while let Some(copy) = next {
+            let copied: Result<_> = copy.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            let (first, part) = copied?;
+            next = copies.next();
+            best.merge(&search(first, part.view(), asked)?, first as u64, largest_first);
+        }
+        Ok(best)
+    })
+}
+
+/// How many rows of the base to hold at a time.
+fn part_rows(device: &Device, base: MatrixView, params: &KnnParams) -> Result<usize> {
+    // The scratch may be held twice, by the copying stream and the searching one, and a piece of queries and results
+    // takes as much again.
+    let reserved = 3 * device.hardware().scratch_limit(params.search.scratch_limit);
+    let available = device.available_memory()?;
+    let room = available.saturating_sub(reserved).max(available / 4) / 10 * 9;
+    let copy = if base.is_on_host() { base.dim() * base.element_type().size() } else { 0 };
+    let extra = FlatIndex::extra_bytes_per_row(base.dim());
+    // Rows with gaps between them, as in an `.fvecs` file, are briefly on the device twice.
+    let fits_whole = base.rows() <= MAX_ROWS && base.rows() * (copy + copy.max(extra)) <= room;
+    Ok(if fits_whole { base.rows() } else { room / (3 * copy + extra) }.clamp(1, MAX_ROWS))
+}

@@ -1,0 +1,46 @@
+//! Vector search on NVIDIA GPUs, with every kernel written in Rust.
+//!
+//! ```
+//! use nearwarp::{Device, FlatIndex, FlatParams, Matrix, Metric, SearchParams};
+//!
+//! let device = Device::auto()?;
+//! let base = Matrix::new(vec![0.0f32, 0.0, 3.0, 4.0, 1.0, 0.0], 2)?;
+//! let index = FlatIndex::build(&device, &base, None, &FlatParams::new(Metric::L2))?;
+//!
+//! let queries = Matrix::new(vec![3.0f32, 3.0], 2)?;
+//! let found = index.search(&queries, 2, &SearchParams::new())?;
+//! assert_eq!(found.row(0).collect::<Vec<_>>(), [(1, 1.0), (2, 13.0)]);
+//! # Ok::<(), nearwarp::Error>(())
+//! ```
+//!
+//! GPUs need the `cuda` feature. On a machine with none, [`Device::auto`] gives an emulator that runs the same kernels
+//! on the CPU; it is for development, tests and small data.
+
+#![warn(missing_docs)]
+
+mod device;
+mod error;
+mod flat;
+pub mod io;
+mod knn;
+mod limits;
+mod matrix;
+mod metric;
+mod neighbors;
+mod plan;
+mod progress;
+mod search_params;
+mod select;
+
+pub use device::{Device, DeviceInfo, DeviceOptions, Stream};
+pub use error::{Error, Result};
+pub use flat::{FlatIndex, FlatParams};
+pub use half::{bf16, f16};
+pub use knn::{KnnParams, knn, knn_graph};
+pub use limits::{MAX_DIM, MAX_K, MAX_ROWS};
+pub use matrix::{DeviceIds, DeviceMatrix, Element, ElementType, Matrix, MatrixView};
+pub use metric::Metric;
+pub use neighbors::{DeviceNeighbors, MISSING, Neighbors};
+pub use progress::Progress;
+pub use search_params::SearchParams;
+pub use select::{SelectParams, select_k, select_k_into};

@@ -1,0 +1,27 @@
+//! The sizes and values that the library accepts.
+
+use crate::{Error, Result};
+
+/// The most dimensions that a vector may have.
+pub const MAX_DIM: usize = 16_384;
+/// The most rows that one index may hold.
+pub const MAX_ROWS: usize = u32::MAX as usize - 1;
+/// The most results for one query.
+pub const MAX_K: usize = 1 << 30;
+
+pub(crate) fn at_most(what: &'static str, found: usize, limit: usize) -> Result<()> {
+    if found > limit {
+        return Err(Error::LimitExceeded { what, found: found as u64, limit: limit as u64 });
+    }
+    Ok(())
+}
+
+/// The largest magnitude for which no squared distance or inner product overflows f32.
+pub(crate) fn largest_value(dim: usize) -> f32 {
+    0.99 * (f32::MAX / (4 * dim) as f32).sqrt()
+}
+
+pub(crate) fn value_out_of_range(argument: &'static str, row: usize, column: usize, dim: usize) -> Error {
+    let problem = format!("is NaN, infinite, or large enough to overflow a distance (over {:.1e})", largest_value(dim));
+    Error::BadValue { argument, row, column, problem }
+}

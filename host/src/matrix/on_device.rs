@@ -1,0 +1,201 @@
+//! Matrices and ids in device memory.
+
+use std::ffi::c_void;
+
+use nearwarp_kernels::rows::{Convert, Rows};
+use nearwarp_simt::Global;
+
+use super::{ElementType, Layout, Matrix, MatrixView};
+use crate::device::{Buffer, Work};
+use crate::{Device, Error, Result};
+
+/// Vectors in device memory, one to a row. The values never change, and clones and indexes share them.
+#[derive(Clone, Debug)]
+pub struct DeviceMatrix {
+    device: Device,
+    buffer: Buffer,
+    layout: Layout,
+}
+
+impl DeviceMatrix {
+    /// Copies host rows to the device. Rows that are already there are shared.
+    pub fn new<'a>(device: &Device, rows: impl Into<MatrixView<'a>>) -> Result<Self> {
+        rows.into().on_device("rows", device)
+    }
+
+    /// Wraps memory that something else allocated, with no copy. `shape` is rows and dimension, `row_stride` counts
+    /// elements, and the values are read only after the work now queued on `stream` has run.
+    ///
+    /// # Safety
+    /// The rows are memory of `device`, and stay valid and unchanged while this matrix, a clone, an index built from
+    /// it or queued work on it exists. `stream` is as for [`Device::wrap_stream`].
+    pub unsafe fn from_raw(
+        device: &Device,
+        pointer: *const c_void,
+        element: ElementType,
+        (rows, dim): (usize, usize),
+        row_stride: usize,
+        stream: *mut c_void,
+    ) -> Result<Self> {
+        if dim == 0 || row_stride < dim {
+            return Err(Error::invalid("row_stride", "must be at least the dimension, which must be at least 1"));
+        }
+        if !pointer.addr().is_multiple_of(element.size()) {
+            return Err(Error::invalid("pointer", "is not aligned to its element type"));
+        }
+        let layout = Layout { rows, dim, element, offset: 0, stride: row_stride * element.size() };
+        // SAFETY: passed on to the caller.
+        Ok(Self::assemble(device, unsafe { device.borrow(pointer as u64, layout.span(), stream) }?, layout))
+    }
+
+    pub(super) fn assemble(device: &Device, buffer: Buffer, layout: Layout) -> Self {
+        Self { device: device.clone(), buffer, layout }
+    }
+
+    /// The number of vectors.
+    pub fn rows(&self) -> usize {
+        self.layout.rows
+    }
+
+    /// The number of elements in each.
+    pub fn dim(&self) -> usize {
+        self.layout.dim
+    }
+
+    /// Their type.
+    pub fn element_type(&self) -> ElementType {
+        self.layout.element
+    }
+
+    /// The device that holds them.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The device address of the first row.
+    pub fn as_ptr(&self) -> *const c_void {
+        (self.buffer.address() + self.layout.offset as u64) as *const c_void
+    }
+
+    /// The whole matrix, borrowed.
+    pub fn view(&self) -> MatrixView<'_> {
+        MatrixView::of_device(&self.device, &self.buffer, self.layout)
+    }
+
+    /// A copy on the host.
+    pub fn to_host(&self) -> Result<Matrix> {
+        self.device.blocking(|work| {
+            let dense = self.copy_as(self.element_type(), None, work)?;
+            let mut bytes = vec![0u8; dense.layout.span()];
+            work.download(&dense.buffer, &mut bytes)?;
+            Ok(Matrix::from_bytes(bytes, dense.layout))
+        })
+    }
+
+    /// The bytes that this matrix keeps alive.
+    pub(crate) fn bytes_held(&self) -> usize {
+        self.buffer.bytes()
+    }
+
+    pub(crate) fn kernel_rows(&self, work: &mut Work) -> Rows {
+        let Layout { dim, element, offset, stride, .. } = self.layout;
+        let quad = 4 * element.size();
+        Rows {
+            bytes: work.view(&self.buffer).skip(offset).take(self.layout.span()),
+            dim: dim as u64,
+            stride: stride as u64,
+            format: element.format(),
+            in_quads: dim.is_multiple_of(4) && (self.as_ptr().addr() | stride).is_multiple_of(quad),
+        }
+    }
+
+    /// Queues a dense copy of the rows as `element`, into `to`.
+    pub(crate) fn convert_into(
+        &self,
+        to: Global<u8>,
+        element: ElementType,
+        misfit: Option<&Buffer>,
+        work: &mut Work,
+    ) -> Result<()> {
+        let convert = Convert {
+            from: self.kernel_rows(work),
+            rows: self.rows() as u64,
+            to,
+            format: element.format(),
+            first_misfit: work.view_if(misfit),
+        };
+        // SAFETY: callers give room for a dense copy, and the kernel takes any grid.
+        unsafe { work.launch(convert, self.device.hardware().strided_grid(self.rows() * self.dim().div_ceil(4))) }
+    }
+
+    pub(crate) fn copy_as(&self, element: ElementType, misfit: Option<&Buffer>, work: &mut Work) -> Result<Self> {
+        let layout = Layout::dense(self.rows(), self.dim(), element);
+        let buffer = self.device.allocate::<u8>(layout.span())?;
+        self.convert_into(work.view(&buffer), element, misfit, work)?;
+        Ok(Self::assemble(&self.device, buffer, layout))
+    }
+
+    /// The rows as `element`, each value rounded to the nearest. One that is out of the type's range is an error.
+    pub(crate) fn stored_as(self, argument: &'static str, element: ElementType) -> Result<Self> {
+        if element == self.element_type() {
+            return Ok(self);
+        }
+        let problem = || format!("cannot be stored as {element}");
+        let refuse = |row, column| Error::BadValue { argument, row, column, problem: problem() };
+        self.checked(refuse, |misfit, work| self.copy_as(element, Some(misfit), work))
+    }
+
+    /// Runs work whose kernel lowers a word to the position of any element of this matrix that it refuses.
+    pub(crate) fn checked<T>(
+        &self,
+        refuse: impl FnOnce(usize, usize) -> Error,
+        call: impl FnOnce(&Buffer, &mut Work) -> Result<T>,
+    ) -> Result<T> {
+        let mut position = [u64::MAX];
+        let word = self.device.upload(&position)?;
+        let value = self.device.blocking(|work| {
+            let value = call(&word, work)?;
+            work.download(&word, &mut position).map(|()| value)
+        })?;
+        match position[0] as usize {
+            usize::MAX => Ok(value),
+            position => Err(refuse(position / self.dim(), position % self.dim())),
+        }
+    }
+}
+
+/// 64-bit ids in device memory.
+#[derive(Clone, Debug)]
+pub struct DeviceIds {
+    pub(crate) device: Device,
+    pub(crate) buffer: Buffer,
+}
+
+impl DeviceIds {
+    /// Copies ids to the device.
+    pub fn new(device: &Device, ids: &[u64]) -> Result<Self> {
+        Ok(Self { device: device.clone(), buffer: device.upload(ids)? })
+    }
+
+    /// Wraps `len` ids that something else allocated, with no copy.
+    ///
+    /// # Safety
+    /// As for [`DeviceMatrix::from_raw`].
+    pub unsafe fn from_raw(device: &Device, pointer: *const u64, len: usize, stream: *mut c_void) -> Result<Self> {
+        if !pointer.is_aligned() {
+            return Err(Error::invalid("pointer", "is not aligned to its element type"));
+        }
+        // SAFETY: passed on to the caller.
+        Ok(Self { device: device.clone(), buffer: unsafe { device.borrow(pointer as u64, 8 * len, stream) }? })
+    }
+
+    /// The number of ids.
+    pub fn len(&self) -> usize {
+        self.buffer.bytes() / 8
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}

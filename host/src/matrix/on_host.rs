@@ -1,0 +1,96 @@
+//! A matrix that owns its host memory.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Element, ElementType, Layout, MatrixView};
+use crate::Result;
+
+/// A `Vec` of any element type, or a mapped file.
+pub(crate) trait Bytes: Send + Sync {
+    fn bytes(&self) -> &[u8];
+}
+
+impl<T: Element> Bytes for Vec<T> {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(self)
+    }
+}
+
+impl Bytes for memmap2::Mmap {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+}
+
+/// Vectors in host memory or in a mapped file, one to a row. Clones share the values.
+#[derive(Clone)]
+pub struct Matrix {
+    storage: Arc<dyn Bytes>,
+    layout: Layout,
+}
+
+impl Matrix {
+    /// Takes rows of `dim` values, one after another.
+    pub fn new<T: Element>(values: Vec<T>, dim: usize) -> Result<Self> {
+        let layout = Layout::of_values(values.len(), dim, T::TYPE)?;
+        Ok(Self::from_bytes(values, layout))
+    }
+
+    /// Rounds each value to f32.
+    pub fn from_f64(values: &[f64], dim: usize) -> Result<Self> {
+        Self::new(values.iter().map(|value| *value as f32).collect(), dim)
+    }
+
+    pub(crate) fn from_bytes(storage: impl Bytes + 'static, layout: Layout) -> Self {
+        assert!(layout.rows == 0 || layout.offset + layout.span() <= storage.bytes().len());
+        Self { storage: Arc::new(storage), layout }
+    }
+
+    /// The number of vectors.
+    pub fn rows(&self) -> usize {
+        self.layout.rows
+    }
+
+    /// The number of elements in each.
+    pub fn dim(&self) -> usize {
+        self.layout.dim
+    }
+
+    /// Their type.
+    pub fn element_type(&self) -> ElementType {
+        self.layout.element
+    }
+
+    /// The whole matrix, borrowed.
+    pub fn view(&self) -> MatrixView<'_> {
+        MatrixView::of_host(self.storage.bytes(), self.layout)
+    }
+
+    /// One row as f32, if there is such a row.
+    pub fn row_f32(&self, row: usize) -> Option<Vec<f32>> {
+        (row < self.rows()).then(|| self.decoded(row).collect())
+    }
+
+    /// Every value as f32, row after row.
+    pub fn to_f32_vec(&self) -> Vec<f32> {
+        let mut values = Vec::with_capacity(self.rows() * self.dim());
+        (0..self.rows()).for_each(|row| values.extend(self.decoded(row)));
+        values
+    }
+
+    fn decoded(&self, row: usize) -> impl Iterator<Item = f32> {
+        let element = self.element_type();
+        self.row_bytes(row).chunks_exact(element.size()).map(move |bytes| element.decode(bytes))
+    }
+
+    pub(crate) fn row_bytes(&self, row: usize) -> &[u8] {
+        &self.storage.bytes()[self.layout.offset + row * self.layout.stride..][..self.layout.row_bytes()]
+    }
+}
+
+impl fmt::Debug for Matrix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view().fmt(f)
+    }
+}

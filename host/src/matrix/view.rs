@@ -1,0 +1,134 @@
+//! A borrowed matrix, wherever it lives.
+
+use std::fmt;
+use std::ops::Range;
+
+use super::{DeviceMatrix, Element, ElementType, Layout, Matrix};
+use crate::device::Buffer;
+use crate::{Device, Error, Result};
+
+#[derive(Clone, Copy)]
+enum Place<'a> {
+    Host(&'a [u8]),
+    Device(&'a Device, &'a Buffer),
+}
+
+/// Borrowed vectors, on the host or on a device. `&Matrix` and `&DeviceMatrix` convert into it.
+#[derive(Clone, Copy)]
+pub struct MatrixView<'a> {
+    place: Place<'a>,
+    layout: Layout,
+}
+
+impl<'a> MatrixView<'a> {
+    /// Borrows rows of `dim` values, one after another.
+    pub fn new<T: Element>(values: &'a [T], dim: usize) -> Result<Self> {
+        Ok(Self::of_host(bytemuck::cast_slice(values), Layout::of_values(values.len(), dim, T::TYPE)?))
+    }
+
+    pub(super) fn of_host(bytes: &'a [u8], layout: Layout) -> Self {
+        Self { place: Place::Host(bytes), layout }
+    }
+
+    pub(super) fn of_device(device: &'a Device, buffer: &'a Buffer, layout: Layout) -> Self {
+        Self { place: Place::Device(device, buffer), layout }
+    }
+
+    /// The number of vectors.
+    pub fn rows(&self) -> usize {
+        self.layout.rows
+    }
+
+    /// The number of elements in each.
+    pub fn dim(&self) -> usize {
+        self.layout.dim
+    }
+
+    /// Their type.
+    pub fn element_type(&self) -> ElementType {
+        self.layout.element
+    }
+
+    /// A range of the rows.
+    pub fn slice(self, rows: Range<usize>) -> Result<Self> {
+        if rows.start > rows.end || rows.end > self.rows() {
+            return Err(Error::invalid("rows", format!("{rows:?} is not within the matrix's {}", self.rows())));
+        }
+        Ok(Self { layout: self.layout.pick(rows.start, rows.len(), 1), ..self })
+    }
+
+    /// Consecutive slices of at most `rows` rows, each with the number of its first row.
+    pub(crate) fn pieces(self, rows: usize) -> impl Iterator<Item = (usize, Self)> + Send {
+        let piece = move |first| Self { layout: self.layout.pick(first, rows.min(self.rows() - first), 1), ..self };
+        (0..self.rows()).step_by(rows).map(move |first| (first, piece(first)))
+    }
+
+    /// At most `count` rows, evenly spread.
+    pub(crate) fn sample(self, count: usize) -> Self {
+        let count = count.min(self.rows());
+        Self { layout: self.layout.pick(0, count, self.rows() / count.max(1)), ..self }
+    }
+
+    pub(crate) fn is_on_host(&self) -> bool {
+        matches!(self.place, Place::Host(_))
+    }
+
+    /// The rows, which must already be on the device.
+    pub(crate) fn resident(self, argument: &'static str, device: &Device) -> Result<DeviceMatrix> {
+        let Place::Device(owner, buffer) = self.place else {
+            return Err(Error::invalid(argument, "must be on the device: copy it there with `DeviceMatrix::new`"));
+        };
+        device.check_same(argument, owner)?;
+        Ok(DeviceMatrix::assemble(device, buffer.clone(), self.layout))
+    }
+
+    /// The rows on the device: shared if they are there, and else copied.
+    pub(crate) fn on_device(self, argument: &'static str, device: &Device) -> Result<DeviceMatrix> {
+        let Place::Host(bytes) = self.place else { return self.resident(argument, device) };
+        let bytes = bytes.get(self.layout.offset..).unwrap_or_default();
+        let copy = DeviceMatrix::assemble(
+            device,
+            device.upload(&bytes[..self.layout.span()])?,
+            Layout { offset: 0, ..self.layout },
+        );
+        if self.layout.stride == self.layout.row_bytes() {
+            return Ok(copy);
+        }
+        device.blocking(|work| copy.copy_as(self.element_type(), None, work))
+    }
+}
+
+impl<'a> From<&'a Matrix> for MatrixView<'a> {
+    fn from(matrix: &'a Matrix) -> Self {
+        matrix.view()
+    }
+}
+
+impl<'a> From<&'a DeviceMatrix> for MatrixView<'a> {
+    fn from(matrix: &'a DeviceMatrix) -> Self {
+        matrix.view()
+    }
+}
+
+impl<'a> From<&MatrixView<'a>> for MatrixView<'a> {
+    fn from(view: &MatrixView<'a>) -> Self {
+        *view
+    }
+}
+
+#[cfg(feature = "ndarray")]
+impl<'a, T: Element> TryFrom<ndarray::ArrayView2<'a, T>> for MatrixView<'a> {
+    type Error = Error;
+
+    fn try_from(array: ndarray::ArrayView2<'a, T>) -> Result<Self> {
+        let refuse = || Error::invalid("array", "is not contiguous and row-major: use `as_standard_layout`");
+        Self::new(array.to_slice().ok_or_else(refuse)?, array.ncols())
+    }
+}
+
+impl fmt::Debug for MatrixView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = if self.is_on_host() { "host" } else { "device" };
+        write!(f, "{} x {} {} on the {place}", self.rows(), self.dim(), self.element_type())
+    }
+}

@@ -1,0 +1,219 @@
+//! Results, on the host and on the device.
+
+use std::ops::Range;
+
+use nearwarp_kernels::exact::LEFT_TO_SCAN;
+use nearwarp_kernels::select::{Key, Results};
+use nearwarp_simt::Global;
+use rayon::prelude::*;
+
+use crate::device::{Buffer, Work};
+use crate::limits::{MAX_K, at_most, value_out_of_range};
+use crate::{Device, Error, Result, Stream};
+
+/// The id that pads a row with fewer than k results. Its distance is the worst there is.
+pub const MISSING: u64 = nearwarp_kernels::select::MISSING;
+
+/// k results for each query, best first and ties by ascending id.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Neighbors {
+    ids: Vec<u64>,
+    distances: Vec<f32>,
+    rows: usize,
+    k: usize,
+}
+
+impl Neighbors {
+    /// Rows of padding.
+    pub(crate) fn missing(rows: usize, k: usize, largest_first: bool) -> Result<Self> {
+        fn filled<T: Clone>(rows: usize, k: usize, value: T) -> Result<Vec<T>> {
+            let mut values = Vec::new();
+            let refuse = |_| Error::invalid("k", format!("{rows} rows of {k} results do not fit in host memory"));
+            values.try_reserve_exact(rows.saturating_mul(k)).map_err(refuse)?;
+            values.resize(rows * k, value);
+            Ok(values)
+        }
+        at_most("k", k, MAX_K)?;
+        let worst = if largest_first { f32::NEG_INFINITY } else { f32::INFINITY };
+        Ok(Self { ids: filled(rows, k, MISSING)?, distances: filled(rows, k, worst)?, rows, k })
+    }
+
+    /// The number of queries.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of results for each query.
+    pub fn k(&self) -> usize {
+        self.k
+    }
+
+    /// One query's ids and distances, padding included.
+    ///
+    /// # Panics
+    /// If there is no such row.
+    pub fn row(&self, row: usize) -> impl ExactSizeIterator<Item = (u64, f32)> + '_ {
+        assert!(row < self.rows, "row {row} of {}", self.rows);
+        (row * self.k..(row + 1) * self.k).map(|at| (self.ids[at], self.distances[at]))
+    }
+
+    /// Every id, row after row.
+    pub fn ids(&self) -> &[u64] {
+        &self.ids
+    }
+
+    /// Every distance, row after row. For [`crate::select_k`] these are the chosen values.
+    pub fn distances(&self) -> &[f32] {
+        &self.distances
+    }
+
+    /// The ids and the distances.
+    pub fn into_parts(self) -> (Vec<u64>, Vec<f32>) {
+        (self.ids, self.distances)
+    }
+
+    /// Waits for `source`, and copies it over the rows from `first_row`.
+    pub(crate) fn download(&mut self, first_row: usize, source: &DeviceNeighbors, work: &mut Work) -> Result<()> {
+        source.check_queries(work).map_err(|error| error.in_part_from(first_row))?;
+        let range = first_row * self.k..(first_row + source.rows) * self.k;
+        work.download(&source.ids, &mut self.ids[range.clone()])?;
+        work.download(&source.distances, &mut self.distances[range])
+    }
+
+    /// Keeps the best of these and of `other`, whose ids count from `first_id`.
+    pub(crate) fn merge(&mut self, other: &Self, first_id: u64, largest_first: bool) {
+        let key = |(id, value): (u64, f32)| Key::new(if largest_first { -value } else { value }, id).words();
+        let rows = self.ids.par_chunks_mut(self.k.max(1)).zip(self.distances.par_chunks_mut(self.k.max(1)));
+        rows.enumerate().for_each(|(row, (ids, distances))| {
+            let theirs = other.row(row).map(|(id, distance)| (id.saturating_add(first_id), distance));
+            let mut both: Vec<_> = ids.iter().copied().zip(distances.iter().copied()).chain(theirs).collect();
+            both.sort_by_key(|result| key(*result));
+            for ((id, distance), best) in ids.iter_mut().zip(distances).zip(both) {
+                (*id, *distance) = best;
+            }
+        });
+    }
+}
+
+/// Device buffers that a search writes into: `u64` ids and `f32` distances, row after row.
+#[derive(Debug)]
+pub struct DeviceNeighbors {
+    device: Device,
+    ids: Buffer,
+    distances: Buffer,
+    /// For each query, the first column that was refused, or how it was answered.
+    verdicts: Buffer,
+    /// The dimension of the last search's queries, if its status is in `verdicts`.
+    checked_dim: Option<usize>,
+    rows: usize,
+    k: usize,
+}
+
+impl DeviceNeighbors {
+    /// Room for `k` results for each of `rows` queries.
+    pub fn new(device: &Device, rows: usize, k: usize) -> Result<Self> {
+        at_most("k", k, MAX_K)?;
+        let len = rows.saturating_mul(k);
+        Self::assemble(device, device.allocate::<u64>(len)?, device.allocate::<f32>(len)?, rows, k)
+    }
+
+    /// Wraps two buffers that something else allocated, with no copy.
+    ///
+    /// # Safety
+    /// They are memory of `device`, with room for `rows * k` elements each. They stay valid, and nothing else touches
+    /// them, while work that was given this value is running.
+    pub unsafe fn from_raw(device: &Device, ids: *mut u64, distances: *mut f32, rows: usize, k: usize) -> Result<Self> {
+        at_most("k", k, MAX_K)?;
+        if !ids.is_aligned() || !distances.is_aligned() {
+            return Err(Error::invalid("output", "a pointer is not aligned to its element type"));
+        }
+        let ids = Buffer::foreign(ids as u64, 8 * rows * k, None);
+        Self::assemble(device, ids, Buffer::foreign(distances as u64, 4 * rows * k, None), rows, k)
+    }
+
+    fn assemble(device: &Device, ids: Buffer, distances: Buffer, rows: usize, k: usize) -> Result<Self> {
+        let verdicts = device.allocate::<u32>(rows)?;
+        Ok(Self { device: device.clone(), ids, distances, verdicts, checked_dim: None, rows, k })
+    }
+
+    /// The number of queries.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of results for each query.
+    pub fn k(&self) -> usize {
+        self.k
+    }
+
+    /// The device address of the ids.
+    pub fn ids_ptr(&self) -> *mut u64 {
+        self.ids.address() as *mut u64
+    }
+
+    /// The device address of the distances.
+    pub fn distances_ptr(&self) -> *mut f32 {
+        self.distances.address() as *mut f32
+    }
+
+    /// Waits for `stream`, and reports the first query that the last search refused. Such a query has a row of
+    /// [`MISSING`]; the other rows are good.
+    pub fn status(&self, stream: &Stream) -> Result<()> {
+        self.device.check_same("stream", stream.device())?;
+        self.check_queries(&mut stream.work())
+    }
+
+    /// Waits for `stream`, and copies the results to the host, whatever the [`status`](Self::status).
+    pub fn to_host(&self, stream: &Stream) -> Result<Neighbors> {
+        self.device.check_same("stream", stream.device())?;
+        let mut found = Neighbors::missing(self.rows, self.k, false)?;
+        let mut work = stream.work();
+        work.download(&self.ids, &mut found.ids)?;
+        work.download(&self.distances, &mut found.distances)?;
+        Ok(found)
+    }
+
+    /// Waits for `stream`, and counts the queries of the last search that the tensor-core filter gave up on.
+    #[cfg(feature = "unstable")]
+    pub fn queries_left_to_scan(&self, stream: &Stream) -> Result<usize> {
+        self.device.check_same("stream", stream.device())?;
+        Ok(self.read_verdicts(&mut stream.work())?.into_iter().filter(|verdict| *verdict == LEFT_TO_SCAN).count())
+    }
+
+    fn read_verdicts(&self, work: &mut Work) -> Result<Vec<u32>> {
+        let mut verdicts = vec![0; if self.checked_dim.is_some() { self.rows } else { 0 }];
+        work.download(&self.verdicts, &mut verdicts).map(|()| verdicts)
+    }
+
+    fn check_queries(&self, work: &mut Work) -> Result<()> {
+        let refused = self.read_verdicts(work)?.into_iter().enumerate().find(|(_, verdict)| *verdict < LEFT_TO_SCAN);
+        match refused.zip(self.checked_dim) {
+            Some(((row, column), dim)) => Err(value_out_of_range("queries", row, column as usize, dim)),
+            None => Ok(()),
+        }
+    }
+
+    /// Checks that a call can write here. `checked_dim` is its queries' dimension, if it will leave a status.
+    pub(crate) fn claim(&mut self, device: &Device, rows: usize, k: usize, checked_dim: Option<usize>) -> Result<()> {
+        device.check_same("output", &self.device)?;
+        if (self.rows, self.k) != (rows, k) {
+            return Err(Error::invalid("output", format!("is {} x {}, and {rows} x {k} is needed", self.rows, self.k)));
+        }
+        self.checked_dim = checked_dim;
+        Ok(())
+    }
+
+    pub(crate) fn results(&self, work: &mut Work, rows: Range<usize>, largest_first: bool) -> Results {
+        Results {
+            ids: work.view(&self.ids).skip(rows.start * self.k).take(rows.len() * self.k),
+            values: work.view(&self.distances).skip(rows.start * self.k).take(rows.len() * self.k),
+            width: self.k as u32,
+            negated: largest_first,
+            partial: false,
+        }
+    }
+
+    pub(crate) fn verdicts(&self, work: &mut Work, rows: Range<usize>) -> Global<u32> {
+        work.view(&self.verdicts).skip(rows.start).take(rows.len())
+    }
+}

@@ -1,0 +1,63 @@
+//! Plans: pure functions from a problem's shape and the hardware to kernels, grids and scratch.
+
+mod exact;
+mod scratch;
+mod select;
+mod shortlist;
+#[cfg(test)]
+mod tests;
+mod tile;
+
+pub use exact::{ExactPlan, ExactShape, FilterPlan};
+use nearwarp_simt::Target;
+use nearwarp_simt::emulator::Grid;
+pub use scratch::{Region, ScratchLayout};
+pub use select::{SelectPlan, SelectShape};
+pub use shortlist::{PartialResults, ShortlistPlan};
+
+/// What plans need to know of a device.
+#[derive(Clone, Copy, Debug)]
+pub struct Hardware {
+    pub target: Target,
+    pub multiprocessors: u32,
+    /// The most shared memory for one block.
+    pub shared_bytes: u32,
+    pub memory: usize,
+}
+
+impl Hardware {
+    /// What consumer cards have.
+    pub const PORTABLE_SHARED_BYTES: u32 = 99 << 10;
+
+    /// The user's cap on scratch, or the default: 1 GiB, and less on a small card.
+    pub fn scratch_limit(&self, asked: Option<usize>) -> usize {
+        asked.unwrap_or((self.memory / 8).min(1 << 30))
+    }
+
+    /// A grid for a kernel whose threads stride over `items`.
+    pub fn strided_grid(&self, items: usize) -> Grid {
+        Grid {
+            blocks: items.div_ceil(256).min(32 * self.multiprocessors as usize) as u32,
+            threads: 256,
+            shared_bytes: 0,
+        }
+    }
+}
+
+/// A grid with one thread for each of `threads`, which is a multiple of the block.
+pub fn covering_grid(threads: usize, block: u32) -> Grid {
+    Grid { blocks: (threads / block as usize) as u32, threads: block, shared_bytes: 0 }
+}
+
+/// The plan for the largest batch that fits: all `items`, or else even pieces, down to one item.
+fn largest_fitting<P>(items: usize, plan: impl Fn(usize) -> P, fits: impl Fn(&P) -> bool) -> P {
+    let mut pieces = 1;
+    loop {
+        let batch = items.div_ceil(pieces);
+        let planned = plan(batch);
+        if batch <= 1 || fits(&planned) {
+            return planned;
+        }
+        pieces += pieces.div_ceil(4);
+    }
+}

@@ -1,0 +1,39 @@
+//! Laying out one call's scratch memory.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use nearwarp_simt::{Global, Word};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ScratchLayout {
+    pub bytes: usize,
+}
+
+impl ScratchLayout {
+    pub fn reserve<T>(&mut self, len: usize) -> Region<T> {
+        let offset = self.bytes.next_multiple_of(256);
+        self.bytes = offset + len * size_of::<T>();
+        Region { offset, len, element: PhantomData }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Region<T> {
+    offset: usize,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Word> Region<T> {
+    /// An empty region gives an absent view.
+    pub fn of(&self, scratch: Global<u8>) -> Global<T> {
+        if self.len == 0 { Global::ABSENT } else { scratch.skip(self.offset).cast().take(self.len) }
+    }
+}
+
+impl<T> fmt::Debug for Region<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes at {}", self.len * size_of::<T>(), self.offset)
+    }
+}

@@ -1,0 +1,43 @@
+//! Reporting on long work, and cancelling it.
+
+use std::fmt;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use crate::{Error, Result};
+
+/// How far a call has come. Its callback returns [`ControlFlow::Break`] to end it with [`Error::Cancelled`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Units of work that are done.
+    pub done: u64,
+    /// Units of work in all.
+    pub total: u64,
+}
+
+type Callback = dyn Fn(Progress) -> ControlFlow<()> + Send + Sync;
+
+#[derive(Clone, Default)]
+pub(crate) struct Reporter(Option<Arc<Callback>>);
+
+impl Reporter {
+    pub fn new(callback: impl Fn(Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(callback)))
+    }
+
+    pub fn report(&self, done: usize, total: usize) -> Result<()> {
+        match &self.0 {
+            Some(callback) if callback(Progress { done: done as u64, total: total as u64 }).is_break() => {
+                Err(Error::Cancelled)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Reporter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_some() { "Some(..)" } else { "None" })
+    }
+}

@@ -1,0 +1,86 @@
+//! Sizes that only a GPU can take. Each names the small test that reaches the same code on the emulator.
+
+use nearwarp::{DeviceOptions, FlatIndex, FlatParams, KnnParams, MAX_DIM, Matrix, Metric, SearchParams, SelectParams};
+use nearwarp::{knn, select_k};
+use rayon::prelude::*;
+
+use crate::oracle::check;
+use crate::select;
+use crate::support::{METRICS, both_targets, device, has_gpu, open, random};
+
+fn random_bytes(len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    bytes.par_chunks_mut(1 << 20).enumerate().for_each(|(seed, part)| fastrand::Rng::with_seed(seed as u64).fill(part));
+    bytes
+}
+
+/// Twin: `contract::every_element_type_with_queries_of_another`.
+#[test]
+fn more_than_four_billion_elements() {
+    if !has_gpu() {
+        return;
+    }
+    let (rows, dim) = (17_000_000, 256);
+    let base = Matrix::new(random_bytes(rows * dim), dim).unwrap();
+    let last = base.view().slice(rows - 3..rows).unwrap();
+    let index = FlatIndex::build(device(), &base, None, &FlatParams::new(Metric::L2)).unwrap();
+    let found = index.search(last, 2, &SearchParams::new()).unwrap();
+    assert!((0..3).all(|query| found.row(query).next() == Some(((rows - 3 + query) as u64, 0.0))));
+    assert_eq!(found, index.search(last, 2, &SearchParams::new().without_filter()).unwrap());
+}
+
+/// Twin: `select::few_rows_are_cut_into_slices`.
+#[test]
+fn a_row_of_more_than_four_billion_values() {
+    if !has_gpu() {
+        return;
+    }
+    let columns = (1 << 32) + 1000;
+    let mut values = vec![0u8; columns];
+    (values[columns - 1], values[1 << 31]) = (9, 5);
+    let found = select_k(device(), &Matrix::new(values, columns).unwrap(), None, 3, &SelectParams::largest()).unwrap();
+    assert_eq!(found.ids(), [columns as u64 - 1, 1 << 31, 0]);
+    device().release_scratch();
+}
+
+/// Twins: `filter::several_phases` and `filter::resident_and_streamed_queries`.
+#[test]
+fn full_grids_equal_the_scan() {
+    if !has_gpu() {
+        return;
+    }
+    for (metric, (rows, dim, k)) in
+        METRICS.into_iter().zip([(300_000, 128, 100), (60_000, 768, 10), (200_000, 50, 1000)])
+    {
+        let (base, queries) = (random(rows, dim, 1), random(1500, dim, 2));
+        for device in both_targets() {
+            let index = FlatIndex::build(device, &base, None, &FlatParams::new(metric)).unwrap();
+            let [filtered, scanned] = [SearchParams::new(), SearchParams::new().without_filter()]
+                .map(|params| index.search(&queries, k, &params).unwrap());
+            assert!(filtered == scanned, "{metric}");
+        }
+    }
+    check(device(), &random(1000, MAX_DIM, 3), &random(20, MAX_DIM, 4), 5, Metric::L2);
+}
+
+/// Twin: `memory::a_base_larger_than_the_device_gives_the_same_bits`.
+#[test]
+fn parts_that_are_large_enough_to_be_staged() {
+    if !has_gpu() {
+        return;
+    }
+    let (base, queries) = (Matrix::new(random_bytes(4_000_000 * 100), 100).unwrap(), random(3000, 100, 5));
+    let (small, params) = (open(DeviceOptions::new().memory_limit(300 << 20)), KnnParams::new(Metric::InnerProduct));
+    assert!(
+        knn(&small, &base, &queries, 400, &params).unwrap() == knn(device(), &base, &queries, 400, &params).unwrap()
+    );
+}
+
+/// Twin: `select::any_k`.
+#[test]
+fn several_levels_of_slices() {
+    if has_gpu() {
+        select::check_on(device(), &random(1, 6_000_000, 6), None, 1024, true);
+        select::check_on(device(), &random(1, 3_000_000, 7), None, 50_000, false);
+    }
+}

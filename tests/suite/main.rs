@@ -1,0 +1,13 @@
+//! One suite for both back ends: it runs on a GPU if there is one, and else on the emulator.
+
+mod calls;
+mod contract;
+mod files;
+mod filter;
+mod large;
+mod memory;
+mod oracle;
+mod properties;
+mod published;
+mod select;
+mod support;

@@ -1,0 +1,41 @@
+//! Real SIFT descriptors and their published neighbours, from the folder that `NEARWARP_TEST_DATA` names.
+
+use std::path::PathBuf;
+
+use nearwarp::{Metric, io};
+
+use crate::oracle::check;
+use crate::support::{device, skip};
+
+fn folder() -> Option<PathBuf> {
+    let folder = std::env::var_os("NEARWARP_TEST_DATA").map(PathBuf::from);
+    if folder.is_none() {
+        skip("NEARWARP_TEST_DATA is not set");
+    }
+    folder
+}
+
+#[test]
+fn bigann_matches_its_ground_truth() {
+    let Some(folder) = folder() else { return };
+    let [base, queries] =
+        ["base", "query"].map(|name| io::read_vectors(folder.join(format!("bigann10k.{name}.u8bin"))).unwrap());
+    let truth = io::read_ids(folder.join("bigann10k.gt.ibin")).unwrap();
+    let found = check(device(), &base, &queries, truth.columns, Metric::L2).found;
+    for (query, ids) in truth.ids.chunks(truth.columns).enumerate() {
+        // The values are small integers, so these sums are exact and only ties can differ.
+        let values = queries.row_f32(query).unwrap();
+        let distance = |id: &u64| {
+            base.row_f32(*id as usize).unwrap().iter().zip(&values).map(|(x, q)| (x - q).powi(2)).sum::<f32>()
+        };
+        assert!(found.row(query).map(|(_, distance)| distance).eq(ids.iter().map(distance)), "query {query}");
+    }
+}
+
+#[test]
+fn f32_queries_search_a_byte_base() {
+    let Some(folder) = folder() else { return };
+    let [base, queries] =
+        ["bigann10k.base.u8bin", "siftsmall_query.fvecs"].map(|name| io::read_vectors(folder.join(name)).unwrap());
+    assert_eq!(check(device(), &base, &queries, 10, Metric::L2).left_to_scan, 0);
+}

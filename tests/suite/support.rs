@@ -1,0 +1,86 @@
+//! Devices and data for the tests.
+
+use std::io::Write;
+use std::sync::LazyLock;
+
+use nearwarp::{Device, DeviceOptions, ElementType, Matrix, Metric, bf16, f16};
+use proptest::test_runner::{Config, RngSeed};
+
+pub const METRICS: [Metric; 3] = [Metric::L2, Metric::InnerProduct, Metric::Cosine];
+pub const ELEMENTS: [ElementType; 5] =
+    [ElementType::F32, ElementType::F16, ElementType::Bf16, ElementType::I8, ElementType::U8];
+
+/// A device of its own, for a test that counts or limits memory.
+pub fn open(options: DeviceOptions) -> Device {
+    Device::open("auto", &options).unwrap()
+}
+
+pub fn device() -> &'static Device {
+    static DEVICE: LazyLock<Device> = LazyLock::new(|| open(DeviceOptions::new()));
+    &DEVICE
+}
+
+/// The device with its own kernels, and with the portable ones.
+pub fn both_targets() -> [&'static Device; 2] {
+    static PORTABLE: LazyLock<Device> = LazyLock::new(|| open(DeviceOptions::new().portable(true)));
+    [device(), &PORTABLE]
+}
+
+/// Says so where the test harness does not swallow it.
+pub fn skip(reason: &str) {
+    writeln!(std::io::stderr(), "skipped {}: {reason}", std::thread::current().name().unwrap_or("a test")).unwrap();
+}
+
+pub fn has_gpu() -> bool {
+    let found = device().info().ordinal.is_some();
+    if !found {
+        skip("it needs a GPU");
+    }
+    found
+}
+
+pub fn cases(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 16, ..Config::default() }
+}
+
+/// Bell-shaped values around 0, with a deviation of about 1.
+pub fn noise(len: usize, seed: u64) -> Vec<f32> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    (0..len).map(|_| 2.0 * (random.f32() + random.f32() + random.f32()) - 3.0).collect()
+}
+
+pub fn matrix(values: Vec<f32>, dim: usize) -> Matrix {
+    Matrix::new(values, dim).unwrap()
+}
+
+pub fn random(rows: usize, dim: usize, seed: u64) -> Matrix {
+    matrix(noise(rows * dim, seed), dim)
+}
+
+/// Applies `change(row, column, value)` to every value.
+pub fn map(source: &Matrix, change: impl Fn(usize, usize, f32) -> f32) -> Matrix {
+    let dim = source.dim();
+    matrix(
+        source.to_f32_vec().into_iter().enumerate().map(|(at, value)| change(at / dim, at % dim, value)).collect(),
+        dim,
+    )
+}
+
+/// The values in another type, stretched to fill an integer one.
+pub fn typed(source: &Matrix, element: ElementType) -> Matrix {
+    let (values, dim) = (source.to_f32_vec().into_iter(), source.dim());
+    match element {
+        ElementType::F16 => Matrix::new(values.map(f16::from_f32).collect(), dim),
+        ElementType::Bf16 => Matrix::new(values.map(bf16::from_f32).collect(), dim),
+        ElementType::I8 => Matrix::new(values.map(|value| (value * 50.0) as i8).collect(), dim),
+        ElementType::U8 => Matrix::new(values.map(|value| (value * 50.0 + 128.0) as u8).collect(), dim),
+        _ => Matrix::new(values.collect(), dim),
+    }
+    .unwrap()
+}
+
+#[track_caller]
+pub fn assert_fails<T: std::fmt::Debug>(outcome: nearwarp::Result<T>, words: &str) {
+    let message = outcome.unwrap_err().to_string();
+    assert!(message.contains(words), "`{message}` does not say `{words}`");
+}
