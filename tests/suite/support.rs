@@ -26,7 +26,7 @@ pub fn both_targets() -> [&'static Device; 2] {
     [device(), &PORTABLE]
 }
 
-/// Says so where the test harness does not swallow it.
+#[allow(clippy::explicit_write, reason = "the test harness would swallow `eprintln!`")]
 pub fn skip(reason: &str) {
     writeln!(std::io::stderr(), "skipped {}: {reason}", std::thread::current().name().unwrap_or("a test")).unwrap();
 }
