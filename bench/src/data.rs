@@ -1,5 +1,6 @@
 //! The data sets.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -28,12 +29,12 @@ pub struct Set {
 pub struct Sets {
     folder: PathBuf,
     given_metric: Metric,
-    latest: Option<(SetName, Arc<Set>)>,
+    loaded: HashMap<SetName, Arc<Set>>,
 }
 
 impl Sets {
     pub fn new(folder: PathBuf, given_metric: Metric) -> Self {
-        Self { folder, given_metric, latest: None }
+        Self { folder, given_metric, loaded: HashMap::new() }
     }
 
     pub fn is_single(&self) -> bool {
@@ -41,12 +42,10 @@ impl Sets {
     }
 
     pub fn load(&mut self, device: &Device, name: SetName) -> Result<Arc<Set>> {
-        let set = match self.latest.take().filter(|(latest, _)| *latest == name) {
-            Some((_, set)) => set,
-            None => Arc::new(self.read(device, name)?),
-        };
-        self.latest = Some((name, set.clone()));
-        Ok(set)
+        if !self.loaded.contains_key(&name) {
+            self.loaded.insert(name, Arc::new(self.read(device, name)?));
+        }
+        Ok(self.loaded[&name].clone())
     }
 
     fn read(&self, device: &Device, (name, metric): SetName) -> Result<Set> {

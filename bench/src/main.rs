@@ -2,6 +2,7 @@
 
 mod data;
 mod exact;
+mod kmeans;
 mod rows;
 mod select;
 mod timing;

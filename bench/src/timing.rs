@@ -34,17 +34,21 @@ impl Measurement {
 impl Bench {
     /// The median wall clock, in milliseconds, of a call and the wait for its stream, after one call to warm up.
     pub fn time(&self, stream: &Stream, mut call: impl FnMut() -> nearwarp::Result<()>) -> Result<f64> {
-        let mut once = || {
-            let started = Instant::now();
-            call().and(stream.synchronize()).map(|()| started.elapsed())
-        };
-        once()?;
+        Ok(self.time_making(|| call().and(stream.synchronize()))?.0)
+    }
+
+    /// The same for a blocking call, and what it made last. Dropping that is not timed.
+    pub fn time_making<T>(&self, mut call: impl FnMut() -> nearwarp::Result<T>) -> Result<(f64, T)> {
+        let mut made = call()?;
         let (mut times, started) = (Vec::new(), Instant::now());
         while times.len() < self.repeats.unwrap_or(LEAST_CALLS) || self.repeats.is_none() && started.elapsed() < BUDGET
         {
-            times.push(once()?);
+            drop(made);
+            let started = Instant::now();
+            made = call()?;
+            times.push(started.elapsed());
         }
         times.sort();
-        Ok(times[times.len() / 2].as_secs_f64() * 1e3)
+        Ok((times[times.len() / 2].as_secs_f64() * 1e3, made))
     }
 }

@@ -1,9 +1,12 @@
 //! The `nearwarp` command.
 
+mod bench;
 mod info;
+mod kmeans;
 mod knn;
 mod output;
 mod progress;
+mod save;
 
 use std::io;
 use std::process::ExitCode;
@@ -17,6 +20,10 @@ use nearwarp::{Device, DeviceOptions};
 enum Command {
     /// Find the exact nearest rows of BASE to each row of QUERIES
     Knn(knn::Arguments),
+    /// Cluster the rows of BASE
+    Kmeans(kmeans::Arguments),
+    /// Run a config of cuVS's benchmarks
+    Bench(bench::Arguments),
     /// Describe the device, or a file of vectors
     Info(info::Arguments),
 }
@@ -34,10 +41,24 @@ impl DeviceArgument {
     }
 }
 
+/// For chaining the setters of settings that may not have been given.
+trait Setters: Sized {
+    fn with<T>(self, value: Option<T>, set: impl FnOnce(Self, T) -> Self) -> Self {
+        match value {
+            Some(value) => set(self, value),
+            None => self,
+        }
+    }
+}
+
+impl<T> Setters for T {}
+
 fn main() -> ExitCode {
     tracing_subscriber::fmt().with_writer(io::stderr).without_time().with_target(false).init();
     let outcome = match Command::parse() {
         Command::Knn(arguments) => knn::run(arguments),
+        Command::Kmeans(arguments) => kmeans::run(arguments),
+        Command::Bench(arguments) => bench::run(arguments),
         Command::Info(arguments) => info::run(arguments),
     };
     match outcome {

@@ -1,18 +1,17 @@
-//! Writing results. A file is written beside its target and renamed, so a failure leaves nothing partial.
+//! Results as tables and as arrays.
 
-use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use nearwarp::Neighbors;
+use anyhow::{Result, bail};
+use nearwarp::{Matrix, Neighbors};
 use npyz::WriterBuilder;
-use tempfile::NamedTempFile;
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
-type Archive<'a> = ZipWriter<BufWriter<&'a File>>;
+use crate::save::{self, Sink};
+
+type Archive<'a, 'b> = ZipWriter<&'a mut Sink<'b>>;
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -34,8 +33,7 @@ impl Output {
             Some("csv") => Format::Csv,
             _ => bail!("{}: the output's name must end in .npz or .csv", path.display()),
         };
-        ensure!(!path.is_dir(), "{}: is a folder", path.display());
-        file_beside(path).with_context(|| path.display().to_string())?;
+        save::check(path)?;
         Ok(Self::File(path.into(), format))
     }
 
@@ -53,6 +51,14 @@ impl Output {
         })
     }
 
+    pub fn write_clusters(&self, centroids: &Matrix, labels: &[u32]) -> Result<()> {
+        let lines = labels.iter().enumerate().map(|(row, label)| [row.to_string(), label.to_string()]);
+        self.write(["row", "label"], lines, |archive| {
+            add_array(archive, "centroids", &[centroids.rows(), centroids.dim()], centroids.to_f32_vec().into_iter())?;
+            add_array(archive, "labels", &[labels.len()], labels.iter().map(|label| *label as i32))
+        })
+    }
+
     /// The lines hold numbers alone, so they need no quoting.
     fn write<const N: usize>(
         &self,
@@ -66,29 +72,42 @@ impl Output {
             lines.try_for_each(|line| writeln!(out, "{}", line.map(|cell| format!("{cell:>11}")).join(" ")))?;
             return Ok(out.flush()?);
         };
-        let save = || -> Result<()> {
-            let file = file_beside(path)?;
-            let mut out = BufWriter::new(file.as_file());
-            match format {
-                Format::Csv => lines.try_for_each(|line| writeln!(out, "{}", line.join(",")))?,
-                Format::Npz => {
-                    let mut archive = ZipWriter::new(out);
-                    arrays(&mut archive)?;
-                    out = archive.finish()?;
-                }
+        save::write(path, |out| match format {
+            Format::Csv => Ok(lines.try_for_each(|line| writeln!(out, "{}", line.join(",")))?),
+            Format::Npz => {
+                let mut archive = ZipWriter::new(out);
+                arrays(&mut archive)?;
+                Ok(archive.finish().map(drop)?)
             }
-            out.into_inner().map_err(io::Error::from)?.sync_all()?;
-            file.persist(path).map_err(io::Error::from)?;
-            Ok(())
-        };
-        save().with_context(|| path.display().to_string())
+        })
     }
 }
 
-fn file_beside(path: &Path) -> io::Result<NamedTempFile> {
-    // The mode of any new file, before the umask; a temporary one would be private.
-    let ordinary = Permissions::from_mode(0o666);
-    tempfile::Builder::new().permissions(ordinary).tempfile_in(path.parent().unwrap_or(Path::new("")))
+/// A file of vectors that `nearwarp` and other programs read.
+pub struct VectorsOutput {
+    path: PathBuf,
+    is_npy: bool,
+}
+
+impl VectorsOutput {
+    pub fn new(path: &Path) -> Result<Self> {
+        let name = path.to_string_lossy().to_lowercase();
+        if !name.ends_with(".npy") && (!name.ends_with(".fbin") || name.ends_with("fp16.fbin")) {
+            bail!("{}: f32 vectors are written as .npy or .fbin", path.display());
+        }
+        save::check(path).map(|()| Self { path: path.into(), is_npy: name.ends_with(".npy") })
+    }
+
+    pub fn write(&self, vectors: &Matrix) -> Result<()> {
+        let (shape, values) = ([vectors.rows(), vectors.dim()], vectors.to_f32_vec().into_iter());
+        save::write(&self.path, |out| {
+            if self.is_npy {
+                return write_npy(out, &shape, values);
+            }
+            let mut words = shape.into_iter().map(|len| len as u32).chain(values.map(f32::to_bits));
+            Ok(words.try_for_each(|word| out.write_all(&word.to_le_bytes()))?)
+        })
+    }
 }
 
 fn add_array<T: npyz::AutoSerialize>(
@@ -98,9 +117,12 @@ fn add_array<T: npyz::AutoSerialize>(
     values: impl Iterator<Item = T>,
 ) -> Result<()> {
     archive.start_file(format!("{name}.npy"), SimpleFileOptions::default().large_file(true))?;
+    write_npy(BufWriter::new(archive), shape, values)
+}
+
+fn write_npy<T: npyz::AutoSerialize>(out: impl Write, shape: &[usize], values: impl Iterator<Item = T>) -> Result<()> {
     let shape: Vec<u64> = shape.iter().map(|len| *len as u64).collect();
-    let mut array =
-        npyz::WriteOptions::new().default_dtype().shape(&shape).writer(BufWriter::new(archive)).begin_nd()?;
+    let mut array = npyz::WriteOptions::new().default_dtype().shape(&shape).writer(out).begin_nd()?;
     array.extend(values)?;
     Ok(array.finish()?)
 }

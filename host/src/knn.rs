@@ -1,10 +1,9 @@
 //! Exact search with no index to keep, over a base of any size.
 
 use std::ops::ControlFlow;
-use std::thread;
 
 use crate::limits::{MAX_DIM, MAX_ROWS, at_most};
-use crate::{Device, Error, FlatIndex, FlatParams, MatrixView, Metric, Neighbors, Progress, Result, SearchParams};
+use crate::{Device, FlatIndex, FlatParams, MatrixView, Metric, Neighbors, Progress, Result, SearchParams};
 
 /// The settings of [`knn`] and [`knn_graph`].
 #[derive(Clone, Debug, Default)]
@@ -75,12 +74,7 @@ fn search_parts(
 ) -> Result<Neighbors> {
     at_most("the dimension", base.dim(), MAX_DIM)?;
     let asked = queries.unwrap_or(base);
-    if asked.dim() != base.dim() {
-        return Err(Error::invalid(
-            "queries",
-            format!("have dimension {}, and the base has {}", asked.dim(), base.dim()),
-        ));
-    }
+    asked.check_dim("queries", "the base", base.dim())?;
     let part_rows = part_rows(device, base, params)?;
     let parts = base.rows().div_ceil(part_rows).max(1);
     let search = |first: usize, part: MatrixView, asked: MatrixView| {
@@ -97,19 +91,11 @@ fn search_parts(
 
     let largest_first = params.metric.largest_first();
     let mut best = Neighbors::missing(asked.rows(), k, largest_first)?;
-    thread::scope(|scope| {
-        let copy =
-            |(first, part): (usize, _)| scope.spawn(move || Ok((first, MatrixView::on_device(part, "base", device)?)));
-        let mut copies = base.pieces(part_rows).map(copy);
-        let mut next = copies.next();
-        while let Some(copy) = next {
-            let copied: Result<_> = copy.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            let (first, part) = copied?;
-            next = copies.next();
-            best.merge(&search(first, part.view(), asked)?, first as u64, largest_first);
-        }
-        Ok(best)
-    })
+    base.for_each_on_device("base", device, part_rows, |first, part| {
+        best.merge(&search(first, part.view(), asked)?, first as u64, largest_first);
+        Ok(())
+    })?;
+    Ok(best)
 }
 
 /// How many rows of the base to hold at a time.

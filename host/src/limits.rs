@@ -6,6 +6,8 @@ use crate::{Error, Result};
 pub const MAX_DIM: usize = 16_384;
 /// The most rows that one index may hold.
 pub const MAX_ROWS: usize = u32::MAX as usize - 1;
+/// The most clusters in one k-means.
+pub const MAX_CLUSTERS: usize = 1 << 23;
 /// The most results for one query.
 pub const MAX_K: usize = 1 << 30;
 

@@ -38,8 +38,7 @@ impl SearchParams {
 impl SearchParams {
     /// Returns only the rows whose flag is set, by row number.
     pub fn row_mask(mut self, device: &crate::Device, allowed: &[bool]) -> crate::Result<Self> {
-        let pack = |flags: &[bool]| flags.iter().rev().fold(0, |word, flag| word << 1 | u32::from(*flag));
-        self.row_mask = Some(device.upload(&allowed.chunks(32).map(pack).collect::<Vec<_>>())?);
+        self.row_mask = Some(device.upload(&crate::tiles::mask_words(allowed))?);
         Ok(self)
     }
 

@@ -4,7 +4,9 @@
 #![no_std]
 #![cfg_attr(target_arch = "nvptx64", feature(abi_ptx))]
 
+pub mod copy;
 pub mod exact;
+pub mod kmeans;
 pub mod metric;
 pub mod probe;
 pub mod rows;
@@ -13,6 +15,14 @@ pub mod select;
 
 /// Stands for "no such row or column".
 pub const NONE: u32 = u32::MAX;
+
+/// A random word for each seed and index: SplitMix64.
+pub fn random_word(seed: u64, index: u64) -> u64 {
+    let word = seed.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    word ^ word >> 31
+}
 
 #[cfg(target_arch = "nvptx64")]
 #[panic_handler]

@@ -4,7 +4,7 @@
 //! fused multiply-adds, and the eight sums are added as a tree.
 
 use nearwarp_simt::math::{fma, sqrt_f64};
-use nearwarp_simt::{Global, unroll, warp};
+use nearwarp_simt::{unroll, warp};
 
 use crate::rows::Row;
 
@@ -21,8 +21,9 @@ pub enum Measure {
 
 /// What is smallest for the best row: the distance, or minus the inner product. Every lane of the warp must call.
 ///
-/// For cosine, `query` is already of unit length and `row_scale` is the row's [`inverse_norm`].
-pub fn cost(measure: Measure, query: Global<[f32; 4]>, quads: u32, row: Row, row_scale: f32) -> f32 {
+/// `query` gives groups of four dimensions. For cosine they are already scaled to unit length, and `row_scale` is the
+/// row's [`inverse_norm`]. Swapping the two vectors gives the same bits.
+pub fn cost(measure: Measure, query: impl Fn(u32) -> [f32; 4], quads: u32, row: Row, row_scale: f32) -> f32 {
     let part = match measure {
         Measure::L2 => lane_sum(query, quads, row, |q, x, sum| fma(q - x, q - x, sum)),
         _ => lane_sum(query, quads, row, |q, x, sum| fma(q, x * row_scale, sum)),
@@ -35,9 +36,9 @@ pub fn cost(measure: Measure, query: Global<[f32; 4]>, quads: u32, row: Row, row
     }
 }
 
-fn lane_sum(query: Global<[f32; 4]>, quads: u32, row: Row, term: impl Fn(f32, f32, f32) -> f32) -> f32 {
+fn lane_sum(query: impl Fn(u32) -> [f32; 4], quads: u32, row: Row, term: impl Fn(f32, f32, f32) -> f32) -> f32 {
     let add = |quad: u32, x: [f32; 4], sum: f32| {
-        let q = query.get(quad);
+        let q = query(quad);
         term(q[3], x[3], term(q[2], x[2], term(q[1], x[1], term(q[0], x[0], sum))))
     };
     let (mut quad, mut sum) = (warp::lane() % TEAM, 0.0);
@@ -60,11 +61,10 @@ fn lane_sum(query: Global<[f32; 4]>, quads: u32, row: Row, term: impl Fn(f32, f3
 ///
 /// The squares are summed in f64, where they neither overflow nor vanish.
 pub fn inverse_norm<const LANES: u32>(row: Row, quads: u32) -> f32 {
-    let (mut quad, mut squares) = (warp::lane() % LANES, 0.0);
-    while quad < quads {
+    let mut squares = 0.0;
+    warp::for_each::<LANES>(quads, |quad| {
         squares += row.quad(quad.into()).map(|x| f64::from(x) * f64::from(x)).iter().sum::<f64>();
-        quad += LANES;
-    }
+    });
     let norm = sqrt_f64(warp::team_sum_f64::<LANES>(squares));
     if norm >= f64::from(f32::MIN_POSITIVE) { (1.0 / norm) as f32 } else { 0.0 }
 }

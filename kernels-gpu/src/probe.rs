@@ -73,6 +73,7 @@ pub struct Memory {
     /// Five copies of the cells, in which the first 64 words of 1, 2, 4, 8 and 16 bytes are reversed.
     pub reversed: Global<Cell>,
     pub sum: Global<u32>,
+    /// The least of the 8-byte words, and their sum.
     pub least: Global<u64>,
 }
 
@@ -96,6 +97,7 @@ kernel!(probe_memory<A>(Memory), threads: 64, blocks: 1, run: |args: Memory| {
     block::fence_device();
     args.sum.atomic_add(0, total.cast::<u32>().get(0));
     args.least.atomic_min(0, args.cells.cast::<u64>().get(block::thread()));
+    args.least.atomic_add(1, args.cells.cast::<u64>().get(block::thread()));
 });
 
 /// One group copies two operands, and adds their product to a 64 x 256 matrix.

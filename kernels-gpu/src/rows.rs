@@ -57,6 +57,10 @@ pub struct Rows {
 }
 
 impl Rows {
+    pub fn quads(&self) -> u32 {
+        self.dim.div_ceil(4) as u32
+    }
+
     pub fn row(&self, row: u64) -> Row {
         Row { bytes: self.bytes.skip(row * self.stride), dim: self.dim, format: self.format, in_quads: self.in_quads }
     }
@@ -106,7 +110,7 @@ impl Row {
     }
 }
 
-/// Copies rows into a dense matrix of another format. A thread takes four elements at a time.
+/// Copies rows into a matrix of another format. A thread takes four elements at a time.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Convert {
@@ -122,8 +126,7 @@ kernel!(rows_convert<A>(Convert), threads: 256, blocks: 4, run: convert);
 
 fn convert(args: Convert) {
     let quads = args.from.dim.div_ceil(4).max(1);
-    let mut item = block::grid_thread();
-    while item < args.rows * quads {
+    block::for_each_in_grid(args.rows * quads, |item| {
         let (row, quad) = (item / quads, item % quads);
         let values = args.from.row(row).quad(quad);
         nearwarp_simt::unroll!(at in 4 => {
@@ -141,6 +144,5 @@ fn convert(args: Convert) {
                 }
             }
         });
-        item += u64::from(block::count()) * u64::from(block::threads());
-    }
+    });
 }

@@ -1,12 +1,12 @@
 //! Sizes that only a GPU can take. Each names the small test that reaches the same code on the emulator.
 
 use nearwarp::{DeviceOptions, FlatIndex, FlatParams, KnnParams, MAX_DIM, Matrix, Metric, SearchParams, SelectParams};
-use nearwarp::{knn, select_k};
+use nearwarp::{KMeans, KMeansParams, knn, select_k};
 use rayon::prelude::*;
 
 use crate::oracle::check;
-use crate::select;
 use crate::support::{METRICS, both_targets, device, has_gpu, open, random};
+use crate::{kmeans, select};
 
 fn random_bytes(len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
@@ -82,5 +82,31 @@ fn several_levels_of_slices() {
     if has_gpu() {
         select::check_on(device(), &random(1, 6_000_000, 6), None, 1024, true);
         select::check_on(device(), &random(1, 3_000_000, 7), None, 50_000, false);
+    }
+}
+
+/// Twin: `kmeans::several_tiles_of_centroids_with_ties`.
+#[test]
+fn full_grids_of_k_means() {
+    if !has_gpu() {
+        return;
+    }
+    for (metric, (rows, dim, clusters)) in
+        METRICS.into_iter().zip([(200_000, 50, 3000), (30_000, 768, 1500), (100_000, 128, 300)])
+    {
+        let (rows, params) = (random(rows, dim, 8), KMeansParams::new(metric, clusters).max_iter(5));
+        let [own, portable] = both_targets().map(|device| kmeans::bits(&kmeans::check(device, &rows, None, &params)));
+        let streamed = KMeans::fit(&open(DeviceOptions::new().memory_limit(60 << 20)), &rows, None, &params).unwrap();
+        assert!(own == portable && own == kmeans::bits(&streamed), "{metric}");
+    }
+}
+
+/// Twin: `kmeans::two_levels_come_close_to_one`.
+#[test]
+fn a_million_clusters() {
+    if has_gpu() {
+        let params = KMeansParams::new(Metric::L2, 1 << 20).balanced(true).max_iter(3);
+        let fit = kmeans::check(device(), &random(3 << 20, 16, 9), None, &params);
+        assert!(fit.sizes().unwrap().iter().filter(|size| **size == 0).count() < 1000);
     }
 }

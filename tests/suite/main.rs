@@ -4,6 +4,7 @@ mod calls;
 mod contract;
 mod files;
 mod filter;
+mod kmeans;
 mod large;
 mod memory;
 mod oracle;

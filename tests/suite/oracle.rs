@@ -5,7 +5,7 @@ use nearwarp::{
 };
 
 /// What is least for the best row, and the most that f32 rounding and underflow could move it.
-fn cost(metric: Metric, query: &[f32], row: &[f32]) -> (f64, f64) {
+pub fn cost(metric: Metric, query: &[f32], row: &[f32]) -> (f64, f64) {
     let pairs = || query.iter().zip(row).map(|(q, x)| (f64::from(*q), f64::from(*x)));
     let (cost, size) = match metric {
         Metric::L2 => pairs().fold((0.0, 0.0), |(sum, _), (q, x)| (sum + (q - x).powi(2), sum + (q - x).powi(2))),

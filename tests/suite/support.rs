@@ -57,6 +57,12 @@ pub fn random(rows: usize, dim: usize, seed: u64) -> Matrix {
     matrix(noise(rows * dim, seed), dim)
 }
 
+/// Rows around `count` centres that lie far apart, also in direction. Row `r` belongs to centre `r % count`.
+pub fn blobs(rows: usize, dim: usize, count: usize, seed: u64) -> Matrix {
+    let centres = noise(count * dim, !seed);
+    map(&random(rows, dim, seed), |row, column, value| 20.0 * centres[row % count * dim + column] + value / 4.0)
+}
+
 /// Applies `change(row, column, value)` to every value.
 pub fn map(source: &Matrix, change: impl Fn(usize, usize, f32) -> f32) -> Matrix {
     let dim = source.dim();

@@ -1,5 +1,7 @@
 //! The command, run as users run it.
 
+mod bench;
+mod kmeans;
 mod knn;
 
 use std::fs::{self, File};

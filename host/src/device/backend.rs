@@ -15,6 +15,9 @@ pub trait Backend: Send + Sync {
     /// The range came from `allocate`, and no queued work uses it.
     unsafe fn free(&self, address: u64, bytes: usize);
 
+    /// Gives up any freed memory that is kept for reuse.
+    fn trim(&self) {}
+
     /// Bytes that could still be allocated.
     fn available(&self) -> Result<usize>;
 

@@ -1,6 +1,7 @@
 //! Device memory. A buffer is shared by reference count, and queued work holds a reference until it has run.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -29,7 +30,7 @@ impl Heap {
         let before = self.in_use.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within_limit).map_err(exhausted)?;
         let address = self.backend.allocate(bytes).and_then(|address| address.ok_or(exhausted(before)));
         let address = address.inspect_err(|_| _ = self.in_use.fetch_sub(bytes, Ordering::Relaxed))?;
-        Ok(Buffer(Arc::new(Allocation { address, bytes, heap: Some(self.clone()), ready: None })))
+        Ok(Buffer::whole(Allocation { address, bytes, heap: Some(self.clone()), ready: None }))
     }
 }
 
@@ -52,29 +53,43 @@ impl Drop for Allocation {
     }
 }
 
+/// An allocation, or a part of one.
 #[derive(Clone)]
-pub struct Buffer(Arc<Allocation>);
+pub struct Buffer {
+    allocation: Arc<Allocation>,
+    range: Range<usize>,
+}
 
 impl Buffer {
+    fn whole(allocation: Allocation) -> Self {
+        Self { range: 0..allocation.bytes, allocation: Arc::new(allocation) }
+    }
+
     /// Memory that a user of an `unsafe` constructor vouches for.
     pub fn foreign(address: u64, bytes: usize, ready: Option<Box<dyn Event>>) -> Self {
-        Self(Arc::new(Allocation { address, bytes, heap: None, ready }))
+        Self::whole(Allocation { address, bytes, heap: None, ready })
     }
 
     pub fn address(&self) -> u64 {
-        self.0.address
+        self.allocation.address + self.range.start as u64
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.bytes
+        self.range.len()
+    }
+
+    pub fn part<T>(&self, elements: Range<usize>) -> Self {
+        let [start, end] = [elements.start, elements.end].map(|at| self.range.start + at * size_of::<T>());
+        assert!(start <= end && end <= self.range.end);
+        Self { allocation: self.allocation.clone(), range: start..end }
     }
 
     pub(super) fn ready(&self) -> Option<&dyn Event> {
-        self.0.ready.as_deref()
+        self.allocation.ready.as_deref()
     }
 
     pub(super) fn is_from(&self, heap: &Arc<Heap>) -> bool {
-        self.0.heap.as_ref().is_some_and(|own| Arc::ptr_eq(own, heap))
+        self.allocation.heap.as_ref().is_some_and(|own| Arc::ptr_eq(own, heap))
     }
 }
 

@@ -15,6 +15,7 @@ use crate::{Error, Result};
 pub struct DeviceOptions {
     portable: Option<bool>,
     pub(super) memory_limit: Option<usize>,
+    without_pool: bool,
     schedule_seed: u64,
 }
 
@@ -33,6 +34,12 @@ impl DeviceOptions {
     /// The most bytes to allocate at once. The library then behaves as on a card of that size.
     pub fn memory_limit(mut self, bytes: usize) -> Self {
         self.memory_limit = Some(bytes);
+        self
+    }
+
+    /// Whether freed memory is kept for reuse, up to an eighth of the card. It is by default.
+    pub fn pool(mut self, pool: bool) -> Self {
+        self.without_pool = !pool;
         self
     }
 
@@ -74,8 +81,10 @@ impl Choice {
         };
         match choice {
             Self::Emulator => Ok(emulator()),
-            Self::Cuda(ordinal) => open_gpu(ordinal, portable)?.ok_or_else(|| unavailable("this machine has none")),
-            Self::Auto => Ok(open_gpu(0, portable)?.unwrap_or_else(|| {
+            Self::Cuda(ordinal) => {
+                open_gpu(ordinal, portable, !options.without_pool)?.ok_or_else(|| unavailable("this machine has none"))
+            }
+            Self::Auto => Ok(open_gpu(0, portable, !options.without_pool)?.unwrap_or_else(|| {
                 static WARNING: Once = Once::new();
                 WARNING.call_once(|| tracing::warn!("no GPU found: using the emulator, which is for small data only"));
                 emulator()
@@ -97,7 +106,7 @@ pub fn machine_has_gpu() -> bool {
 use super::cuda::open as open_gpu;
 
 #[cfg(not(feature = "cuda"))]
-fn open_gpu(_ordinal: usize, _portable: bool) -> Result<Option<Opened>> {
+fn open_gpu(_ordinal: usize, _portable: bool, _pooled: bool) -> Result<Option<Opened>> {
     if machine_has_gpu() {
         return Err(unavailable("this build lacks the `cuda` feature; turn it on, or set NEARWARP_DEVICE=emulator"));
     }

@@ -108,7 +108,7 @@ fn loads_stores_and_atomics() {
     for device in devices() {
         let grid = Grid { blocks: 1, threads: 64, shared_bytes: 5 * 1024 + 16 };
         let [_, reversed, sum, least] =
-            run(&device, grid, [&cells, &[0; 5 * 1024], &[0; 4], &[255; 8]], |[a, b, c, d]| Memory {
+            run(&device, grid, [&cells, &[0; 5 * 1024], &[0; 4], &[255; 16]], |[a, b, c, d]| Memory {
                 cells: a.cast(),
                 reversed: b.cast(),
                 sum: c.cast(),
@@ -118,7 +118,8 @@ fn loads_stores_and_atomics() {
             assert!(copy.chunks(width).take(64).eq(cells.chunks(width).take(64).rev()), "{width} bytes");
         }
         assert_eq!(values::<u32>(&sum), [64 * (1000 + 63 * 64 / 2)]);
-        assert_eq!(values::<u64>(&least).pop(), values(&cells[..512]).into_iter().min());
+        let words = || values::<u64>(&cells[..512]).into_iter();
+        assert_eq!(values::<u64>(&least), [words().min().unwrap(), words().fold(u64::MAX, u64::wrapping_add)]);
     }
 }
 

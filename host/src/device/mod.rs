@@ -104,9 +104,10 @@ impl Device {
         self.0.heap.in_use()
     }
 
-    /// Frees the scratch memory that blocking calls keep for reuse.
+    /// Gives back to the driver the memory that is kept for reuse: blocking calls' scratch, and what was freed.
     pub fn release_scratch(&self) {
         lock(&self.0.idle).iter_mut().for_each(|lane| lane.scratch = None);
+        self.0.heap.backend.trim();
     }
 
     /// A new stream.
@@ -149,6 +150,10 @@ impl Device {
         let buffer = self.allocate::<T>(values.len())?;
         self.blocking(|work| work.upload(&buffer, values))?;
         Ok(buffer)
+    }
+
+    pub(crate) fn read<T: Pod>(&self, buffer: &Buffer) -> Result<Vec<T>> {
+        self.blocking(|work| work.read(buffer))
     }
 
     /// Foreign memory, to be read once the work now queued on `stream` has run.

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::{Mutex, MutexGuard};
 
 use bytemuck::Pod;
+use nearwarp_kernels::copy::Fill;
 use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::{Global, Kernel, Word};
 
@@ -125,6 +126,24 @@ impl Work<'_> {
         self.held.push(from.clone());
         // SAFETY: the buffer is held, and large enough.
         unsafe { self.ready_queue()?.download(from.address(), bytemuck::cast_slice_mut(to)) }
+    }
+
+    /// The whole buffer. Waits for the stream.
+    pub fn read<T: Pod>(&mut self, from: &Buffer) -> Result<Vec<T>> {
+        let mut values = bytemuck::zeroed_vec(from.bytes() / size_of::<T>());
+        self.download(from, &mut values).map(|()| values)
+    }
+
+    pub fn fill(&mut self, buffer: &Buffer, value: u32) -> Result<()> {
+        let len = buffer.bytes() / 4;
+        let fill = Fill { words: self.view(buffer), len: len as u64, value };
+        // SAFETY: the buffer has this many words, and the kernel takes any grid.
+        unsafe { self.launch(fill, self.device.hardware().strided_grid(len)) }
+    }
+
+    /// Waits for what has been queued.
+    pub fn wait(&mut self) -> Result<()> {
+        self.lane.synchronize()
     }
 
     /// # Safety

@@ -1,13 +1,13 @@
 //! The flat index: exact search over every row.
 
 mod search;
-mod tiles;
 
 use std::collections::HashSet;
 
-use self::tiles::Tiles;
 use crate::device::Buffer;
+use crate::frame::Frame;
 use crate::limits::{MAX_DIM, MAX_ROWS, at_most};
+use crate::tiles::{Order, Tiles};
 use crate::{Device, DeviceMatrix, DeviceNeighbors, ElementType, Error, MatrixView, Metric};
 use crate::{Neighbors, Result, SearchParams, Stream};
 
@@ -43,6 +43,7 @@ pub struct FlatIndex {
     rows: DeviceMatrix,
     metric: Metric,
     ids: Option<Buffer>,
+    frame: Frame,
     tiles: Tiles,
 }
 
@@ -61,8 +62,9 @@ impl FlatIndex {
         at_most("the number of rows", base.rows(), MAX_ROWS)?;
         ids.map_or(Ok(()), |ids| check_ids(ids, base.rows()))?;
         let rows = base.on_device("base", device)?.stored_as("base", params.storage.unwrap_or(base.element_type()))?;
-        let tiles = Tiles::build(&rows, params.metric)?;
-        Ok(Self { rows, metric: params.metric, ids: ids.map(|ids| device.upload(ids)).transpose()?, tiles })
+        let frame = Frame::estimate(device, rows.view(), params.metric)?;
+        let tiles = Tiles::build("base", &rows, &frame, Order::Mixed)?;
+        Ok(Self { rows, metric: params.metric, ids: ids.map(|ids| device.upload(ids)).transpose()?, frame, tiles })
     }
 
     /// The `k` nearest rows to each query. Queries may be of any element type, on the host or on the device.
@@ -116,7 +118,7 @@ impl FlatIndex {
 
     /// The bytes of device memory that the index holds, shared rows included.
     pub fn memory_size(&self) -> usize {
-        self.rows.bytes_held() + self.ids.as_ref().map_or(0, Buffer::bytes) + self.tiles.bytes()
+        self.rows.bytes_held() + self.ids.as_ref().map_or(0, Buffer::bytes) + self.frame.bytes() + self.tiles.bytes()
     }
 
     /// What an index needs for each row, beyond the row itself.

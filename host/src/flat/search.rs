@@ -1,8 +1,8 @@
 //! Carrying out an exact search's plan.
 
 use nearwarp_kernels::exact::{Candidates, Collect, PrepareQueries, Ranking, Rerank, Scan, Seed, Tighten};
-use nearwarp_kernels::score::pack::{Biases, MaskBiases};
-use nearwarp_kernels::score::{Product, TILE_ROWS};
+use nearwarp_kernels::score::Product;
+use nearwarp_kernels::score::pack::Biases;
 use nearwarp_simt::{Global, warp};
 
 use super::FlatIndex;
@@ -27,10 +27,7 @@ struct Batch<'a> {
 
 impl FlatIndex {
     pub(super) fn check_search(&self, queries: MatrixView, params: &SearchParams) -> Result<()> {
-        if queries.dim() != self.dim() {
-            let problem = format!("have dimension {}, and the base has {}", queries.dim(), self.dim());
-            return Err(Error::invalid("queries", problem));
-        }
+        queries.check_dim("queries", "the base", self.dim())?;
         match &params.row_mask {
             Some(mask) if !self.device().owns(mask) || mask.bytes() != 4 * self.len().div_ceil(32) => {
                 Err(Error::invalid("row_mask", "must be on the index's device, with a flag for each row"))
@@ -137,7 +134,7 @@ impl FlatIndex {
         let prepare = PrepareQueries {
             queries: queries.kernel_rows(work),
             count: plan.batch as u32,
-            frame: self.tiles.frame(work),
+            frame: self.frame.view(work),
             tile_queries: plan.pipeline.tile_queries(),
             tiles: plan.query_tiles.of(scratch),
             exact: ranking.queries,
@@ -167,11 +164,9 @@ impl FlatIndex {
         let mut biases = self.tiles.biases(work);
         if mask.is_present() {
             let [upper, lower] = filter.masked_biases.map(|region| region.of(scratch));
-            let masking =
-                MaskBiases { from: biases, to: Biases { upper, lower }, row_of_slot, count: ranking.row_count, mask };
-            // SAFETY: both sets of biases cover whole tiles, as the grid does, and the mask's length was checked.
-            unsafe { work.launch(masking, covering_grid(self.len().next_multiple_of(TILE_ROWS as usize), TILE_ROWS)) }?;
-            biases = masking.to;
+            biases = Biases { upper, lower };
+            // SAFETY: the plan gave the masked biases whole tiles, and the mask's length was checked.
+            unsafe { self.tiles.mask_into(biases, mask, work) }?;
         }
         let (queries, rows) = (plan.query_tiles.of(scratch), work.view(&self.tiles.cells));
         let product = |biases, tasks| Product { queries, rows, biases, pipeline: plan.pipeline, tasks };

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use memmap2::Mmap;
 
-use super::{IdTable, bad_file, headers, io_error};
+use super::{IdTable, bad_file, io_error};
 use crate::matrix::Layout;
 use crate::{ElementType, MISSING, Matrix, Result};
 
@@ -43,11 +43,11 @@ pub struct Array {
 }
 
 impl Array {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, header: impl Fn(&Path, &[u8]) -> Result<Table, String>) -> Result<Self> {
         let file = File::open(path).map_err(io_error(path))?;
         // SAFETY: the module's documentation asks that the file not change while it is in use.
         let file = unsafe { Mmap::map(&file) }.map_err(io_error(path))?;
-        let table = headers::read(path, &file).map_err(|problem| bad_file(path, problem))?;
+        let table = header(path, &file).map_err(|problem| bad_file(path, problem))?;
         Ok(Self { file, table })
     }
 
@@ -66,11 +66,18 @@ impl Array {
         if self.table.number.0 == Kind::Signed { ((bits << spare) as i64 >> spare).into() } else { bits.into() }
     }
 
+    fn dim(&self) -> Result<usize, String> {
+        Some(self.table.columns).filter(|dim| *dim > 0).ok_or("its vectors have no dimensions".into())
+    }
+
+    /// The file's own bytes, which hold little-endian rows of `element`.
+    pub fn into_matrix_of(self, element: ElementType) -> Result<Matrix, String> {
+        let (Table { rows, offset, strides, .. }, dim) = (self.table, self.dim()?);
+        Ok(Matrix::from_bytes(self.file, Layout { rows, dim, element, offset, stride: strides.0 }))
+    }
+
     pub fn into_matrix(self) -> Result<Matrix, String> {
-        let Table { number, big_endian, rows, columns: dim, offset, strides } = self.table;
-        if dim == 0 {
-            return Err("its vectors have no dimensions".into());
-        }
+        let (Table { number, big_endian, rows, strides, .. }, dim) = (self.table, self.dim()?);
         let element = match number {
             (Kind::Float, 4) => Some(ElementType::F32),
             (Kind::Float, 2) => Some(ElementType::F16),
@@ -79,9 +86,7 @@ impl Array {
             _ => None,
         };
         Ok(match element {
-            Some(element) if !big_endian && strides.1 == number.1 => {
-                Matrix::from_bytes(self.file, Layout { rows, dim, element, offset, stride: strides.0 })
-            }
+            Some(element) if !big_endian && strides.1 == number.1 => self.into_matrix_of(element)?,
             Some(element) => {
                 let bytes: Vec<u8> =
                     self.bits().flat_map(|bits| bits.to_le_bytes().into_iter().take(number.1)).collect();

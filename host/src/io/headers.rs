@@ -73,7 +73,7 @@ fn wrong_length(table: &Table, length: usize) -> String {
 }
 
 /// Two counts of 32 bits, or of 64.
-fn big_ann(bytes: &[u8], number: Number, bytes_per_value: &[usize]) -> Result<Table, String> {
+pub fn big_ann(bytes: &[u8], number: Number, bytes_per_value: &[usize]) -> Result<Table, String> {
     let header = |width: usize| {
         let count = |at| bytes[at..at + width].iter().rev().fold(0, |count, byte| count << 8 | usize::from(*byte));
         (bytes.len() >= 2 * width).then(|| Table::row_major(number, count(0), count(width), 2 * width))

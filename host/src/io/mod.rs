@@ -14,9 +14,9 @@ mod headers;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use self::array::Array;
+use self::array::{Array, Kind};
 use crate::matrix::Layout;
-use crate::{Error, Matrix, Result};
+use crate::{ElementType, Error, Matrix, Result};
 
 /// Reads a file of vectors, or a folder of such files in name order.
 ///
@@ -26,8 +26,16 @@ pub fn read_vectors(path: impl AsRef<Path>) -> Result<Matrix> {
     if path.is_dir() {
         read_shards(path)
     } else {
-        Array::open(path)?.into_matrix().map_err(|problem| bad_file(path, problem))
+        Array::open(path, headers::read)?.into_matrix().map_err(|problem| bad_file(path, problem))
     }
+}
+
+/// Reads a big-ann-benchmarks file whose elements have this type, whatever its name.
+pub fn read_big_ann(path: impl AsRef<Path>, element: ElementType) -> Result<Matrix> {
+    let path = path.as_ref();
+    let array =
+        Array::open(path, |_, bytes| headers::big_ann(bytes, (Kind::Unsigned, element.size()), &[element.size()]))?;
+    array.into_matrix_of(element).map_err(|problem| bad_file(path, problem))
 }
 
 /// Ids in rows of equal length, such as the true neighbours of each query.
@@ -43,7 +51,7 @@ pub struct IdTable {
 /// Reads a file of integer ids. The distances that may follow them in an `.ibin` are ignored.
 pub fn read_ids(path: impl AsRef<Path>) -> Result<IdTable> {
     let path = path.as_ref();
-    Array::open(path)?.to_ids().map_err(|problem| bad_file(path, problem))
+    Array::open(path, headers::read)?.to_ids().map_err(|problem| bad_file(path, problem))
 }
 
 fn bad_file(path: &Path, problem: impl Into<String>) -> Error {

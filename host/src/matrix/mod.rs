@@ -1,16 +1,34 @@
 //! Matrices of vectors, one to a row: owned on the host, shared on the device, or borrowed from either.
 
+mod copy;
 mod element;
 mod on_device;
 mod on_host;
 mod view;
 
+pub(crate) use copy::{RowSet, copy_rows};
 pub use element::{Element, ElementType};
 pub use on_device::{DeviceIds, DeviceMatrix};
 pub use on_host::Matrix;
 pub use view::MatrixView;
 
 use crate::{Error, Result};
+
+/// Rows that are owned, on either side.
+#[derive(Clone, Debug)]
+pub(crate) enum OwnedMatrix {
+    Host(Matrix),
+    Device(DeviceMatrix),
+}
+
+impl OwnedMatrix {
+    pub fn view(&self) -> MatrixView<'_> {
+        match self {
+            Self::Host(matrix) => matrix.view(),
+            Self::Device(matrix) => matrix.view(),
+        }
+    }
+}
 
 /// How a matrix lies in its bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,9 +66,9 @@ impl Layout {
         self.rows.checked_sub(1).map_or(0, |last| last * self.stride + self.row_bytes())
     }
 
-    /// `count` rows, from `first`, taking every `step`-th.
-    fn pick(self, first: usize, count: usize, step: usize) -> Self {
+    /// `count` rows, from `first`.
+    fn pick(self, first: usize, count: usize) -> Self {
         let offset = if count == 0 { self.offset } else { self.offset + first * self.stride };
-        Self { rows: count, offset, stride: self.stride * step, ..self }
+        Self { rows: count, offset, ..self }
     }
 }

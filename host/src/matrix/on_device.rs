@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use nearwarp_kernels::rows::{Convert, Rows};
 use nearwarp_simt::Global;
 
-use super::{ElementType, Layout, Matrix, MatrixView};
+use super::{ElementType, Layout, Matrix, MatrixView, RowSet, copy_rows};
 use crate::device::{Buffer, Work};
 use crate::{Device, Error, Result};
 
@@ -48,7 +48,7 @@ impl DeviceMatrix {
         Ok(Self::assemble(device, unsafe { device.borrow(pointer as u64, layout.span(), stream) }?, layout))
     }
 
-    pub(super) fn assemble(device: &Device, buffer: Buffer, layout: Layout) -> Self {
+    pub(crate) fn assemble(device: &Device, buffer: Buffer, layout: Layout) -> Self {
         Self { device: device.clone(), buffer, layout }
     }
 
@@ -107,6 +107,23 @@ impl DeviceMatrix {
             format: element.format(),
             in_quads: dim.is_multiple_of(4) && (self.as_ptr().addr() | stride).is_multiple_of(quad),
         }
+    }
+
+    pub(crate) fn row_set(&self) -> RowSet {
+        let Layout { offset, stride, .. } = self.layout;
+        RowSet::new(&self.buffer.part::<u8>(offset..offset + self.layout.span()), stride)
+    }
+
+    pub(super) fn gather(&self, rows: &[u32]) -> Result<Self> {
+        let layout = Layout::dense(rows.len(), self.dim(), self.element_type());
+        let (buffer, chosen) = (self.device.allocate::<u8>(layout.span())?, self.device.allocate::<u32>(rows.len())?);
+        self.device.blocking(|work| {
+            work.upload(&chosen, rows)?;
+            let (from, to) = (self.row_set().at(&chosen), RowSet::new(&buffer, layout.stride));
+            // SAFETY: the caller checked the rows' numbers, and the copy has room for them.
+            unsafe { copy_rows(&from, &to, rows.len(), layout.stride, work) }
+        })?;
+        Ok(Self::assemble(&self.device, buffer, layout))
     }
 
     /// Queues a dense copy of the rows as `element`, into `to`.

@@ -3,8 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use rayon::prelude::*;
+
 use super::{Element, ElementType, Layout, MatrixView};
-use crate::Result;
+use crate::{Error, Result};
 
 /// A `Vec` of any element type, or a mapped file.
 pub(crate) trait Bytes: Send + Sync {
@@ -45,6 +47,25 @@ impl Matrix {
     pub(crate) fn from_bytes(storage: impl Bytes + 'static, layout: Layout) -> Self {
         assert!(layout.rows == 0 || layout.offset + layout.span() <= storage.bytes().len());
         Self { storage: Arc::new(storage), layout }
+    }
+
+    pub(super) fn gathered(from: &[u8], layout: Layout, rows: &[u32]) -> Result<Self> {
+        let dense = Layout::dense(rows.len(), layout.dim, layout.element);
+        let refuse =
+            |()| Error::invalid("rows", format!("a copy of {} of them does not fit in host memory", rows.len()));
+        let mut bytes: Vec<u8> = bytemuck::try_zeroed_vec(dense.span()).map_err(refuse)?;
+        bytes.par_chunks_mut(dense.stride).zip(rows).with_min_len(1024).for_each(|(to, row)| {
+            to.copy_from_slice(&from[layout.offset + *row as usize * layout.stride..][..dense.stride]);
+        });
+        Ok(Self::from_bytes(bytes, dense))
+    }
+
+    /// A copy of the rows with these numbers, in this order.
+    pub fn select_rows(&self, rows: &[u32]) -> Result<Self> {
+        if let Some(row) = rows.iter().find(|row| **row as usize >= self.rows()) {
+            return Err(Error::invalid("rows", format!("{row} is not within the matrix's {}", self.rows())));
+        }
+        Self::gathered(self.storage.bytes(), self.layout, rows)
     }
 
     /// The number of vectors.

@@ -2,8 +2,9 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::thread;
 
-use super::{DeviceMatrix, Element, ElementType, Layout, Matrix};
+use super::{DeviceMatrix, Element, ElementType, Layout, Matrix, OwnedMatrix};
 use crate::device::Buffer;
 use crate::{Device, Error, Result};
 
@@ -54,19 +55,65 @@ impl<'a> MatrixView<'a> {
         if rows.start > rows.end || rows.end > self.rows() {
             return Err(Error::invalid("rows", format!("{rows:?} is not within the matrix's {}", self.rows())));
         }
-        Ok(Self { layout: self.layout.pick(rows.start, rows.len(), 1), ..self })
+        Ok(Self { layout: self.layout.pick(rows.start, rows.len()), ..self })
     }
 
     /// Consecutive slices of at most `rows` rows, each with the number of its first row.
     pub(crate) fn pieces(self, rows: usize) -> impl Iterator<Item = (usize, Self)> + Send {
-        let piece = move |first| Self { layout: self.layout.pick(first, rows.min(self.rows() - first), 1), ..self };
+        let piece = move |first| Self { layout: self.layout.pick(first, rows.min(self.rows() - first)), ..self };
         (0..self.rows()).step_by(rows).map(move |first| (first, piece(first)))
     }
 
-    /// At most `count` rows, evenly spread.
-    pub(crate) fn sample(self, count: usize) -> Self {
-        let count = count.min(self.rows());
-        Self { layout: self.layout.pick(0, count, self.rows() / count.max(1)), ..self }
+    /// Calls `body` with each of the [`pieces`](Self::pieces) on the device, copying the next one meanwhile.
+    pub(crate) fn for_each_on_device(
+        self,
+        argument: &'static str,
+        device: &Device,
+        rows: usize,
+        mut body: impl FnMut(usize, DeviceMatrix) -> Result<()>,
+    ) -> Result<()> {
+        if !self.is_on_host() || self.rows() <= rows {
+            return self.pieces(rows).try_for_each(|(first, piece)| body(first, piece.on_device(argument, device)?));
+        }
+        thread::scope(|scope| {
+            let copy = |(first, piece): (usize, Self)| (first, scope.spawn(move || piece.on_device(argument, device)));
+            let mut copies = self.pieces(rows).map(copy);
+            let mut next = copies.next();
+            while let Some((first, copy)) = next {
+                let piece = copy.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+                next = copies.next();
+                body(first, piece)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// A copy of the rows with these numbers, on the same side as the matrix.
+    pub(crate) fn gather(self, rows: &[u32]) -> Result<OwnedMatrix> {
+        assert!(rows.iter().all(|row| (*row as usize) < self.rows()));
+        match self.place {
+            Place::Host(bytes) => Matrix::gathered(bytes, self.layout, rows).map(OwnedMatrix::Host),
+            Place::Device(device, _) => self.resident("rows", device)?.gather(rows).map(OwnedMatrix::Device),
+        }
+    }
+
+    /// A copy of the rows on the host.
+    pub(crate) fn to_host(self) -> Result<Matrix> {
+        match self.place {
+            Place::Host(bytes) => Matrix::gathered(bytes, self.layout, &Vec::from_iter(0..self.rows() as u32)),
+            Place::Device(device, _) => self.resident("rows", device)?.to_host(),
+        }
+    }
+
+    pub(crate) fn row_bytes(&self) -> usize {
+        self.layout.row_bytes()
+    }
+
+    pub(crate) fn check_dim(&self, argument: &'static str, owner: &str, dim: usize) -> Result<()> {
+        if self.dim() != dim {
+            return Err(Error::invalid(argument, format!("have dimension {}, and {owner} has {dim}", self.dim())));
+        }
+        Ok(())
     }
 
     pub(crate) fn is_on_host(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Plans: pure functions from a problem's shape and the hardware to kernels, grids and scratch.
 
+mod assign;
 mod exact;
 mod scratch;
 mod select;
@@ -8,6 +9,7 @@ mod shortlist;
 mod tests;
 mod tile;
 
+pub use assign::{AssignPlan, PointsPlan};
 pub use exact::{ExactPlan, ExactShape, FilterPlan};
 use nearwarp_simt::Target;
 use nearwarp_simt::emulator::Grid;
@@ -44,9 +46,9 @@ impl Hardware {
     }
 }
 
-/// A grid with one thread for each of `threads`, which is a multiple of the block.
+/// The least grid with a thread for each of `threads`.
 pub fn covering_grid(threads: usize, block: u32) -> Grid {
-    Grid { blocks: (threads / block as usize) as u32, threads: block, shared_bytes: 0 }
+    Grid { blocks: threads.div_ceil(block as usize) as u32, threads: block, shared_bytes: 0 }
 }
 
 /// The plan for the largest batch that fits: all `items`, or else even pieces, down to one item.

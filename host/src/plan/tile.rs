@@ -49,7 +49,10 @@ pub fn sweep(pipeline: &Pipeline, query_tiles: usize, tiles: Range<usize>, hardw
         longer_spans: (tiles.len() % spans) as u32,
     };
     let tasks = query_tiles * spans;
-    let grid =
-        Grid { blocks: tasks.min(blocks) as u32, threads: pipeline.threads(), shared_bytes: pipeline.shared_bytes() };
-    SweepPlan { sweep, tasks: tasks as u32, grid }
+    SweepPlan { sweep, tasks: tasks as u32, grid: grid(pipeline, tasks, hardware) }
+}
+
+pub fn grid(pipeline: &Pipeline, tasks: usize, hardware: &Hardware) -> Grid {
+    let blocks = tasks.min(hardware.multiprocessors as usize) as u32;
+    Grid { blocks, threads: pipeline.threads(), shared_bytes: pipeline.shared_bytes() }
 }

@@ -42,6 +42,22 @@ pub fn for_each(len: u32, mut body: impl FnMut(u32)) {
     }
 }
 
+/// Calls `body` for this thread's share of `0..len`, which the whole grid shares.
+#[inline(always)]
+pub fn for_each_in_grid(len: u64, mut body: impl FnMut(u64)) {
+    let mut at = grid_thread();
+    while at < len {
+        body(at);
+        at += u64::from(count()) * u64::from(threads());
+    }
+}
+
+/// The number within the grid of this thread's team of `LANES` neighbouring threads.
+#[inline(always)]
+pub fn grid_team<const LANES: u32>() -> u32 {
+    (grid_thread() / u64::from(LANES)) as u32
+}
+
 /// The shared memory that the launch asked for, aligned to 1,024 bytes and not initialised.
 #[inline(always)]
 pub fn shared() -> Shared<u8> {

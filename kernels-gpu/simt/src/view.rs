@@ -28,7 +28,7 @@ macro_rules! words {
         unsafe impl Word for $word {}
     )*};
 }
-words!(u8, u16, u32, f32, u64, [u32; 2], [f32; 2], [u32; 4], [f32; 4]);
+words!(u8, u16, u32, f32, u64, f64, [u32; 2], [f32; 2], [u32; 4], [f32; 4]);
 
 /// An integer that counts elements.
 pub trait Count: Copy {
@@ -121,6 +121,13 @@ impl Global<u64> {
     #[track_caller]
     pub fn atomic_min(self, index: impl Count, value: u64) {
         sys::atomic_min(self.locate(index), value)
+    }
+
+    /// Returns the value before the addition, which wraps.
+    #[inline(always)]
+    #[track_caller]
+    pub fn atomic_add(self, index: impl Count, value: u64) -> u64 {
+        sys::atomic_add_u64(self.locate(index), value)
     }
 }
 

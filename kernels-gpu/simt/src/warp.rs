@@ -30,6 +30,13 @@ pub fn shuffle(value: u32, source: u32) -> u32 {
     sys::shuffle(value, source)
 }
 
+/// [`shuffle`] for a float.
+#[inline(always)]
+#[track_caller]
+pub fn shuffle_f32(value: f32, source: u32) -> f32 {
+    f32::from_bits(shuffle(value.to_bits(), source))
+}
+
 /// The `value` of the lane whose number differs from ours by the bits of `flip`.
 #[inline(always)]
 #[track_caller]
@@ -71,6 +78,16 @@ pub fn running_sum(mut value: u32) -> u32 {
         value += if lane() >= step as u32 { earlier } else { 0 };
     });
     value
+}
+
+/// Calls `body` for this lane's share of `0..len`, which its team of `TEAM` neighbouring lanes shares.
+#[inline(always)]
+pub fn for_each<const TEAM: u32>(len: u32, mut body: impl FnMut(u32)) {
+    let mut at = lane() % TEAM;
+    while at < len {
+        body(at);
+        at += TEAM;
+    }
 }
 
 /// Combines the values of each team of `TEAM` neighbouring lanes, a power of two: halves first, then quarters.

@@ -58,7 +58,7 @@ impl Ending for Seed {
         self.sweep.task(index)
     }
 
-    fn begin(&self, query: u32) -> u32 {
+    fn begin(&self, _: u32, query: u32) -> u32 {
         query
     }
 
@@ -141,7 +141,7 @@ impl Ending for Collect {
         self.sweep.task(index)
     }
 
-    fn begin(&self, query: u32) -> Collector {
+    fn begin(&self, _: u32, query: u32) -> Collector {
         let thresholds = [query, query + 8].map(|query| self.candidates.thresholds.get(query));
         Collector { query, thresholds, queued: 0 }
     }

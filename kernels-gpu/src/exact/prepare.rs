@@ -4,14 +4,9 @@ use nearwarp_simt::matrix::Cell;
 use nearwarp_simt::{Global, block, kernel, warp};
 
 use super::Candidates;
-use crate::NONE;
-use crate::metric::{Measure, inverse_norm};
+use crate::metric::Measure;
 use crate::rows::Rows;
-use crate::score::bound::query_slack;
 use crate::score::pack::Frame;
-
-/// With a slack above this, the filter would keep every row.
-const USELESS_SLACK: f32 = 1e30;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -34,11 +29,10 @@ kernel!(exact_prepare<A>(PrepareQueries), threads: 128, blocks: 4, run: prepare)
 
 fn prepare(args: PrepareQueries) {
     let (frame, quads) = (args.frame, 4 * args.frame.steps);
-    let query = (block::grid_thread() / u64::from(warp::LANES)) as u32;
+    let query = block::grid_team::<{ warp::LANES }>();
     let is_real = query < args.count;
     let row = args.queries.row(query.min(args.count - 1).into());
-    // The length of a query does not change the order of its inner products.
-    let factor = if frame.measure == Measure::L2 { frame.scale } else { inverse_norm::<{ warp::LANES }>(row, quads) };
+    let factor = frame.query_factor::<{ warp::LANES }>(row);
     let exact_factor = if frame.measure == Measure::Cosine { factor } else { 1.0 };
     let cells = frame.cells_of(args.tiles, args.tile_queries, query);
     let packed = frame.pack::<{ warp::LANES }>(row, factor, (cells, args.tile_queries), |quad, values| {
@@ -49,9 +43,8 @@ fn prepare(args: PrepareQueries) {
     if warp::lane() != 0 {
         return;
     }
-    let gain = if frame.measure == Measure::Cosine { 1.0 } else { f64::from(factor) * f64::from(frame.scale) };
-    let slack = query_slack(frame.measure, packed.squares, frame.padded_dim(), gain);
-    let can_filter = is_real && packed.bad_column == NONE && packed.fits_f16 && factor > 0.0 && slack < USELESS_SLACK;
+    let slack = frame.query_slack(&packed, factor);
+    let can_filter = is_real && slack < f32::INFINITY;
     // The lowest threshold is finite, so that rows with a bias of minus infinity never pass.
     args.candidates.thresholds.set(query, if can_filter { f32::MIN } else { f32::INFINITY });
     if is_real {

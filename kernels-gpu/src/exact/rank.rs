@@ -41,7 +41,7 @@ impl Ranking {
     fn offer_rows(&self, list: &mut Shortlist, query: u32, len: u32, row_at: impl Fn(u32) -> u32) {
         let (teams, team, member) = (block::threads() / TEAM, block::thread() / TEAM, block::thread() % TEAM);
         let values = self.queries.row(query, self.query_quads);
-        let quads = self.rows.dim.div_ceil(4) as u32;
+        let quads = self.rows.quads();
         let mut left = len;
         // A team evaluates up to eight rows, and each of its lanes keeps one result.
         while left > 0 {
@@ -53,7 +53,7 @@ impl Ranking {
                 let row = nearwarp_simt::warp::shuffle(my_row, block::thread() % 32 - member + turn);
                 let (row, quads) = if row == NONE { (0, 0) } else { (row, quads) };
                 let scale = if self.measure == Measure::Cosine { self.inverse_norms.get(row) } else { 1.0 };
-                let cost = cost(self.measure, values, quads, self.rows.row(row.into()), scale);
+                let cost = cost(self.measure, |quad| values.get(quad), quads, self.rows.row(row.into()), scale);
                 my_cost = if turn == member { cost } else { my_cost };
             }
             let wanted = my_row != NONE && i64::from(my_row) - i64::from(query) != self.own_row;

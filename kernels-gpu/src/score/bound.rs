@@ -44,6 +44,11 @@ pub fn row_slack(measure: Measure, squares: Squares, padded_dim: u32) -> f32 {
     slack * MARGIN + FLOOR
 }
 
+/// The slack of a row with this squared length, and the usual residual.
+pub fn typical_slack(measure: Measure, vector: f32, padded_dim: u32) -> f32 {
+    row_slack(measure, Squares { vector, residual: vector * BALANCE * BALANCE }, padded_dim)
+}
+
 /// `gain` is the factor from the metric's units to the score's, which magnifies what the f32 evaluation loses to
 /// underflow.
 pub fn query_slack(measure: Measure, squares: Squares, padded_dim: u32, gain: f64) -> f32 {

@@ -8,7 +8,7 @@ use nearwarp_simt::matrix::{Cell, STEP_DIMS};
 use nearwarp_simt::{Global, block, kernel, unroll, warp};
 
 use super::TILE_ROWS;
-use super::bound::{Squares, row_slack};
+use super::bound::{Squares, query_slack, row_slack};
 use crate::NONE;
 use crate::metric::{Measure, TEAM, inverse_norm};
 use crate::rows::{Row, Rows};
@@ -16,6 +16,8 @@ use crate::rows::{Row, Rows};
 const F16_MAX: f32 = 65504.0;
 /// The upper bias of a row that f16 cannot hold. It passes every threshold, so the f32 evaluation decides.
 const ALWAYS: f32 = 1e37;
+/// With a slack above this, the filter would keep every row.
+const USELESS_SLACK: f32 = 1e30;
 
 /// The coordinates in which scores are taken.
 #[repr(C)]
@@ -56,7 +58,7 @@ impl Frame {
         row: Row,
         factor: f32,
         (cells, tile_rows): (Global<Cell>, u32),
-        seen: impl Fn(u32, [f32; 4]),
+        mut seen: impl FnMut(u32, [f32; 4]),
     ) -> Packed {
         let (mut vector, mut residual, mut bad_column, mut fits) = (0.0, 0.0, NONE, true);
         let mut quad = warp::lane() % LANES;
@@ -84,6 +86,19 @@ impl Frame {
             bad_column: warp::team_min::<LANES>(bad_column),
             fits_f16: warp::team_min::<LANES>(fits.into()) == 1,
         }
+    }
+
+    /// The factor that a query is packed with. Its length does not change the order of its inner products.
+    pub fn query_factor<const LANES: u32>(&self, query: Row) -> f32 {
+        if self.measure == Measure::L2 { self.scale } else { inverse_norm::<LANES>(query, 4 * self.steps) }
+    }
+
+    /// A packed query's slack, or infinity if its scores say nothing.
+    pub fn query_slack(&self, packed: &Packed, factor: f32) -> f32 {
+        let gain = if self.measure == Measure::Cosine { 1.0 } else { f64::from(factor) * f64::from(self.scale) };
+        let slack = query_slack(self.measure, packed.squares, self.padded_dim(), gain);
+        let is_useful = packed.bad_column == NONE && packed.fits_f16 && factor > 0.0 && slack < USELESS_SLACK;
+        if is_useful { slack } else { f32::INFINITY }
     }
 }
 
@@ -113,7 +128,7 @@ pub struct PackRows {
     pub row_of_slot: Global<u32>,
     /// By row; for cosine only.
     pub inverse_norms: Global<f32>,
-    /// Lowered to the position of any element beyond the frame's limit.
+    /// If present, lowered to the position of any element beyond the frame's limit.
     pub first_bad: Global<u64>,
 }
 
@@ -121,7 +136,7 @@ kernel!(rows_pack<A>(PackRows), threads: 256, blocks: 4, run: pack_rows);
 
 fn pack_rows(args: PackRows) {
     let frame = args.frame;
-    let slot = (block::grid_thread() / u64::from(TEAM)) as u32;
+    let slot = block::grid_team::<TEAM>();
     // Slots past the end repeat a row, so that every lane reaches the shuffles. Their bias rules them out.
     let row = u64::from(slot) * u64::from(args.hop) % u64::from(args.count.max(1));
     let values = args.rows.row(row);
@@ -147,7 +162,7 @@ fn pack_rows(args: PackRows) {
         if frame.measure == Measure::Cosine {
             args.inverse_norms.set(row, factor);
         }
-        if packed.bad_column != NONE {
+        if packed.bad_column != NONE && args.first_bad.is_present() {
             args.first_bad.atomic_min(0, row * args.rows.dim + u64::from(packed.bad_column));
         }
     }

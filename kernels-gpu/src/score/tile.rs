@@ -45,7 +45,7 @@ pub trait Ending: Copy {
 
     fn task(&self, index: u32) -> Task;
 
-    fn begin(&self, query: u32) -> Self::State;
+    fn begin(&self, task: u32, query: u32) -> Self::State;
 
     fn take(&self, state: &mut Self::State, scores: &Accumulators, tile: u32);
 
@@ -79,17 +79,17 @@ pub fn multiply_tiles<A: Arch>(product: Product, ending: impl Ending) {
     }
 }
 
-fn for_each_task(product: Product, ending: impl Ending, mut body: impl FnMut(Task)) {
+fn for_each_task(product: Product, ending: impl Ending, mut body: impl FnMut(u32, Task)) {
     let mut index = block::index();
     while index < product.tasks {
-        body(ending.task(index));
+        body(index, ending.task(index));
         index += block::count();
     }
 }
 
 fn copy<A: Arch>(product: Product, ending: impl Ending, mut stages: Ring, mut slots: Ring) {
     let pipeline = product.pipeline;
-    for_each_task(product, ending, |task| {
+    for_each_task(product, ending, |_, task| {
         let queries = product.queries.row(task.query_tile, pipeline.query_tile_cells());
         if pipeline.query_slots > 0 {
             let (slot, full) = slots.next_empty();
@@ -125,8 +125,8 @@ fn streamed_queries(pipeline: Pipeline, stage: Shared<Cell>) -> Shared<Cell> {
 
 fn multiply<A: Arch>(product: Product, ending: impl Ending, mut stages: Ring, mut slots: Ring, warp: u32) {
     let pipeline = product.pipeline;
-    for_each_task(product, ending, |task| {
-        let mut state = ending.begin(task.query_tile * pipeline.tile_queries() + 16 * warp + warp::lane() / 4);
+    for_each_task(product, ending, |index, task| {
+        let mut state = ending.begin(index, task.query_tile * pipeline.tile_queries() + 16 * warp + warp::lane() / 4);
         if pipeline.query_slots > 0 {
             slots.wait_full();
         }

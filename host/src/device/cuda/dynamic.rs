@@ -55,6 +55,7 @@ forward! {
     cuMemGetInfo_v2(free: Pointer, total: Pointer);
     cuMemPoolCreate(pool: Pointer, properties: Pointer);
     cuMemPoolDestroy(pool: Pointer);
+    cuMemPoolTrimTo(pool: Pointer, kept: usize);
     cuMemPoolSetAttribute(pool: Pointer, attribute: u32, value: Pointer);
     cuMemPoolGetAttribute(pool: Pointer, attribute: u32, value: Pointer);
     cuMemAllocFromPoolAsync(address: Pointer, bytes: usize, pool: Pointer, stream: Pointer);

@@ -29,13 +29,14 @@ use super::{DeviceInfo, Opened};
 use crate::Result;
 use crate::plan::Hardware;
 
-/// Freed memory that the pool keeps for reuse. The rest goes back to the driver, for other libraries to have.
-const POOL_RESERVE: u64 = 4 << 30;
+/// The pool keeps freed memory for reuse, up to one part in this many of the card's. The rest goes back to the driver,
+/// for other libraries to have.
+const POOL_SHARE: usize = 8;
 /// CUDA 12.0, the first to read PTX 8.0.
 const OLDEST_DRIVER: i32 = 12_000;
 
 /// Gives `None` if the machine has no GPU.
-pub(super) fn open(ordinal: usize, portable: bool) -> Result<Option<Opened>> {
+pub(super) fn open(ordinal: usize, portable: bool, pooled: bool) -> Result<Option<Opened>> {
     // SAFETY: takes no pointer.
     match unsafe { sys::cuInit(0) } as u32 {
         status::NO_DEVICE => return Ok(None),
@@ -68,7 +69,7 @@ pub(super) fn open(ordinal: usize, portable: bool) -> Result<Option<Opened>> {
     };
     let multiprocessors = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
     Ok(Some(Opened {
-        backend: Box::new(Gpu::new(device, target, shared_bytes)?),
+        backend: Box::new(Gpu::new(device, target, shared_bytes, if pooled { memory / POOL_SHARE } else { 0 })?),
         hardware: Hardware { target, multiprocessors, shared_bytes, memory },
         info: DeviceInfo { name, ordinal: Some(ordinal), architecture: target.name(), memory },
     }))
@@ -89,12 +90,13 @@ struct Gpu {
     context: Arc<Context>,
     modules: Arc<Modules>,
     pool: Handle<sys::CUmemPoolHandle_st>,
+    spare_bytes: usize,
     /// Carries only allocations and frees, so waiting for it is immediate.
     service: Handle<sys::CUstream_st>,
 }
 
 impl Gpu {
-    fn new(device: sys::CUdevice, target: Target, shared_bytes: u32) -> Result<Self> {
+    fn new(device: sys::CUdevice, target: Target, shared_bytes: u32, spare_bytes: usize) -> Result<Self> {
         let context = Context::retain(device)?;
         let _current = context.enter()?;
         let properties = sys::CUmemPoolProps {
@@ -104,16 +106,19 @@ impl Gpu {
             win32SecurityAttributes: ptr::null_mut(),
             reserved: [0; _],
         };
-        let mut reserve = POOL_RESERVE;
-        // SAFETY: the pool is new and ours to destroy, and the threshold is a `u64`.
-        let pool = unsafe {
-            let pool = context.own(fetch!(cuMemPoolCreate(&properties))?, sys::cuMemPoolDestroy);
-            let threshold = PoolAttribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-            driver!(cuMemPoolSetAttribute(pool.raw(), threshold, (&raw mut reserve).cast()))?;
-            pool
-        };
+        // SAFETY: the pool is new, and ours to destroy.
+        let pool = unsafe { context.own(fetch!(cuMemPoolCreate(&properties))?, sys::cuMemPoolDestroy) };
         let modules = Arc::new(Modules::new(context.clone(), target, shared_bytes));
-        Ok(Self { service: context.new_stream()?, context: context.clone(), modules, pool })
+        Ok(Self { service: context.new_stream()?, context: context.clone(), modules, pool, spare_bytes })
+    }
+
+    /// The driver's threshold counts the memory that is in use too.
+    fn keep_spare_bytes(&self) -> Result<()> {
+        let mut threshold =
+            (self.pool_bytes(PoolAttribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)? + self.spare_bytes) as u64;
+        let which = PoolAttribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        // SAFETY: the pool is live, and the threshold is a `u64`.
+        unsafe { driver!(cuMemPoolSetAttribute(self.pool.raw(), which, (&raw mut threshold).cast())) }
     }
 
     fn pool_bytes(&self, which: PoolAttribute) -> Result<usize> {
@@ -144,8 +149,16 @@ impl Backend for Gpu {
             // SAFETY: the caller vouches for the address. The wait is what lets the pool give memory back.
             unsafe {
                 sys::cuMemFreeAsync(address, self.service.raw());
+                _ = self.keep_spare_bytes();
                 sys::cuStreamSynchronize(self.service.raw());
             }
+        }
+    }
+
+    fn trim(&self) {
+        if let Ok(_current) = self.context.enter() {
+            // SAFETY: the pool is live, and gives up only what is not in use.
+            unsafe { sys::cuMemPoolTrimTo(self.pool.raw(), 0) };
         }
     }
 

@@ -25,6 +25,7 @@ macro_rules! family {
 
 const FAMILIES: &[(&str, &str, &str)] = &[
     family!("exact"),
+    family!("kmeans"),
     family!("rows"),
     family!("score"),
     family!("select"),

@@ -138,6 +138,13 @@ pub fn atomic_min(address: u64, value: u64) {
         .fetch_min(value, Ordering::Relaxed);
 }
 
+#[track_caller]
+pub fn atomic_add_u64(address: u64, value: u64) -> u64 {
+    // SAFETY: the address was checked against its view and for alignment.
+    unsafe { AtomicU64::from_ptr(writable::<u64, ANYWHERE>(address, Writer::Atomic)) }
+        .fetch_add(value, Ordering::Relaxed)
+}
+
 pub fn signal_init(signal: u32, arrivals: u32) {
     with_block(|block| block.signals.init(signal, arrivals))
 }

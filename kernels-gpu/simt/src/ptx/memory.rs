@@ -108,3 +108,11 @@ pub fn atomic_min(address: u64, value: u64) {
     // SAFETY: the launch vouches for the address.
     unsafe { asm!("red.global.min.u64 [{}], {};", in(reg64) address, in(reg64) value) }
 }
+
+#[inline(always)]
+pub fn atomic_add_u64(address: u64, value: u64) -> u64 {
+    let before;
+    // SAFETY: the launch vouches for the address.
+    unsafe { asm!("atom.global.add.u64 {}, [{}], {};", out(reg64) before, in(reg64) address, in(reg64) value) };
+    before
+}

@@ -1,0 +1,64 @@
+//! Moving bytes: filling a buffer, and gathering or scattering rows.
+
+use nearwarp_simt::{Global, Word, block, kernel};
+
+use crate::NONE;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Fill {
+    pub words: Global<u32>,
+    pub len: u64,
+    pub value: u32,
+}
+
+kernel!(rows_fill<A>(Fill), threads: 256, blocks: 8, run: |args: Fill| {
+    block::for_each_in_grid(args.len, |at| args.words.set(at, args.value))
+});
+
+/// One side of a [`CopyRows`].
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Side {
+    pub bytes: Global<u8>,
+    pub stride: u64,
+    /// The row for each item, or [`NONE`] to pass the item over. If absent, item `i` is row `i`.
+    pub rows: Global<u32>,
+}
+
+impl Side {
+    fn row(&self, item: u64) -> Option<Global<u8>> {
+        let row = if self.rows.is_present() { self.rows.get(item) } else { item as u32 };
+        (row != NONE).then(|| self.bytes.skip(u64::from(row) * self.stride))
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct CopyRows {
+    pub from: Side,
+    pub to: Side,
+    pub items: u64,
+    pub row_words: u32,
+    /// 1, 4 or 16, and a divisor of every address.
+    pub word_bytes: u32,
+    /// The logarithm of the number of threads that share a row.
+    pub team_bits: u32,
+}
+
+kernel!(rows_copy<A>(CopyRows), threads: 256, blocks: 8, run: |args: CopyRows| match args.word_bytes {
+    16 => copy::<[u32; 4]>(args),
+    4 => copy::<u32>(args),
+    _ => copy::<u8>(args),
+});
+
+fn copy<T: Word>(args: CopyRows) {
+    block::for_each_in_grid(args.items << args.team_bits, |thread| {
+        let (item, mut word) = (thread >> args.team_bits, thread as u32 & ((1 << args.team_bits) - 1));
+        let Some((from, to)) = args.from.row(item).zip(args.to.row(item)) else { return };
+        while word < args.row_words {
+            to.cast().set(word, from.cast::<T>().get(word));
+            word += 1 << args.team_bits;
+        }
+    })
+}

@@ -1,0 +1,178 @@
+//! The score tile's ending for k-means: for each point, which centroids could be the nearest.
+//!
+//! A lane sees 64 of a tile's scores for a point. Seen as an 8 x 8 square, the maxima of its rows and of its columns
+//! cost two instructions a score, and any score within the point's band of the best lies where a row and a column that
+//! are within the band cross. So sixteen bits name every contender, and seldom anything else.
+
+use nearwarp_simt::matrix::{Accumulators, Cell};
+use nearwarp_simt::{Global, Shared, kernel, unroll, warp};
+
+use super::Outcome;
+use crate::score::{Ending, Product, TILE_ROWS, Task, multiply_tiles};
+
+/// The lanes that share a point. Each follows its own quarter of the centroids, a strand.
+pub const STRANDS_PER_SPAN: u32 = 4;
+/// A tile's number has sixteen bits, and the last value means "any".
+pub const MOST_TILES: u32 = 0xffff;
+/// The band is this many times the slacks of the point and of a typical centroid. A narrower one would more often be
+/// too narrow for the centroid that wins, and the point then needs a scan.
+const BAND_SLACKS: f32 = 6.0;
+
+/// How the centroids are shared out. Blocks that run together take spans of one tile of points, which therefore stays
+/// in the L2 cache.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Spans {
+    pub count: u32,
+    pub tiles: u32,
+    /// If present, the range of centroid tiles for each tile of points, which batches separate problems.
+    pub ranges: Global<[u32; 2]>,
+    pub typical_slack: f32,
+}
+
+impl Spans {
+    pub(super) fn task(&self, query_tile: u32, span: u32) -> Task {
+        let [first, end] = if self.ranges.is_present() { self.ranges.get(query_tile) } else { [0, self.tiles] };
+        let edge = |span| first + (end - first) * span / self.count.max(1);
+        Task { query_tile, first_tile: edge(span), end_tile: edge(span + 1) }
+    }
+
+    pub(super) fn band(&self, slack: f32) -> f32 {
+        BAND_SLACKS * (slack + self.typical_slack)
+    }
+}
+
+/// The best score of one or more squares, and where their contenders are: the tile, then a bit for each row and column.
+#[derive(Clone, Copy)]
+pub(super) struct Contenders {
+    pub score: f32,
+    places: u32,
+}
+
+impl Contenders {
+    const NOBODY: Self = Self { score: f32::NEG_INFINITY, places: 0 };
+    const ANY_TILE: u32 = MOST_TILES << 16;
+    pub const EVERYBODY: Self = Self { score: f32::INFINITY, places: u32::MAX };
+
+    /// A strand's leader and its rivals.
+    pub fn of_strand([a, b, c, d]: [u32; 4]) -> [Self; 2] {
+        [Self { score: f32::from_bits(a), places: b }, Self { score: f32::from_bits(c), places: d }]
+    }
+
+    /// The tile, unless they may be in any of the span.
+    pub fn tile(self) -> Option<u32> {
+        (self.places < Self::ANY_TILE).then_some(self.places >> 16)
+    }
+
+    /// A bit for each place in the square.
+    pub fn square(self) -> u64 {
+        let mut square = 0;
+        unroll!(row in 8 => { square |= u64::from((self.places >> (8 + row) & 1) * (self.places & 0xff)) << (8 * row) });
+        square
+    }
+
+    /// The centroid, if there is just one.
+    pub fn only(self, strand: u32) -> Option<u32> {
+        let place = 8 * (self.places >> 8).trailing_zeros() + self.places.trailing_zeros();
+        let tile = self.tile().filter(|_| (self.places & 0xffff).count_ones() == 2)?;
+        Some(Self::centroid(tile, strand, place))
+    }
+
+    pub fn centroid(tile: u32, strand: u32, place: u32) -> u32 {
+        tile * TILE_ROWS + place / 2 * 8 + strand % STRANDS_PER_SPAN * 2 + place % 2
+    }
+}
+
+/// What a lane carries for one point. Registers are scarce, so the rest is in a cell of shared memory: the score and
+/// the places of the rivals, and where the results go. The rivals are the other squares that were within the band of
+/// the leader when they were met.
+#[derive(Clone, Copy)]
+pub struct Strand {
+    band: f32,
+    leader: Contenders,
+}
+
+impl Strand {
+    /// `side` is 0 for the lane's first point and 2 for its second.
+    fn take(&mut self, scores: &Accumulators, side: usize, tile: u32, rivals: impl Fn() -> Shared<[u32; 2]>) {
+        let greatest = |[a, b, c, d, e, f, g, h]: [f32; 8]| a.max(b).max(c.max(d)).max(e.max(f).max(g.max(h)));
+        let (mut rows, mut columns) = ([0.0; 8], [0.0f32; 8]);
+        unroll!(row in 8 => {
+            let mut values = [0.0; 8];
+            unroll!(column in 8 => {
+                values[column] = scores[16 * row + column / 2 * 4 + side + column % 2];
+                columns[column] = if row == 0 { values[column] } else { columns[column].max(values[column]) };
+            });
+            rows[row] = greatest(values);
+        });
+        let score = greatest(rows);
+        // A subtraction and a shift of its sign keep the busy comparing unit out of it.
+        let (least, mut below) = (score - self.band, !tile);
+        unroll!(at in 8 => { below = below << 1 | (rows[7 - at] - least).to_bits() >> 31 });
+        unroll!(at in 8 => { below = below << 1 | (columns[7 - at] - least).to_bits() >> 31 });
+
+        let newcomer = Contenders { score, places: !below };
+        let loser = if score > self.leader.score { core::mem::replace(&mut self.leader, newcomer) } else { newcomer };
+        let least = self.leader.score - self.band;
+        if loser.score >= least {
+            let [score, places] = rivals().get(0);
+            let earlier = if f32::from_bits(score) >= least { places | Contenders::ANY_TILE } else { 0 };
+            rivals().set(0, [f32::from_bits(score).max(loser.score).to_bits(), loser.places | earlier]);
+        }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Assign {
+    pub previous: Outcome,
+    pub product: Product,
+    pub spans: Spans,
+    pub slacks: Global<f32>,
+    /// For each point of whole tiles, its spans' strands.
+    pub strands: Global<[u32; 4]>,
+}
+
+kernel!(kmeans_assign<A>(Assign), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: Assign| {
+    if !args.previous.ended_run() {
+        multiply_tiles::<A>(args.product, args)
+    }
+});
+
+impl Assign {
+    pub const ENDING_CELLS: u32 = 2 * warp::LANES;
+
+    fn cell(&self, point: usize) -> Shared<Cell> {
+        self.product.ending_space().skip(point as u32 * warp::LANES + warp::lane())
+    }
+}
+
+impl Ending for Assign {
+    type State = [Strand; 2];
+
+    fn task(&self, index: u32) -> Task {
+        self.spans.task(index / self.spans.count.max(1), index % self.spans.count.max(1))
+    }
+
+    fn begin(&self, task: u32, first_point: u32) -> [Strand; 2] {
+        let begin = |side: usize| {
+            let point = first_point + 8 * side as u32;
+            let span = point * self.spans.count + task % self.spans.count.max(1);
+            let place = span * STRANDS_PER_SPAN + warp::lane() % STRANDS_PER_SPAN;
+            self.cell(side).set(0, [Contenders::NOBODY.score.to_bits(), Contenders::NOBODY.places, place, 0]);
+            Strand { band: self.spans.band(self.slacks.get(point)), leader: Contenders::NOBODY }
+        };
+        [begin(0), begin(1)]
+    }
+
+    fn take(&self, strands: &mut [Strand; 2], scores: &Accumulators, tile: u32) {
+        unroll!(point in [0 1] => { strands[point].take(scores, 2 * point, tile, || self.cell(point).cast()) });
+    }
+
+    fn end(&self, strands: [Strand; 2]) {
+        unroll!(point in [0 1] => {
+            let (leader, [score, places, place, _]) = (strands[point].leader, self.cell(point).get(0));
+            self.strands.set(place, [leader.score.to_bits(), leader.places, score, places]);
+        });
+    }
+}

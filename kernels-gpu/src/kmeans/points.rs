@@ -1,0 +1,109 @@
+//! The two sides of k-means, and packing the points.
+
+use nearwarp_simt::matrix::Cell;
+use nearwarp_simt::{Global, block, kernel, warp};
+
+use crate::NONE;
+use crate::metric::{Measure, TEAM, cost};
+use crate::rows::Rows;
+use crate::score::pack::Frame;
+
+/// The slack of a point that is equally near to every centroid: a zero vector, under inner product or cosine.
+pub(super) const ALL_TIE: f32 = -1.0;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Points {
+    pub rows: Rows,
+    pub count: u32,
+    pub slacks: Global<f32>,
+    /// Absent under L2.
+    pub inverse_norms: Global<f32>,
+    /// If absent, each is 1.
+    pub weights: Global<f32>,
+}
+
+impl Points {
+    /// `count` of the points, from `first`.
+    pub fn part(self, first: u32, count: u32) -> Self {
+        let skip = |values: Global<f32>| if values.is_present() { values.skip(first) } else { values };
+        let rows = Rows { bytes: self.rows.bytes.skip(u64::from(first) * self.rows.stride), ..self.rows };
+        Self {
+            rows,
+            count,
+            slacks: skip(self.slacks),
+            inverse_norms: skip(self.inverse_norms),
+            weights: skip(self.weights),
+        }
+    }
+}
+
+pub(super) fn or_one(factors: Global<f32>, at: u32) -> f32 {
+    if factors.is_present() { factors.get(at) } else { 1.0 }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Centroids {
+    /// Each is padded with zeros to whole groups of four.
+    pub values: Global<[f32; 4]>,
+    pub count: u32,
+    /// For cosine only.
+    pub inverse_norms: Global<f32>,
+    pub measure: Measure,
+}
+
+impl Centroids {
+    /// The f32 evaluation, by a team. Every lane of the warp calls; a team whose `centroid` is [`NONE`] only takes part.
+    pub(super) fn cost(&self, centroid: u32, points: &Points, point: u32) -> f32 {
+        let (centroid, quads) = if centroid == NONE { (0, 0) } else { (centroid, points.rows.quads()) };
+        let (own_scale, point_scale) = match self.measure {
+            Measure::Cosine => (or_one(self.inverse_norms, centroid), points.inverse_norms.get(point)),
+            _ => (1.0, 1.0),
+        };
+        let values = self.values.row(centroid, quads);
+        let scaled = |quad| values.get(quad).map(|value| value * own_scale);
+        cost(self.measure, scaled, quads, points.rows.row(point.into()), point_scale)
+    }
+}
+
+/// Checks and converts points. A team of eight lanes owns one, and the grid covers whole tiles.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct PackPoints {
+    pub points: Points,
+    pub frame: Frame,
+    pub tile_points: u32,
+    pub tiles: Global<Cell>,
+    /// Two words that are lowered: to the position of any bad element, and to the inverted bits of any magnitude.
+    pub findings: Global<u64>,
+}
+
+kernel!(kmeans_pack<A>(PackPoints), threads: 256, blocks: 4, run: pack);
+
+fn pack(PackPoints { points, frame, tile_points, tiles, findings }: PackPoints) {
+    let slot = block::grid_team::<TEAM>();
+    let point = slot.min(points.count - 1);
+    let row = points.rows.row(point.into());
+    let (factor, mut largest) = (frame.query_factor::<TEAM>(row), 0f32);
+    let packed =
+        frame.pack::<TEAM>(row, factor, (frame.cells_of(tiles, tile_points, slot), tile_points), |_, values| {
+            largest = largest.max(values[0].abs().max(values[1].abs())).max(values[2].abs().max(values[3].abs()));
+        });
+    let inverted = warp::team_min::<TEAM>(!largest.to_bits());
+    if !block::thread().is_multiple_of(TEAM) {
+        return;
+    }
+    let all_tie = frame.measure != Measure::L2 && inverted == u32::MAX;
+    points.slacks.set(slot, if all_tie { ALL_TIE } else { frame.query_slack(&packed, factor) });
+    if points.inverse_norms.is_present() {
+        points.inverse_norms.set(slot, factor);
+    }
+    if packed.bad_column != NONE {
+        findings.atomic_min(0, u64::from(point) * points.rows.dim + u64::from(packed.bad_column));
+    }
+    // A stale read only costs an atomic that changes nothing.
+    if u64::from(inverted) < findings.get(1) {
+        findings.atomic_min(1, inverted.into());
+    }
+}

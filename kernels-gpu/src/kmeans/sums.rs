@@ -1,0 +1,196 @@
+//! Each cluster's sum and weight, in fixed point.
+//!
+//! Integer sums do not depend on their order, so they repeat bit for bit however the work is scheduled or cut, and a
+//! point that leaves a cluster takes out exactly what it brought. A round therefore reads only the points that moved.
+//! They are grouped by cluster first, so that a run of them costs one atomic for each dimension.
+
+use nearwarp_simt::{Global, block, kernel, unroll, warp};
+
+use super::points::or_one;
+use super::{Outcome, Points};
+use crate::NONE;
+use crate::metric::Measure;
+
+/// A number is two words: whole units, and a fraction. The fraction keeps ordinary points precise beside huge ones.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Sums {
+    /// For each cluster, the first elements of its groups of four, then the second ones, and so on.
+    pub wholes: Global<u64>,
+    pub fractions: Global<u64>,
+    /// For each cluster, both words of its weight.
+    pub weights: Global<u64>,
+    /// Units in a value of 1, and in a weight of 1. Both are powers of two with which no sum overflows.
+    pub value_units: f64,
+    pub weight_units: f64,
+    /// Steps of the fraction in a unit.
+    pub fraction_steps: f64,
+}
+
+impl Sums {
+    /// A term of this many units has more bits than an f32 without its fraction, and so saves an atomic.
+    const PRECISE: f64 = (1 << 27) as f64;
+
+    /// Where a dimension is within a cluster's words.
+    pub fn place(quads: u32, quad: u32, element: u32) -> u32 {
+        element * quads + quad
+    }
+
+    pub fn to_units(whole: u64, fraction: u64, fraction_steps: f64) -> f64 {
+        whole as i64 as f64 + fraction as i64 as f64 / fraction_steps
+    }
+
+    /// Adds any fraction at once, and returns the whole units.
+    fn split(&self, units: f64, fraction: Global<u64>) -> u64 {
+        let whole = units as i64;
+        if units.abs() < Self::PRECISE && units != whole as f64 {
+            fraction.atomic_add(0, ((units - whole as f64) * self.fraction_steps) as i64 as u64);
+        }
+        whole as u64
+    }
+
+    fn add_weight(&self, cluster: u32, weight: f32) {
+        let words = self.weights.row(cluster, 2);
+        words.atomic_add(0, self.split(f64::from(weight) * self.weight_units, words.skip(1)));
+    }
+}
+
+/// The changes of label among one piece of the points.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Moves {
+    /// For each point, the cluster that it left, which is [`NONE`] at first and its label if it stayed.
+    pub sources: Global<u32>,
+    /// For each cluster, the points that enter or leave it. Zero between uses.
+    pub counts: Global<u32>,
+    pub cursors: Global<u32>,
+    /// The number of entries.
+    pub len: Global<u32>,
+    /// A point, with [`LEAVES`] if it does so, and a cluster.
+    pub entries: Global<[u32; 2]>,
+}
+
+const LEAVES: u32 = 1 << 31;
+
+impl Moves {
+    pub const ABSENT: Self = Self {
+        sources: Global::ABSENT,
+        counts: Global::ABSENT,
+        cursors: Global::ABSENT,
+        len: Global::ABSENT,
+        entries: Global::ABSENT,
+    };
+
+    pub(super) fn note(&self, point: u32, from: u32, to: u32) {
+        self.sources.set(point, from);
+        if from != to {
+            self.counts.atomic_add(to, 1);
+            if from != NONE {
+                self.counts.atomic_add(from, 1);
+            }
+        }
+        if point == 0 {
+            self.len.set(0, 0);
+        }
+    }
+}
+
+/// Gives each cluster its range of the entries, in any order. A thread owns a cluster.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Reserve {
+    pub moves: Moves,
+    pub clusters: u32,
+}
+
+kernel!(kmeans_reserve<A>(Reserve), threads: 256, blocks: 4, run: |Reserve { moves, clusters }: Reserve| {
+    block::for_each_in_grid(clusters.into(), |cluster| {
+        let count = moves.counts.get(cluster);
+        if count > 0 {
+            moves.cursors.set(cluster, moves.len.atomic_add(0, count));
+            moves.counts.set(cluster, 0);
+        }
+    })
+});
+
+/// Writes the entries, and moves the points' weights. A thread owns a point.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Scatter {
+    pub previous: Outcome,
+    pub points: Points,
+    pub labels: Global<u32>,
+    pub moves: Moves,
+    pub sums: Sums,
+}
+
+kernel!(kmeans_scatter<A>(Scatter), threads: 256, blocks: 6, run: scatter);
+
+fn scatter(Scatter { previous, points, labels, moves, sums }: Scatter) {
+    let point = block::grid_team::<1>();
+    if point >= points.count || previous.ended_run() {
+        return;
+    }
+    let (from, to) = (moves.sources.get(point), labels.get(point));
+    let enter = |cluster, flag, weight| {
+        moves.entries.set(moves.cursors.atomic_add(cluster, 1), [point | flag, cluster]);
+        sums.add_weight(cluster, weight);
+    };
+    if from != to {
+        let weight = or_one(points.weights, point);
+        enter(to, 0, weight);
+        if from != NONE {
+            enter(from, LEAVES, -weight);
+        }
+    }
+}
+
+/// Adds the entries to the sums. A warp takes 128 dimensions of a run of entries. Bandwidth bounds it.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Accumulate {
+    pub previous: Outcome,
+    pub points: Points,
+    pub measure: Measure,
+    pub moves: Moves,
+    pub sums: Sums,
+}
+
+kernel!(kmeans_accumulate<A>(Accumulate), threads: 256, blocks: 4, run: accumulate);
+
+/// A longer run saves atomics, and a shorter one waits for fewer loads in a row.
+const RUN: u32 = 16;
+
+fn accumulate(Accumulate { previous, points, measure, moves, sums }: Accumulate) {
+    let (len, quads) = (if previous.ended_run() { 0 } else { moves.len.get(0) }, points.rows.quads());
+    let slices = quads.div_ceil(warp::LANES).max(1);
+    let mut task = block::grid_team::<{ warp::LANES }>();
+    while task < len.div_ceil(RUN) * slices {
+        let (first, quad) = (task / slices * RUN, task % slices * warp::LANES + warp::lane());
+        let run = RUN.min(len - first);
+        let [entry, my_cluster] = moves.entries.get(first + warp::lane().min(run - 1));
+        let my_point = entry & !LEAVES;
+        let my_weight = or_one(points.weights, my_point) * if entry == my_point { 1.0 } else { -1.0 };
+        let my_scale = if measure == Measure::Cosine { points.inverse_norms.get(my_point) } else { 1.0 };
+        let mut totals = [0u64; 4];
+        for turn in 0..run {
+            let (point, cluster) = (warp::shuffle(my_point, turn), warp::shuffle(my_cluster, turn));
+            let (weight, scale) = (warp::shuffle_f32(my_weight, turn), warp::shuffle_f32(my_scale, turn));
+            let is_last = turn + 1 == run || warp::shuffle(my_cluster, turn + 1) != cluster;
+            if quad < quads {
+                let (values, factor) =
+                    (points.rows.row(point.into()).quad(quad.into()), f64::from(weight) * sums.value_units);
+                let (wholes, fractions) = (sums.wholes.row(cluster, 4 * quads), sums.fractions.row(cluster, 4 * quads));
+                unroll!(at in 4 => {
+                    let place = Sums::place(quads, quad, at as u32);
+                    let units = f64::from(values[at] * scale) * factor;
+                    totals[at] = totals[at].wrapping_add(sums.split(units, fractions.skip(place)));
+                    if is_last {
+                        wholes.atomic_add(place, core::mem::take(&mut totals[at]));
+                    }
+                });
+            }
+        }
+        task += block::count() * (block::threads() / warp::LANES);
+    }
+}
