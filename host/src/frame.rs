@@ -18,6 +18,8 @@ pub struct Frame {
     pub dim: usize,
     /// The median squared length of a row, from the centre.
     pub typical_square: f64,
+    /// Whether to add to the scores, so that nearly every vector has a positive one.
+    pub is_lifted: bool,
     centre: Option<Buffer>,
 }
 
@@ -28,7 +30,7 @@ pub fn padded(dim: usize) -> usize {
 impl Frame {
     /// For rows of unit length.
     pub fn unit(device: &Device, dim: usize, metric: Metric) -> Self {
-        Self { device: device.clone(), metric, dim, typical_square: 1.0, centre: None }
+        Self { device: device.clone(), metric, dim, typical_square: 1.0, is_lifted: false, centre: None }
     }
 
     pub fn estimate(device: &Device, rows: MatrixView, metric: Metric) -> Result<Self> {
@@ -54,6 +56,15 @@ impl Frame {
         2f32.powi((-self.typical_square.log2() / 2.0).clamp(-120.0, 120.0) as i32)
     }
 
+    pub fn lifted(self) -> Self {
+        Self { is_lifted: true, ..self }
+    }
+
+    /// [`Self::typical_square`] at the frame's scale.
+    pub fn scaled_square(&self) -> f32 {
+        (self.typical_square * f64::from(self.scale()).powi(2)) as f32
+    }
+
     pub fn steps(&self) -> usize {
         self.dim.div_ceil(STEP_DIMS as usize)
     }
@@ -62,6 +73,7 @@ impl Frame {
         pack::Frame {
             centre: work.view_if(self.centre.as_ref()),
             scale: self.scale(),
+            lift: if self.is_lifted { 0.5 * self.scaled_square() } else { 0.0 },
             limit: largest_value(self.dim),
             steps: self.steps() as u32,
             measure: self.metric.measure(),

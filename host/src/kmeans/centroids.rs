@@ -2,14 +2,14 @@
 
 use nearwarp_kernels::kmeans::{self as kernels, Adopt, Assign, Moves, Outcome, Settle, Spans};
 use nearwarp_kernels::metric::Measure;
-use nearwarp_kernels::score::bound::typical_slack;
+use nearwarp_kernels::score::bound::Squares;
 use nearwarp_kernels::score::{Product, TILE_ROWS};
 use nearwarp_simt::warp;
 
 use super::points::{Piece, Points};
 use super::sums::Sums;
 use crate::device::{Buffer, Work};
-use crate::frame::{Frame, padded};
+use crate::frame::Frame;
 use crate::limits::value_out_of_range;
 use crate::matrix::Layout;
 use crate::plan::{AssignPlan, covering_grid};
@@ -133,12 +133,11 @@ impl Centroids {
         let scratch = work.scratch(plan.scratch.bytes)?;
         let first_tile = piece.range.start / pipeline.tile_queries() as usize;
         let ranges = self.batch.as_ref().map(|batch| batch.ranges.part::<u64>(first_tile..batch.ranges.bytes() / 8));
-        let square = self.frame.typical_square * f64::from(self.frame.scale()).powi(2);
         let spans = Spans {
             count: plan.spans as u32,
             tiles: tiles as u32,
             ranges: work.view_if(ranges.as_ref()),
-            typical_slack: typical_slack(measure, square as f32, padded(self.frame.dim) as u32),
+            typical_slack: self.frame.view(work).row_slack(Squares::typical(self.frame.scaled_square())),
         };
         let (queries, rows, biases) =
             (work.view(&piece.tiles), work.view(&self.tiles.cells), self.tiles.biases(work).upper);

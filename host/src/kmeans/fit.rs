@@ -17,10 +17,11 @@ const FLAT_SHARE: usize = 3;
 pub fn frame_for(device: &Device, rows: MatrixView, params: &KMeansParams) -> Result<Frame> {
     at_most("the dimension", rows.dim(), MAX_DIM)?;
     params.check(rows.rows(), rows.dim())?;
-    match params.metric {
-        Metric::L2 => Frame::estimate(device, rows, Metric::L2),
-        metric => Ok(Frame::unit(device, rows.dim(), metric)),
-    }
+    let frame = match params.metric {
+        Metric::L2 => Frame::estimate(device, rows, Metric::L2)?,
+        metric => Frame::unit(device, rows.dim(), metric),
+    };
+    Ok(frame.lifted())
 }
 
 /// Returns the centroids and the number of rounds over all of them. `report` hears how many of `params`' are done.

@@ -123,7 +123,9 @@ impl KMeans {
         if centroids.rows() == 0 {
             return Err(Error::invalid("centroids", "there are none"));
         }
-        Ok(Self { centroids: Centroids::new(&Frame::estimate(device, centroids, metric)?, centroids, false, None)? })
+        Ok(Self {
+            centroids: Centroids::new(&Frame::estimate(device, centroids, metric)?.lifted(), centroids, false, None)?,
+        })
     }
 
     /// Each row's label.

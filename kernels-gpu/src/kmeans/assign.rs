@@ -1,8 +1,10 @@
 //! The score tile's ending for k-means: for each point, which centroids could be the nearest.
 //!
 //! A lane sees 64 of a tile's scores for a point. Seen as an 8 x 8 square, the maxima of its rows and of its columns
-//! cost two instructions a score, and any score within the point's band of the best lies where a row and a column that
+//! cost one instruction a score, and any score within the point's band of the best lies where a row and a column that
 //! are within the band cross. So sixteen bits name every contender, and seldom anything else.
+//!
+//! A negative score counts as 0. The frame lifts the scores, so that a point's best is seldom so low.
 
 use nearwarp_simt::matrix::{Accumulators, Cell};
 use nearwarp_simt::{Global, Shared, kernel, unroll, warp};
@@ -95,15 +97,18 @@ pub struct Strand {
 impl Strand {
     /// `side` is 0 for the lane's first point and 2 for its second.
     fn take(&mut self, scores: &Accumulators, side: usize, tile: u32, rivals: impl Fn() -> Shared<[u32; 2]>) {
-        let greatest = |[a, b, c, d, e, f, g, h]: [f32; 8]| a.max(b).max(c.max(d)).max(e.max(f).max(g.max(h)));
-        let (mut rows, mut columns) = ([0.0; 8], [0.0f32; 8]);
-        unroll!(row in 8 => {
-            let mut values = [0.0; 8];
-            unroll!(column in 8 => {
-                values[column] = scores[16 * row + column / 2 * 4 + side + column % 2];
-                columns[column] = if row == 0 { values[column] } else { columns[column].max(values[column]) };
-            });
-            rows[row] = greatest(values);
+        // Scores that are not negative sort as their bits do, and Hopper takes the greatest of three integers at once.
+        let greatest = |[a, b, c, d, e, f, g, h]: [f32; 8]| {
+            let two = |a: f32, b: f32| f32::from_bits((a.to_bits() as i32).max(b.to_bits() as i32) as u32);
+            let three = |a, b, c| two(two(a, b), c);
+            three(three(a, b, c), three(d, e, f), three(g, h, 0.0))
+        };
+        let at = |row: usize, column: usize| scores[16 * row + column / 2 * 4 + side + column % 2];
+        let (mut rows, mut columns) = ([0.0; 8], [0.0; 8]);
+        unroll!(line in 8 => {
+            let (mut row, mut column) = ([0.0; 8], [0.0; 8]);
+            unroll!(place in 8 => { (row[place], column[place]) = (at(line, place), at(place, line)) });
+            (rows[line], columns[line]) = (greatest(row), greatest(column));
         });
         let score = greatest(rows);
         // A subtraction and a shift of its sign keep the busy comparing unit out of it.

@@ -99,7 +99,7 @@ impl Settle {
             square &= square - 1;
         }
         let doubt = width + 2.0 * slack;
-        if doubt > TRUSTED_BAND * self.spans.band(slack) {
+        if doubt > TRUSTED_BAND * self.spans.band(slack) || doubt >= best.score {
             return (NONE, f32::NEG_INFINITY);
         }
         let threshold = best.score - doubt;

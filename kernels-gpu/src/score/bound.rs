@@ -27,6 +27,13 @@ pub struct Squares {
     pub residual: f32,
 }
 
+impl Squares {
+    /// With the usual residual.
+    pub fn typical(vector: f32) -> Self {
+        Self { vector, residual: vector * BALANCE * BALANCE }
+    }
+}
+
 /// Everything but the rounding to f16: the tensor cores' sums, the f32 evaluation, centring and the bias.
 fn arithmetic_error(padded_dim: u32) -> f32 {
     padded_dim as f32 * (TENSOR_ERROR_PER_DIM + ROUNDING) + 64.0 * ROUNDING
@@ -44,9 +51,9 @@ pub fn row_slack(measure: Measure, squares: Squares, padded_dim: u32) -> f32 {
     slack * MARGIN + FLOOR
 }
 
-/// The slack of a row with this squared length, and the usual residual.
-pub fn typical_slack(measure: Measure, vector: f32, padded_dim: u32) -> f32 {
-    row_slack(measure, Squares { vector, residual: vector * BALANCE * BALANCE }, padded_dim)
+/// A constant that is added to the bias is one more term in the tensor cores' sums.
+pub fn lift_slack(lift: f32, padded_dim: u32) -> f32 {
+    MARGIN * arithmetic_error(padded_dim) * lift
 }
 
 /// `gain` is the factor from the metric's units to the score's, which magnifies what the f32 evaluation loses to

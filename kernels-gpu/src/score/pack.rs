@@ -8,7 +8,7 @@ use nearwarp_simt::matrix::{Cell, STEP_DIMS};
 use nearwarp_simt::{Global, block, kernel, unroll, warp};
 
 use super::TILE_ROWS;
-use super::bound::{Squares, query_slack, row_slack};
+use super::bound::{Squares, lift_slack, query_slack, row_slack};
 use crate::NONE;
 use crate::metric::{Measure, TEAM, inverse_norm};
 use crate::rows::{Row, Rows};
@@ -27,6 +27,8 @@ pub struct Frame {
     pub centre: Global<[f32; 4]>,
     /// A power of two that brings a typical row near unit length.
     pub scale: f32,
+    /// Added to every score.
+    pub lift: f32,
     /// The largest magnitude that cannot overflow a distance.
     pub limit: f32,
     pub steps: u32,
@@ -93,6 +95,10 @@ impl Frame {
         if self.measure == Measure::L2 { self.scale } else { inverse_norm::<LANES>(query, 4 * self.steps) }
     }
 
+    pub fn row_slack(&self, squares: Squares) -> f32 {
+        row_slack(self.measure, squares, self.padded_dim()) + lift_slack(self.lift, self.padded_dim())
+    }
+
     /// A packed query's slack, or infinity if its scores say nothing.
     pub fn query_slack(&self, packed: &Packed, factor: f32) -> f32 {
         let gain = if self.measure == Measure::Cosine { 1.0 } else { f64::from(factor) * f64::from(self.scale) };
@@ -147,8 +153,8 @@ fn pack_rows(args: PackRows) {
     if !block::thread().is_multiple_of(TEAM) {
         return;
     }
-    let bias = if frame.measure == Measure::L2 { -0.5 * packed.squares.vector } else { 0.0 };
-    let slack = row_slack(frame.measure, packed.squares, frame.padded_dim());
+    let bias = frame.lift - if frame.measure == Measure::L2 { 0.5 * packed.squares.vector } else { 0.0 };
+    let slack = frame.row_slack(packed.squares);
     let (upper, lower) = match (slot < args.count, packed.fits_f16) {
         (true, true) => (bias + slack, bias - slack),
         (true, false) => (ALWAYS, f32::NEG_INFINITY),

@@ -22,13 +22,16 @@ pub struct Pipeline {
     pub stage_steps: u32,
     /// Cells of 16 bytes that each multiplying warp has for the ending.
     pub ending_cells: u32,
+    /// Whether the groups take turns at the tensor cores. The stages must then hold a whole tile.
+    pub takes_turns: bool,
 }
 
 impl Pipeline {
-    pub const MAX_STAGES: u32 = 14;
+    pub const MAX_STAGES: u32 = 12;
     pub const MAX_QUERY_SLOTS: u32 = 2;
-    /// Two signals for each stage and slot.
-    pub(super) const SIGNAL_CELLS: u32 = Self::MAX_STAGES + Self::MAX_QUERY_SLOTS;
+    /// Two signals for each stage and slot come first, and then one for each group's turn.
+    pub(super) const FIRST_TURN_CELL: u32 = Self::MAX_STAGES + Self::MAX_QUERY_SLOTS;
+    pub(super) const SIGNAL_CELLS: u32 = Self::FIRST_TURN_CELL + 2;
     pub(super) const BIAS_CELLS: u32 = TILE_ROWS / 4;
 
     pub const fn tile_queries(&self) -> u32 {

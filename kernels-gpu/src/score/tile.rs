@@ -6,7 +6,7 @@
 //! large batch, and memory bandwidth a small one.
 
 use nearwarp_simt::matrix::{Accumulators, Cell, GROUP_ROWS, GROUP_THREADS, Operand};
-use nearwarp_simt::{Arch, Global, Shared, block, unroll, warp};
+use nearwarp_simt::{Arch, Global, Shared, Signal, block, unroll, warp};
 
 use super::ring::Ring;
 use super::{Pipeline, TILE_ROWS};
@@ -65,6 +65,7 @@ pub fn multiply_tiles<A: Arch>(product: Product, ending: impl Ending) {
     if block::thread() == 0 {
         stages.init::<A>(4 * pipeline.groups);
         slots.init::<A>(4 * pipeline.groups);
+        (0..pipeline.groups).for_each(|group| turn_of(group).init(4));
     }
     block::sync();
     let warp = warp::index();
@@ -77,6 +78,10 @@ pub fn multiply_tiles<A: Arch>(product: Product, ending: impl Ending) {
         A::take_registers();
         multiply::<A>(product, ending, stages, slots, warp - COPYING_WARPS);
     }
+}
+
+fn turn_of(group: u32) -> Signal {
+    Signal::at(block::shared().cast::<Cell>().skip(Pipeline::FIRST_TURN_CELL).cast(), group)
 }
 
 fn for_each_task(product: Product, ending: impl Ending, mut body: impl FnMut(u32, Task)) {
@@ -124,7 +129,8 @@ fn streamed_queries(pipeline: Pipeline, stage: Shared<Cell>) -> Shared<Cell> {
 }
 
 fn multiply<A: Arch>(product: Product, ending: impl Ending, mut stages: Ring, mut slots: Ring, warp: u32) {
-    let pipeline = product.pipeline;
+    let (pipeline, group) = (product.pipeline, warp / 4);
+    let mut turn_parity = u32::from(group == 0);
     for_each_task(product, ending, |index, task| {
         let mut state = ending.begin(index, task.query_tile * pipeline.tile_queries() + 16 * warp + warp::lane() / 4);
         if pipeline.query_slots > 0 {
@@ -133,15 +139,25 @@ fn multiply<A: Arch>(product: Product, ending: impl Ending, mut stages: Ring, mu
         for tile in task.first_tile..task.end_tile {
             let mut stage = stages.wait_full();
             let mut scores = load_biases(stage.cast());
+            if pipeline.takes_turns {
+                turn_of(group).wait(turn_parity);
+                turn_parity ^= 1;
+                // Every lane must see the turn before it is passed on.
+                warp::sync();
+            }
             let mut step = 0;
             loop {
+                // The next group starts under this one's last stage, which leaves the tensor cores no gap.
+                if pipeline.takes_turns && step + pipeline.stage_steps >= pipeline.steps && warp::lane() == 0 {
+                    turn_of(if group + 1 == pipeline.groups { 0 } else { group + 1 }).arrive();
+                }
                 let queries = match pipeline.query_slots {
                     0 => streamed_queries(pipeline, stage),
                     _ => slots.buffer().skip(2 * step * pipeline.tile_queries()),
                 };
                 A::multiply(
                     &mut scores,
-                    Operand { cells: queries.skip(warp / 4 * GROUP_ROWS), slab_rows: pipeline.tile_queries() },
+                    Operand { cells: queries.skip(group * GROUP_ROWS), slab_rows: pipeline.tile_queries() },
                     Operand { cells: stage.skip(Pipeline::BIAS_CELLS), slab_rows: TILE_ROWS },
                     pipeline.stage_steps.min(pipeline.steps - step),
                 );
