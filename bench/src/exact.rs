@@ -58,7 +58,7 @@ fn timed_against_scan(bench: &Bench, set: &Set, base: MatrixView, metric: Metric
     let index = FlatIndex::build(&bench.device, base, None, &FlatParams::new(metric))?;
     let run = timed(bench, &index, set.queries.view(), 10)?;
     let checked = set.queries.view().slice(0..bench.check_queries.min(set.queries.rows()))?;
-    let truth = index.search(checked, 10, &SearchParams::new().without_filter())?;
+    let truth = index.search(checked, 10, &SearchParams::new().tensor_cores(false))?;
     (0..truth.rows()).try_for_each(|query| {
         ensure!(run.found.row(query).eq(truth.row(query)), "query {query} differs from the f32 scan");
         Ok(())

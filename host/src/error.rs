@@ -67,4 +67,12 @@ impl Error {
         }
         self
     }
+
+    /// Restates an error about a copy of some of an argument's rows, given where each came from.
+    pub(crate) fn about(mut self, name: &'static str, original_row: impl FnOnce(usize) -> usize) -> Self {
+        if let Self::BadValue { argument, row, .. } = &mut self {
+            (*argument, *row) = (name, original_row(*row));
+        }
+        self
+    }
 }

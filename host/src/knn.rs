@@ -2,8 +2,11 @@
 
 use std::ops::ControlFlow;
 
+use crate::flat::Flat;
+use crate::index::Engine;
 use crate::limits::{MAX_DIM, MAX_ROWS, at_most};
-use crate::{Device, FlatIndex, FlatParams, MatrixView, Metric, Neighbors, Progress, Result, SearchParams};
+use crate::tiles::Tiles;
+use crate::{Device, FlatParams, MatrixView, Metric, Neighbors, Progress, Result, SearchParams};
 
 /// The settings of [`knn`] and [`knn_graph`].
 #[derive(Clone, Debug, Default)]
@@ -78,11 +81,12 @@ fn search_parts(
     let part_rows = part_rows(device, base, params)?;
     let parts = base.rows().div_ceil(part_rows).max(1);
     let search = |first: usize, part: MatrixView, asked: MatrixView| {
-        let index = FlatIndex::build(device, part, None, &FlatParams::new(params.metric));
+        let index = Flat::build(device, part, None, &FlatParams::new(params.metric));
         let index = index.map_err(|error| error.in_part_from(first))?;
         let report =
             |done| params.search.progress.report(first / part_rows * asked.rows() + done, parts * asked.rows());
-        index.search_in_pieces(asked, k, &params.search, exclude_self.then_some(-(first as i64)), report)
+        let search = SearchParams { own_row: exclude_self.then_some(-(first as i64)), ..params.search.clone() };
+        index.search_in_pieces(asked, k, &search, report)
     };
     if parts == 1 {
         let resident = base.on_device("base", device)?;
@@ -106,7 +110,7 @@ fn part_rows(device: &Device, base: MatrixView, params: &KnnParams) -> Result<us
     let available = device.available_memory()?;
     let room = available.saturating_sub(reserved).max(available / 4) / 10 * 9;
     let copy = if base.is_on_host() { base.dim() * base.element_type().size() } else { 0 };
-    let extra = FlatIndex::extra_bytes_per_row(base.dim());
+    let extra = Tiles::bytes_per_row(base.dim());
     // Rows with gaps between them, as in an `.fvecs` file, are briefly on the device twice.
     let fits_whole = base.rows() <= MAX_ROWS && base.rows() * (copy + copy.max(extra)) <= room;
     Ok(if fits_whole { base.rows() } else { room / (3 * copy + extra) }.clamp(1, MAX_ROWS))

@@ -18,11 +18,15 @@
 
 #![warn(missing_docs)]
 
+mod batch;
 mod device;
 mod error;
 mod flat;
 mod frame;
+mod ids;
+mod index;
 pub mod io;
+mod ivf;
 mod kmeans;
 mod knn;
 mod limits;
@@ -30,16 +34,19 @@ mod matrix;
 mod metric;
 mod neighbors;
 mod plan;
+mod planes;
 mod progress;
 mod random;
 mod search_params;
 mod select;
+mod sort;
 mod tiles;
 
 pub use device::{Device, DeviceInfo, DeviceOptions, Stream};
 pub use error::{Error, Result};
 pub use flat::{FlatIndex, FlatParams};
 pub use half::{bf16, f16};
+pub use ivf::{CodebookKind, IdStorage, InvertedLists, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows};
 pub use kmeans::{ClusterSums, Clustering, KMeans, KMeansInit, KMeansParams};
 pub use knn::{KnnParams, knn, knn_graph};
 pub use limits::{MAX_CLUSTERS, MAX_DIM, MAX_K, MAX_ROWS};

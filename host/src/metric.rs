@@ -30,7 +30,7 @@ impl Metric {
     }
 
     pub(crate) fn largest_first(self) -> bool {
-        self == Self::InnerProduct
+        self.measure().largest_first()
     }
 }
 

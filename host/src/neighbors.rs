@@ -80,6 +80,11 @@ impl Neighbors {
         work.download(&source.distances, &mut self.distances[range])
     }
 
+    /// Replaces each id that is not padding.
+    pub(crate) fn map_ids(&mut self, id: impl Fn(u64) -> u64 + Sync) {
+        self.ids.par_iter_mut().with_min_len(4096).filter(|own| **own != MISSING).for_each(|own| *own = id(*own));
+    }
+
     /// Keeps the best of these and of `other`, whose ids count from `first_id`.
     pub(crate) fn merge(&mut self, other: &Self, first_id: u64, largest_first: bool) {
         let key = |(id, value): (u64, f32)| Key::new(if largest_first { -value } else { value }, id).words();
@@ -129,6 +134,19 @@ impl DeviceNeighbors {
         }
         let ids = Buffer::foreign(ids as u64, 8 * rows * k, None);
         Self::assemble(device, ids, Buffer::foreign(distances as u64, 4 * rows * k, None), rows, k)
+    }
+
+    /// Results that live in scratch memory.
+    pub(crate) fn over(device: &Device, [ids, distances, verdicts]: [Buffer; 3], k: usize) -> Self {
+        let rows = verdicts.bytes() / 4;
+        assert!(ids.bytes() >= 8 * rows * k && distances.bytes() >= 4 * rows * k);
+        Self { device: device.clone(), ids, distances, verdicts, checked_dim: None, rows, k }
+    }
+
+    /// The ids, the distances and the verdicts of some rows.
+    pub(crate) fn parts(&self, rows: Range<usize>) -> [Buffer; 3] {
+        let results = rows.start * self.k..rows.end * self.k;
+        [self.ids.part::<u64>(results.clone()), self.distances.part::<f32>(results), self.verdicts.part::<u32>(rows)]
     }
 
     fn assemble(device: &Device, ids: Buffer, distances: Buffer, rows: usize, k: usize) -> Result<Self> {

@@ -1,7 +1,7 @@
 //! Reporting on long work, and cancelling it.
 
 use std::fmt;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use crate::{Error, Result};
@@ -24,6 +24,15 @@ pub(crate) struct Reporter(Option<Arc<Callback>>);
 impl Reporter {
     pub fn new(callback: impl Fn(Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
         Self(Some(Arc::new(callback)))
+    }
+
+    /// A reporter for one step of this one's work: the units `span` of `total`.
+    pub fn part(&self, span: Range<usize>, total: usize) -> Self {
+        let Some(callback) = self.0.clone() else { return Self(None) };
+        Self::new(move |part: Progress| {
+            let within = u128::from(part.done) * span.len() as u128 / u128::from(part.total.max(1));
+            callback(Progress { done: span.start as u64 + within as u64, total: total as u64 })
+        })
     }
 
     pub fn report(&self, done: usize, total: usize) -> Result<()> {

@@ -104,7 +104,7 @@ fn queue_select(
         let plan = SelectPlan::new(shape, device.hardware());
         let rows = first..first + plan.batch;
         let scratch = work.scratch(plan.scratch.bytes)?;
-        let piece = DeviceMatrix::new(device, matrix.view().slice(rows.clone())?)?;
+        let piece = matrix.slice(rows.clone());
         let (mut values, mut stride) = if converts {
             piece.convert_into(plan.converted.of(scratch).cast(), ElementType::F32, None, work)?;
             (plan.converted.of(scratch), columns as u64)

@@ -6,12 +6,15 @@
 
 pub mod copy;
 pub mod exact;
+pub mod ivf;
 pub mod kmeans;
 pub mod metric;
+pub mod pq;
 pub mod probe;
 pub mod rows;
 pub mod score;
 pub mod select;
+pub mod sort;
 
 /// Stands for "no such row or column".
 pub const NONE: u32 = u32::MAX;

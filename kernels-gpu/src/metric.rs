@@ -19,6 +19,12 @@ pub enum Measure {
     Cosine,
 }
 
+impl Measure {
+    pub fn largest_first(self) -> bool {
+        self == Self::InnerProduct
+    }
+}
+
 /// What is smallest for the best row: the distance, or minus the inner product. Every lane of the warp must call.
 ///
 /// `query` gives groups of four dimensions. For cosine they are already scaled to unit length, and `row_scale` is the

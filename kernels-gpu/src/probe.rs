@@ -1,7 +1,7 @@
 //! Kernels that only exercise the primitives, so that tests can hold the emulator and a GPU to the same answers.
 
 use nearwarp_simt::matrix::{COLUMNS, Cell, GROUP_ROWS, MAX_STEPS, Operand, column_of, row_of};
-use nearwarp_simt::{Arch, Global, Shared, Signal, block, kernel, math, unroll, warp};
+use nearwarp_simt::{Arch, Gathering, Global, Shared, Signal, block, kernel, math, unroll, warp};
 
 /// The pattern whose barrier and shuffle rustc can copy into both arms of a branch. The PTX step counts them.
 #[repr(C)]
@@ -108,9 +108,13 @@ pub struct Multiply {
     pub right: Global<Cell>,
     pub steps: u32,
     pub sums: Global<f32>,
+    /// Whether the left operand is copied cell by cell.
+    pub gathers: bool,
 }
 
-kernel!(probe_multiply<A>(Multiply), threads: 128, blocks: 1, run: multiply::<A>);
+kernel!(probe_multiply<A>(Multiply), threads: 128, blocks: 1, run: |args: Multiply| {
+    if args.gathers { multiply::<Gathering<A>>(args) } else { multiply::<A>(args) }
+});
 
 fn multiply<A: Arch>(args: Multiply) {
     let copied = Signal::at(block::shared().cast(), 0);
@@ -121,7 +125,12 @@ fn multiply<A: Arch>(args: Multiply) {
     }
     block::sync();
     if block::thread() < A::COPY_THREADS {
-        A::copy(left, args.left, 2 * args.steps * GROUP_ROWS, copied);
+        let cells = 2 * args.steps * GROUP_ROWS;
+        if args.gathers {
+            block::for_each(cells, |cell| Gathering::<A>::copy_cell(left.skip(cell), args.left.skip(cell), copied));
+        } else {
+            A::copy(left, args.left, cells, copied);
+        }
         A::copy(right, args.right, 2 * args.steps * COLUMNS, copied);
         A::finish_copies(copied);
     }

@@ -152,6 +152,6 @@ fn a_mask_leaves_only_its_rows() {
         let params = SearchParams::new().row_mask(device(), &allowed).unwrap();
         let found = index.search(&queries, 10, &params).unwrap();
         verify(&found, &base, &queries, Metric::L2, |_, row| allowed[row].then_some(row as u64));
-        assert_eq!(found, index.search(&queries, 10, &params.without_filter()).unwrap());
+        assert_eq!(found, index.search(&queries, 10, &params.tensor_cores(false)).unwrap());
     }
 }

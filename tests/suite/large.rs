@@ -26,7 +26,7 @@ fn more_than_four_billion_elements() {
     let index = FlatIndex::build(device(), &base, None, &FlatParams::new(Metric::L2)).unwrap();
     let found = index.search(last, 2, &SearchParams::new()).unwrap();
     assert!((0..3).all(|query| found.row(query).next() == Some(((rows - 3 + query) as u64, 0.0))));
-    assert_eq!(found, index.search(last, 2, &SearchParams::new().without_filter()).unwrap());
+    assert_eq!(found, index.search(last, 2, &SearchParams::new().tensor_cores(false)).unwrap());
 }
 
 /// Twin: `select::few_rows_are_cut_into_slices`.
@@ -55,7 +55,7 @@ fn full_grids_equal_the_scan() {
         let (base, queries) = (random(rows, dim, 1), random(1500, dim, 2));
         for device in both_targets() {
             let index = FlatIndex::build(device, &base, None, &FlatParams::new(metric)).unwrap();
-            let [filtered, scanned] = [SearchParams::new(), SearchParams::new().without_filter()]
+            let [filtered, scanned] = [SearchParams::new(), SearchParams::new().tensor_cores(false)]
                 .map(|params| index.search(&queries, k, &params).unwrap());
             assert!(filtered == scanned, "{metric}");
         }

@@ -73,7 +73,7 @@ pub fn check(device: &Device, base: &Matrix, queries: &Matrix, k: usize, metric:
     verify(&found, base, queries, metric, |_, row| Some(row as u64));
 
     let first = queries.view().slice(0..queries.rows().min(4)).unwrap();
-    let scanned = index.search(first, k, &SearchParams::new().without_filter()).unwrap();
+    let scanned = index.search(first, k, &SearchParams::new().tensor_cores(false)).unwrap();
     assert!(
         (0..first.rows()).all(|query| scanned.row(query).eq(found.row(query))),
         "the f32 scan differs under {metric}"

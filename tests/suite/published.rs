@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use nearwarp::{Metric, io};
+use nearwarp::{
+    IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, Matrix, Metric, Neighbors, SearchParams, io,
+};
 
 use crate::oracle::check;
-use crate::support::{device, skip};
+use crate::support::{device, exact, recall, skip};
 
 fn folder() -> Option<PathBuf> {
     let folder = std::env::var_os("NEARWARP_TEST_DATA").map(PathBuf::from);
@@ -38,4 +40,25 @@ fn f32_queries_search_a_byte_base() {
     let [base, queries] =
         ["bigann10k.base.u8bin", "siftsmall_query.fvecs"].map(|name| io::read_vectors(folder.join(name)).unwrap());
     assert_eq!(check(device(), &base, &queries, 10, Metric::L2).left_to_scan, 0);
+}
+
+/// The base, the queries and their ten true neighbours.
+fn bigann() -> Option<(Matrix, Matrix, Neighbors)> {
+    let folder = folder()?;
+    let [base, queries] =
+        ["base", "query"].map(|name| io::read_vectors(folder.join(format!("bigann10k.{name}.u8bin"))).unwrap());
+    let truth = exact(&base, None, &queries, 10, Metric::L2);
+    Some((base, queries, truth))
+}
+
+#[test]
+fn ivf_reaches_its_recall_with_no_settings() {
+    let Some((base, queries, truth)) = bigann() else { return };
+    let flat = IvfFlatIndex::build(device(), &base, None, &IvfFlatParams::new(Metric::L2)).unwrap();
+    let pq =
+        IvfPqIndex::build(device(), &base, None, &IvfPqParams::new(Metric::L2).keep_rows(KeptRows::Device)).unwrap();
+    assert!(flat.default_probes(10) < flat.lists().count() / 2);
+    for found in [flat.search(&queries, 10, &SearchParams::new()), pq.search(&queries, 10, &SearchParams::new())] {
+        assert!(recall(&found.unwrap(), &truth) >= 0.9);
+    }
 }

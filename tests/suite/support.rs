@@ -3,7 +3,9 @@
 use std::io::Write;
 use std::sync::LazyLock;
 
-use nearwarp::{Device, DeviceOptions, ElementType, Matrix, Metric, bf16, f16};
+use nearwarp::{
+    Device, DeviceOptions, ElementType, FlatIndex, FlatParams, Matrix, Metric, Neighbors, SearchParams, bf16, f16,
+};
 use proptest::test_runner::{Config, RngSeed};
 
 pub const METRICS: [Metric; 3] = [Metric::L2, Metric::InnerProduct, Metric::Cosine];
@@ -89,4 +91,20 @@ pub fn typed(source: &Matrix, element: ElementType) -> Matrix {
 pub fn assert_fails<T: std::fmt::Debug>(outcome: nearwarp::Result<T>, words: &str) {
     let message = outcome.unwrap_err().to_string();
     assert!(message.contains(words), "`{message}` does not say `{words}`");
+}
+
+/// The share of the true neighbours that were found.
+pub fn recall(found: &Neighbors, truth: &Neighbors) -> f64 {
+    let hits = |query| truth.row(query).filter(|(id, _)| found.row(query).any(|(own, _)| own == *id)).count();
+    (0..truth.rows()).map(hits).sum::<usize>() as f64 / truth.ids().len() as f64
+}
+
+pub fn exact(base: &Matrix, ids: Option<&[u64]>, queries: &Matrix, k: usize, metric: Metric) -> Neighbors {
+    let index = FlatIndex::build(device(), base, ids, &FlatParams::new(metric)).unwrap();
+    index.search(queries, k, &SearchParams::new()).unwrap()
+}
+
+/// Distinct ids in no order.
+pub fn scattered_ids(rows: usize) -> Vec<u64> {
+    (0..rows as u64).map(|row| row * 7919 % 1_000_003 + 5).collect()
 }

@@ -1,6 +1,7 @@
 //! All that differs between a GPU and the emulator: allocating, copying and launching.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use nearwarp_simt::Target;
 use nearwarp_simt::emulator::{Fault, Grid};
@@ -40,7 +41,7 @@ pub trait Queue: Send {
     unsafe fn launch(&mut self, call: &dyn Call, grid: Grid) -> Result<()>;
 
     /// An event that is reached when all the work so far has run.
-    fn record(&mut self) -> Result<Box<dyn Event>>;
+    fn record(&mut self) -> Result<Arc<dyn Event>>;
 
     /// Holds back later work until the event is reached.
     fn wait_for(&mut self, event: &dyn Event) -> Result<()>;
@@ -50,6 +51,8 @@ pub trait Queue: Send {
 
 pub trait Event: Any + Send + Sync {
     fn is_reached(&self) -> bool;
+
+    fn wait(&self) -> Result<()>;
 }
 
 /// A kernel with its arguments.

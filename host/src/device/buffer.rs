@@ -40,7 +40,7 @@ struct Allocation {
     /// Absent for foreign memory.
     heap: Option<Arc<Heap>>,
     /// When foreign memory has been written.
-    ready: Option<Box<dyn Event>>,
+    ready: Option<Arc<dyn Event>>,
 }
 
 impl Drop for Allocation {
@@ -66,7 +66,7 @@ impl Buffer {
     }
 
     /// Memory that a user of an `unsafe` constructor vouches for.
-    pub fn foreign(address: u64, bytes: usize, ready: Option<Box<dyn Event>>) -> Self {
+    pub fn foreign(address: u64, bytes: usize, ready: Option<Arc<dyn Event>>) -> Self {
         Self::whole(Allocation { address, bytes, heap: None, ready })
     }
 

@@ -136,6 +136,7 @@ fn product_error(device: &Device, steps: usize, mut draw: impl FnMut(usize, usiz
         right: right.cast(),
         steps: steps as u32,
         sums: sums.cast(),
+        gathers: steps.is_multiple_of(2),
     });
     let errors = values::<f32>(&sums).into_iter().enumerate().map(|(at, sum)| {
         let value =
@@ -151,7 +152,7 @@ fn product_error(device: &Device, steps: usize, mut draw: impl FnMut(usize, usiz
 #[test]
 fn copies_and_products_of_small_integers_are_exact() {
     let mut random = fastrand::Rng::with_seed(3);
-    for (device, steps) in devices().iter().flat_map(|device| [1, 2, 3, 5].map(|steps| (device, steps))) {
+    for (device, steps) in devices().iter().flat_map(|device| [1, 2, 3, 5, 6].map(|steps| (device, steps))) {
         assert_eq!(product_error(device, steps, |_, _| random.i8(-9..9).into(), 3.0), 0.0);
     }
 }

@@ -3,14 +3,14 @@
 
 use std::alloc::{self, Layout};
 use std::ptr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 
 use nearwarp_simt::Target;
 use nearwarp_simt::emulator::Grid;
 
 use super::backend::{Backend, Call, Event, Queue};
-use super::{DeviceInfo, Opened};
+use super::{DeviceInfo, Opened, lock};
 use crate::plan::Hardware;
 use crate::{Error, Result};
 
@@ -60,7 +60,7 @@ impl Backend for Emulator {
     }
 
     fn new_queue(&self) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(DeferredQueue { emulator: *self, pending: Vec::new() }))
+        Ok(Box::new(Arc::new(Mutex::new(DeferredQueue { emulator: *self, pending: Vec::new() }))))
     }
 
     unsafe fn wrap_queue(&self, _: *mut std::ffi::c_void) -> Result<Box<dyn Queue>> {
@@ -70,7 +70,7 @@ impl Backend for Emulator {
 
 enum Deferred {
     Launch(Box<dyn Call>, Grid),
-    Mark(Arc<AtomicBool>),
+    Mark(Arc<Mark>),
 }
 
 struct DeferredQueue {
@@ -78,13 +78,22 @@ struct DeferredQueue {
     pending: Vec<Deferred>,
 }
 
-impl Event for Arc<AtomicBool> {
+struct Mark {
+    reached: AtomicBool,
+    queue: Weak<Mutex<DeferredQueue>>,
+}
+
+impl Event for Mark {
     fn is_reached(&self) -> bool {
-        self.load(Ordering::Acquire)
+        self.reached.load(Ordering::Acquire)
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.queue.upgrade().map_or(Ok(()), |mut queue| queue.synchronize())
     }
 }
 
-impl Queue for DeferredQueue {
+impl Queue for Arc<Mutex<DeferredQueue>> {
     unsafe fn upload(&mut self, to: u64, from: &[u8]) -> Result<()> {
         self.synchronize()?;
         // SAFETY: the caller vouches for the device range, which is host memory here.
@@ -100,14 +109,14 @@ impl Queue for DeferredQueue {
     }
 
     unsafe fn launch(&mut self, call: &dyn Call, grid: Grid) -> Result<()> {
-        self.pending.push(Deferred::Launch(call.boxed(), grid));
+        lock(self).pending.push(Deferred::Launch(call.boxed(), grid));
         Ok(())
     }
 
-    fn record(&mut self) -> Result<Box<dyn Event>> {
-        let reached = Arc::new(AtomicBool::new(false));
-        self.pending.push(Deferred::Mark(reached.clone()));
-        Ok(Box::new(reached))
+    fn record(&mut self) -> Result<Arc<dyn Event>> {
+        let mark = Arc::new(Mark { reached: AtomicBool::new(false), queue: Arc::downgrade(self) });
+        lock(self).pending.push(Deferred::Mark(mark.clone()));
+        Ok(mark)
     }
 
     /// Only foreign memory carries an event, and here no foreign work can be under way.
@@ -116,13 +125,14 @@ impl Queue for DeferredQueue {
     }
 
     fn synchronize(&mut self) -> Result<()> {
-        for work in self.pending.drain(..) {
+        let DeferredQueue { emulator, pending } = &mut *lock(self);
+        for work in pending.drain(..) {
             match work {
-                Deferred::Mark(reached) => reached.store(true, Ordering::Release),
+                Deferred::Mark(mark) => mark.reached.store(true, Ordering::Release),
                 Deferred::Launch(call, grid) => {
-                    self.emulator.seed = self.emulator.seed.wrapping_add(1);
+                    emulator.seed = emulator.seed.wrapping_add(1);
                     // SAFETY: whoever queued the launch vouched for its memory until it has run.
-                    unsafe { call.emulate(self.emulator.target, grid, self.emulator.seed) }
+                    unsafe { call.emulate(emulator.target, grid, emulator.seed) }
                         .map_err(|fault| Error::Device { operation: call.name(), problem: fault.to_string() })?;
                 }
             }

@@ -8,6 +8,7 @@ mod conformance;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod emulator;
+mod guarded;
 mod stream;
 
 use std::ffi::c_void;
@@ -21,6 +22,7 @@ pub(crate) use self::buffer::Buffer;
 use self::buffer::Heap;
 use self::choice::Choice;
 pub use self::choice::DeviceOptions;
+pub(crate) use self::guarded::Guarded;
 use self::stream::Lane;
 pub use self::stream::Stream;
 pub(crate) use self::stream::Work;
@@ -106,7 +108,7 @@ impl Device {
 
     /// Gives back to the driver the memory that is kept for reuse: blocking calls' scratch, and what was freed.
     pub fn release_scratch(&self) {
-        lock(&self.0.idle).iter_mut().for_each(|lane| lane.scratch = None);
+        lock(&self.0.idle).iter_mut().for_each(|lane| lane.scratch = [None, None]);
         self.0.heap.backend.trim();
     }
 
@@ -147,9 +149,7 @@ impl Device {
     }
 
     pub(crate) fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer> {
-        let buffer = self.allocate::<T>(values.len())?;
-        self.blocking(|work| work.upload(&buffer, values))?;
-        Ok(buffer)
+        self.blocking(|work| work.upload_new(values))
     }
 
     pub(crate) fn read<T: Pod>(&self, buffer: &Buffer) -> Result<Vec<T>> {

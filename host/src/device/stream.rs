@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytemuck::Pod;
 use nearwarp_kernels::copy::Fill;
@@ -24,13 +24,13 @@ pub struct Stream {
 pub(super) struct Lane {
     queue: Box<dyn Queue>,
     /// Work on one queue runs in order, so each call can reuse the last one's scratch at once.
-    pub scratch: Option<Buffer>,
-    in_flight: VecDeque<(Box<dyn Event>, Vec<Buffer>)>,
+    pub scratch: [Option<Buffer>; 2],
+    in_flight: VecDeque<(Arc<dyn Event>, Vec<Buffer>)>,
 }
 
 impl Lane {
     pub fn new(queue: Box<dyn Queue>) -> Self {
-        Self { queue, scratch: None, in_flight: VecDeque::new() }
+        Self { queue, scratch: [None, None], in_flight: VecDeque::new() }
     }
 
     fn synchronize(&mut self) -> Result<()> {
@@ -57,6 +57,11 @@ impl Stream {
     /// Waits for all the work that has been queued.
     pub fn synchronize(&self) -> Result<()> {
         lock(&self.lane).synchronize()
+    }
+
+    /// An event that follows all the calls so far, unless they have run.
+    pub(super) fn last_event(&self) -> Option<Arc<dyn Event>> {
+        lock(&self.lane).in_flight.back().map(|(event, _)| event.clone())
     }
 
     pub(crate) fn work(&self) -> Work<'_> {
@@ -96,13 +101,18 @@ impl Work<'_> {
 
     /// The stream's scratch memory, grown if need be. Its contents are whatever the last call left.
     pub fn scratch(&mut self, bytes: usize) -> Result<Global<u8>> {
-        let scratch = match self.lane.scratch.take().filter(|scratch| scratch.bytes() >= bytes) {
-            Some(scratch) => scratch,
-            None => self.device.allocate::<u8>(bytes)?,
-        };
-        let view = self.view(&scratch).take(bytes);
-        self.lane.scratch = Some(scratch);
-        Ok(view)
+        self.scratch_at(0, bytes).map(|scratch| self.view(&scratch))
+    }
+
+    /// Other such memory, for what passes between the steps of a call, which each take [`Self::scratch`].
+    pub fn outer_scratch(&mut self, bytes: usize) -> Result<Buffer> {
+        self.scratch_at(1, bytes)
+    }
+
+    fn scratch_at(&mut self, level: usize, bytes: usize) -> Result<Buffer> {
+        let kept = self.lane.scratch[level].take().filter(|scratch| scratch.bytes() >= bytes);
+        let scratch = kept.map_or_else(|| self.device.allocate::<u8>(bytes), Ok)?;
+        Ok(self.lane.scratch[level].insert(scratch).part::<u8>(0..bytes))
     }
 
     fn ready_queue(&mut self) -> Result<&mut dyn Queue> {
@@ -135,10 +145,22 @@ impl Work<'_> {
     }
 
     pub fn fill(&mut self, buffer: &Buffer, value: u32) -> Result<()> {
-        let len = buffer.bytes() / 4;
-        let fill = Fill { words: self.view(buffer), len: len as u64, value };
-        // SAFETY: the buffer has this many words, and the kernel takes any grid.
-        unsafe { self.launch(fill, self.device.hardware().strided_grid(len)) }
+        let words = self.view(buffer);
+        // SAFETY: the buffer has this many words.
+        unsafe { self.fill_view(words, buffer.bytes() / 4, value) }
+    }
+
+    /// # Safety
+    /// The view comes from this `Work`, and has `len` words.
+    pub unsafe fn fill_view(&mut self, words: Global<u32>, len: usize, value: u32) -> Result<()> {
+        // SAFETY: the kernel takes any grid, and the caller vouches for the rest.
+        unsafe { self.launch(Fill { words, len: len as u64, value }, self.device.hardware().strided_grid(len)) }
+    }
+
+    /// A new buffer with these values.
+    pub fn upload_new<T: Pod>(&mut self, values: &[T]) -> Result<Buffer> {
+        let buffer = self.device.allocate::<T>(values.len())?;
+        self.upload(&buffer, values).map(|()| buffer)
     }
 
     /// Waits for what has been queued.

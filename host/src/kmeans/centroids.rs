@@ -98,6 +98,10 @@ impl Centroids {
         self.matrix.rows()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.values.bytes() + self.tiles.bytes() + self.frame.bytes()
+    }
+
     pub fn quads(&self) -> usize {
         self.frame.dim.div_ceil(4)
     }
@@ -136,6 +140,7 @@ impl Centroids {
         let spans = Spans {
             count: plan.spans as u32,
             tiles: tiles as u32,
+            point_tiles: plan.point_tiles as u32,
             ranges: work.view_if(ranges.as_ref()),
             typical_slack: self.frame.view(work).row_slack(Squares::typical(self.frame.scaled_square())),
         };
@@ -153,7 +158,7 @@ impl Centroids {
             labels: work.view(&piece.share(labels)),
             moves: sums.map_or(Moves::ABSENT, |sums| sums.moves(&plan, scratch, work)),
         };
-        let product = Product { queries, rows, biases, pipeline, tasks: plan.tasks as u32 };
+        let product = Product { queries, rows, first_tile: 0, biases, pipeline };
         let assign = Assign { previous, product, spans, slacks: settle.points.slacks, strands: settle.strands };
         // SAFETY: the piece was packed for this pipeline, and the plan sized the scratch for it.
         unsafe {

@@ -115,6 +115,15 @@ impl KMeans {
         })
     }
 
+    /// The centroids of one fit, without its labels.
+    pub(crate) fn train(device: &Device, rows: MatrixView, params: &KMeansParams) -> Result<Self> {
+        let frame = fit::frame_for(device, rows, params)?;
+        let points = Points::new(&frame, rows, None)?;
+        let report = |done| params.progress.report(done, params.rounds());
+        let random = &mut Random::new(params.seed);
+        Ok(Self { centroids: fit::centroids(&points, &Labelling::allocate(&points)?, params, random, &report)?.0 })
+    }
+
     /// A model with these centroids, taken as they are.
     pub fn from_centroids<'a>(device: &Device, centroids: impl Into<MatrixView<'a>>, metric: Metric) -> Result<Self> {
         let centroids = centroids.into();
@@ -130,7 +139,15 @@ impl KMeans {
 
     /// Each row's label.
     pub fn predict<'a>(&self, rows: impl Into<MatrixView<'a>>) -> Result<Vec<u32>> {
-        self.device().read(&self.label(&self.points(rows.into(), None)?, None)?)
+        self.device().read(&self.predict_on_device(rows.into())?)
+    }
+
+    pub(crate) fn predict_on_device(&self, rows: MatrixView) -> Result<Buffer> {
+        self.label(&self.points(rows, None)?, None)
+    }
+
+    pub(crate) fn memory_size(&self) -> usize {
+        self.centroids.bytes()
     }
 
     /// The distance from each row to each centroid, in the metric's units.

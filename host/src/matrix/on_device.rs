@@ -1,6 +1,7 @@
 //! Matrices and ids in device memory.
 
 use std::ffi::c_void;
+use std::ops::Range;
 
 use nearwarp_kernels::rows::{Convert, Rows};
 use nearwarp_simt::Global;
@@ -90,6 +91,11 @@ impl DeviceMatrix {
             work.download(&dense.buffer, &mut bytes)?;
             Ok(Matrix::from_bytes(bytes, dense.layout))
         })
+    }
+
+    pub(crate) fn slice(&self, rows: Range<usize>) -> Self {
+        assert!(rows.end <= self.rows());
+        Self { layout: self.layout.pick(rows.start, rows.len()), ..self.clone() }
     }
 
     /// The bytes that this matrix keeps alive.

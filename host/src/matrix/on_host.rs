@@ -105,6 +105,11 @@ impl Matrix {
         self.row_bytes(row).chunks_exact(element.size()).map(move |bytes| element.decode(bytes))
     }
 
+    /// From the start of the first row to the end of the last.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.storage.bytes().get(self.layout.offset..).unwrap_or_default()[..self.layout.span()]
+    }
+
     pub(crate) fn row_bytes(&self, row: usize) -> &[u8] {
         &self.storage.bytes()[self.layout.offset + row * self.layout.stride..][..self.layout.row_bytes()]
     }

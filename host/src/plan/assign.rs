@@ -36,7 +36,7 @@ impl PointsPlan {
         let resident = rows * (row_bytes + 20) + 2 * scratch <= available / 4 * 3;
         let piece_bytes = if resident { SCRATCH_PER_POINT } else { SCRATCH_PER_POINT.max(row_bytes) };
         Self {
-            pipeline: tile::pipeline(steps as u32, rows, Assign::ENDING_CELLS, hardware),
+            pipeline: tile::pipeline(steps as u32, rows, Assign::ENDING_CELLS, false, hardware),
             piece_rows: ((scratch / piece_bytes).min(MOST_PIECE_ROWS) / Self::GRAIN).max(1) * Self::GRAIN,
             resident,
         }
@@ -46,7 +46,7 @@ impl PointsPlan {
 #[derive(Clone, Debug)]
 pub struct AssignPlan {
     pub spans: usize,
-    pub tasks: usize,
+    pub point_tiles: usize,
     pub grid: Grid,
     pub strands: Region<[u32; 4]>,
     pub sources: Region<u32>,
@@ -63,7 +63,7 @@ impl AssignPlan {
         let (tasks, mut scratch) = (point_tiles * spans, ScratchLayout::default());
         Self {
             spans,
-            tasks,
+            point_tiles,
             grid: tile::grid(pipeline, tasks, hardware),
             strands: scratch.reserve(tasks * (pipeline.tile_queries() * STRANDS_PER_SPAN) as usize),
             sources: scratch.reserve(points),

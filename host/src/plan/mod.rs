@@ -2,6 +2,8 @@
 
 mod assign;
 mod exact;
+mod lists;
+mod ranking;
 mod scratch;
 mod select;
 mod shortlist;
@@ -11,11 +13,23 @@ mod tile;
 
 pub use assign::{AssignPlan, PointsPlan};
 pub use exact::{ExactPlan, ExactShape, FilterPlan};
+pub use lists::{ListsFilterPlan, ListsPlan, ListsShape, Payload, ProbePlan, ProbeShape};
 use nearwarp_simt::Target;
 use nearwarp_simt::emulator::Grid;
+use nearwarp_simt::matrix::GROUP_ROWS;
+pub use ranking::{CandidatesPlan, RankingPlan};
 pub use scratch::{Region, ScratchLayout};
 pub use select::{SelectPlan, SelectShape};
 pub use shortlist::{PartialResults, ShortlistPlan};
+pub use tile::grid as tile_grid;
+
+/// A way to search that the caller chose in place of the plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "unstable"), allow(dead_code))]
+pub enum Method {
+    Scan,
+    Tiles,
+}
 
 /// What plans need to know of a device.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +48,10 @@ impl Hardware {
     /// The user's cap on scratch, or the default: 1 GiB, and less on a small card.
     pub fn scratch_limit(&self, asked: Option<usize>) -> usize {
         asked.unwrap_or((self.memory / 8).min(1 << 30))
+    }
+
+    pub fn most_tile_queries(&self) -> usize {
+        (self.target.multiplying_groups() * GROUP_ROWS) as usize
     }
 
     /// A grid for a kernel whose threads stride over `items`.

@@ -5,6 +5,8 @@ use std::marker::PhantomData;
 
 use nearwarp_simt::{Global, Word};
 
+use crate::device::Buffer;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ScratchLayout {
     pub bytes: usize,
@@ -26,6 +28,10 @@ pub struct Region<T> {
 }
 
 impl<T: Word> Region<T> {
+    pub fn part_of(&self, scratch: &Buffer) -> Buffer {
+        scratch.part::<u8>(self.offset..self.offset + self.len * size_of::<T>())
+    }
+
     /// An empty region gives an absent view.
     pub fn of(&self, scratch: Global<u8>) -> Global<T> {
         if self.len == 0 { Global::ABSENT } else { scratch.skip(self.offset).cast().take(self.len) }

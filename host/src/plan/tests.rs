@@ -2,7 +2,8 @@
 
 use nearwarp_simt::Target;
 
-use super::{ExactPlan, ExactShape, Hardware, SelectPlan, SelectShape};
+use super::tile::SweepPlan;
+use super::{ExactPlan, ExactShape, Hardware, ListsPlan, ListsShape, Payload, SelectPlan, SelectShape};
 
 const H100: Hardware =
     Hardware { target: Target::Hopper, multiprocessors: 132, shared_bytes: 227 << 10, memory: 80 << 30 };
@@ -16,16 +17,7 @@ fn size(random: &mut fastrand::Rng, bits: u32) -> usize {
 }
 
 fn shape(rows: usize, dim: usize, queries: usize, k: usize) -> ExactShape {
-    ExactShape {
-        rows,
-        dim,
-        queries,
-        k,
-        excludes_own_row: false,
-        masked: false,
-        may_filter: true,
-        scratch_limit: 1 << 30,
-    }
+    ExactShape { rows, dim, queries, k, excludes_own_row: false, masked: false, method: None, scratch_limit: 1 << 30 }
 }
 
 #[test]
@@ -36,7 +28,8 @@ fn exact_plans_fit_the_hardware_and_cover_each_tile_once() {
         let shape = ExactShape { excludes_own_row: random.bool(), scratch_limit, ..shape(rows, dim, queries, k) };
         let plan = ExactPlan::new(shape, hardware);
         assert!(
-            (1..=queries).contains(&plan.batch) && (plan.batch == 1 || plan.scratch.bytes <= scratch_limit),
+            (1..=queries).contains(&plan.ranking.batch)
+                && (plan.ranking.batch == 1 || plan.scratch.bytes <= scratch_limit),
             "{shape:?}"
         );
         assert!(plan.pipeline.stages >= 2 && plan.pipeline.shared_bytes() <= hardware.shared_bytes, "{shape:?}");
@@ -47,7 +40,9 @@ fn exact_plans_fit_the_hardware_and_cover_each_tile_once() {
             start + phase.sweep.spans * phase.sweep.tiles_per_span + phase.sweep.longer_spans
         });
         assert_eq!(end as usize, rows.div_ceil(nearwarp_kernels::score::TILE_ROWS as usize), "{shape:?}");
-        assert!(filter.seed.is_none_or(|(_, seeds)| (filter.k..=filter.capacity).contains(&seeds)), "{shape:?}");
+        let Some((SweepPlan { sweep, .. }, per_tile)) = filter.seed else { continue };
+        let seeds = (sweep.spans * sweep.tiles_per_span + sweep.longer_spans) * per_tile;
+        assert!((filter.candidates.k..=filter.candidates.capacity).contains(&(seeds as usize)), "{shape:?}");
     }
 }
 
@@ -55,7 +50,7 @@ fn exact_plans_fit_the_hardware_and_cover_each_tile_once() {
 fn the_usual_batch_runs_in_one_piece_on_every_multiprocessor() {
     for (dim, queries, k) in [(128, 10_000, 10), (768, 10_000, 100), (128, 1, 10)] {
         let plan = ExactPlan::new(shape(1_000_000, dim, queries, k), &H100);
-        assert_eq!(plan.batch, queries);
+        assert_eq!(plan.ranking.batch, queries);
         assert!(plan.filter.unwrap().phases.iter().all(|phase| phase.grid.blocks >= 128));
     }
 }
@@ -77,4 +72,36 @@ fn select_plans_end_in_one_slice_a_row() {
             );
         }
     }
+}
+
+fn lists_shape(rows: usize, lists: usize, dim: usize, queries: usize, probes: usize) -> ListsShape {
+    let (pages, k, scratch_limit) = (rows / 256 + lists, 10, 1 << 30);
+    let longest_pages = (4 * pages / lists).min(pages);
+    let payload = Payload::Rows { bytes: 4 * dim };
+    ListsShape { rows, lists, pages, longest_pages, dim, payload, queries, probes, k, method: None, scratch_limit }
+}
+
+#[test]
+fn lists_plans_fit_the_hardware() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for hardware in [H100, CONSUMER].iter().cycle().take(3000) {
+        let [rows, lists, dim, queries, probes, k, scratch_limit] =
+            [31, 20, 14, 24, 12, 12, 32].map(|bits| size(&mut random, bits));
+        let mut shape = ListsShape { k, scratch_limit, ..lists_shape(rows, lists, dim, queries, probes.min(lists)) };
+        if random.bool() {
+            shape.payload = Payload::Codes { subspaces: random.usize(1..=dim), bits: random.u32(4..=8) };
+        }
+        let ListsPlan { ranking, filter, scratch, .. } = ListsPlan::new(shape, hardware);
+        assert!(ranking.batch == 1 || scratch.bytes <= scratch_limit, "{shape:?}");
+        assert!(ranking.scan.grid.shared_bytes <= hardware.shared_bytes, "{shape:?}");
+        for pipeline in filter.iter().flat_map(|filter| filter.pipelines) {
+            assert!(pipeline.stages >= 2 && pipeline.shared_bytes() <= hardware.shared_bytes, "{shape:?}");
+        }
+    }
+}
+
+#[test]
+fn few_queries_scan_their_lists_and_many_share_them() {
+    let uses_tiles = |queries| ListsPlan::new(lists_shape(1_000_000, 1024, 128, queries, 32), &H100).filter.is_some();
+    assert_eq!([1, 10_000].map(uses_tiles), [false, true]);
 }

@@ -14,13 +14,14 @@ const LEAST_STAGES: u32 = 4;
 
 /// Holding queries in shared memory spares L2 traffic, and longer stages spare waits; both compete with the number
 /// of stages.
-pub fn pipeline(steps: u32, queries: usize, ending_cells: u32, hardware: &Hardware) -> Pipeline {
+pub fn pipeline(steps: u32, queries: usize, ending_cells: u32, gathers: bool, hardware: &Hardware) -> Pipeline {
     let wanted = queries.div_ceil(GROUP_ROWS as usize).max(1);
     let most = hardware.target.multiplying_groups() as usize;
     let groups = wanted.div_ceil(wanted.div_ceil(most)) as u32;
     let with = |query_slots, longest: u32| {
         let stage_steps = steps.div_ceil(steps.div_ceil(longest));
-        let empty = Pipeline { steps, groups, query_slots, stages: 0, stage_steps, ending_cells, takes_turns: false };
+        let empty =
+            Pipeline { steps, groups, query_slots, stages: 0, stage_steps, ending_cells, gathers, takes_turns: false };
         let room = hardware.shared_bytes.saturating_sub(empty.shared_bytes());
         Pipeline { stages: (room / (16 * empty.stage_cells())).min(Pipeline::MAX_STAGES), ..empty }
     };
@@ -28,6 +29,7 @@ pub fn pipeline(steps: u32, queries: usize, ending_cells: u32, hardware: &Hardwa
     let chosen = choices.into_iter().find(|choice| choice.stages >= LEAST_STAGES).unwrap_or(with(0, 1));
     Pipeline {
         takes_turns: std::env::var("TURNS").is_ok()
+            && !gathers
             && groups > 1
             && 2 * steps.div_ceil(chosen.stage_steps) <= chosen.stages,
         ..chosen
@@ -37,7 +39,6 @@ pub fn pipeline(steps: u32, queries: usize, ending_cells: u32, hardware: &Hardwa
 #[derive(Clone, Debug)]
 pub struct SweepPlan {
     pub sweep: Sweep,
-    pub tasks: u32,
     pub grid: Grid,
 }
 
@@ -54,8 +55,7 @@ pub fn sweep(pipeline: &Pipeline, query_tiles: usize, tiles: Range<usize>, hardw
         tiles_per_span: (tiles.len() / spans) as u32,
         longer_spans: (tiles.len() % spans) as u32,
     };
-    let tasks = query_tiles * spans;
-    SweepPlan { sweep, tasks: tasks as u32, grid: grid(pipeline, tasks, hardware) }
+    SweepPlan { sweep, grid: grid(pipeline, query_tiles * spans, hardware) }
 }
 
 pub fn grid(pipeline: &Pipeline, tasks: usize, hardware: &Hardware) -> Grid {

@@ -1,5 +1,7 @@
 //! The two instruction sets, behind one interface: asynchronous copies and tensor-core products.
 
+use core::marker::PhantomData;
+
 use crate::matrix::{Accumulators, Cell, GROUP_THREADS, Operand};
 use crate::{Global, Shared, Signal, block, sys, unroll, warp};
 
@@ -145,6 +147,56 @@ impl Arch for Portable {
             left_cell = left_cell.skip(2 * left.slab_rows);
             right_cell = right_cell.skip(2 * right.slab_rows);
         }
+    }
+}
+
+/// Either of them, where a whole group also copies single cells from scattered places.
+pub struct Gathering<A>(PhantomData<A>);
+
+impl<A> Gathering<A> {
+    /// Starts to copy one cell, for this thread alone.
+    #[inline(always)]
+    #[track_caller]
+    pub fn copy_cell(to: Shared<Cell>, from: Global<Cell>, done: Signal) {
+        check_copy(to, from, 1);
+        sys::copy_cell(to.address as u32, from.address, done.0)
+    }
+}
+
+impl<A: Arch> Arch for Gathering<A> {
+    const TARGET: Target = A::TARGET;
+    const COPY_THREADS: u32 = Portable::COPY_THREADS;
+    const RELEASING_LANES: u32 = Portable::RELEASING_LANES;
+
+    #[inline(always)]
+    #[track_caller]
+    fn copy(to: Shared<Cell>, from: Global<Cell>, cells: u32, done: Signal) {
+        if block::thread() < A::COPY_THREADS {
+            A::copy(to, from, cells, done)
+        }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn finish_copies(done: Signal) {
+        Portable::finish_copies(done)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn multiply(sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
+        sys::fence_for_tensor_cores();
+        A::multiply(sums, left, right, steps)
+    }
+
+    #[inline(always)]
+    fn give_registers() {
+        A::give_registers()
+    }
+
+    #[inline(always)]
+    fn take_registers() {
+        A::take_registers()
     }
 }
 

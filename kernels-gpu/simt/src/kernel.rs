@@ -50,9 +50,9 @@ macro_rules! unroll {
         $crate::unroll!($index in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15] => $body)
     };
     ($index:ident in [$($value:literal)*] => $body:block) => {
-        $({
+        $(#[allow(unused_assignments, reason = "the last copy of a block that carries a value forward")] {
             let $index: usize = $value;
             $body
-        })*
+        };)*
     };
 }

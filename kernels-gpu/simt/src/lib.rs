@@ -26,7 +26,7 @@ use emulator::primitives as sys;
 #[cfg(target_arch = "nvptx64")]
 use ptx as sys;
 
-pub use arch::{Arch, Hopper, Portable, Target};
+pub use arch::{Arch, Gathering, Hopper, Portable, Target};
 pub use kernel::Kernel;
 #[cfg(target_arch = "nvptx64")]
 pub use ptx::declare_launch_bounds;

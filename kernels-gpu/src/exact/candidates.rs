@@ -9,6 +9,7 @@ use crate::select::{Workspace, cost_of, rank_of};
 pub struct Candidates {
     /// `capacity` entries a query: the bits of a score, and a slot.
     pub entries: Global<[u32; 2]>,
+    /// A multiple of 32, so that a tile's seeds fit whole or not at all.
     pub capacity: u32,
     /// A count above `capacity` means that the filter has given up on the query.
     pub counts: Global<u32>,
@@ -25,8 +26,8 @@ pub struct Tighten {
     /// By slot: the upper score less the lower.
     pub widths: Global<f32>,
     pub k: u32,
-    /// If not 0, the lists hold this many lower scores, which are used and then dropped.
-    pub seeds: u32,
+    /// Whether the lists hold lower scores, which are used and then dropped. Any that did not fit do not matter.
+    pub seeds: bool,
 }
 
 kernel!(exact_tighten<A>(Tighten), threads: 512, blocks: 4, run: |args: Tighten| _ = args.apply(block::index()));
@@ -37,6 +38,7 @@ impl Tighten {
         let Candidates { entries, capacity, counts, thresholds, slacks } = self.candidates;
         let (entries, count) = (entries.row(query, capacity), counts.get(query));
         let (mut threshold, slack) = (thresholds.get(query), slacks.get(query));
+        let count = if self.seeds && threshold < f32::INFINITY { count.min(capacity) } else { count };
         if count > capacity {
             if block::thread() == 0 {
                 thresholds.set(query, f32::INFINITY);
@@ -44,16 +46,16 @@ impl Tighten {
             return None;
         }
         let workspace = Workspace::claim();
-        if count + self.seeds >= self.k {
-            let cut = workspace.cut(count + self.seeds, self.k, self.k / 32, |at| {
+        if count >= self.k {
+            let cut = workspace.cut(count, self.k, self.k / 32, |at| {
                 let [score, slot] = entries.get(at);
-                let width = if self.seeds == 0 { self.widths.get(slot) } else { 0.0 };
+                let width = if self.seeds { 0.0 } else { self.widths.get(slot) };
                 Some(rank_of(width - f32::from_bits(score)))
             });
             threshold = threshold.max(-cost_of(cut.bound) - 2.0 * slack);
         }
         let passing = |at| Some(entries.get(at)).filter(|[score, _]| f32::from_bits(*score) >= threshold);
-        let kept = workspace.retain(count, passing, |at, entry| entries.set(at, entry));
+        let kept = workspace.retain(if self.seeds { 0 } else { count }, passing, |at, entry| entries.set(at, entry));
         if block::thread() == 0 {
             thresholds.set(query, threshold);
             counts.set(query, kept);

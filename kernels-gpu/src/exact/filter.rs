@@ -1,10 +1,10 @@
-//! The two endings of the score tile that exact search uses.
+//! The two endings of the score tile that find candidates, and the schedule that covers every row.
 
 use nearwarp_simt::matrix::{Accumulators, column_of};
 use nearwarp_simt::{kernel, unroll, warp};
 
 use super::Candidates;
-use crate::score::{Ending, Product, TILE_ROWS, Task, multiply_tiles};
+use crate::score::{Ending, Product, Schedule, TILE_ROWS, Task, multiply_tiles};
 
 /// Every query tile against a range of row tiles, which is cut into `spans`. Neighbouring tasks share a span, so
 /// blocks that run together read the same rows, and all but the first find them in the L2 cache.
@@ -19,12 +19,22 @@ pub struct Sweep {
     pub longer_spans: u32,
 }
 
-impl Sweep {
-    fn task(&self, index: u32) -> Task {
+impl Schedule for Sweep {
+    fn tasks(&self) -> u32 {
+        self.query_tiles * self.spans
+    }
+
+    fn task(&self, index: u32, places: u32) -> Task {
         let (span, query_tile) = (index / self.query_tiles.max(1), index % self.query_tiles.max(1));
         let start = |span: u32| self.first_tile + span * self.tiles_per_span + span.min(self.longer_spans);
-        Task { query_tile, first_tile: start(span), end_tile: start(span + 1) }
+        Task { first_place: query_tile * places, places, first_tile: start(span), end_tile: start(span + 1) }
     }
+}
+
+/// The query at a place and its threshold, which is NaN past the task's end.
+fn query_at(schedule: impl Schedule, candidates: &Candidates, task: Task, place: u32) -> (u32, f32) {
+    let query = schedule.query(place.min(task.first_place + task.places - 1));
+    (query, if place - task.first_place < task.places { candidates.thresholds.get(query) } else { f32::NAN })
 }
 
 /// The best of eight consecutive accumulators, for each of the lane's two queries.
@@ -35,45 +45,60 @@ fn group_best(scores: &Accumulators, group: usize) -> [f32; 2] {
     })
 }
 
-pub const SEEDS_PER_TILE: u32 = 4;
+/// How many seeds a tile gives a query: one from each lane, or eight.
+pub const SEEDS_PER_TILE: [u32; 2] = [4, 32];
 
-/// Writes each lane's best lower score of each tile. They belong to different rows, so their k-th is a threshold.
+/// Appends the best lower score of each group of rows. They belong to different rows, so their k-th is a threshold.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Seed {
+pub struct Seed<S> {
     pub product: Product,
-    pub sweep: Sweep,
+    pub schedule: S,
     pub candidates: Candidates,
-    pub queries: u32,
+    /// One of [`SEEDS_PER_TILE`].
+    pub per_tile: u32,
 }
 
-kernel!(score_seed<A>(Seed), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: Seed| {
-    multiply_tiles::<A>(args.product, args)
+kernel!(score_seed<A>(Seed<Sweep>), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: Seed<_>| {
+    multiply_tiles::<A, _>(args.product, args.schedule, args)
 });
 
-impl Ending for Seed {
-    type State = u32;
+impl<S: Schedule> Ending for Seed<S> {
+    /// For each side, the query and its next entry.
+    type State = [(u32, u32); 2];
 
-    fn task(&self, index: u32) -> Task {
-        self.sweep.task(index)
+    fn begin(&self, _: u32, task: Task, place: u32) -> Self::State {
+        let reserve = |place| {
+            let (query, threshold) = query_at(self.schedule, &self.candidates, task, place);
+            let (member, seeds) = (warp::lane() % 4, (task.end_tile - task.first_tile) * self.per_tile);
+            let is_wanted = member == 0 && threshold < f32::INFINITY;
+            let first =
+                if is_wanted { self.candidates.counts.atomic_add(query, seeds) } else { self.candidates.capacity };
+            (query, warp::shuffle(first, warp::lane() - member) + member)
+        };
+        [reserve(place), reserve(place + 8)]
     }
 
-    fn begin(&self, _: u32, query: u32) -> u32 {
-        query
-    }
-
-    fn take(&self, query: &mut u32, scores: &Accumulators, tile: u32) {
-        let mut best = [f32::NEG_INFINITY; 2];
-        unroll!(group in 16 => {
-            let [first, second] = group_best(scores, group);
-            best = [best[0].max(first), best[1].max(second)];
+    fn take(&self, state: &mut Self::State, scores: &Accumulators, _: u32) {
+        let mut best = [[0.0; 8]; 2];
+        unroll!(pair in 8 => {
+            let [first, second] = [2 * pair, 2 * pair + 1].map(|group| group_best(scores, group));
+            [best[0][pair], best[1][pair]] = [0, 1].map(|side| first[side].max(second[side]));
         });
-        for (query, best) in [(*query, best[0]), (*query + 8, best[1])] {
-            if query < self.queries {
-                let entries = self.candidates.entries.row(query, self.candidates.capacity);
-                entries.set(tile * SEEDS_PER_TILE + warp::lane() % 4, [best.to_bits(), 0]);
+        unroll!(side in [0 1] => {
+            let (query, at) = &mut state[side];
+            let (entries, capacity) = (self.candidates.entries.row(*query, self.candidates.capacity), self.candidates.capacity);
+            if self.per_tile == SEEDS_PER_TILE[0] {
+                unroll!(pair in [1 2 3 4 5 6 7] => { best[side][0] = best[side][0].max(best[side][pair]) });
             }
-        }
+            if *at < capacity {
+                entries.set(*at, [best[side][0].to_bits(), 0]);
+                if self.per_tile == SEEDS_PER_TILE[1] {
+                    unroll!(pair in [1 2 3 4 5 6 7] => { entries.set(*at + 4 * pair as u32, [best[side][pair].to_bits(), 0]) });
+                }
+            }
+            *at += self.per_tile;
+        });
     }
 }
 
@@ -83,33 +108,33 @@ impl Ending for Seed {
 /// whole group of eight scores in its warp's queue in shared memory, and the warp empties a full queue in one go.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Collect {
+pub struct Collect<S> {
     pub product: Product,
-    pub sweep: Sweep,
+    pub schedule: S,
     pub candidates: Candidates,
 }
 
-kernel!(score_collect<A>(Collect), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: Collect| {
-    multiply_tiles::<A>(args.product, args)
+kernel!(score_collect<A>(Collect<Sweep>), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: Collect<_>| {
+    multiply_tiles::<A, _>(args.product, args.schedule, args)
 });
 
 pub struct Collector {
-    query: u32,
+    place: u32,
     thresholds: [f32; 2],
     queued: u32,
 }
 
-impl Collect {
-    /// A record in the queue: eight scores, then the two thresholds, the first query and the first slot.
-    const RECORD_CELLS: u32 = 3;
-    pub const ENDING_CELLS: u32 = Self::RECORD_CELLS * warp::LANES;
+/// A record in the queue: eight scores, then the two thresholds, the first place and the first slot.
+const RECORD_CELLS: u32 = 3;
+pub const COLLECT_CELLS: u32 = RECORD_CELLS * warp::LANES;
 
+impl<S: Schedule> Collect<S> {
     /// Each lane takes one record.
     fn flush(&self, state: &mut Collector) {
         warp::sync();
         if warp::lane() < state.queued {
-            let record = self.product.ending_space().row(warp::lane(), Self::RECORD_CELLS);
-            let [first, second, query, slot] = record.get(2);
+            let record = self.product.ending_space().row(warp::lane(), RECORD_CELLS);
+            let [first, second, place, slot] = record.get(2);
             let mut hits = 0;
             unroll!(cell in [0 1] => {
                 let scores = record.cast::<[f32; 4]>().get(cell);
@@ -120,7 +145,7 @@ impl Collect {
             });
             while hits != 0 {
                 let element = hits.trailing_zeros();
-                let query = query + (element & 2) * 4;
+                let query = self.schedule.query(place + (element & 2) * 4);
                 let at = self.candidates.counts.atomic_add(query, 1);
                 if at < self.candidates.capacity {
                     let entry = [record.cast::<u32>().get(element), slot + column_of(0, element)];
@@ -134,16 +159,12 @@ impl Collect {
     }
 }
 
-impl Ending for Collect {
+impl<S: Schedule> Ending for Collect<S> {
     type State = Collector;
 
-    fn task(&self, index: u32) -> Task {
-        self.sweep.task(index)
-    }
-
-    fn begin(&self, _: u32, query: u32) -> Collector {
-        let thresholds = [query, query + 8].map(|query| self.candidates.thresholds.get(query));
-        Collector { query, thresholds, queued: 0 }
+    fn begin(&self, _: u32, task: Task, place: u32) -> Collector {
+        let thresholds = [place, place + 8].map(|place| query_at(self.schedule, &self.candidates, task, place).1);
+        Collector { place, thresholds, queued: 0 }
     }
 
     fn take(&self, state: &mut Collector, scores: &Accumulators, tile: u32) {
@@ -162,7 +183,7 @@ impl Ending for Collect {
             if state.queued + lanes_hit.count_ones() > warp::LANES {
                 self.flush(state);
             }
-            let record = self.product.ending_space().row(state.queued + warp::rank_in(lanes_hit), Self::RECORD_CELLS);
+            let record = self.product.ending_space().row(state.queued + warp::rank_in(lanes_hit), RECORD_CELLS);
             let lowest = groups_hit & groups_hit.wrapping_neg();
             // Registers cannot be indexed, so every group has its own guarded stores.
             unroll!(group in 16 => {
@@ -173,7 +194,7 @@ impl Ending for Collect {
             });
             if lowest != 0 {
                 let slot = tile * TILE_ROWS + column_of(warp::lane(), 8 * lowest.trailing_zeros());
-                record.set(2, [state.thresholds[0].to_bits(), state.thresholds[1].to_bits(), state.query, slot]);
+                record.set(2, [state.thresholds[0].to_bits(), state.thresholds[1].to_bits(), state.place, slot]);
             }
             groups_hit ^= lowest;
             state.queued += lanes_hit.count_ones();

@@ -10,9 +10,9 @@ mod prepare;
 mod rank;
 
 pub use candidates::{Candidates, Tighten};
-pub use filter::{Collect, SEEDS_PER_TILE, Seed, Sweep};
+pub use filter::{COLLECT_CELLS, Collect, SEEDS_PER_TILE, Seed, Sweep};
 pub use prepare::PrepareQueries;
-pub use rank::{Ranking, Rerank, Scan};
+pub use rank::{Ids, Ranking, Rerank, Scan, offer_items, share_of};
 
 /// A query's verdict is the first column that was refused, or this, or [`LEFT_TO_SCAN`].
 pub const ACCEPTED: u32 = crate::NONE;

@@ -1,13 +1,69 @@
 //! The f32 side: evaluating rows for one query, and writing the best.
 
-use nearwarp_simt::{Global, block, kernel};
+use nearwarp_simt::{Global, block, kernel, warp};
 
 use super::{LEFT_TO_SCAN, Tighten};
 use crate::NONE;
 use crate::metric::{Measure, TEAM, cost};
 use crate::rows::Rows;
+use crate::score::TILE_ROWS;
 use crate::score::pack::is_allowed;
 use crate::select::{Key, Results, Shortlist, ShortlistSpace};
+
+/// Where rows' ids are. If all are absent, a row's id is its number.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Ids {
+    pub wide: Global<u64>,
+    pub narrow: Global<u32>,
+    /// The id of each tile's first row, from which the others count.
+    pub by_tile: Global<u64>,
+}
+
+impl Ids {
+    pub const ROW_NUMBERS: Self = Self { wide: Global::ABSENT, narrow: Global::ABSENT, by_tile: Global::ABSENT };
+
+    pub fn of(&self, row: u32) -> u64 {
+        match () {
+            () if self.wide.is_present() => self.wide.get(row),
+            () if self.narrow.is_present() => self.narrow.get(row).into(),
+            () if self.by_tile.is_present() => self.by_tile.get(row / TILE_ROWS) + u64::from(row % TILE_ROWS),
+            () => row.into(),
+        }
+    }
+}
+
+/// Offers `item_at(0..len)` to the list, leaving out any that is [`NONE`]. A team works out each `cost`, and every
+/// lane of the warp makes that call, if need be with [`NONE`].
+pub fn offer_items(
+    list: &mut Shortlist,
+    len: u32,
+    item_at: impl Fn(u32) -> u32,
+    cost: impl Fn(u32) -> f32,
+    id: impl Fn(u32) -> u64,
+) {
+    let (teams, team, member) = (block::threads() / TEAM, block::thread() / TEAM, block::thread() % TEAM);
+    let mut left = len;
+    // A team evaluates up to eight items, and each of its lanes keeps one result.
+    while left > 0 {
+        let (start, batch) = (len - left, left.min(block::threads()));
+        let my_place = member * teams + team;
+        let my_item = if my_place < batch { item_at(start + my_place) } else { NONE };
+        let mut my_cost = 0.0;
+        for turn in 0..batch.div_ceil(teams.max(1)) {
+            let cost = cost(warp::shuffle(my_item, warp::lane() - member + turn));
+            my_cost = if turn == member { cost } else { my_cost };
+        }
+        list.offer((my_item != NONE).into(), |_| Key::new(my_cost, id(my_item)));
+        left -= batch;
+    }
+}
+
+/// The start and the length of one of `parts` nearly equal parts of `0..len`.
+pub fn share_of(len: u32, part: u32, parts: u32) -> (u32, u32) {
+    let (least, longer) = (len / parts.max(1), len % parts.max(1));
+    (part * least + part.min(longer), least + u32::from(part < longer))
+}
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -17,8 +73,7 @@ pub struct Ranking {
     pub measure: Measure,
     /// For cosine only.
     pub inverse_norms: Global<f32>,
-    /// If absent, a row's id is its number.
-    pub ids: Global<u64>,
+    pub ids: Ids,
     pub queries: Global<[f32; 4]>,
     pub query_count: u32,
     pub query_quads: u32,
@@ -37,31 +92,25 @@ impl Ranking {
     /// A value of `own_row` that excludes nothing.
     pub const NO_OWN_ROW: i64 = i64::MIN;
 
-    /// Offers `row_at(0..len)` to the list, leaving out any that is [`NONE`].
-    fn offer_rows(&self, list: &mut Shortlist, query: u32, len: u32, row_at: impl Fn(u32) -> u32) {
-        let (teams, team, member) = (block::threads() / TEAM, block::thread() / TEAM, block::thread() % TEAM);
+    /// The f32 evaluation, as [`offer_items`] calls it.
+    pub fn cost(&self, query: u32, row: u32) -> f32 {
+        let (row, quads) = if row == NONE { (0, 0) } else { (row, self.rows.quads()) };
+        let scale = if self.measure == Measure::Cosine { self.inverse_norms.get(row) } else { 1.0 };
         let values = self.queries.row(query, self.query_quads);
-        let quads = self.rows.quads();
-        let mut left = len;
-        // A team evaluates up to eight rows, and each of its lanes keeps one result.
-        while left > 0 {
-            let (start, batch) = (len - left, left.min(block::threads()));
-            let my_place = member * teams + team;
-            let my_row = if my_place < batch { row_at(start + my_place) } else { NONE };
-            let mut my_cost = 0.0;
-            for turn in 0..batch.div_ceil(teams.max(1)) {
-                let row = nearwarp_simt::warp::shuffle(my_row, block::thread() % 32 - member + turn);
-                let (row, quads) = if row == NONE { (0, 0) } else { (row, quads) };
-                let scale = if self.measure == Measure::Cosine { self.inverse_norms.get(row) } else { 1.0 };
-                let cost = cost(self.measure, |quad| values.get(quad), quads, self.rows.row(row.into()), scale);
-                my_cost = if turn == member { cost } else { my_cost };
-            }
-            let wanted = my_row != NONE && i64::from(my_row) - i64::from(query) != self.own_row;
-            list.offer(wanted.into(), |_| {
-                Key::new(my_cost, if self.ids.is_present() { self.ids.get(my_row) } else { my_row.into() })
-            });
-            left -= batch;
-        }
+        cost(self.measure, |quad| values.get(quad), quads, self.rows.row(row.into()), scale)
+    }
+
+    pub fn offer_rows(
+        &self,
+        list: &mut Shortlist,
+        query: u32,
+        len: u32,
+        row_at: impl Fn(u32) -> u32,
+        cost: impl Fn(u32) -> f32,
+    ) {
+        let others =
+            |at| Some(row_at(at)).filter(|row| i64::from(*row) - i64::from(query) != self.own_row).unwrap_or(NONE);
+        offer_items(list, len, others, cost, |row| self.ids.of(row))
     }
 }
 
@@ -71,24 +120,31 @@ impl Ranking {
 pub struct Rerank {
     pub ranking: Ranking,
     pub tighten: Tighten,
+    /// If absent, a slot is a row.
     pub row_of_slot: Global<u32>,
 }
 
-kernel!(exact_rerank<A>(Rerank), threads: 512, blocks: 2, run: rerank);
+kernel!(exact_rerank<A>(Rerank), threads: 512, blocks: 2, run: |args: Rerank| {
+    args.rank(|query, row| args.ranking.cost(query, row))
+});
 
-fn rerank(Rerank { ranking, tighten, row_of_slot }: Rerank) {
-    let query = block::index();
-    let Some(count) = tighten.apply(query) else {
-        if block::thread() == 0 {
-            ranking.left_over.set(ranking.counters.atomic_add(ranking.query_count, 1), query);
-            ranking.verdicts.set(query, ranking.verdicts.get(query).min(LEFT_TO_SCAN));
-        }
-        return;
-    };
-    let entries = tighten.candidates.entries.row(query, tighten.candidates.capacity);
-    let mut list = Shortlist::new(ranking.space);
-    ranking.offer_rows(&mut list, query, count, |at| row_of_slot.get(entries.get(at)[1]));
-    list.write(ranking.results, query.into());
+impl Rerank {
+    pub fn rank(self, cost: impl Fn(u32, u32) -> f32) {
+        let (Self { ranking, tighten, row_of_slot }, query) = (self, block::index());
+        let Some(count) = tighten.apply(query) else {
+            if block::thread() == 0 {
+                ranking.left_over.set(ranking.counters.atomic_add(ranking.query_count, 1), query);
+                ranking.verdicts.set(query, ranking.verdicts.get(query).min(LEFT_TO_SCAN));
+            }
+            return;
+        };
+        let entries = tighten.candidates.entries.row(query, tighten.candidates.capacity);
+        let row_at =
+            |at| if row_of_slot.is_present() { row_of_slot.get(entries.get(at)[1]) } else { entries.get(at)[1] };
+        let mut list = Shortlist::new(ranking.space);
+        ranking.offer_rows(&mut list, query, count, row_at, |row| cost(query, row));
+        list.write(ranking.results, query.into());
+    }
 }
 
 /// Evaluates every row for some queries. Bandwidth bounds it, since no two queries share a read.
@@ -108,34 +164,40 @@ pub struct Scan {
     pub partial: Results,
 }
 
-kernel!(exact_scan<A>(Scan), threads: 256, blocks: 3, run: scan);
+kernel!(exact_scan<A>(Scan), threads: 256, blocks: 3, run: |args: Scan| {
+    args.for_each_slice(|list, query, slice, slices| {
+        let (first, len) = share_of(args.ranking.row_count, slice, slices);
+        let row_at = |at| if is_allowed(args.mask, first + at) { first + at } else { NONE };
+        args.ranking.offer_rows(list, query, len, row_at, |row| args.ranking.cost(query, row));
+    })
+});
 
-fn scan(args: Scan) {
-    let ranking = args.ranking;
-    let queries = if args.all { ranking.query_count } else { ranking.counters.get(ranking.query_count) };
-    let slices = (block::count() / queries.max(1)).min(args.most_slices).max(1);
-    let mut task = block::index();
-    while task < queries * slices {
-        let (place, slice) = (task / slices, task % slices);
-        let query = if args.all { place } else { ranking.left_over.get(place) };
-        let rows = if ranking.verdicts.get(query) >= LEFT_TO_SCAN { ranking.row_count } else { 0 };
-        let edge = |slice: u32| slice * (rows / slices) + slice.min(rows % slices);
-        let (first, end) = (edge(slice), edge(slice + 1));
-        let mut list = Shortlist::new(ranking.space);
-        ranking.offer_rows(&mut list, query, end - first, |at| {
-            if is_allowed(args.mask, first + at) { first + at } else { NONE }
-        });
-        let (mut results, mut row) = if slices > 1 { (args.partial, task) } else { (ranking.results, query) };
-        loop {
-            list.write(results, row.into());
-            if !results.partial || !is_last_slice(ranking.counters.skip(query), slices) {
-                break;
+impl Scan {
+    /// `offer(list, query, slice, slices)` offers that slice of the query's rows.
+    pub fn for_each_slice(self, offer: impl Fn(&mut Shortlist, u32, u32, u32)) {
+        let ranking = self.ranking;
+        let queries = if self.all { ranking.query_count } else { ranking.counters.get(ranking.query_count) };
+        let slices = (block::count() / queries.max(1)).min(self.most_slices).max(1);
+        let mut task = block::index();
+        while task < queries * slices {
+            let (place, slice) = (task / slices, task % slices);
+            let query = if self.all { place } else { ranking.left_over.get(place) };
+            let mut list = Shortlist::new(ranking.space);
+            if ranking.verdicts.get(query) >= LEFT_TO_SCAN {
+                offer(&mut list, query, slice, slices);
             }
-            list.clear();
-            merge(&mut list, args.partial, place * slices, slices);
-            (results, row) = (ranking.results, query);
+            let (mut results, mut row) = if slices > 1 { (self.partial, task) } else { (ranking.results, query) };
+            loop {
+                list.write(results, row.into());
+                if !results.partial || !is_last_slice(ranking.counters.skip(query), slices) {
+                    break;
+                }
+                list.clear();
+                merge(&mut list, self.partial, place * slices, slices);
+                (results, row) = (ranking.results, query);
+            }
+            task += block::count();
         }
-        task += block::count();
     }
 }
 

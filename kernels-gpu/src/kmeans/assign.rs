@@ -10,7 +10,7 @@ use nearwarp_simt::matrix::{Accumulators, Cell};
 use nearwarp_simt::{Global, Shared, kernel, unroll, warp};
 
 use super::Outcome;
-use crate::score::{Ending, Product, TILE_ROWS, Task, multiply_tiles};
+use crate::score::{Ending, Product, Schedule, TILE_ROWS, Task, multiply_tiles};
 
 /// The lanes that share a point. Each follows its own quarter of the centroids, a strand.
 pub const STRANDS_PER_SPAN: u32 = 4;
@@ -27,20 +27,34 @@ const BAND_SLACKS: f32 = 6.0;
 pub struct Spans {
     pub count: u32,
     pub tiles: u32,
+    pub point_tiles: u32,
     /// If present, the range of centroid tiles for each tile of points, which batches separate problems.
     pub ranges: Global<[u32; 2]>,
     pub typical_slack: f32,
 }
 
 impl Spans {
-    pub(super) fn task(&self, query_tile: u32, span: u32) -> Task {
-        let [first, end] = if self.ranges.is_present() { self.ranges.get(query_tile) } else { [0, self.tiles] };
+    /// The first tile of centroids in a span, and the end.
+    pub(super) fn tiles_of(&self, point_tile: u32, span: u32) -> (u32, u32) {
+        let [first, end] = if self.ranges.is_present() { self.ranges.get(point_tile) } else { [0, self.tiles] };
         let edge = |span| first + (end - first) * span / self.count.max(1);
-        Task { query_tile, first_tile: edge(span), end_tile: edge(span + 1) }
+        (edge(span), edge(span + 1))
     }
 
     pub(super) fn band(&self, slack: f32) -> f32 {
         BAND_SLACKS * (slack + self.typical_slack)
+    }
+}
+
+impl Schedule for Spans {
+    fn tasks(&self) -> u32 {
+        self.point_tiles * self.count
+    }
+
+    fn task(&self, index: u32, places: u32) -> Task {
+        let point_tile = index / self.count.max(1);
+        let (first_tile, end_tile) = self.tiles_of(point_tile, index % self.count.max(1));
+        Task { first_place: point_tile * places, places, first_tile, end_tile }
     }
 }
 
@@ -140,7 +154,7 @@ pub struct Assign {
 
 kernel!(kmeans_assign<A>(Assign), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: Assign| {
     if !args.previous.ended_run() {
-        multiply_tiles::<A>(args.product, args)
+        multiply_tiles::<A, _>(args.product, args.spans, args)
     }
 });
 
@@ -155,11 +169,7 @@ impl Assign {
 impl Ending for Assign {
     type State = [Strand; 2];
 
-    fn task(&self, index: u32) -> Task {
-        self.spans.task(index / self.spans.count.max(1), index % self.spans.count.max(1))
-    }
-
-    fn begin(&self, task: u32, first_point: u32) -> [Strand; 2] {
+    fn begin(&self, task: u32, _: Task, first_point: u32) -> [Strand; 2] {
         let begin = |side: usize| {
             let point = first_point + 8 * side as u32;
             let span = point * self.spans.count + task % self.spans.count.max(1);

@@ -70,7 +70,7 @@ impl Settle {
     fn by_scores(&self, point: u32) -> (u32, f32) {
         let slack = self.points.slacks.get(point);
         if slack == ALL_TIE {
-            return (self.spans.task(point / self.tile_points.max(1), 0).first_tile * TILE_ROWS, 0.0);
+            return (self.spans.tiles_of(point / self.tile_points.max(1), 0).0 * TILE_ROWS, 0.0);
         }
         if slack == f32::INFINITY {
             return (NONE, f32::NEG_INFINITY);
@@ -122,8 +122,8 @@ impl Settle {
             if warp::ballot(takes_part) == 0 {
                 continue;
             }
-            let task = self.spans.task(point / self.tile_points.max(1), span);
-            let (mut tile, end) = contenders.tile().map_or((task.first_tile, task.end_tile), |tile| (tile, tile + 1));
+            let any_tile = self.spans.tiles_of(point / self.tile_points.max(1), span);
+            let (mut tile, end) = contenders.tile().map_or(any_tile, |tile| (tile, tile + 1));
             let mut left = if takes_part && tile < end { contenders.square() } else { 0 };
             while warp::ballot(left != 0) != 0 {
                 let centroid = Contenders::centroid(tile, strand, left.trailing_zeros());

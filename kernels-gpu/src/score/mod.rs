@@ -7,7 +7,7 @@ mod ring;
 mod tile;
 
 pub use pipeline::Pipeline;
-pub use tile::{Ending, Product, Task, multiply_tiles};
+pub use tile::{Ending, Product, Schedule, Task, multiply_tiles};
 
 /// Rows in a tile.
 pub const TILE_ROWS: u32 = nearwarp_simt::matrix::COLUMNS;

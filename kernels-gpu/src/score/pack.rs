@@ -43,6 +43,35 @@ pub struct Packed {
     pub fits_f16: bool,
 }
 
+/// What f16 cannot hold becomes 0.
+pub fn within_f16(value: f32) -> f32 {
+    if value.abs() <= F16_MAX { value } else { 0.0 }
+}
+
+impl Packed {
+    pub const NOTHING: Self =
+        Self { squares: Squares { vector: 0.0, residual: 0.0 }, bad_column: NONE, fits_f16: true };
+
+    /// Takes note of a value in the frame, and rounds it.
+    pub fn add(&mut self, value: f32) -> u16 {
+        self.fits_f16 &= value.abs() <= F16_MAX;
+        let (value, Squares { vector, residual }) = (within_f16(value), self.squares);
+        let lost = value - from_f16(to_f16(value));
+        self.squares = Squares { vector: fma(value, value, vector), residual: fma(lost, lost, residual) };
+        to_f16(value)
+    }
+
+    /// The findings of a whole team.
+    pub fn of_team<const LANES: u32>(self) -> Self {
+        let Squares { vector, residual } = self.squares;
+        Self {
+            squares: Squares { vector: warp::team_sum::<LANES>(vector), residual: warp::team_sum::<LANES>(residual) },
+            bad_column: warp::team_min::<LANES>(self.bad_column),
+            fits_f16: warp::team_min::<LANES>(self.fits_f16.into()) == 1,
+        }
+    }
+}
+
 impl Frame {
     pub fn padded_dim(&self) -> u32 {
         self.steps * STEP_DIMS
@@ -62,7 +91,7 @@ impl Frame {
         (cells, tile_rows): (Global<Cell>, u32),
         mut seen: impl FnMut(u32, [f32; 4]),
     ) -> Packed {
-        let (mut vector, mut residual, mut bad_column, mut fits) = (0.0, 0.0, NONE, true);
+        let mut packed = Packed::NOTHING;
         let mut quad = warp::lane() % LANES;
         while quad < 4 * self.steps {
             let values = row.quad(quad.into());
@@ -71,23 +100,14 @@ impl Frame {
             let mut halves = [0; 4];
             unroll!(at in 4 => {
                 let allowed = values[at].abs() <= self.limit;
-                bad_column = if allowed { bad_column } else { bad_column.min(4 * quad + at as u32) };
-                let value = (values[at] - centre[at]) * factor;
-                fits &= value.abs() <= F16_MAX;
-                let value = if value.abs() <= F16_MAX { value } else { 0.0 };
-                let lost = value - from_f16(to_f16(value));
-                (vector, residual) = (fma(value, value, vector), fma(lost, lost, residual));
-                halves[at] = u32::from(to_f16(value));
+                packed.bad_column = packed.bad_column.min(if allowed { NONE } else { 4 * quad + at as u32 });
+                halves[at] = u32::from(packed.add((values[at] - centre[at]) * factor));
             });
             let words = [halves[0] | halves[1] << 16, halves[2] | halves[3] << 16];
             cells.skip(quad / 2 * tile_rows).cast().set(quad % 2, words);
             quad += LANES;
         }
-        Packed {
-            squares: Squares { vector: warp::team_sum::<LANES>(vector), residual: warp::team_sum::<LANES>(residual) },
-            bad_column: warp::team_min::<LANES>(bad_column),
-            fits_f16: warp::team_min::<LANES>(fits.into()) == 1,
-        }
+        packed.of_team::<LANES>()
     }
 
     /// The factor that a query is packed with. Its length does not change the order of its inner products.
@@ -97,6 +117,20 @@ impl Frame {
 
     pub fn row_slack(&self, squares: Squares) -> f32 {
         row_slack(self.measure, squares, self.padded_dim()) + lift_slack(self.lift, self.padded_dim())
+    }
+
+    /// A packed row's upper and lower bias.
+    pub fn row_biases(&self, packed: &Packed) -> (f32, f32) {
+        let bias = self.lift - if self.measure == Measure::L2 { 0.5 * packed.squares.vector } else { 0.0 };
+        let slack = self.row_slack(packed.squares);
+        if packed.fits_f16 { (bias + slack, bias - slack) } else { (ALWAYS, f32::NEG_INFINITY) }
+    }
+
+    /// Packs a row into its slot. A team of eight lanes calls. Also returns the factor that it took.
+    pub fn pack_row(&self, row: Row, tiles: Global<Cell>, slot: u32) -> (Packed, f32) {
+        let factor =
+            if self.measure == Measure::Cosine { inverse_norm::<TEAM>(row, 4 * self.steps) } else { self.scale };
+        (self.pack::<TEAM>(row, factor, (self.cells_of(tiles, TILE_ROWS, slot), TILE_ROWS), |_, _| ()), factor)
     }
 
     /// A packed query's slack, or infinity if its scores say nothing.
@@ -145,21 +179,12 @@ fn pack_rows(args: PackRows) {
     let slot = block::grid_team::<TEAM>();
     // Slots past the end repeat a row, so that every lane reaches the shuffles. Their bias rules them out.
     let row = u64::from(slot) * u64::from(args.hop) % u64::from(args.count.max(1));
-    let values = args.rows.row(row);
-    let factor =
-        if frame.measure == Measure::Cosine { inverse_norm::<TEAM>(values, 4 * frame.steps) } else { frame.scale };
-    let packed =
-        frame.pack::<TEAM>(values, factor, (frame.cells_of(args.tiles, TILE_ROWS, slot), TILE_ROWS), |_, _| ());
+    let (packed, factor) = frame.pack_row(args.rows.row(row), args.tiles, slot);
     if !block::thread().is_multiple_of(TEAM) {
         return;
     }
-    let bias = frame.lift - if frame.measure == Measure::L2 { 0.5 * packed.squares.vector } else { 0.0 };
-    let slack = frame.row_slack(packed.squares);
-    let (upper, lower) = match (slot < args.count, packed.fits_f16) {
-        (true, true) => (bias + slack, bias - slack),
-        (true, false) => (ALWAYS, f32::NEG_INFINITY),
-        (false, _) => (f32::NEG_INFINITY, f32::NEG_INFINITY),
-    };
+    let (upper, lower) =
+        if slot < args.count { frame.row_biases(&packed) } else { (f32::NEG_INFINITY, f32::NEG_INFINITY) };
     args.biases.upper.set(slot, upper);
     args.biases.lower.set(slot, lower);
     if slot < args.count {

@@ -22,6 +22,8 @@ pub struct Pipeline {
     pub stage_steps: u32,
     /// Cells of 16 bytes that each multiplying warp has for the ending.
     pub ending_cells: u32,
+    /// Whether each task picks its queries, which are then stored whole, one after another.
+    pub gathers: bool,
     /// Whether the groups take turns at the tensor cores. The stages must then hold a whole tile.
     pub takes_turns: bool,
 }
@@ -42,13 +44,18 @@ impl Pipeline {
         (self.groups + 1) * GROUP_THREADS
     }
 
+    /// Cells from one slab of queries to the next. One more spreads a gathered query over the banks.
+    pub const fn query_slab_cells(&self) -> u32 {
+        self.tile_queries() + self.gathers as u32
+    }
+
     pub const fn query_tile_cells(&self) -> u32 {
-        2 * self.steps * self.tile_queries()
+        (2 * self.steps * self.query_slab_cells()).next_multiple_of(8)
     }
 
     pub const fn stage_cells(&self) -> u32 {
-        let queries = if self.query_slots == 0 { self.tile_queries() } else { 0 };
-        Self::BIAS_CELLS + 2 * self.stage_steps * (TILE_ROWS + queries)
+        let queries = if self.query_slots == 0 { self.query_slab_cells() } else { 0 };
+        (Self::BIAS_CELLS + 2 * self.stage_steps * (TILE_ROWS + queries)).next_multiple_of(8)
     }
 
     pub(super) const fn first_slot_cell(&self) -> u32 {

@@ -6,7 +6,7 @@
 //! large batch, and memory bandwidth a small one.
 
 use nearwarp_simt::matrix::{Accumulators, Cell, GROUP_ROWS, GROUP_THREADS, Operand};
-use nearwarp_simt::{Arch, Global, Shared, Signal, block, unroll, warp};
+use nearwarp_simt::{Arch, Gathering, Global, Shared, Signal, block, unroll, warp};
 
 use super::ring::Ring;
 use super::{Pipeline, TILE_ROWS};
@@ -18,9 +18,10 @@ const COPYING_WARPS: u32 = GROUP_THREADS / warp::LANES;
 pub struct Product {
     pub queries: Global<Cell>,
     pub rows: Global<Cell>,
+    /// The tile that `rows` starts with.
+    pub first_tile: u32,
     pub biases: Global<f32>,
     pub pipeline: Pipeline,
-    pub tasks: u32,
 }
 
 impl Product {
@@ -31,28 +32,46 @@ impl Product {
     }
 }
 
+/// A run of places in the schedule's order of queries, against a run of row tiles.
 #[derive(Clone, Copy)]
 pub struct Task {
-    pub query_tile: u32,
+    pub first_place: u32,
+    /// From 1 to a tile's queries.
+    pub places: u32,
     pub first_tile: u32,
     pub end_tile: u32,
 }
 
-/// What becomes of the scores. Whole warps make each call; a lane sees the scores of `query` and `query + 8`.
+pub trait Schedule: Copy {
+    /// As [`Pipeline::gathers`]. If not, each task starts a tile of queries, and a place is a query.
+    const GATHERS: bool = false;
+
+    fn tasks(&self) -> u32;
+
+    fn task(&self, index: u32, tile_queries: u32) -> Task;
+
+    fn query(&self, place: u32) -> u32 {
+        place
+    }
+}
+
+/// What becomes of the scores. Whole warps make each call; a lane sees the scores of `place` and `place + 8`.
 pub trait Ending: Copy {
     /// What a lane carries through one task.
     type State;
 
-    fn task(&self, index: u32) -> Task;
-
-    fn begin(&self, task: u32, query: u32) -> Self::State;
+    fn begin(&self, index: u32, task: Task, place: u32) -> Self::State;
 
     fn take(&self, state: &mut Self::State, scores: &Accumulators, tile: u32);
 
     fn end(&self, _state: Self::State) {}
 }
 
-pub fn multiply_tiles<A: Arch>(product: Product, ending: impl Ending) {
+pub fn multiply_tiles<A: Arch, S: Schedule>(product: Product, schedule: S, ending: impl Ending) {
+    if S::GATHERS { run::<Gathering<A>>(product, schedule, ending) } else { run::<A>(product, schedule, ending) }
+}
+
+fn run<A: Arch>(product: Product, schedule: impl Schedule, ending: impl Ending) {
     let pipeline = product.pipeline;
     let cells = block::shared().cast::<Cell>();
     let stages = Ring::new(cells, cells.skip(pipeline.first_stage_cell()), pipeline.stage_cells(), pipeline.stages);
@@ -72,11 +91,11 @@ pub fn multiply_tiles<A: Arch>(product: Product, ending: impl Ending) {
     if warp < COPYING_WARPS {
         A::give_registers();
         if block::thread() < A::COPY_THREADS {
-            copy::<A>(product, ending, stages, slots);
+            copy::<A, _>(product, schedule, stages, slots);
         }
     } else {
         A::take_registers();
-        multiply::<A>(product, ending, stages, slots, warp - COPYING_WARPS);
+        multiply::<A>(product, schedule, ending, stages, slots, warp - COPYING_WARPS);
     }
 }
 
@@ -84,25 +103,48 @@ fn turn_of(group: u32) -> Signal {
     Signal::at(block::shared().cast::<Cell>().skip(Pipeline::FIRST_TURN_CELL).cast(), group)
 }
 
-fn for_each_task(product: Product, ending: impl Ending, mut body: impl FnMut(u32, Task)) {
+fn for_each_task(product: Product, schedule: impl Schedule, mut body: impl FnMut(u32, Task)) {
     let mut index = block::index();
-    while index < product.tasks {
-        body(index, ending.task(index));
+    while index < schedule.tasks() {
+        body(index, schedule.task(index, product.pipeline.tile_queries()));
         index += block::count();
     }
 }
 
-fn copy<A: Arch>(product: Product, ending: impl Ending, mut stages: Ring, mut slots: Ring) {
+/// Copies some slabs of a task's queries.
+fn copy_queries<A: Arch, S: Schedule>(
+    (product, schedule, task): (Product, S, Task),
+    (first_slab, slabs): (u32, u32),
+    (to, full): (Shared<Cell>, Signal),
+) {
+    let (slab_cells, query_cells) = (product.pipeline.query_slab_cells(), 2 * product.pipeline.steps);
+    if !S::GATHERS {
+        let tile = product.queries.skip(u64::from(task.first_place) * u64::from(query_cells));
+        return A::copy(to, tile.skip(first_slab * slab_cells), slabs * slab_cells, full);
+    }
+    // Eight threads share a query. Places past the task's end repeat its last.
+    for group in 0..product.pipeline.groups {
+        let first = group * GROUP_ROWS + block::thread() / 8;
+        let queries = [0, 16, 32, 48].map(|row| schedule.query(task.first_place + (first + row).min(task.places - 1)));
+        warp::for_each::<8>(slabs, |slab| {
+            unroll!(at in 4 => {
+                let from = product.queries.row(queries[at], query_cells).skip(first_slab + slab);
+                Gathering::<A>::copy_cell(to.skip(slab * slab_cells + first + 16 * at as u32), from, full);
+            });
+        });
+    }
+}
+
+fn copy<A: Arch, S: Schedule>(product: Product, schedule: S, mut stages: Ring, mut slots: Ring) {
     let pipeline = product.pipeline;
-    for_each_task(product, ending, |_, task| {
-        let queries = product.queries.row(task.query_tile, pipeline.query_tile_cells());
+    for_each_task(product, schedule, |_, task| {
         if pipeline.query_slots > 0 {
             let (slot, full) = slots.next_empty();
-            A::copy(slot, queries, pipeline.query_tile_cells(), full);
+            copy_queries::<A, S>((product, schedule, task), (0, 2 * pipeline.steps), (slot, full));
             A::finish_copies(full);
         }
         for tile in task.first_tile..task.end_tile {
-            let rows = product.rows.row(tile, 2 * pipeline.steps * TILE_ROWS);
+            let rows = product.rows.row(tile - product.first_tile, 2 * pipeline.steps * TILE_ROWS);
             let mut step = 0;
             while step < pipeline.steps {
                 let (stage, full) = stages.next_empty();
@@ -112,8 +154,11 @@ fn copy<A: Arch>(product: Product, ending: impl Ending, mut stages: Ring, mut sl
                 }
                 A::copy(stage.skip(Pipeline::BIAS_CELLS), rows.skip(2 * step * TILE_ROWS), slabs * TILE_ROWS, full);
                 if pipeline.query_slots == 0 {
-                    let from = queries.skip(2 * step * pipeline.tile_queries());
-                    A::copy(streamed_queries(pipeline, stage), from, slabs * pipeline.tile_queries(), full);
+                    copy_queries::<A, S>(
+                        (product, schedule, task),
+                        (2 * step, slabs),
+                        (streamed_queries(pipeline, stage), full),
+                    );
                 }
                 A::finish_copies(full);
                 step += pipeline.stage_steps;
@@ -128,11 +173,18 @@ fn streamed_queries(pipeline: Pipeline, stage: Shared<Cell>) -> Shared<Cell> {
     stage.skip(Pipeline::BIAS_CELLS + 2 * pipeline.stage_steps * TILE_ROWS)
 }
 
-fn multiply<A: Arch>(product: Product, ending: impl Ending, mut stages: Ring, mut slots: Ring, warp: u32) {
+fn multiply<A: Arch>(
+    product: Product,
+    schedule: impl Schedule,
+    ending: impl Ending,
+    mut stages: Ring,
+    mut slots: Ring,
+    warp: u32,
+) {
     let (pipeline, group) = (product.pipeline, warp / 4);
     let mut turn_parity = u32::from(group == 0);
-    for_each_task(product, ending, |index, task| {
-        let mut state = ending.begin(index, task.query_tile * pipeline.tile_queries() + 16 * warp + warp::lane() / 4);
+    for_each_task(product, schedule, |index, task| {
+        let mut state = ending.begin(index, task, task.first_place + 16 * warp + warp::lane() / 4);
         if pipeline.query_slots > 0 {
             slots.wait_full();
         }
@@ -153,11 +205,11 @@ fn multiply<A: Arch>(product: Product, ending: impl Ending, mut stages: Ring, mu
                 }
                 let queries = match pipeline.query_slots {
                     0 => streamed_queries(pipeline, stage),
-                    _ => slots.buffer().skip(2 * step * pipeline.tile_queries()),
+                    _ => slots.buffer().skip(2 * step * pipeline.query_slab_cells()),
                 };
                 A::multiply(
                     &mut scores,
-                    Operand { cells: queries.skip(group * GROUP_ROWS), slab_rows: pipeline.tile_queries() },
+                    Operand { cells: queries.skip(group * GROUP_ROWS), slab_rows: pipeline.query_slab_cells() },
                     Operand { cells: stage.skip(Pipeline::BIAS_CELLS), slab_rows: TILE_ROWS },
                     pipeline.stage_steps.min(pipeline.steps - step),
                 );

@@ -25,10 +25,13 @@ macro_rules! family {
 
 const FAMILIES: &[(&str, &str, &str)] = &[
     family!("exact"),
+    family!("ivf"),
     family!("kmeans"),
+    family!("pq"),
     family!("rows"),
     family!("score"),
     family!("select"),
+    family!("sort"),
     #[cfg(test)]
     family!("probe"),
 ];

@@ -37,6 +37,12 @@ impl Event for Handle<sys::CUevent_st> {
         // SAFETY: the event is live.
         self.context.enter().is_ok_and(|_current| unsafe { sys::cuEventQuery(self.raw()) } as u32 != NOT_READY)
     }
+
+    fn wait(&self) -> Result<()> {
+        let _current = self.context.enter()?;
+        // SAFETY: the event is live.
+        unsafe { driver!(cuEventSynchronize(self.raw())) }
+    }
 }
 
 impl Queue for StreamQueue {
@@ -91,12 +97,12 @@ impl Queue for StreamQueue {
         check(call.name(), code as u32)
     }
 
-    fn record(&mut self) -> Result<Box<dyn Event>> {
+    fn record(&mut self) -> Result<Arc<dyn Event>> {
         let _current = self.stream.context.enter()?;
         let event = self.stream.context.new_event()?;
         // SAFETY: both handles are live.
         unsafe { driver!(cuEventRecord(event.raw(), self.stream.raw())) }?;
-        Ok(Box::new(event))
+        Ok(Arc::new(event))
     }
 
     fn wait_for(&mut self, event: &dyn Event) -> Result<()> {

@@ -175,6 +175,8 @@ pub fn copy_cell(to: u32, from: u64, signal: u32) {
 
 pub fn stay_convergent() {}
 
+pub fn fence_for_tensor_cores() {}
+
 pub fn give_registers() {}
 
 pub fn take_registers() {}

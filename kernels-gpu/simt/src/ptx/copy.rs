@@ -5,11 +5,18 @@ use core::arch::asm;
 #[inline(always)]
 pub fn signal_init(signal: u32, arrivals: u32) {
     // SAFETY: `signal` is an aligned word of shared memory.
+    unsafe { asm!("mbarrier.init.shared.b64 [{}], {};", in(reg32) signal, in(reg32) arrivals) };
+    fence_for_tensor_cores();
+}
+
+/// Bulk copies and `wgmma` reach shared memory by a path of their own, which this orders with the ordinary one.
+#[inline(always)]
+pub fn fence_for_tensor_cores() {
+    // SAFETY: a fence touches nothing.
+    #[cfg(target_feature = "sm_90a")]
     unsafe {
-        asm!("mbarrier.init.shared.b64 [{}], {};", in(reg32) signal, in(reg32) arrivals);
-        #[cfg(target_feature = "sm_90a")]
-        asm!("fence.proxy.async.shared::cta;");
-    }
+        asm!("fence.proxy.async.shared::cta;")
+    };
 }
 
 #[inline(always)]

@@ -1,0 +1,181 @@
+//! What every kind of index has in common.
+
+use std::fmt::Debug;
+
+use crate::device::Work;
+use crate::{Device, DeviceMatrix, DeviceNeighbors, MatrixView, Metric, Neighbors, Result, SearchParams};
+
+/// A blocking search reports progress after about this many multiplications, a twentieth of a second on an H100.
+const WORK_PER_PIECE: usize = 1 << 44;
+/// Fewer queries than this would leave the tensor cores waiting for memory.
+const LEAST_PIECE: usize = 3072;
+
+/// The state of one kind of index.
+pub(crate) trait Engine {
+    fn device(&self) -> &Device;
+    fn metric(&self) -> Metric;
+    fn dim(&self) -> usize;
+    fn len(&self) -> usize;
+    fn memory_size(&self) -> usize;
+
+    /// Refuses settings that cannot hold. `may_wait` tells a blocking search from a queued one.
+    fn check_search(&self, k: usize, params: &SearchParams, may_wait: bool) -> Result<()>;
+
+    /// The plan for the first batch of a search.
+    #[cfg_attr(not(feature = "unstable"), allow(dead_code))]
+    fn plan(&self, queries: usize, k: usize, params: &SearchParams) -> Result<Box<dyn Debug>>;
+
+    /// Queues the first batch of a search that was checked, for a k of at least 1. Returns how many queries it took.
+    fn queue_batch(
+        &self,
+        queries: &DeviceMatrix,
+        params: &SearchParams,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<usize>;
+
+    /// The last step of a blocking search.
+    fn finish(&self, _found: &mut Neighbors) {}
+
+    /// `output` has a row for each query.
+    fn queue_search(
+        &self,
+        queries: &DeviceMatrix,
+        params: &SearchParams,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<()> {
+        let (mut first, end) = (0, queries.rows());
+        while first < end && output.k() > 0 {
+            let rest = DeviceNeighbors::over(self.device(), output.parts(first..end), output.k());
+            first += self.queue_batch(&queries.slice(first..end), &params.for_queries_from(first), &rest, work)?;
+        }
+        Ok(())
+    }
+
+    fn search_into(
+        &self,
+        queries: MatrixView,
+        k: usize,
+        params: &SearchParams,
+        output: &mut DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<()> {
+        queries.check_dim("queries", "the base", self.dim())?;
+        self.check_search(k, params, false)?;
+        let queries = queries.resident("queries", self.device())?;
+        output.claim(self.device(), queries.rows(), k, (k > 0).then_some(self.dim()))?;
+        self.queue_search(&queries, params, output, work)
+    }
+
+    /// A blocking search. `report` hears how many queries are done.
+    fn search_in_pieces(
+        &self,
+        queries: MatrixView,
+        k: usize,
+        params: &SearchParams,
+        report: impl Fn(usize) -> Result<()>,
+    ) -> Result<Neighbors> {
+        queries.check_dim("queries", "the base", self.dim())?;
+        self.check_search(k, params, true)?;
+        let device = self.device();
+        let mut found = Neighbors::missing(queries.rows(), k, self.metric().largest_first())?;
+        let by_memory = device.hardware().scratch_limit(params.scratch_limit) / (4 * self.dim() + 12 * k);
+        let by_time = (WORK_PER_PIECE / (self.len() * self.dim()).max(1)).max(LEAST_PIECE);
+        report(0)?;
+        for (first, piece) in queries.pieces(by_memory.min(by_time).max(1)) {
+            let piece = piece.on_device("queries", device)?;
+            let mut output = DeviceNeighbors::new(device, piece.rows(), k)?;
+            output.claim(device, piece.rows(), k, (k > 0).then_some(self.dim()))?;
+            device.blocking(|work| {
+                self.queue_search(&piece, &params.for_queries_from(first), &output, work)?;
+                found.download(first, &output, work)
+            })?;
+            report(first + piece.rows())?;
+        }
+        self.finish(&mut found);
+        Ok(found)
+    }
+}
+
+/// The public verbs of an index whose one field is a guarded [`Engine`].
+macro_rules! common_verbs {
+    ($index:ident) => {
+        const _: () = {
+            use std::fmt;
+
+            use crate::index::Engine;
+            use crate::{Device, DeviceNeighbors, MatrixView, Neighbors, Result, SearchParams, Stream};
+
+            impl $index {
+                /// The `k` nearest rows to each query. Queries may be of any element type, on the host or on the device.
+                pub fn search<'a>(
+                    &self,
+                    queries: impl Into<MatrixView<'a>>,
+                    k: usize,
+                    params: &SearchParams,
+                ) -> Result<Neighbors> {
+                    let queries = queries.into();
+                    let report = |done| params.progress.report(done, queries.rows());
+                    self.0.read().search_in_pieces(queries, k, params, report)
+                }
+
+                /// Queues a search of queries that are on the device. Once the stream is warm, this neither allocates
+                /// device memory nor waits.
+                ///
+                /// A query with a NaN or an overflowing value gets a row of [`crate::MISSING`]; see
+                /// [`DeviceNeighbors::status`].
+                pub fn search_into<'a>(
+                    &self,
+                    queries: impl Into<MatrixView<'a>>,
+                    k: usize,
+                    params: &SearchParams,
+                    output: &mut DeviceNeighbors,
+                    stream: &Stream,
+                ) -> Result<()> {
+                    self.0.read_on(stream, |index, work| index.search_into(queries.into(), k, params, output, work))
+                }
+
+                /// The plan for the first batch of a search, to print.
+                #[cfg(feature = "unstable")]
+                pub fn plan(&self, queries: usize, k: usize, params: &SearchParams) -> Result<Box<dyn fmt::Debug>> {
+                    self.0.read().plan(queries.max(1), k.max(1), params)
+                }
+
+                /// The number of rows.
+                pub fn len(&self) -> usize {
+                    self.0.read().len()
+                }
+
+                /// Whether there are none.
+                pub fn is_empty(&self) -> bool {
+                    self.len() == 0
+                }
+
+                /// The number of elements in a row.
+                pub fn dim(&self) -> usize {
+                    self.0.read().dim()
+                }
+
+                /// The device that holds the index.
+                pub fn device(&self) -> &Device {
+                    &self.0.device
+                }
+
+                /// The bytes of device memory that the index holds, shared rows included.
+                pub fn memory_size(&self) -> usize {
+                    self.0.read().memory_size()
+                }
+            }
+
+            impl fmt::Debug for $index {
+                fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                    let mut fields = f.debug_struct(stringify!($index));
+                    fields.field("len", &self.len()).field("dim", &self.dim()).field("params", &self.params());
+                    fields.field("device", self.device()).finish()
+                }
+            }
+        };
+    };
+}
+pub(crate) use common_verbs;

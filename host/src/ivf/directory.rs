@@ -1,0 +1,134 @@
+//! Which pages each list has. This is the host's copy, and it knows nothing of the device.
+
+use nearwarp_kernels::ivf::position;
+
+use crate::planes::PAGE_ROWS;
+
+/// A list's length, and its region of the table.
+#[derive(Clone, Copy, Debug, Default)]
+struct Extent {
+    len: usize,
+    start: usize,
+    room: usize,
+}
+
+impl Extent {
+    fn pages(&self) -> usize {
+        self.len.div_ceil(PAGE_ROWS)
+    }
+}
+
+#[derive(Debug)]
+pub struct Directory {
+    extents: Vec<Extent>,
+    /// A list that outgrows its region gets one twice as long at the end, so a row costs constant time on average.
+    pub table: Vec<u32>,
+    /// Pages below this have been handed out.
+    pub pages: usize,
+    pub rows: usize,
+    /// No list has more pages.
+    pub longest_pages: usize,
+}
+
+/// What the device's copy has yet to learn.
+#[derive(Default)]
+pub struct Changes {
+    pub entries: Vec<u32>,
+    pub pages: Vec<u32>,
+    pub positions: Vec<u64>,
+}
+
+/// What takes a directory back to an earlier state.
+pub struct Journal {
+    extents: Vec<(u32, Extent)>,
+    table_len: usize,
+    pages: usize,
+    rows: usize,
+}
+
+impl Directory {
+    pub fn new(lists: usize) -> Self {
+        Self { extents: vec![Extent::default(); lists], table: Vec::new(), pages: 0, rows: 0, longest_pages: 0 }
+    }
+
+    pub fn lists(&self) -> usize {
+        self.extents.len()
+    }
+
+    pub fn len(&self, list: usize) -> usize {
+        self.extents[list].len
+    }
+
+    /// The record that [`nearwarp_kernels::ivf::Publish`] takes.
+    pub fn head(&self, list: u32) -> [u32; 4] {
+        let Extent { start, len, .. } = self.extents[list as usize];
+        [list, start as u32, len as u32, 0]
+    }
+
+    pub fn pages_of(&self, list: usize) -> &[u32] {
+        &self.table[self.extents[list].start..][..self.extents[list].pages()]
+    }
+
+    pub fn slot(&self, position: u64) -> u32 {
+        let offset = position as u32 as usize;
+        self.pages_of((position >> 32) as usize)[offset / PAGE_ROWS] * PAGE_ROWS as u32 + (offset % PAGE_ROWS) as u32
+    }
+
+    pub fn slots_of(&self, list: usize) -> impl Iterator<Item = u32> {
+        (0..self.len(list) as u32).map(move |offset| self.slot(position(list as u32, offset)))
+    }
+
+    /// The value of `pages` after these lists have each gained this many rows.
+    pub fn pages_after(&self, gains: &[(u32, usize)]) -> usize {
+        let new_pages = |(list, gain): &(u32, usize)| {
+            let extent = self.extents[*list as usize];
+            (extent.len + gain).div_ceil(PAGE_ROWS) - extent.pages()
+        };
+        self.pages + gains.iter().map(new_pages).sum::<usize>()
+    }
+
+    pub fn journal(&self) -> Journal {
+        Journal { extents: Vec::new(), table_len: self.table.len(), pages: self.pages, rows: self.rows }
+    }
+
+    pub fn extend(&mut self, list: u32, gain: usize, changes: &mut Changes, journal: &mut Journal) {
+        let old = self.extents[list as usize];
+        journal.extents.push((list, old));
+        let mut new = Extent { len: old.len + gain, ..old };
+        if new.pages() > old.room {
+            (new.start, new.room) = (self.table.len(), new.pages().max(2 * old.room));
+            self.table.extend_from_within(old.start..old.start + old.pages());
+            changes.entries.extend(new.start as u32..self.table.len() as u32);
+            self.table.resize(new.start + new.room, 0);
+        }
+        for at in old.pages()..new.pages() {
+            self.table[new.start + at] = self.pages as u32;
+            changes.entries.push((new.start + at) as u32);
+            changes.pages.push(self.pages as u32);
+            changes.positions.push(position(list, (at * PAGE_ROWS) as u32));
+            self.pages += 1;
+        }
+        self.extents[list as usize] = new;
+        self.rows += gain;
+        self.longest_pages = self.longest_pages.max(new.pages());
+    }
+
+    /// Returns the lists that change back. Their old regions of the table were left whole.
+    pub fn roll_back(&mut self, journal: Journal) -> Vec<u32> {
+        journal.extents.iter().rev().for_each(|(list, extent)| self.extents[*list as usize] = *extent);
+        self.table.truncate(journal.table_len);
+        (self.pages, self.rows) = (journal.pages, journal.rows);
+        let mut lists: Vec<u32> = journal.extents.into_iter().map(|(list, _)| list).collect();
+        lists.sort_unstable();
+        lists.dedup();
+        lists
+    }
+
+    /// The same lists with their pages in order and nothing between them.
+    pub fn packed(&self) -> Self {
+        let mut packed = Self::new(self.lists());
+        let (mut changes, mut journal) = (Changes::default(), packed.journal());
+        (0..self.lists()).for_each(|list| packed.extend(list as u32, self.len(list), &mut changes, &mut journal));
+        packed
+    }
+}

@@ -1,0 +1,397 @@
+//! Searching: find each query's lists, search them, and re-rank if asked.
+
+use std::fmt::Debug;
+
+use nearwarp_kernels::exact::{Collect, Ids, SEEDS_PER_TILE, Seed, Tighten};
+use nearwarp_kernels::ivf::{Inversion, Invert, ListTasks, MakeTasks, Probes, Refine, ReserveMembers, ScanLists};
+use nearwarp_kernels::pq::{Decode, RerankCodes, SLICE_DIMS, ScanCodes};
+use nearwarp_kernels::score::{Product, TILE_ROWS};
+use nearwarp_simt::Global;
+use nearwarp_simt::emulator::Grid;
+use nearwarp_simt::warp::LANES;
+use rayon::prelude::*;
+
+use super::{IdStorage, Ivf, KeptRows};
+use crate::batch::{Batch, Searched};
+use crate::device::{Buffer, Work};
+use crate::frame::padded;
+use crate::index::Engine;
+use crate::limits::MAX_K;
+use crate::matrix::Layout;
+use crate::plan::{ListsFilterPlan, ListsPlan, ListsShape, Payload, ProbePlan, ProbeShape, covering_grid, tile_grid};
+use crate::planes::Plane;
+use crate::{Device, DeviceMatrix, DeviceNeighbors, Error, MISSING, Metric, Neighbors, Result, SearchParams};
+
+const REFINE_RATIO: f64 = 4.0;
+/// By default a query probes this many times the square root of the number of lists,
+const PROBES_PER_ROOT: f64 = 2.5;
+/// and enough of them to hold this many rows in all, and this many for each result.
+const LEAST_PROBED_ROWS: usize = 4096;
+const PROBED_ROWS_PER_RESULT: usize = 32;
+const DECODING_BLOCKS_PER_MULTIPROCESSOR: usize = 8;
+
+impl Engine for Ivf {
+    fn device(&self) -> &Device {
+        &self.store.device
+    }
+
+    fn metric(&self) -> Metric {
+        self.model.metric()
+    }
+
+    fn dim(&self) -> usize {
+        self.model.dim()
+    }
+
+    fn len(&self) -> usize {
+        self.store.directory.rows
+    }
+
+    fn memory_size(&self) -> usize {
+        let centroids = self.model.memory_size() + self.coarse.memory_size() - self.coarse.rows().bytes_held();
+        centroids
+            + self.frame.bytes()
+            + self.store.device_bytes()
+            + self.quantizer.as_ref().map_or(0, |quantizer| quantizer.bytes())
+    }
+
+    fn check_search(&self, k: usize, params: &SearchParams, may_wait: bool) -> Result<()> {
+        let refines = self.candidates(k, params) > 0;
+        let (argument, problem) = match () {
+            () if params.n_probes == Some(0) => ("n_probes", "must be at least 1"),
+            () if params.refine_ratio.is_some_and(|ratio| !(1.0..f64::INFINITY).contains(&ratio)) => {
+                ("refine_ratio", "must be finite, and at least 1")
+            }
+            () if refines && self.kept_rows() == KeptRows::None => {
+                ("refine_ratio", "needs the rows themselves: build the index with `keep_rows`")
+            }
+            () if !may_wait && refines && self.kept_rows() == KeptRows::Host => {
+                ("search_into", "cannot re-rank with rows in host memory: use `search`, or a `refine_ratio` of 1")
+            }
+            () if !may_wait && self.store.id_storage == IdStorage::Host => {
+                ("search_into", "cannot give ids that are in host memory: use `search`")
+            }
+            () => return Ok(()),
+        };
+        Err(Error::invalid(argument, problem))
+    }
+
+    fn plan(&self, queries: usize, k: usize, params: &SearchParams) -> Result<Box<dyn Debug>> {
+        self.check_search(k, params, true)?;
+        let shape = self.probe_shape(queries, k, params);
+        let outer = ProbePlan::new(shape);
+        Ok(Box::new((shape, self.lists_plan(outer.batch, &shape, &outer, params), outer)))
+    }
+
+    fn queue_batch(
+        &self,
+        queries: &DeviceMatrix,
+        params: &SearchParams,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<usize> {
+        let (device, shape) = (self.device(), self.probe_shape(queries.rows(), output.k(), params));
+        let plan = ProbePlan::new(shape);
+        let (outer, queries) = (work.outer_scratch(plan.scratch.bytes)?, queries.slice(0..plan.batch));
+        let ([ids, distances, mut verdicts], lists) = (output.parts(0..plan.batch), plan.lists.part_of(&outer));
+
+        let nearest = DeviceNeighbors::over(
+            device,
+            [lists.clone(), plan.list_distances.part_of(&outer), verdicts.clone()],
+            shape.probes,
+        );
+        let coarse = SearchParams::new().scratch_limit(shape.scratch_limit.saturating_sub(plan.scratch.bytes));
+        self.coarse.queue_search(&queries, &coarse, &nearest, work)?;
+
+        let mut asked = queries.clone();
+        if let Some(quantizer) = self.quantizer.as_ref().filter(|_| shape.turned_dim > 0) {
+            // SAFETY: no order is given.
+            asked = unsafe { quantizer.rotation.turn(&queries, None, false, &plan.turned.part_of(&outer), work) }?;
+            // The verdicts on the queries as they were given stay in the output.
+            verdicts = plan.verdicts.part_of(&outer);
+        }
+        let (parts, k, named) = match shape.candidates {
+            0 => ([ids, distances, verdicts], output.k(), self.store.ids(work)),
+            count => (
+                [plan.positions.part_of(&outer), plan.estimates.part_of(&outer), verdicts],
+                count,
+                self.store.positions(work),
+            ),
+        };
+        let (found, mut first) = (DeviceNeighbors::over(device, parts, k), 0);
+        while first < plan.batch {
+            let (rest, inner) = (first..plan.batch, self.lists_plan(plan.batch - first, &shape, &plan, params));
+            let probes = Probes { lists: work.view(&lists).skip(first * shape.probes), per_query: shape.probes as u32 };
+            let found = DeviceNeighbors::over(device, found.parts(rest.clone()), k);
+            self.queue_lists(&inner, &asked.slice(rest), probes, named, &found, work)?;
+            first += inner.ranking.batch;
+        }
+        if shape.candidates > 0 {
+            self.queue_refine((&shape, &plan, &outer), &queries, output, work)?;
+        }
+        Ok(plan.batch)
+    }
+
+    fn finish(&self, found: &mut Neighbors) {
+        if self.store.id_storage == IdStorage::Host {
+            found.map_ids(|position| self.store.host_id(self.store.directory.slot(position)));
+        }
+    }
+}
+
+impl Ivf {
+    /// How many estimates are re-ranked for each query; 0 if none are.
+    fn candidates(&self, k: usize, params: &SearchParams) -> usize {
+        let ratio = params.refine_ratio.unwrap_or(if self.kept_rows() == KeptRows::None { 1.0 } else { REFINE_RATIO });
+        let refines = self.quantizer.is_some() && ratio > 1.0;
+        if refines { ((k as f64 * ratio).ceil() as usize).min(self.len()).clamp(1, MAX_K) } else { 0 }
+    }
+
+    pub(super) fn default_probes(&self, k: usize) -> usize {
+        let lists = self.store.directory.lists();
+        let rows = LEAST_PROBED_ROWS.max(PROBED_ROWS_PER_RESULT.saturating_mul(k)).min(self.len()).max(1);
+        ((PROBES_PER_ROOT * (lists as f64).sqrt()).ceil() as usize)
+            .max((rows * lists).div_ceil(self.len().max(1)))
+            .min(lists)
+    }
+
+    fn probe_shape(&self, queries: usize, k: usize, params: &SearchParams) -> ProbeShape {
+        let rotation =
+            self.quantizer.as_ref().map(|quantizer| &quantizer.rotation).filter(|rotation| !rotation.is_identity());
+        ProbeShape {
+            queries,
+            probes: params.n_probes.unwrap_or_else(|| self.default_probes(k)).min(self.store.directory.lists()),
+            turned_dim: rotation.map_or(0, |rotation| padded(rotation.dim)),
+            candidates: self.candidates(k, params),
+            k,
+            fetched_bytes: if self.kept_rows() == KeptRows::Host {
+                self.store.planes.row_bytes(Plane::Rows)
+            } else {
+                0
+            },
+            scratch_limit: self.device().hardware().scratch_limit(params.scratch_limit),
+        }
+    }
+
+    fn lists_plan(&self, queries: usize, shape: &ProbeShape, outer: &ProbePlan, params: &SearchParams) -> ListsPlan {
+        let directory = &self.store.directory;
+        let payload = match self.quantizer.as_ref().map(|quantizer| quantizer.geometry) {
+            Some(geometry) => Payload::Codes { subspaces: geometry.subspaces, bits: geometry.bits },
+            None => Payload::Rows { bytes: self.store.planes.row_bytes(Plane::Rows) },
+        };
+        let shape = ListsShape {
+            rows: directory.rows,
+            lists: directory.lists(),
+            pages: directory.pages,
+            longest_pages: directory.longest_pages,
+            dim: self.frame.dim,
+            payload,
+            queries,
+            probes: shape.probes,
+            k: if shape.candidates > 0 { shape.candidates } else { shape.k },
+            method: params.method,
+            scratch_limit: shape.scratch_limit.saturating_sub(outer.scratch.bytes),
+        };
+        ListsPlan::new(shape, self.device().hardware())
+    }
+
+    fn queue_lists(
+        &self,
+        plan: &ListsPlan,
+        queries: &DeviceMatrix,
+        probes: Probes,
+        ids: Ids,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<()> {
+        let (scratch, facts, mut frame) =
+            (work.scratch(plan.scratch.bytes)?, self.store.facts(work), self.frame.view(work));
+        if self.quantizer.as_ref().is_some_and(|quantizer| !quantizer.rotation.is_identity()) {
+            // Turning keeps a query's length, and may make one value larger.
+            frame.limit = f32::MAX;
+        }
+        // Codes are never read as rows, so the queries stand in where there are none.
+        let rows = self.stored_rows().as_ref().unwrap_or(queries).kernel_rows(work);
+        let searched =
+            Searched { frame, rows, count: self.len(), inverse_norms: facts.inverse_norms, ids, own_row: None };
+        let coded = self.quantizer.as_ref().map(|quantizer| quantizer.coded(&self.store, work));
+        let plans = (&plan.ranking, plan.filter.as_ref().map(|filter| &filter.candidates), scratch);
+        // SAFETY: the plan was made for these queries and this store, and sized each block's shared memory.
+        unsafe {
+            let batch = Batch::prepare(plans, searched, queries, output, work)?;
+            if let Some(filter) = &plan.filter {
+                self.queue_filter(&batch, filter, probes, work)?;
+                let (rerank, grid) =
+                    (batch.rerank(&filter.candidates, facts.widths, Global::ABSENT), filter.candidates.rerank.grid);
+                match coded {
+                    Some(coded) => work.launch(RerankCodes { rerank, coded }, grid),
+                    None => work.launch(rerank, grid),
+                }?;
+            }
+            let scan = ScanLists { scan: batch.scan(Global::ABSENT), lists: self.store.lists(work), probes };
+            match coded {
+                Some(coded) => {
+                    work.launch(ScanCodes { scan, coded, table_start: plan.table_start }, plan.ranking.scan.grid)
+                }
+                None => work.launch(scan, plan.ranking.scan.grid),
+            }
+        }
+    }
+
+    /// Seeds each query's threshold from its nearest lists, and collects candidates from all of them.
+    ///
+    /// # Safety
+    /// The batch was prepared with this plan, and has these probes.
+    unsafe fn queue_filter(
+        &self,
+        batch: &Batch,
+        plan: &ListsFilterPlan,
+        probes: Probes,
+        work: &mut Work,
+    ) -> Result<()> {
+        let (Batch { scratch, candidates, .. }, hardware) = (*batch, self.device().hardware());
+        let (lists, facts, pages) = (self.store.lists(work), self.store.facts(work), self.store.directory.pages);
+        let (count, zeroed) = (lists.count as usize, plan.zeroed.of(scratch));
+        let inversion = Inversion {
+            counts: zeroed,
+            cursors: plan.cursors.of(scratch),
+            members: plan.members.of(scratch),
+            len: zeroed.skip(2 * count),
+        };
+        let invert = Invert {
+            lists,
+            probes,
+            queries: batch.plan.batch as u32,
+            seed_rows: plan.seed_rows as u32,
+            inversion,
+            fills: false,
+        };
+        let warps = |count: usize| covering_grid(count * LANES as usize, 128);
+        // SAFETY: the plan has room for every member and task, and the grids have a warp for each query or list.
+        unsafe {
+            work.fill_view(zeroed, plan.zeroed_words, 0)?;
+            work.launch(invert, warps(batch.plan.batch))?;
+            work.launch(ReserveMembers { inversion, lists: lists.count }, hardware.strided_grid(2 * count))?;
+            work.launch(Invert { fills: true, ..invert }, warps(batch.plan.batch))?;
+            let mut task_counts = inversion.len;
+            for (phase, pipeline) in plan.pipelines.into_iter().enumerate() {
+                for first_page in (0..pages).step_by(plan.piece_pages) {
+                    let [first_page, end_page] =
+                        [first_page, pages.min(first_page + plan.piece_pages)].map(|page| page as u32);
+                    // One piece is decoded once, for both phases.
+                    if phase == 0 || plan.piece_pages < pages {
+                        let members = zeroed.row(if plan.piece_pages < pages { phase } else { 1 }, count);
+                        self.queue_decode(batch, plan, members, [first_page, end_page], work)?;
+                    }
+                    task_counts = task_counts.skip(1);
+                    let schedule =
+                        ListTasks { members: inversion.members, tasks: plan.tasks.of(scratch), len: task_counts };
+                    let (counts, ends, tile_queries) =
+                        (zeroed.row(phase, count), inversion.cursors.row(phase, count), pipeline.tile_queries());
+                    work.launch(
+                        MakeTasks { lists, counts, ends, first_page, end_page, tile_queries, schedule },
+                        warps(count),
+                    )?;
+                    let product = Product {
+                        queries: batch.plan.query_tiles.of(scratch),
+                        rows: if self.quantizer.is_some() {
+                            plan.decoded.of(scratch)
+                        } else {
+                            self.store.planes.view(Plane::Tiles, work)
+                        },
+                        first_tile: first_page,
+                        biases: [facts.biases.lower, facts.biases.upper][phase],
+                        pipeline,
+                    };
+                    let grid = tile_grid(&pipeline, plan.most_tasks, hardware);
+                    match phase {
+                        0 => work.launch(Seed { product, schedule, candidates, per_tile: SEEDS_PER_TILE[1] }, grid),
+                        _ => work.launch(Collect { product, schedule, candidates }, grid),
+                    }?;
+                }
+                if phase == 0 {
+                    work.launch(
+                        Tighten { seeds: true, ..batch.tighten(&plan.candidates, facts.widths) },
+                        plan.candidates.tighten,
+                    )?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The pages are one of the plan's pieces, and `members` has a count for each list.
+    unsafe fn queue_decode(
+        &self,
+        batch: &Batch,
+        plan: &ListsFilterPlan,
+        members: Global<u32>,
+        [first_page, end_page]: [u32; 2],
+        work: &mut Work,
+    ) -> Result<()> {
+        let Some(quantizer) = &self.quantizer else { return Ok(()) };
+        let decode = Decode {
+            coded: quantizer.coded(&self.store, work),
+            frame: batch.frame,
+            inverse_norms: batch.ranking.inverse_norms,
+            members,
+            first_page,
+            end_page,
+            tiles: plan.decoded.of(batch.scratch),
+        };
+        let slices = batch.frame.padded_dim().div_ceil(SLICE_DIMS);
+        let wanted = DECODING_BLOCKS_PER_MULTIPROCESSOR as u32 * self.device().hardware().multiprocessors;
+        let blocks = slices * (wanted / slices).clamp(1, end_page - first_page);
+        // SAFETY: every slice has the same number of blocks, with room for its codewords.
+        unsafe {
+            work.launch(
+                decode,
+                Grid { blocks, threads: TILE_ROWS, shared_bytes: (4 * SLICE_DIMS) << quantizer.geometry.bits },
+            )
+        }
+    }
+
+    fn queue_refine(
+        &self,
+        (shape, plan, outer): (&ProbeShape, &ProbePlan, &Buffer),
+        queries: &DeviceMatrix,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<()> {
+        let (positions, stored) = (plan.positions.part_of(outer), self.stored_rows());
+        let gathered = stored.is_none();
+        let rows = stored.map_or_else(|| self.fetch(&positions, &plan.fetched.part_of(outer), work), Ok)?;
+        let refine = Refine {
+            queries: queries.kernel_rows(work),
+            measure: self.metric().measure(),
+            candidates: work.view(&positions),
+            per_query: shape.candidates as u32,
+            lists: self.store.lists(work),
+            rows: rows.kernel_rows(work),
+            gathered,
+            ids: self.store.ids(work),
+            space: plan.refine.space(work.view(outer)),
+            results: output.results(work, 0..plan.batch, self.metric().largest_first()),
+        };
+        // SAFETY: the candidates are positions in this store, and the plan gave each query a block and a shortlist.
+        unsafe { work.launch(refine, plan.refine.grid) }
+    }
+
+    /// Waits for the positions, and copies their rows from host memory.
+    fn fetch(&self, positions: &Buffer, to: &Buffer, work: &mut Work) -> Result<DeviceMatrix> {
+        let positions: Vec<u64> = work.read(positions)?;
+        let (layout, directory) = (Layout::dense(positions.len(), self.dim(), self.storage), &self.store.directory);
+        let (kept, mut rows) =
+            (self.store.planes.on_host(Plane::Rows).expect("the search was checked"), vec![0u8; layout.span()]);
+        rows.par_chunks_mut(layout.stride)
+            .zip(positions)
+            .with_min_len(256)
+            .filter(|(_, position)| *position != MISSING)
+            .for_each(|(row, position)| {
+                row.copy_from_slice(&kept[directory.slot(position) as usize * layout.stride..][..layout.stride]);
+            });
+        work.upload(to, &rows)?;
+        Ok(DeviceMatrix::assemble(self.device(), to.clone(), layout))
+    }
+}

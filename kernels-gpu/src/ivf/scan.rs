@@ -1,0 +1,92 @@
+//! Query by query, in f32: scanning the probed lists, and re-ranking candidates by their original rows.
+
+use nearwarp_simt::{Global, block, kernel, warp};
+
+use super::{Lists, Probes};
+use crate::NONE;
+use crate::exact::{Ids, Scan, offer_items, share_of};
+use crate::metric::{Measure, TEAM, cost, inverse_norm};
+use crate::rows::Rows;
+use crate::select::{MISSING, Results, Shortlist, ShortlistSpace};
+
+/// [`Scan`] over the lists that each query probes.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ScanLists {
+    pub scan: Scan,
+    pub lists: Lists,
+    pub probes: Probes,
+}
+
+kernel!(ivf_scan<A>(ScanLists), threads: 256, blocks: 3, run: |args: ScanLists| {
+    args.for_each_part(|query, _| move |slot| args.scan.ranking.cost(query, slot))
+});
+
+impl ScanLists {
+    /// Before each part of a list, the whole block calls `evaluator(query, list)` for the cost of a slot.
+    pub fn for_each_part<C: Fn(u32) -> f32>(self, evaluator: impl Fn(u32, u32) -> C) {
+        let Self { scan, lists, probes } = self;
+        scan.for_each_slice(|shortlist, query, slice, slices| {
+            let (parts, mut unit) = ((slices / probes.per_query.max(1)).max(1), slice);
+            while unit < parts * probes.per_query {
+                if let Some((list, [start, len])) = probes.get(&lists, query, unit / parts) {
+                    let (first, len) = share_of(len, unit % parts, parts);
+                    scan.ranking.offer_rows(
+                        shortlist,
+                        query,
+                        len,
+                        |at| lists.slot(start, first + at),
+                        evaluator(query, list),
+                    );
+                }
+                unit += slices;
+            }
+        })
+    }
+}
+
+/// The exact best of each query's candidates. A block owns a query.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Refine {
+    pub queries: Rows,
+    pub measure: Measure,
+    /// Positions, `per_query` for each query.
+    pub candidates: Global<u64>,
+    pub per_query: u32,
+    pub lists: Lists,
+    pub rows: Rows,
+    /// Whether `rows` has one for each candidate. If not, it has one for each slot.
+    pub gathered: bool,
+    pub ids: Ids,
+    pub space: ShortlistSpace,
+    pub results: Results,
+}
+
+kernel!(ivf_refine<A>(Refine), threads: 256, blocks: 3, run: refine);
+
+fn refine(args: Refine) {
+    let (query, quads, is_cosine) =
+        (args.queries.row(block::index().into()), args.rows.quads(), args.measure == Measure::Cosine);
+    let factor = if is_cosine { inverse_norm::<{ warp::LANES }>(query, quads) } else { 1.0 };
+    let first = block::index() * args.per_query;
+    let slot_of = |candidate: u32| {
+        let position = args.candidates.get(candidate);
+        args.lists.slot(args.lists.heads.get(position >> 32)[0], position as u32)
+    };
+    let row_at = |at| match first + at {
+        candidate if args.candidates.get(candidate) == MISSING => NONE,
+        candidate if args.gathered => candidate,
+        candidate => slot_of(candidate),
+    };
+    let cost_of = |row: u32| {
+        let (row, quads) = if row == NONE { (args.rows.row(0), 0) } else { (args.rows.row(row.into()), quads) };
+        let scale = if is_cosine { inverse_norm::<TEAM>(row, quads) } else { 1.0 };
+        cost(args.measure, |quad| query.quad(quad.into()).map(|value| value * factor), quads, row, scale)
+    };
+    let mut list = Shortlist::new(args.space);
+    offer_items(&mut list, args.per_query, row_at, cost_of, |row| {
+        args.ids.of(if args.gathered { slot_of(row) } else { row })
+    });
+    list.write(args.results, block::index().into());
+}

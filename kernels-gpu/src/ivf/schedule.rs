@@ -1,0 +1,158 @@
+//! Turning each query's lists into each list's queries, its *members*, and those into tasks for the score tile.
+//!
+//! [`Invert`] counts, [`ReserveMembers`] makes room, and [`Invert`] fills it. Each does so for two phases: one that
+//! seeds thresholds from a query's nearest lists, and one that collects from all of them. The order of members and
+//! tasks depends on scheduling, and no result depends on that order.
+
+use nearwarp_simt::warp::{self, LANES};
+use nearwarp_simt::{Global, block, kernel};
+
+use super::{Lists, Probes};
+use crate::exact::{Collect, Seed};
+use crate::score::{Schedule, TILE_ROWS, Task, multiply_tiles};
+
+/// A longer task spares gathering its queries again, and a shorter one evens out the blocks' work.
+const MOST_TASK_TILES: u32 = 8;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Inversion {
+    /// For each list in the seeding phase, and then for each in the collecting phase, the number of its members.
+    pub counts: Global<u32>,
+    /// Likewise, where its next member goes; in the end, where they end.
+    pub cursors: Global<u32>,
+    pub members: Global<u32>,
+    /// How many members have room.
+    pub len: Global<u32>,
+}
+
+/// A warp owns a query.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Invert {
+    pub lists: Lists,
+    pub probes: Probes,
+    pub queries: u32,
+    /// A query seeds from its lists until they hold this many rows.
+    pub seed_rows: u32,
+    pub inversion: Inversion,
+    pub fills: bool,
+}
+
+kernel!(ivf_invert<A>(Invert), threads: 128, blocks: 8, run: invert);
+
+fn invert(Invert { lists, probes, queries, seed_rows, inversion, fills }: Invert) {
+    let (query, mut rows) = (block::grid_team::<LANES>(), 0);
+    let join = |key: u32| match fills {
+        true => inversion.members.set(inversion.cursors.atomic_add(key, 1), query),
+        false => _ = inversion.counts.atomic_add(key, 1),
+    };
+    for turn in 0..if query < queries { probes.per_query.div_ceil(LANES) } else { 0 } {
+        let probe = turn * LANES + warp::lane();
+        let found = if probe < probes.per_query { probes.get(&lists, query, probe) } else { None };
+        let len = found.map_or(0, |(_, [_, len])| len);
+        let through = rows + warp::running_sum(len);
+        rows = warp::shuffle(through, LANES - 1);
+        if let Some((list, _)) = found {
+            join(lists.count + list);
+            if through - len < seed_rows {
+                join(list);
+            }
+        }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ReserveMembers {
+    pub inversion: Inversion,
+    pub lists: u32,
+}
+
+kernel!(ivf_reserve<A>(ReserveMembers), threads: 256, blocks: 4, run: |ReserveMembers { inversion, lists }: ReserveMembers| {
+    block::for_each_in_grid(2 * u64::from(lists), |key| {
+        let count = inversion.counts.get(key);
+        if count > 0 {
+            inversion.cursors.set(key, inversion.len.atomic_add(0, count));
+        }
+    })
+});
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ListTasks {
+    pub members: Global<u32>,
+    pub tasks: Global<[u32; 4]>,
+    /// The number of tasks, which starts at 0.
+    pub len: Global<u32>,
+}
+
+impl Schedule for ListTasks {
+    const GATHERS: bool = true;
+
+    fn tasks(&self) -> u32 {
+        self.len.get(0)
+    }
+
+    fn task(&self, index: u32, _: u32) -> Task {
+        let [first_place, places, first_tile, end_tile] = self.tasks.get(index);
+        Task { first_place, places, first_tile, end_tile }
+    }
+
+    fn query(&self, place: u32) -> u32 {
+        self.members.get(place)
+    }
+}
+
+/// Makes one phase's tasks for a range of pages: each tile of a list's members, against each run of its pages that lie
+/// side by side. A warp owns a list. Tasks on one run are neighbours, so they share its reads in the L2 cache.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct MakeTasks {
+    pub lists: Lists,
+    /// The phase's part of the inversion.
+    pub counts: Global<u32>,
+    pub ends: Global<u32>,
+    pub first_page: u32,
+    pub end_page: u32,
+    pub tile_queries: u32,
+    pub schedule: ListTasks,
+}
+
+kernel!(ivf_tasks<A>(MakeTasks), threads: 128, blocks: 8, run: make_tasks);
+
+fn make_tasks(MakeTasks { lists, counts, ends, first_page, end_page, tile_queries, schedule }: MakeTasks) {
+    let list = block::grid_team::<LANES>();
+    if list >= lists.count || counts.get(list) == 0 {
+        return;
+    }
+    let ([start, len], count, end_place) = (lists.heads.get(list), counts.get(list), ends.get(list));
+    let (pages, query_tiles, mut at) = (len.div_ceil(TILE_ROWS), count.div_ceil(tile_queries.max(1)), 0);
+    while at < pages {
+        let page = lists.table.get(start + (at + warp::lane()).min(pages - 1));
+        let first_tile = warp::shuffle(page, 0);
+        let is_inside = |page| (first_page..end_page).contains(&page);
+        let continues = page == first_tile + warp::lane() && is_inside(page) == is_inside(first_tile);
+        let run = warp::ballot(continues).trailing_ones();
+        let run = run.div_ceil(run.div_ceil(MOST_TASK_TILES).max(1));
+        at += run;
+        if is_inside(first_tile) {
+            let first_task =
+                warp::shuffle(if warp::lane() == 0 { schedule.len.atomic_add(0, query_tiles) } else { 0 }, 0);
+            warp::for_each::<LANES>(query_tiles, |tile| {
+                let left = count - tile * tile_queries;
+                schedule
+                    .tasks
+                    .set(first_task + tile, [end_place - left, left.min(tile_queries), first_tile, first_tile + run]);
+            });
+        }
+    }
+}
+
+kernel!(ivf_seed<A>(Seed<ListTasks>), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: Seed<_>| {
+    multiply_tiles::<A, _>(args.product, args.schedule, args)
+});
+
+kernel!(ivf_collect<A>(Collect<ListTasks>), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: Collect<_>| {
+    multiply_tiles::<A, _>(args.product, args.schedule, args)
+});

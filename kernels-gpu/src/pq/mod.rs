@@ -1,0 +1,79 @@
+//! Product quantisation. A row is turned, its list's origin is taken off, and each subspace of what is left is replaced
+//! by the number of its nearest codeword. The *decoded* row is the origin plus those codewords, in f32.
+//!
+//! A search of many queries decodes pages to f16 tiles, and then runs as IVF-Flat's does. A search of few builds a table
+//! for each list. Both rank by one f32 estimate, so they agree bit for bit.
+
+mod decode;
+mod encode;
+mod estimate;
+mod rotate;
+
+pub use decode::{Decode, MeasureSlots, SLICE_DIMS};
+pub use encode::{Encode, MoveCodewords, Residuals, StoreCodes, Tally};
+pub use estimate::{RerankCodes, ScanCodes};
+use nearwarp_simt::Global;
+pub use rotate::Rotate;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Codebooks {
+    /// By book, code and dimension.
+    pub by_code: Global<f32>,
+    /// The same values by book, dimension and code.
+    pub by_dim: Global<f32>,
+    /// A turned row for each list, padded to whole steps.
+    pub origins: Global<f32>,
+    pub origin_stride: u32,
+    pub subspaces: u32,
+    /// Dimensions in a subspace.
+    pub len: u32,
+    pub bits: u32,
+    /// Whether each list has a book. If not, each subspace has.
+    pub per_list: bool,
+}
+
+impl Codebooks {
+    pub fn dim(&self) -> u32 {
+        self.subspaces * self.len
+    }
+
+    /// Bytes in a row of codes, which are packed from the lowest bit up.
+    pub fn code_bytes(&self) -> u32 {
+        (self.subspaces * self.bits).div_ceil(8)
+    }
+
+    fn book(&self, list: u32, subspace: u32) -> u32 {
+        if self.per_list { list } else { subspace }
+    }
+
+    fn origin(&self, list: u32) -> Global<f32> {
+        self.origins.row(list, self.origin_stride)
+    }
+
+    fn codeword(&self, list: u32, subspace: u32, code: u32) -> Global<f32> {
+        self.by_code.row(self.book(list, subspace) << self.bits | code, self.len)
+    }
+
+    fn code(&self, codes: Global<u8>, subspace: u32) -> u32 {
+        let (byte, shift) = (subspace * self.bits / 8, subspace * self.bits % 8);
+        let next = if shift + self.bits > 8 { u32::from(codes.get(byte + 1)) << 8 } else { 0 };
+        (u32::from(codes.get(byte)) | next) >> shift & ((1 << self.bits) - 1)
+    }
+}
+
+/// The codes in the lists.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Coded {
+    pub books: Codebooks,
+    pub lists: crate::ivf::Lists,
+    /// By slot.
+    pub codes: Global<u8>,
+}
+
+impl Coded {
+    fn codes_of(&self, slot: u32) -> Global<u8> {
+        self.codes.row(slot, self.books.code_bytes())
+    }
+}

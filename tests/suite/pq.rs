@@ -1,0 +1,139 @@
+//! IVF-PQ: its estimates are the distances to the rows that its codes stand for.
+
+use nearwarp::{
+    CodebookKind, DeviceMatrix, DeviceNeighbors, DeviceOptions, IdStorage, IvfPqIndex, IvfPqParams, KeptRows,
+};
+use nearwarp::{Matrix, Metric, Neighbors, SearchParams};
+
+use crate::oracle::cost;
+use crate::support::{ELEMENTS, METRICS, assert_fails, both_targets, device, exact, map, matrix, open, random};
+use crate::support::{recall, scattered_ids, typed};
+
+/// How far an estimate may be from the f64 distance to the decoded row, as a share of the two squared lengths.
+const TOLERANCE: f64 = 1e-5;
+
+fn quick(metric: Metric) -> IvfPqParams {
+    IvfPqParams::new(metric).n_lists(3).kmeans_n_iters(2).pq_bits(4)
+}
+
+/// What tables and tiles both give.
+#[track_caller]
+fn search(index: &IvfPqIndex, queries: &Matrix, k: usize, params: SearchParams) -> Neighbors {
+    let [scanned, tiled] =
+        [false, true].map(|used| index.search(queries, k, &params.clone().tensor_cores(used)).unwrap());
+    assert_eq!(scanned, tiled);
+    tiled
+}
+
+/// In the order of their ids.
+fn decoded(index: &IvfPqIndex) -> Matrix {
+    let mut rows = Vec::new();
+    for list in 0..index.lists().count() {
+        let values = index.decode_list(list).unwrap().to_f32_vec();
+        rows.extend(index.lists().ids(list).unwrap().into_iter().zip(values.chunks(index.dim()).map(<[f32]>::to_vec)));
+    }
+    rows.sort_by_key(|(id, _)| *id);
+    matrix(rows.into_iter().flat_map(|(_, row)| row).collect(), index.dim())
+}
+
+#[test]
+fn estimates_are_distances_to_the_decoded_rows() {
+    for (at, (dim, pq_dim)) in [(16, 8), (12, 12), (40, 10), (9, 3), (18, 3), (24, 12)].into_iter().enumerate() {
+        let (metric, bits) = (METRICS[at % 3], [4, 5, 6, 7, 8, 4][at]);
+        let kind = if at % 2 == 0 { CodebookKind::PerSubspace } else { CodebookKind::PerCluster };
+        let params = quick(metric).pq_dim(pq_dim).pq_bits(bits).codebook_kind(kind).force_random_rotation(at >= 4);
+        let (base, queries) = (typed(&random(700, dim, 1), ELEMENTS[at % 5]), random(6, dim, 2));
+        let index = IvfPqIndex::build(both_targets()[at / 3], &base, None, &params).unwrap();
+        assert_eq!(index.lists().rows(0).unwrap().dim(), (pq_dim * bits as usize).div_ceil(8));
+        let (rows, found) = (decoded(&index), search(&index, &queries, 8, SearchParams::new()));
+        let truth = exact(&rows, None, &queries, 8, metric);
+        for query in 0..queries.rows() {
+            for ((id, estimate), (_, best)) in found.row(query).zip(truth.row(query)) {
+                let (values, row) = (queries.row_f32(query).unwrap(), rows.row_f32(id as usize).unwrap());
+                let size = if metric == Metric::Cosine {
+                    1.0
+                } else {
+                    values.iter().chain(&row).map(|x| f64::from(x * x)).sum()
+                };
+                let own = cost(metric, &values, &row).0 * if metric == Metric::InnerProduct { -1.0 } else { 1.0 };
+                assert!(
+                    [own, best.into()].iter().all(|other| (f64::from(estimate) - other).abs() <= TOLERANCE * size),
+                    "case {at}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn more_bits_lose_less() {
+    let base = random(1500, 8, 3);
+    for kind in [CodebookKind::PerSubspace, CodebookKind::PerCluster] {
+        let losses = [4, 6].map(|bits| {
+            let index =
+                IvfPqIndex::build(device(), &base, None, &quick(Metric::L2).pq_bits(bits).codebook_kind(kind)).unwrap();
+            cost(Metric::L2, &base.to_f32_vec(), &decoded(&index).to_f32_vec()).0 / (1500.0 * 8.0)
+        });
+        // The best quantisers of two normal dimensions lose about 0.11 and 0.03.
+        assert!(losses[0] < 0.12 && losses[1] < 0.035, "{losses:?}");
+    }
+}
+
+#[test]
+fn a_dimension_that_pq_dim_does_not_divide_and_long_subspaces() {
+    for (dim, pq_dim) in [(13, 5), (1000, 8), (1, 1)] {
+        let base = random(60, dim, 4);
+        let index = IvfPqIndex::build(device(), &base, None, &quick(Metric::L2).pq_dim(pq_dim).pq_bits(6)).unwrap();
+        assert_eq!(index.params().force_random_rotation, dim == 13);
+        // There is a codeword for each row, so nothing is lost.
+        let found = search(&index, &base, 1, SearchParams::new());
+        assert!(found.ids().iter().copied().eq(0..60) && found.distances().iter().all(|distance| *distance < 1e-6));
+    }
+}
+
+#[test]
+fn re_ranking_gives_exact_distances_from_either_place() {
+    for (at, metric) in METRICS.into_iter().enumerate() {
+        let (base, queries, ids) = (typed(&random(900, 10, 5), ELEMENTS[2 * at]), random(8, 10, 6), scattered_ids(900));
+        let truth = exact(&base, Some(&ids), &queries, 5, metric);
+        for (place, id_storage) in [(KeptRows::Device, IdStorage::Host), (KeptRows::Host, IdStorage::Device32)] {
+            let params = quick(metric).pq_dim(7).keep_rows(place).id_storage(id_storage);
+            let index = IvfPqIndex::build(device(), &base, Some(&ids), &params).unwrap();
+            assert_eq!(index.search(&queries, 5, &SearchParams::new().refine_ratio(1000.0)).unwrap(), truth);
+            let [rough, refined] = [SearchParams::new().refine_ratio(1.0), SearchParams::new()]
+                .map(|params| search(&index, &queries, 5, params));
+            assert!(recall(&refined, &truth) > recall(&rough, &truth));
+        }
+    }
+}
+
+#[test]
+fn it_builds_from_more_rows_than_fit_and_decodes_them_in_pieces() {
+    let (base, queries, params) = (random(12_000, 32, 7), random(5, 32, 8), quick(Metric::L2).pq_dim(4));
+    let (small, sample) = (open(DeviceOptions::new().memory_limit(1_200_000)), base.view().slice(0..300).unwrap());
+    assert_fails(DeviceMatrix::new(&small, &base), "out of device memory");
+    let [whole, streamed] = [device(), &small].map(|device| IvfPqIndex::train(device, sample, &params).unwrap());
+    (0..4).for_each(|part| whole.add(base.view().slice(3000 * part..3000 * (part + 1)).unwrap(), None).unwrap());
+    streamed.add(&base, None).unwrap();
+    assert_eq!(search(&streamed, &queries, 10, SearchParams::new()), search(&whole, &queries, 10, SearchParams::new()));
+}
+
+#[test]
+fn wrong_calls_name_their_argument() {
+    let (base, params) = (random(50, 4, 9), quick(Metric::L2).force_random_rotation(true));
+    assert_fails(IvfPqIndex::build(device(), &base, None, &params.clone().pq_dim(5)), "pq_dim: is 5");
+    assert_fails(IvfPqIndex::build(device(), &base, None, &params.clone().pq_bits(3)), "pq_bits: is 3");
+    let index = IvfPqIndex::build(device(), &base, None, &params).unwrap();
+    assert_fails(index.search(&base, 1, &SearchParams::new().refine_ratio(2.0)), "keep_rows");
+    assert_fails(index.search(&base, 1, &SearchParams::new().refine_ratio(f64::NAN)), "refine_ratio");
+    let spoilt = map(&base, |row, column, value| if (row, column) == (7, 3) { f32::NAN } else { value });
+    assert_fails(index.search(&spoilt, 1, &SearchParams::new()), "queries: row 7, column 3");
+    assert_fails(index.decode_list(3), "list");
+    let index = IvfPqIndex::build(device(), &base, None, &params.keep_rows(KeptRows::Host)).unwrap();
+    let (queries, mut output) =
+        (DeviceMatrix::new(device(), &base).unwrap(), DeviceNeighbors::new(device(), 50, 1).unwrap());
+    assert_fails(
+        index.search_into(&queries, 1, &SearchParams::new(), &mut output, &device().stream().unwrap()),
+        "host memory",
+    );
+}
