@@ -2,7 +2,9 @@
 
 mod data;
 mod exact;
+mod ivf;
 mod kmeans;
+mod recall;
 mod rows;
 mod select;
 mod timing;

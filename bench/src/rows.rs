@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::data::{DEEP, EMBED, GIVEN, SIFT};
 use crate::timing::Measurement;
-use crate::{Bench, exact, kmeans, select};
+use crate::{Bench, exact, ivf, kmeans, select};
 
 pub struct Row {
     pub name: &'static str,
@@ -48,6 +48,32 @@ pub const ROWS: &[Row] = &[
     untargeted("balanced/embed-1024", |bench| kmeans::balanced(bench, EMBED, 1024)),
     untargeted("balanced/embed-8192", |bench| kmeans::balanced(bench, EMBED, 8192)),
     untargeted("balanced/deep-8192", |bench| kmeans::balanced(bench, DEEP, 8192)),
+    row("ivf-flat/sift-build", 9.9, 6.0, |bench| ivf::build(bench, ivf::FLAT_SIFT)),
+    row("ivf-flat/sift-r95", 1.6, 0.8, |bench| ivf::search(bench, ivf::FLAT_SIFT, 0.95)),
+    row("ivf-flat/sift-r99", 2.6, 1.3, |bench| ivf::search(bench, ivf::FLAT_SIFT, 0.99)),
+    row("ivf-flat/embed-build", 35.0, 20.0, |bench| ivf::build(bench, ivf::FLAT_EMBED)),
+    row("ivf-flat/embed-r95", 7.0, 2.8, |bench| ivf::search(bench, ivf::FLAT_EMBED, 0.95)),
+    row("ivf-flat/embed-r99", 13.0, 6.0, |bench| ivf::search(bench, ivf::FLAT_EMBED, 0.99)),
+    row("ivf-flat/deep-build", 260.0, 120.0, |bench| ivf::build(bench, ivf::FLAT_DEEP)),
+    row("ivf-flat/deep-r95", 5.0, 2.5, |bench| ivf::search(bench, ivf::FLAT_DEEP, 0.95)),
+    row("ivf-pq/sift-build", 29.0, 15.0, |bench| ivf::build(bench, ivf::PQ_SIFT)),
+    row("ivf-pq/sift-r95", 3.5, 1.5, |bench| ivf::search(bench, ivf::PQ_SIFT, 0.95)),
+    row("ivf-pq/embed-build", 150.0, 70.0, |bench| ivf::build(bench, ivf::PQ_EMBED)),
+    row("ivf-pq/embed-r95", 16.0, 7.0, |bench| ivf::search(bench, ivf::PQ_EMBED, 0.95)),
+    row("ivf-pq/deep-build", 400.0, 200.0, |bench| ivf::build(bench, ivf::PQ_DEEP)),
+    row("ivf-pq/deep-r95", 8.0, 4.0, |bench| ivf::search(bench, ivf::PQ_DEEP, 0.95)),
+    untargeted("batches/ivf-flat-sift", |bench| ivf::small_batches(bench, ivf::FLAT_SIFT)),
+    untargeted("batches/ivf-flat-embed", |bench| ivf::small_batches(bench, ivf::FLAT_EMBED)),
+    untargeted("batches/ivf-flat-deep", |bench| ivf::small_batches(bench, ivf::FLAT_DEEP)),
+    untargeted("batches/ivf-pq-sift", |bench| ivf::small_batches(bench, ivf::PQ_SIFT)),
+    untargeted("batches/ivf-pq-embed", |bench| ivf::small_batches(bench, ivf::PQ_EMBED)),
+    untargeted("batches/ivf-pq-deep", |bench| ivf::small_batches(bench, ivf::PQ_DEEP)),
+    untargeted("defaults/ivf-flat-sift", |bench| ivf::defaults(bench, ivf::FLAT_SIFT)),
+    untargeted("defaults/ivf-flat-embed", |bench| ivf::defaults(bench, ivf::FLAT_EMBED)),
+    untargeted("defaults/ivf-flat-deep", |bench| ivf::defaults(bench, ivf::FLAT_DEEP)),
+    untargeted("defaults/ivf-pq-sift", |bench| ivf::defaults(bench, ivf::PQ_SIFT)),
+    untargeted("defaults/ivf-pq-embed", |bench| ivf::defaults(bench, ivf::PQ_EMBED)),
+    untargeted("defaults/ivf-pq-deep", |bench| ivf::defaults(bench, ivf::PQ_DEEP)),
 ];
 
 pub const FOR_ANY_SET: &[Row] = &[
@@ -60,4 +86,11 @@ pub const FOR_ANY_SET: &[Row] = &[
     untargeted("kmeans/8192", |bench| kmeans::lloyd(bench, GIVEN, 8192, None)),
     untargeted("seeding/1024", |bench| kmeans::seeding(bench, GIVEN, 1024)),
     untargeted("balanced/1024", |bench| kmeans::balanced(bench, GIVEN, 1024)),
+    untargeted("ivf-flat/build", |bench| ivf::build(bench, ivf::FLAT_GIVEN)),
+    untargeted("ivf-flat/r95", |bench| ivf::search(bench, ivf::FLAT_GIVEN, 0.95)),
+    untargeted("ivf-flat/r99", |bench| ivf::search(bench, ivf::FLAT_GIVEN, 0.99)),
+    untargeted("batches/ivf-flat", |bench| ivf::small_batches(bench, ivf::FLAT_GIVEN)),
+    untargeted("ivf-pq/build", |bench| ivf::build(bench, ivf::PQ_GIVEN)),
+    untargeted("ivf-pq/r95", |bench| ivf::search(bench, ivf::PQ_GIVEN, 0.95)),
+    untargeted("batches/ivf-pq", |bench| ivf::small_batches(bench, ivf::PQ_GIVEN)),
 ];

@@ -86,7 +86,7 @@ fn search_parts(
         let report =
             |done| params.search.progress.report(first / part_rows * asked.rows() + done, parts * asked.rows());
         let search = SearchParams { own_row: exclude_self.then_some(-(first as i64)), ..params.search.clone() };
-        index.search_in_pieces(asked, k, &search, report)
+        index.search_in_pieces(asked, k, &search, &report)
     };
     if parts == 1 {
         let resident = base.on_device("base", device)?;

@@ -46,6 +46,7 @@ pub use device::{Device, DeviceInfo, DeviceOptions, Stream};
 pub use error::{Error, Result};
 pub use flat::{FlatIndex, FlatParams};
 pub use half::{bf16, f16};
+pub use index::Index;
 pub use ivf::{CodebookKind, IdStorage, InvertedLists, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows};
 pub use kmeans::{ClusterSums, Clustering, KMeans, KMeansInit, KMeansParams};
 pub use knn::{KnnParams, knn, knn_graph};

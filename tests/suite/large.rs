@@ -1,7 +1,7 @@
 //! Sizes that only a GPU can take. Each names the small test that reaches the same code on the emulator.
 
 use nearwarp::{DeviceOptions, FlatIndex, FlatParams, KnnParams, MAX_DIM, Matrix, Metric, SearchParams, SelectParams};
-use nearwarp::{KMeans, KMeansParams, knn, select_k};
+use nearwarp::{Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KMeans, KMeansParams, knn, select_k};
 use rayon::prelude::*;
 
 use crate::oracle::check;
@@ -108,5 +108,32 @@ fn a_million_clusters() {
         let params = KMeansParams::new(Metric::L2, 1 << 20).balanced(true).max_iter(3);
         let fit = kmeans::check(device(), &random(3 << 20, 16, 9), None, &params);
         assert!(fit.sizes().unwrap().iter().filter(|size| **size == 0).count() < 1000);
+    }
+}
+
+/// Twins: `ivf::probing_every_list_equals_the_flat_index` and `pq::estimates_are_distances_to_the_decoded_rows`.
+#[test]
+fn full_grids_of_lists_equal_their_scans() {
+    if !has_gpu() {
+        return;
+    }
+    for (metric, (rows, dim, lists)) in
+        METRICS.into_iter().zip([(300_000, 50, 100_000), (40_000, 768, 64), (200_000, 128, 300)])
+    {
+        let (base, queries) = (random(rows, dim, 10), random(1000, dim, 11));
+        for device in both_targets() {
+            let flat = IvfFlatParams::new(metric).n_lists(lists).kmeans_n_iters(2);
+            let pq = IvfPqParams::new(metric).n_lists(lists).kmeans_n_iters(2).pq_dim(16);
+            let indexes: [Index; 2] = [
+                IvfFlatIndex::build(device, &base, None, &flat).unwrap().into(),
+                IvfPqIndex::build(device, &base, None, &pq).unwrap().into(),
+            ];
+            for index in indexes {
+                let params = SearchParams::new().n_probes(20);
+                let [tiled, scanned] =
+                    [true, false].map(|used| index.search(&queries, 10, &params.clone().tensor_cores(used)).unwrap());
+                assert!(tiled == scanned, "{index:?}");
+            }
+        }
     }
 }

@@ -7,17 +7,19 @@ use super::{Device, Stream, Work, lock};
 use crate::Result;
 
 /// A lock that also knows of the searches that were queued and have yet to run.
-pub struct Guarded<T> {
+pub struct Guarded<T: ?Sized> {
     pub device: Device,
-    state: RwLock<T>,
     queued: Mutex<Vec<Arc<dyn Event>>>,
+    state: RwLock<T>,
 }
 
 impl<T> Guarded<T> {
     pub fn new(device: &Device, state: T) -> Self {
         Self { device: device.clone(), state: RwLock::new(state), queued: Mutex::default() }
     }
+}
 
+impl<T: ?Sized> Guarded<T> {
     /// Whatever reads the state on the device must have run before the guard is dropped.
     pub fn read(&self) -> RwLockReadGuard<'_, T> {
         self.state.read().unwrap_or_else(PoisonError::into_inner)

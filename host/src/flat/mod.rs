@@ -5,7 +5,7 @@ mod search;
 use crate::device::{Buffer, Guarded};
 use crate::frame::Frame;
 use crate::ids::check_ids;
-use crate::index::common_verbs;
+use crate::index::kind_of_index;
 use crate::limits::{MAX_DIM, MAX_ROWS, at_most};
 use crate::tiles::{Order, Tiles};
 use crate::{Device, DeviceMatrix, ElementType, MatrixView, Metric, Result};
@@ -39,7 +39,7 @@ impl FlatParams {
 /// f32, so the results are those of a plain f32 search.
 pub struct FlatIndex(Guarded<Flat>);
 
-common_verbs!(FlatIndex);
+kind_of_index!(FlatIndex, Flat);
 
 impl FlatIndex {
     /// Builds an index of `base`. Ids are row numbers unless given; given ones are distinct and below 2^63.

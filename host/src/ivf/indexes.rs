@@ -3,7 +3,7 @@
 use super::training::Source;
 use super::{InvertedLists, Ivf, IvfFlatParams, IvfPqParams};
 use crate::device::Guarded;
-use crate::index::{Engine, common_verbs};
+use crate::index::{Engine, kind_of_index};
 use crate::progress::Reporter;
 use crate::{Device, Matrix, MatrixView, Result};
 
@@ -33,8 +33,6 @@ pub struct IvfPqIndex(Guarded<Ivf>);
 
 macro_rules! ivf_verbs {
     ($index:ident, $params:ident, $split:expr) => {
-        common_verbs!($index);
-
         impl $index {
             /// Trains on a sample of `base`, and adds all of it. Ids are row numbers unless given; given ones are
             /// distinct and below 2^63. Rows on the host pass through the device in pieces.
@@ -77,6 +75,8 @@ macro_rules! ivf_verbs {
     };
 }
 
+kind_of_index!(IvfFlatIndex, IvfFlat);
+kind_of_index!(IvfPqIndex, IvfPq);
 ivf_verbs!(IvfFlatIndex, IvfFlatParams, |params: &IvfFlatParams| (params.clone(), None));
 ivf_verbs!(IvfPqIndex, IvfPqParams, split);
 

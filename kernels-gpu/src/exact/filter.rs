@@ -80,22 +80,18 @@ impl<S: Schedule> Ending for Seed<S> {
     }
 
     fn take(&self, state: &mut Self::State, scores: &Accumulators, _: u32) {
-        let mut best = [[0.0; 8]; 2];
-        unroll!(pair in 8 => {
-            let [first, second] = [2 * pair, 2 * pair + 1].map(|group| group_best(scores, group));
-            [best[0][pair], best[1][pair]] = [0, 1].map(|side| first[side].max(second[side]));
-        });
         unroll!(side in [0 1] => {
-            let (query, at) = &mut state[side];
-            let (entries, capacity) = (self.candidates.entries.row(*query, self.candidates.capacity), self.candidates.capacity);
-            if self.per_tile == SEEDS_PER_TILE[0] {
-                unroll!(pair in [1 2 3 4 5 6 7] => { best[side][0] = best[side][0].max(best[side][pair]) });
-            }
+            let ((query, at), capacity) = (&mut state[side], self.candidates.capacity);
+            let (entries, is_fine) = (self.candidates.entries.row(*query, capacity), self.per_tile == SEEDS_PER_TILE[1]);
+            let best = |pair: usize| group_best(scores, 2 * pair)[side].max(group_best(scores, 2 * pair + 1)[side]);
             if *at < capacity {
-                entries.set(*at, [best[side][0].to_bits(), 0]);
-                if self.per_tile == SEEDS_PER_TILE[1] {
-                    unroll!(pair in [1 2 3 4 5 6 7] => { entries.set(*at + 4 * pair as u32, [best[side][pair].to_bits(), 0]) });
+                let mut first = best(0);
+                if is_fine {
+                    unroll!(pair in [1 2 3 4 5 6 7] => { entries.set(*at + 4 * pair as u32, [best(pair).to_bits(), 0]) });
+                } else {
+                    unroll!(pair in [1 2 3 4 5 6 7] => { first = first.max(best(pair)) });
                 }
+                entries.set(*at, [first.to_bits(), 0]);
             }
             *at += self.per_tile;
         });

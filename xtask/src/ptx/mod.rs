@@ -45,9 +45,11 @@ pub fn run(check: bool) -> Result<()> {
             fs::write(path, text)?;
         }
     }
-    for (path, (architecture, text)) in &files {
-        inspect::check(path, architecture, text).with_context(|| path.display().to_string())?;
-    }
+    let fault = |(path, (architecture, text)): (&PathBuf, &(&str, String))| {
+        inspect::check(path, architecture, text).err().map(|error| format!("{}: {error:#}", path.display()))
+    };
+    let faults: Vec<_> = files.iter().filter_map(fault).collect();
+    ensure!(faults.is_empty(), "{}", faults.join("\n"));
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! What every kind of index has in common.
+//! What each kind of index supplies, and the work that is the same for all.
 
 use std::fmt::Debug;
 
@@ -11,7 +11,7 @@ const WORK_PER_PIECE: usize = 1 << 44;
 const LEAST_PIECE: usize = 3072;
 
 /// The state of one kind of index.
-pub(crate) trait Engine {
+pub(crate) trait Engine: Send + Sync {
     fn device(&self) -> &Device;
     fn metric(&self) -> Metric;
     fn dim(&self) -> usize;
@@ -74,7 +74,7 @@ pub(crate) trait Engine {
         queries: MatrixView,
         k: usize,
         params: &SearchParams,
-        report: impl Fn(usize) -> Result<()>,
+        report: &dyn Fn(usize) -> Result<()>,
     ) -> Result<Neighbors> {
         queries.check_dim("queries", "the base", self.dim())?;
         self.check_search(k, params, true)?;
@@ -97,85 +97,3 @@ pub(crate) trait Engine {
         Ok(found)
     }
 }
-
-/// The public verbs of an index whose one field is a guarded [`Engine`].
-macro_rules! common_verbs {
-    ($index:ident) => {
-        const _: () = {
-            use std::fmt;
-
-            use crate::index::Engine;
-            use crate::{Device, DeviceNeighbors, MatrixView, Neighbors, Result, SearchParams, Stream};
-
-            impl $index {
-                /// The `k` nearest rows to each query. Queries may be of any element type, on the host or on the device.
-                pub fn search<'a>(
-                    &self,
-                    queries: impl Into<MatrixView<'a>>,
-                    k: usize,
-                    params: &SearchParams,
-                ) -> Result<Neighbors> {
-                    let queries = queries.into();
-                    let report = |done| params.progress.report(done, queries.rows());
-                    self.0.read().search_in_pieces(queries, k, params, report)
-                }
-
-                /// Queues a search of queries that are on the device. Once the stream is warm, this neither allocates
-                /// device memory nor waits.
-                ///
-                /// A query with a NaN or an overflowing value gets a row of [`crate::MISSING`]; see
-                /// [`DeviceNeighbors::status`].
-                pub fn search_into<'a>(
-                    &self,
-                    queries: impl Into<MatrixView<'a>>,
-                    k: usize,
-                    params: &SearchParams,
-                    output: &mut DeviceNeighbors,
-                    stream: &Stream,
-                ) -> Result<()> {
-                    self.0.read_on(stream, |index, work| index.search_into(queries.into(), k, params, output, work))
-                }
-
-                /// The plan for the first batch of a search, to print.
-                #[cfg(feature = "unstable")]
-                pub fn plan(&self, queries: usize, k: usize, params: &SearchParams) -> Result<Box<dyn fmt::Debug>> {
-                    self.0.read().plan(queries.max(1), k.max(1), params)
-                }
-
-                /// The number of rows.
-                pub fn len(&self) -> usize {
-                    self.0.read().len()
-                }
-
-                /// Whether there are none.
-                pub fn is_empty(&self) -> bool {
-                    self.len() == 0
-                }
-
-                /// The number of elements in a row.
-                pub fn dim(&self) -> usize {
-                    self.0.read().dim()
-                }
-
-                /// The device that holds the index.
-                pub fn device(&self) -> &Device {
-                    &self.0.device
-                }
-
-                /// The bytes of device memory that the index holds, shared rows included.
-                pub fn memory_size(&self) -> usize {
-                    self.0.read().memory_size()
-                }
-            }
-
-            impl fmt::Debug for $index {
-                fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                    let mut fields = f.debug_struct(stringify!($index));
-                    fields.field("len", &self.len()).field("dim", &self.dim()).field("params", &self.params());
-                    fields.field("device", self.device()).finish()
-                }
-            }
-        };
-    };
-}
-pub(crate) use common_verbs;

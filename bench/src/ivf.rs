@@ -1,0 +1,98 @@
+//! The `ivf-flat/` and `ivf-pq/` rows.
+
+use anyhow::{Result, ensure};
+use nearwarp::{Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, SearchParams};
+
+use crate::Bench;
+use crate::data::{DEEP, EMBED, GIVEN, SIFT, Set, SetName};
+use crate::recall::{Curve, TRUE_K};
+use crate::timing::Measurement;
+
+/// IVF-PQ returns this many estimates, and is scored by the true ten among them.
+const PQ_CANDIDATES: usize = 40;
+/// How far below cuVS's a recall may be.
+const RECALL_TOLERANCE: f64 = 0.01;
+
+#[derive(Clone, Copy)]
+pub struct Spec {
+    set: SetName,
+    lists: usize,
+    /// For IVF-PQ; 0 leaves it to the index.
+    code_bytes: Option<usize>,
+    /// cuVS's recall at some numbers of probes.
+    peer: &'static [(usize, f64)],
+}
+
+const fn spec(set: SetName, lists: usize, code_bytes: Option<usize>, peer: &'static [(usize, f64)]) -> Spec {
+    Spec { set, lists, code_bytes, peer }
+}
+
+pub const FLAT_SIFT: Spec = spec(SIFT, 1024, None, &[(8, 0.819), (16, 0.916), (32, 0.970), (64, 0.992)]);
+pub const FLAT_EMBED: Spec = spec(EMBED, 1024, None, &[(8, 0.675), (16, 0.785), (32, 0.878)]);
+pub const FLAT_DEEP: Spec = spec(DEEP, 8192, None, &[(8, 0.604), (32, 0.871), (64, 0.947), (96, 0.973)]);
+pub const FLAT_GIVEN: Spec = spec(GIVEN, 1024, None, &[]);
+pub const PQ_SIFT: Spec = spec(SIFT, 1024, Some(64), &[(16, 0.917), (32, 0.970), (64, 0.993)]);
+pub const PQ_EMBED: Spec = spec(EMBED, 1024, Some(192), &[(32, 0.855), (64, 0.931), (128, 0.976)]);
+pub const PQ_DEEP: Spec = spec(DEEP, 8192, Some(48), &[(32, 0.868), (64, 0.945), (128, 0.984)]);
+pub const PQ_GIVEN: Spec = spec(GIVEN, 1024, Some(0), &[]);
+
+impl Spec {
+    fn build(self, set: &Set) -> nearwarp::Result<Index> {
+        let (device, pq) = (set.base.device(), IvfPqParams::new(set.metric).n_lists(self.lists));
+        Ok(match self.code_bytes {
+            None => IvfFlatIndex::build(device, &set.base, None, &IvfFlatParams::new(set.metric).n_lists(self.lists))?
+                .into(),
+            Some(0) => IvfPqIndex::build(device, &set.base, None, &pq)?.into(),
+            Some(bytes) => IvfPqIndex::build(device, &set.base, None, &pq.pq_dim(bytes))?.into(),
+        })
+    }
+
+    fn curve<'a>(self, index: &'a Index, set: &'a Set) -> Curve<'a> {
+        let k = if self.code_bytes.is_some() { PQ_CANDIDATES } else { TRUE_K };
+        Curve { k, ..Curve::new(index, set, (1, self.lists), &|probes| SearchParams::new().n_probes(probes)) }
+    }
+}
+
+/// Also holds the index's recall to cuVS's.
+pub fn build(bench: &mut Bench, spec: Spec) -> Result<Measurement> {
+    let set = bench.sets.load(&bench.device, spec.set)?;
+    let (time, index) = bench.time_making(|| spec.build(&set))?;
+    let (curve, mut least_lead) = (spec.curve(&index, &set), None);
+    for (probes, theirs) in spec.peer {
+        let ours = curve.recall(&(curve.params)(*probes))?;
+        ensure!(ours >= theirs - RECALL_TOLERANCE, "recall at {probes} probes is {ours:.3}, and cuVS's is {theirs}");
+        least_lead = Some((ours - theirs).min(least_lead.unwrap_or(1.0)));
+    }
+    let measured =
+        Measurement::milliseconds(time).with("bytes_per_row", index.memory_size() as f64 / index.len() as f64);
+    Ok(least_lead.into_iter().fold(measured, |measured, lead| measured.with("least_recall_over_cuvs", lead)))
+}
+
+pub fn search(bench: &mut Bench, spec: Spec, recall: f64) -> Result<Measurement> {
+    let set = bench.sets.load(&bench.device, spec.set)?;
+    spec.curve(&spec.build(&set)?, &set).time_at(bench, recall)
+}
+
+pub fn small_batches(bench: &mut Bench, spec: Spec) -> Result<Measurement> {
+    let set = bench.sets.load(&bench.device, spec.set)?;
+    spec.curve(&spec.build(&set)?, &set).small_batches(bench, 0.95)
+}
+
+/// With no settings, and IVF-PQ re-ranking, recall must be 0.9 from at most 15% of the lists.
+pub fn defaults(bench: &mut Bench, spec: Spec) -> Result<Measurement> {
+    let set = bench.sets.load(&bench.device, spec.set)?;
+    let (probes, lists, index): (_, _, Index) = if spec.code_bytes.is_some() {
+        let params = IvfPqParams::new(set.metric).keep_rows(KeptRows::Device);
+        let index = IvfPqIndex::build(&bench.device, &set.base, None, &params)?;
+        (index.default_probes(TRUE_K), index.lists().count(), index.into())
+    } else {
+        let index = IvfFlatIndex::build(&bench.device, &set.base, None, &IvfFlatParams::new(set.metric))?;
+        (index.default_probes(TRUE_K), index.lists().count(), index.into())
+    };
+    let (curve, params) = (Curve { k: TRUE_K, ..spec.curve(&index, &set) }, SearchParams::new());
+    let (recall, share) = (curve.recall(&params)?, probes as f64 / lists as f64);
+    ensure!(recall >= 0.9 && share <= 0.15, "recall is {recall:.3}, from {probes} of {lists} lists");
+    Ok(Measurement::milliseconds(curve.time(bench, usize::MAX, &params)?.0)
+        .with("recall", recall)
+        .with("probed", share))
+}

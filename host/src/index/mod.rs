@@ -1,0 +1,32 @@
+//! What every kind of index has in common.
+
+mod engine;
+mod verbs;
+
+pub(crate) use self::engine::Engine;
+pub(crate) use self::verbs::{common_verbs, kind_of_index};
+use crate::device::Guarded;
+use crate::{FlatIndex, IvfFlatIndex, IvfPqIndex};
+
+/// An index of any kind, with the verbs that they all have.
+#[derive(Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each is named after the index that it holds")]
+#[allow(clippy::large_enum_variant, reason = "a program holds few indexes")]
+pub enum Index {
+    Flat(FlatIndex),
+    IvfFlat(IvfFlatIndex),
+    IvfPq(IvfPqIndex),
+}
+
+common_verbs!(Index);
+
+impl Index {
+    fn engine(&self) -> &Guarded<dyn Engine> {
+        match self {
+            Self::Flat(index) => index.engine(),
+            Self::IvfFlat(index) => index.engine(),
+            Self::IvfPq(index) => index.engine(),
+        }
+    }
+}
