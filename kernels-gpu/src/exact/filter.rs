@@ -1,7 +1,7 @@
 //! The two endings of the score tile that find candidates, and the schedule that covers every row.
 
 use nearwarp_simt::matrix::{Accumulators, column_of};
-use nearwarp_simt::{kernel, unroll, warp};
+use nearwarp_simt::{Shared, kernel, unroll, warp};
 
 use super::Candidates;
 use crate::score::{Ending, Product, Schedule, TILE_ROWS, Task, multiply_tiles};
@@ -63,37 +63,41 @@ kernel!(score_seed<A>(Seed<Sweep>), threads: crate::score::most_threads::<A>(), 
     multiply_tiles::<A, _>(args.product, args.schedule, args)
 });
 
-impl<S: Schedule> Ending for Seed<S> {
-    /// For each side, the query and its next entry.
-    type State = [(u32, u32); 2];
+impl<S> Seed<S> {
+    /// For each of the lane's sides, the query and its next entry. Registers are too scarce to hold them.
+    fn cursors(&self) -> Shared<[u32; 2]> {
+        self.product.ending_space().skip(warp::lane()).cast()
+    }
+}
 
-    fn begin(&self, _: u32, task: Task, place: u32) -> Self::State {
-        let reserve = |place| {
-            let (query, threshold) = query_at(self.schedule, &self.candidates, task, place);
+impl<S: Schedule> Ending for Seed<S> {
+    type State = ();
+
+    fn begin(&self, _: u32, task: Task, place: u32) {
+        unroll!(side in [0 1] => {
+            let (query, threshold) = query_at(self.schedule, &self.candidates, task, place + 8 * side as u32);
             let (member, seeds) = (warp::lane() % 4, (task.end_tile - task.first_tile) * self.per_tile);
             let is_wanted = member == 0 && threshold < f32::INFINITY;
             let first =
                 if is_wanted { self.candidates.counts.atomic_add(query, seeds) } else { self.candidates.capacity };
-            (query, warp::shuffle(first, warp::lane() - member) + member)
-        };
-        [reserve(place), reserve(place + 8)]
+            self.cursors().set(side, [query, warp::shuffle(first, warp::lane() - member) + member]);
+        });
     }
 
-    fn take(&self, state: &mut Self::State, scores: &Accumulators, _: u32) {
+    fn take(&self, (): &mut (), scores: &Accumulators, _: u32) {
         unroll!(side in [0 1] => {
-            let ((query, at), capacity) = (&mut state[side], self.candidates.capacity);
-            let (entries, is_fine) = (self.candidates.entries.row(*query, capacity), self.per_tile == SEEDS_PER_TILE[1]);
+            let ([query, at], capacity) = (self.cursors().get(side), self.candidates.capacity);
             let best = |pair: usize| group_best(scores, 2 * pair)[side].max(group_best(scores, 2 * pair + 1)[side]);
-            if *at < capacity {
-                let mut first = best(0);
-                if is_fine {
-                    unroll!(pair in [1 2 3 4 5 6 7] => { entries.set(*at + 4 * pair as u32, [best(pair).to_bits(), 0]) });
+            if at < capacity {
+                let (entries, mut first) = (self.candidates.entries.row(query, capacity).skip(at), best(0));
+                if self.per_tile == SEEDS_PER_TILE[1] {
+                    unroll!(pair in [1 2 3 4 5 6 7] => { entries.set(4 * pair as u32, [best(pair).to_bits(), 0]) });
                 } else {
                     unroll!(pair in [1 2 3 4 5 6 7] => { first = first.max(best(pair)) });
                 }
-                entries.set(*at, [first.to_bits(), 0]);
+                entries.set(0, [first.to_bits(), 0]);
+                self.cursors().set(side, [query, at + self.per_tile]);
             }
-            *at += self.per_tile;
         });
     }
 }
