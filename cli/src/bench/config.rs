@@ -108,7 +108,7 @@ impl Section {
 
 #[derive(Clone)]
 pub struct Override {
-    key: String,
+    pub key: String,
     values: Vec<String>,
 }
 

@@ -62,7 +62,7 @@ impl Config {
         let (file, subset) = self.dataset.load(&mut runner.report)?;
         let base = DeviceMatrix::new(device, file.view().slice(subset.clone())?)?;
         self.cases.iter().try_for_each(|case| {
-            runner.case(&case.name, &case.parameters, |timer| {
+            runner.case(&case.name, None, &case.parameters, |timer| {
                 let fit = case.fit.as_ref().map_err(|problem| anyhow!("{problem}"))?;
                 let sample =
                     fit.sample(&file, subset.clone())?.map(|rows| DeviceMatrix::new(device, &rows)).transpose()?;

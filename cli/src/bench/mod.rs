@@ -1,5 +1,6 @@
 //! `nearwarp bench`: runs a config of cuVS's benchmarks, with Google Benchmark's flags and output.
 
+mod ann;
 mod config;
 mod dataset;
 mod kmeans;
@@ -49,19 +50,43 @@ pub struct Arguments {
     benchmark_out_format: Format,
     #[command(flatten)]
     device: DeviceArgument,
+    #[command(flatten)]
+    ann: ann::Options,
+}
+
+enum Config {
+    Clustering(kmeans::Config),
+    Indexes(ann::Config),
+}
+
+impl Config {
+    fn read(arguments: &Arguments) -> Result<Self> {
+        let root = Section::open(&arguments.config)?;
+        if root.entries.contains_key("index") {
+            return Ok(Self::Indexes(ann::Config::read(root, arguments)?));
+        }
+        ensure!(root.entries.contains_key("clustering"), "it has neither `index` nor `clustering`");
+        ensure!(arguments.ann.chart.is_none(), "it is a config of k-means, and --chart draws searches");
+        Ok(Self::Clustering(kmeans::Config::read(root, arguments)?))
+    }
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    arguments.benchmark_out.as_deref().map_or(Ok(()), save::check)?;
-    let read = || kmeans::Config::read(Section::open(&arguments.config)?, &arguments);
-    let config = read().with_context(|| arguments.config.display().to_string())?;
+    arguments.benchmark_out.iter().chain(&arguments.ann.chart).try_for_each(|path| save::check(path))?;
+    let config = Config::read(&arguments).with_context(|| arguments.config.display().to_string())?;
     let device = Device::open(&arguments.device.device, &DeviceOptions::new().pool(!arguments.no_pool))?;
     let mut runner = Runner { arguments: &arguments, report: Report::new(&device), cases: 0, failures: 0 };
-    config.run(&device, &mut runner)?;
+    let lines = match &config {
+        Config::Clustering(config) => config.run(&device, &mut runner).map(|()| Vec::new())?,
+        Config::Indexes(config) => config.run(&device, &mut runner)?,
+    };
     ensure!(runner.cases > 0, "no case matches --benchmark_filter");
     if let Some(path) = &arguments.benchmark_out {
         save::write(path, |out| runner.report.write(arguments.benchmark_out_format, out))?;
     }
     ensure!(runner.failures < runner.cases, "every case failed");
+    if let Some(path) = &arguments.ann.chart {
+        save::write(path, |out| ann::chart::write(runner.report.dataset(), &lines, out))?;
+    }
     Ok(())
 }

@@ -41,6 +41,10 @@ impl Measured {
         Self { iterations, figures: vec![("real_time", each(real)), ("cpu_time", each(cpu))] }
     }
 
+    pub fn seconds_each(&self) -> f64 {
+        self.figures[0].1 / 1e3
+    }
+
     pub fn count(mut self, name: &'static str, value: f64) -> Self {
         self.figures.push((name, value));
         self
@@ -92,15 +96,25 @@ impl Report {
         self.context.insert(key.into(), value.to_string().into());
     }
 
+    pub fn dataset(&self) -> &str {
+        self.context.get("dataset").and_then(Value::as_str).unwrap_or_default()
+    }
+
     /// Records a case's repetitions or its failure, and prints them.
-    pub fn add(&mut self, name: &str, parameters: &Map<String, Value>, runs: Result<Vec<Measured>>) -> Result<()> {
+    pub fn add(
+        &mut self,
+        name: &str,
+        threads: usize,
+        parameters: &Map<String, Value>,
+        runs: Result<Vec<Measured>>,
+    ) -> Result<()> {
         let (numbers, others): (Vec<_>, Vec<_>) = parameters.iter().partition(|(_, value)| value.is_number());
         let label = Vec::from_iter(others.iter().map(|(key, value)| format!("{key}={}", plain(value)))).join(" ");
         let repetitions = runs.as_ref().map_or(1, Vec::len);
         let row = |own_facts: Value, Measured { iterations, figures }: &Measured| {
             let mut facts = object(json!({
                 "name": name, "family_index": self.families, "per_family_instance_index": 0, "run_name": name,
-                "run_type": "iteration", "repetitions": repetitions, "threads": 1, "iterations": iterations,
+                "run_type": "iteration", "repetitions": repetitions, "threads": threads, "iterations": iterations,
                 "real_time": figures[0].1, "cpu_time": figures[1].1, "time_unit": "ms", "label": label,
             }));
             facts.extend(object(own_facts));

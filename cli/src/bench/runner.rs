@@ -50,8 +50,13 @@ impl MinTime {
     /// Times `call`, after one untimed call that loads the kernels. Also returns the last call's value.
     pub fn time<T>(self, mut call: impl FnMut() -> Result<T>) -> Result<(Measured, T)> {
         call()?;
-        let cpu_time = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
-        let (started, cpu_started, mut iterations) = (Instant::now(), cpu_time(), 0);
+        let started = Stopwatch::start();
+        self.repeat(call).map(|(iterations, value)| (started.stop(iterations), value))
+    }
+
+    /// Returns the number of calls, and the last one's value.
+    pub fn repeat<T>(self, mut call: impl FnMut() -> Result<T>) -> Result<(u64, T)> {
+        let (started, mut iterations) = (Instant::now(), 0);
         loop {
             let value = call()?;
             iterations += 1;
@@ -60,10 +65,30 @@ impl MinTime {
                 Self::Iterations(least) => iterations == least.get(),
             };
             if is_enough {
-                return Ok((Measured::new(iterations, started.elapsed(), cpu_time() - cpu_started), value));
+                return Ok((iterations, value));
             }
         }
     }
+}
+
+pub struct Stopwatch(Instant, Duration);
+
+impl Stopwatch {
+    pub fn start() -> Self {
+        Self(Instant::now(), cpu_time())
+    }
+
+    pub fn real_time(&self) -> Duration {
+        self.0.elapsed()
+    }
+
+    pub fn stop(self, iterations: u64) -> Measured {
+        Measured::new(iterations, self.real_time(), cpu_time() - self.1)
+    }
+}
+
+fn cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default()
 }
 
 pub struct Runner<'a> {
@@ -78,11 +103,13 @@ impl Runner<'_> {
     pub fn case(
         &mut self,
         name: &str,
+        threads: Option<usize>,
         parameters: &Map<String, Value>,
         mut measure: impl FnMut(MinTime) -> Result<Measured>,
     ) -> Result<()> {
         let Arguments { benchmark_filter: filter, benchmark_min_time, benchmark_repetitions, .. } = self.arguments;
-        let name = format!("{name}/process_time/real_time");
+        let suffix = threads.map(|threads| format!("/threads:{threads}")).unwrap_or_default();
+        let name = format!("{name}/process_time/real_time{suffix}");
         if filter.pattern.is_match(&name) != filter.keeps_matches {
             return Ok(());
         }
@@ -91,6 +118,6 @@ impl Runner<'_> {
         let runs: Result<Vec<_>> = (0..benchmark_repetitions.get()).map(|_| measure(*benchmark_min_time)).collect();
         self.cases += 1;
         self.failures += usize::from(runs.is_err());
-        self.report.add(&name, parameters, runs)
+        self.report.add(&name, threads.unwrap_or(1), parameters, runs)
     }
 }

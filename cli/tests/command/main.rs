@@ -1,5 +1,6 @@
 //! The command, run as users run it.
 
+mod ann;
 mod bench;
 mod kmeans;
 mod knn;

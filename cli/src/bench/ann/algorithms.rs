@@ -1,0 +1,73 @@
+//! cuvs-bench's names for the indexes and their settings.
+
+use anyhow::Result;
+use nearwarp::{
+    CodebookKind, Device, DeviceMatrix, FlatIndex, FlatParams, Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex,
+    IvfPqParams, KeptRows, Metric, SearchParams,
+};
+
+use crate::Setters;
+use crate::bench::config::Section;
+
+pub const NAMES: &str = "cuvs_brute_force, cuvs_ivf_flat, cuvs_ivf_pq";
+/// An override of one of these varies the build, and any other varies the search.
+pub const BUILD_KEYS: &[&str] = &["nlist", "niter", "ratio", "seed", "pq_dim", "pq_bits", "codebook_kind"];
+
+/// How to build an index.
+pub enum Recipe {
+    Flat(FlatParams),
+    IvfFlat(IvfFlatParams),
+    IvfPq(IvfPqParams),
+}
+
+macro_rules! read_ivf {
+    ($params:ident, $metric:ident, $section:ident) => {
+        $params::new($metric)
+            .with($section.optional("nlist")?, $params::n_lists)
+            .with($section.optional("niter")?, $params::kmeans_n_iters)
+            .with($section.ratio()?.map(f64::recip), $params::kmeans_trainset_fraction)
+            .with($section.optional("seed")?, $params::seed)
+    };
+}
+
+impl Recipe {
+    /// Nothing for another library's algorithm.
+    pub fn read(algo: &str, metric: Metric, build: &mut Section) -> Result<Option<Self>> {
+        let codebooks = [("subspace", CodebookKind::PerSubspace), ("cluster", CodebookKind::PerCluster)];
+        Ok(Some(match algo {
+            "cuvs_brute_force" => Self::Flat(FlatParams::new(metric)),
+            "cuvs_ivf_flat" => Self::IvfFlat(read_ivf!(IvfFlatParams, metric, build)),
+            "cuvs_ivf_pq" => Self::IvfPq(
+                read_ivf!(IvfPqParams, metric, build)
+                    .with(build.optional("pq_dim")?.filter(|codes| *codes > 0), IvfPqParams::pq_dim)
+                    .with(build.optional("pq_bits")?, IvfPqParams::pq_bits)
+                    .with(build.choice("codebook_kind", &codebooks)?, IvfPqParams::codebook_kind),
+            ),
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Also has the index keep whatever this search needs.
+    pub fn read_search(&mut self, search: &mut Section) -> Result<SearchParams> {
+        let params = SearchParams::new();
+        Ok(match self {
+            Self::Flat(_) => params,
+            Self::IvfFlat(_) => params.with(search.optional("nprobe")?, SearchParams::n_probes),
+            Self::IvfPq(build) => {
+                let ratio = search.optional("refine_ratio")?.unwrap_or(1.0);
+                if ratio > 1.0 {
+                    build.kept_rows = KeptRows::Device;
+                }
+                params.with(search.optional("nprobe")?, SearchParams::n_probes).refine_ratio(ratio)
+            }
+        })
+    }
+
+    pub fn build(&self, device: &Device, base: &DeviceMatrix) -> Result<Index> {
+        Ok(match self {
+            Self::Flat(params) => FlatIndex::build(device, base, None, params)?.into(),
+            Self::IvfFlat(params) => IvfFlatIndex::build(device, base, None, params)?.into(),
+            Self::IvfPq(params) => IvfPqIndex::build(device, base, None, params)?.into(),
+        })
+    }
+}

@@ -1,0 +1,180 @@
+//! Timing searches, and scoring their recall.
+
+use std::collections::HashSet;
+use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{iter, thread};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+use nearwarp::{DeviceMatrix, DeviceNeighbors, Index, KnnParams, MISSING, SearchParams, Stream, io, knn};
+use serde_json::{Map, Value};
+
+use super::Config;
+use super::algorithms::Recipe;
+use super::chart::Point;
+use crate::bench::config::Section;
+use crate::bench::report::Measured;
+use crate::bench::runner::{MinTime, Stopwatch};
+
+const MOST_THREADS: usize = 1024;
+
+#[derive(Args)]
+#[command(next_help_heading = "For configs of indexes")]
+pub struct Options {
+    /// Whether one thread searches, or several at once
+    #[arg(long, default_value = "latency")]
+    mode: Mode,
+    /// The numbers of threads in throughput mode, doubling from MIN to MAX; by default from 1 to the CPU's
+    #[arg(long, value_name = "MIN[:MAX]", value_parser = thread_range)]
+    threads: Option<RangeInclusive<usize>>,
+    /// Queue batch after batch, and wait only at the end
+    #[arg(long)]
+    no_lap_sync: bool,
+    /// Draw recall against queries per second, as an SVG
+    #[arg(long, value_name = "FILE")]
+    pub chart: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Mode {
+    Latency,
+    Throughput,
+}
+
+fn thread_range(text: &str) -> Result<RangeInclusive<usize>> {
+    let (least, most) = text.split_once(':').unwrap_or((text, text));
+    let (least, most) = (least.parse()?, most.parse()?);
+    ensure!(1 <= least && least <= most && most <= MOST_THREADS, "1 <= MIN <= MAX <= {MOST_THREADS} is needed");
+    Ok(least..=most)
+}
+
+impl Options {
+    /// Latency mode has one run, whose name gives no number of threads.
+    pub fn thread_counts(&self) -> Vec<Option<usize>> {
+        if self.mode == Mode::Latency {
+            return vec![None];
+        }
+        let all = || 1..=thread::available_parallelism().map_or(1, usize::from);
+        let (least, most) = self.threads.clone().unwrap_or_else(all).into_inner();
+        iter::successors(Some(least), |count| (*count < most).then(|| most.min(2 * count))).map(Some).collect()
+    }
+}
+
+/// The queries and their true neighbours.
+pub struct Workload {
+    queries: DeviceMatrix,
+    truth: Vec<u64>,
+    truth_columns: usize,
+}
+
+impl Workload {
+    pub fn load(config: &Config, base: &DeviceMatrix) -> Result<Self> {
+        let (device, path) = (base.device(), config.query_file.display());
+        let queries = DeviceMatrix::new(device, &config.dataset.read_vectors(&config.query_file)?)?;
+        ensure!(queries.dim() == base.dim(), "{path}: has {} dimensions, and the base {}", queries.dim(), base.dim());
+        let (truth, truth_columns) = if let Some(file) = &config.truth_file {
+            let io::IdTable { ids, columns, .. } = io::read_ids(file)?;
+            let (rows, file) = (ids.len() / columns.max(1), file.display());
+            ensure!(rows == queries.rows(), "{file}: has {rows} rows, and there are {} queries", queries.rows());
+            (ids, columns)
+        } else {
+            let searches = config.entries.iter().flat_map(|entry| &entry.searches);
+            let k = searches.map(|search| search.k).max().unwrap_or(0).min(base.rows());
+            (knn(device, base, &queries, k, &KnnParams::new(config.metric))?.into_parts().0, k)
+        };
+        Ok(Self { queries, truth, truth_columns })
+    }
+
+    fn recall(&self, index: &Index, search: &Search) -> Result<f64> {
+        let (wanted, columns) = (search.k.min(index.len()), self.truth_columns);
+        ensure!(wanted <= columns, "k is {}, and the ground truth has only {columns} neighbours", search.k);
+        let mut hits = 0;
+        // The plan depends on the size of the batch.
+        for first in (0..self.queries.rows()).step_by(search.batch) {
+            let batch = self.queries.view().slice(first..self.queries.rows().min(first + search.batch))?;
+            for (query, found) in index.search(batch, search.k, &search.params)?.ids().chunks(search.k).enumerate() {
+                let truth: HashSet<_> = self.truth[(first + query) * columns..][..wanted].iter().collect();
+                hits += found.iter().filter(|id| **id != MISSING && truth.contains(id)).count();
+            }
+        }
+        Ok(hits as f64 / (self.queries.rows() * wanted) as f64)
+    }
+}
+
+pub struct Search {
+    pub name: String,
+    pub parameters: Map<String, Value>,
+    params: SearchParams,
+    batch: usize,
+    k: usize,
+}
+
+impl Search {
+    pub fn read(
+        name: String,
+        mut section: Section,
+        (batch, k): (NonZeroUsize, NonZeroUsize),
+        recipe: &mut Recipe,
+    ) -> Result<Self> {
+        let mut parameters = section.entries.clone();
+        let (batch, k) =
+            (section.optional("n_queries")?.unwrap_or(batch).get(), section.optional("k")?.unwrap_or(k).get());
+        parameters.extend([("n_queries".into(), batch.into()), ("k".into(), k.into())]);
+        let params = recipe.read_search(&mut section)?;
+        section.finish();
+        Ok(Self { name, parameters, params, batch, k })
+    }
+
+    pub fn measure(
+        &self,
+        index: &Index,
+        workload: &Workload,
+        timer: MinTime,
+        threads: Option<usize>,
+        options: &Options,
+    ) -> Result<(Measured, Point)> {
+        let (queries, device, threads) = (&workload.queries, index.device(), threads.unwrap_or(1));
+        let batches = NonZeroUsize::new(queries.rows() / self.batch)
+            .with_context(|| format!("a batch is {} queries, and there are only {}", self.batch, queries.rows()))?;
+        let recall = workload.recall(index, self)?;
+        let queue = |number: usize, output: &mut DeviceNeighbors, stream: &Stream| {
+            let batch = queries.view().slice(number % batches * self.batch..(number % batches + 1) * self.batch)?;
+            index.search_into(batch, self.k, &self.params, output, stream)
+        };
+        let warm = |_| {
+            let (mut output, stream) = (DeviceNeighbors::new(device, self.batch, self.k)?, device.stream()?);
+            queue(0, &mut output, &stream).and(stream.synchronize()).map(|()| (output, stream))
+        };
+        let lanes = (0..threads).map(warm).collect::<nearwarp::Result<Vec<_>>>()?;
+        let serve = |first: usize, (mut output, stream): (DeviceNeighbors, Stream)| -> Result<(u64, Duration)> {
+            let (started, mut numbers) = (Stopwatch::start(), (first..).step_by(threads));
+            let (laps, ()) = timer.repeat(|| {
+                queue(numbers.next().unwrap_or(0), &mut output, &stream)?;
+                Ok(if options.no_lap_sync { Ok(()) } else { stream.synchronize() }?)
+            })?;
+            stream.synchronize()?;
+            Ok((laps, started.real_time()))
+        };
+        let started = Stopwatch::start();
+        let runs = thread::scope(|scope| {
+            let spawn = |(first, lane)| scope.spawn(move || serve(first, lane));
+            let running: Vec<_> = lanes.into_iter().enumerate().map(spawn).collect();
+            running.into_iter().map(|run| run.join().expect("searches do not panic")).collect::<Result<Vec<_>>>()
+        })?;
+        let laps: u64 = runs.iter().map(|(laps, _)| laps).sum();
+        let (measured, total) = (started.stop(laps), laps as f64 * self.batch as f64);
+        let seconds = measured.seconds_each() * laps as f64;
+        let latency = runs.iter().map(|(_, time)| time.as_secs_f64()).sum::<f64>() / laps as f64;
+        let counted = measured
+            .count("Recall", recall)
+            .count("Latency", latency)
+            .count("GPU", latency)
+            .count("end_to_end", seconds)
+            .count("total_queries", total)
+            .count("items_per_second", total / seconds);
+        Ok((counted, Point { recall, queries_per_second: total / seconds }))
+    }
+}
