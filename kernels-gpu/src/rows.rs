@@ -1,6 +1,6 @@
 //! Matrices of any element type, read as f32. The type is a run-time value, so no kernel is compiled once per type.
 
-use nearwarp_simt::{Global, block, kernel, math};
+use nearwarp_simt::{Global, block, kernel, math, unroll, warp};
 
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +61,18 @@ impl Rows {
         self.dim.div_ceil(4) as u32
     }
 
+    /// The same group of four from several rows. For f32, all the loads are in flight at once.
+    pub fn quad_of_four(&self, [a, b, c, d]: [u32; 4], quad: u32) -> [[f32; 4]; 4] {
+        let rows = [self.row(a.into()), self.row(b.into()), self.row(c.into()), self.row(d.into())];
+        let mut quads = [[0.0; 4]; 4];
+        if self.in_quads && self.format == Format::F32 {
+            unroll!(at in 4 => { quads[at] = rows[at].bytes.cast().get(quad) });
+        } else {
+            unroll!(at in 4 => { quads[at] = rows[at].quad(quad.into()) });
+        }
+        quads
+    }
+
     pub fn row(&self, row: u64) -> Row {
         Row { bytes: self.bytes.skip(row * self.stride), dim: self.dim, format: self.format, in_quads: self.in_quads }
     }
@@ -78,6 +90,13 @@ impl Row {
     /// The row as 16-byte words, if it is stored as such.
     pub fn as_f32_quads(self) -> Option<Global<[f32; 4]>> {
         (self.in_quads && self.format == Format::F32).then_some(self.bytes.cast())
+    }
+
+    /// The whole warp calls, so that a team which later walks along the row waits only for the cache.
+    pub fn prefetch(self) {
+        const FETCHED_BYTES: u32 = 64;
+        let pieces = (self.dim as u32 * self.format.bytes() as u32).div_ceil(FETCHED_BYTES);
+        warp::for_each::<{ warp::LANES }>(pieces, |piece| self.bytes.prefetch(piece * FETCHED_BYTES));
     }
 
     /// Elements `4 quad..4 quad + 4`, with zeros past the end.

@@ -9,6 +9,9 @@ use crate::device::{Buffer, Work};
 use crate::plan::{AssignPlan, covering_grid};
 use crate::{Device, Metric, Result};
 
+/// Few clusters spread their counters over this many words, up to a cache line each.
+const COUNTER_WORDS: usize = 1 << 17;
+
 pub struct Sums {
     clusters: usize,
     quads: usize,
@@ -17,6 +20,7 @@ pub struct Sums {
     weights: Buffer,
     counts: Buffer,
     cursors: Buffer,
+    spacing: u32,
     len: Buffer,
     value_units: f64,
     /// What a point may add to a word so that all of them cannot overflow it.
@@ -27,7 +31,9 @@ impl Sums {
     /// Empty sums.
     pub fn new(points: &Points, centroids: &Centroids, work: &mut Work) -> Result<Self> {
         let (clusters, quads) = (centroids.len(), centroids.quads());
-        let words = [4 * quads * clusters, 4 * quads * clusters, 2 * clusters, clusters, clusters, 1];
+        let spacing = (COUNTER_WORDS / clusters).clamp(1, 32);
+        let counters = (clusters * spacing).div_ceil(2);
+        let words = [4 * quads * clusters, 4 * quads * clusters, 2 * clusters, counters, counters, 1];
         let (memory, mut start) = (work.device.allocate::<u64>(words.iter().sum())?, 0);
         work.fill(&memory, 0)?;
         let [wholes, fractions, weights, counts, cursors, len] = words.map(|len| {
@@ -44,6 +50,7 @@ impl Sums {
             weights,
             counts,
             cursors,
+            spacing: spacing as u32,
             len,
             value_units: share / largest,
             share,
@@ -66,6 +73,7 @@ impl Sums {
             sources: plan.sources.of(scratch),
             counts: work.view(&self.counts),
             cursors: work.view(&self.cursors),
+            spacing: self.spacing,
             len: work.view(&self.len),
             entries: plan.entries.of(scratch),
         }

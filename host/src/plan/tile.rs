@@ -20,20 +20,12 @@ pub fn pipeline(steps: u32, queries: usize, ending_cells: u32, gathers: bool, ha
     let groups = wanted.div_ceil(wanted.div_ceil(most)) as u32;
     let with = |query_slots, longest: u32| {
         let stage_steps = steps.div_ceil(steps.div_ceil(longest));
-        let empty =
-            Pipeline { steps, groups, query_slots, stages: 0, stage_steps, ending_cells, gathers, takes_turns: false };
+        let empty = Pipeline { steps, groups, query_slots, stages: 0, stage_steps, ending_cells, gathers };
         let room = hardware.shared_bytes.saturating_sub(empty.shared_bytes());
         Pipeline { stages: (room / (16 * empty.stage_cells())).min(Pipeline::MAX_STAGES), ..empty }
     };
     let choices = [(2, 4), (1, 4), (1, 2), (0, 4), (0, 3), (0, 2)].map(|(slots, longest)| with(slots, longest));
-    let chosen = choices.into_iter().find(|choice| choice.stages >= LEAST_STAGES).unwrap_or(with(0, 1));
-    Pipeline {
-        takes_turns: std::env::var("TURNS").is_ok()
-            && !gathers
-            && groups > 1
-            && 2 * steps.div_ceil(chosen.stage_steps) <= chosen.stages,
-        ..chosen
-    }
+    choices.into_iter().find(|choice| choice.stages >= LEAST_STAGES).unwrap_or(with(0, 1))
 }
 
 #[derive(Clone, Debug)]

@@ -132,6 +132,13 @@ impl Global<u64> {
 }
 
 impl<T: Word> Global<T> {
+    /// Starts to bring an element, and what lies beside it, into the L2 cache.
+    #[inline(always)]
+    #[track_caller]
+    pub fn prefetch(self, index: impl Count) {
+        sys::prefetch(self.locate(index))
+    }
+
     /// An optional argument that is not given.
     pub const ABSENT: Self = Self::new(0, 0);
 

@@ -100,17 +100,17 @@ impl Contenders {
 }
 
 /// What a lane carries for one point. Registers are scarce, so the rest is in a cell of shared memory: the score and
-/// the places of the rivals, and where the results go. The rivals are the other squares that were within the band of
-/// the leader when they were met.
+/// the places of the rivals, where the results go, and the band. The rivals are the other squares that were within the
+/// band of the leader when they were met.
 #[derive(Clone, Copy)]
 pub struct Strand {
-    band: f32,
     leader: Contenders,
 }
 
 impl Strand {
     /// `side` is 0 for the lane's first point and 2 for its second.
-    fn take(&mut self, scores: &Accumulators, side: usize, tile: u32, rivals: impl Fn() -> Shared<[u32; 2]>) {
+    fn take(&mut self, scores: &Accumulators, side: usize, tile: u32, cell: Shared<Cell>) {
+        let (rivals, band) = (cell.cast::<[u32; 2]>(), cell.cast::<f32>().get(3));
         // Scores that are not negative sort as their bits do, and Hopper takes the greatest of three integers at once.
         let greatest = |[a, b, c, d, e, f, g, h]: [f32; 8]| {
             let two = |a: f32, b: f32| f32::from_bits((a.to_bits() as i32).max(b.to_bits() as i32) as u32);
@@ -126,17 +126,17 @@ impl Strand {
         });
         let score = greatest(rows);
         // A subtraction and a shift of its sign keep the busy comparing unit out of it.
-        let (least, mut below) = (score - self.band, !tile);
+        let (least, mut below) = (score - band, !tile);
         unroll!(at in 8 => { below = below << 1 | (rows[7 - at] - least).to_bits() >> 31 });
         unroll!(at in 8 => { below = below << 1 | (columns[7 - at] - least).to_bits() >> 31 });
 
         let newcomer = Contenders { score, places: !below };
         let loser = if score > self.leader.score { core::mem::replace(&mut self.leader, newcomer) } else { newcomer };
-        let least = self.leader.score - self.band;
+        let least = self.leader.score - band;
         if loser.score >= least {
-            let [score, places] = rivals().get(0);
+            let [score, places] = rivals.get(0);
             let earlier = if f32::from_bits(score) >= least { places | Contenders::ANY_TILE } else { 0 };
-            rivals().set(0, [f32::from_bits(score).max(loser.score).to_bits(), loser.places | earlier]);
+            rivals.set(0, [f32::from_bits(score).max(loser.score).to_bits(), loser.places | earlier]);
         }
     }
 }
@@ -174,14 +174,15 @@ impl Ending for Assign {
             let point = first_point + 8 * side as u32;
             let span = point * self.spans.count + task % self.spans.count.max(1);
             let place = span * STRANDS_PER_SPAN + warp::lane() % STRANDS_PER_SPAN;
-            self.cell(side).set(0, [Contenders::NOBODY.score.to_bits(), Contenders::NOBODY.places, place, 0]);
-            Strand { band: self.spans.band(self.slacks.get(point)), leader: Contenders::NOBODY }
+            let band = self.spans.band(self.slacks.get(point)).to_bits();
+            self.cell(side).set(0, [Contenders::NOBODY.score.to_bits(), Contenders::NOBODY.places, place, band]);
+            Strand { leader: Contenders::NOBODY }
         };
         [begin(0), begin(1)]
     }
 
     fn take(&self, strands: &mut [Strand; 2], scores: &Accumulators, tile: u32) {
-        unroll!(point in [0 1] => { strands[point].take(scores, 2 * point, tile, || self.cell(point).cast()) });
+        unroll!(point in [0 1] => { strands[point].take(scores, 2 * point, tile, self.cell(point)) });
     }
 
     fn end(&self, strands: [Strand; 2]) {

@@ -41,6 +41,11 @@ fn settle(args: Settle) {
     let is_real = point < args.points.count;
     let (mut label, threshold) = if is_real { args.by_scores(point) } else { (0, 0.0) };
     let mut open = warp::ballot(label == NONE);
+    let mut unfetched = open;
+    while unfetched != 0 {
+        args.points.rows.row((point - warp::lane() + unfetched.trailing_zeros()).into()).prefetch();
+        unfetched &= unfetched - 1;
+    }
     while open != 0 {
         let owner = open.trailing_zeros();
         let nearest = args.by_evaluation(point - warp::lane() + owner, warp::shuffle_f32(threshold, owner));

@@ -4,7 +4,7 @@
 //! point that leaves a cluster takes out exactly what it brought. A round therefore reads only the points that moved.
 //! They are grouped by cluster first, so that a run of them costs one atomic for each dimension.
 
-use nearwarp_simt::{Global, block, kernel, unroll, warp};
+use nearwarp_simt::{Arch, Global, Target, block, kernel, unroll, warp};
 
 use super::points::or_one;
 use super::{Outcome, Points};
@@ -64,6 +64,8 @@ pub struct Moves {
     /// For each cluster, the points that enter or leave it. Zero between uses.
     pub counts: Global<u32>,
     pub cursors: Global<u32>,
+    /// Words from one cluster's count or cursor to the next's. Atomics on one cache line take turns.
+    pub spacing: u32,
     /// The number of entries.
     pub len: Global<u32>,
     /// A point, with [`LEAVES`] if it does so, and a cluster.
@@ -77,6 +79,7 @@ impl Moves {
         sources: Global::ABSENT,
         counts: Global::ABSENT,
         cursors: Global::ABSENT,
+        spacing: 0,
         len: Global::ABSENT,
         entries: Global::ABSENT,
     };
@@ -84,9 +87,9 @@ impl Moves {
     pub(super) fn note(&self, point: u32, from: u32, to: u32) {
         self.sources.set(point, from);
         if from != to {
-            self.counts.atomic_add(to, 1);
+            self.counts.atomic_add(to * self.spacing, 1);
             if from != NONE {
-                self.counts.atomic_add(from, 1);
+                self.counts.atomic_add(from * self.spacing, 1);
             }
         }
         if point == 0 {
@@ -105,10 +108,11 @@ pub struct Reserve {
 
 kernel!(kmeans_reserve<A>(Reserve), threads: 256, blocks: 4, run: |Reserve { moves, clusters }: Reserve| {
     block::for_each_in_grid(clusters.into(), |cluster| {
-        let count = moves.counts.get(cluster);
+        let at = cluster as u32 * moves.spacing;
+        let count = moves.counts.get(at);
         if count > 0 {
-            moves.cursors.set(cluster, moves.len.atomic_add(0, count));
-            moves.counts.set(cluster, 0);
+            moves.cursors.set(at, moves.len.atomic_add(0, count));
+            moves.counts.set(at, 0);
         }
     })
 });
@@ -133,7 +137,7 @@ fn scatter(Scatter { previous, points, labels, moves, sums }: Scatter) {
     }
     let (from, to) = (moves.sources.get(point), labels.get(point));
     let enter = |cluster, flag, weight| {
-        moves.entries.set(moves.cursors.atomic_add(cluster, 1), [point | flag, cluster]);
+        moves.entries.set(moves.cursors.atomic_add(cluster * moves.spacing, 1), [point | flag, cluster]);
         sums.add_weight(cluster, weight);
     };
     if from != to {
@@ -156,7 +160,8 @@ pub struct Accumulate {
     pub sums: Sums,
 }
 
-kernel!(kmeans_accumulate<A>(Accumulate), threads: 256, blocks: 4, run: accumulate);
+// The portable code needs a few more registers than three blocks would leave it.
+kernel!(kmeans_accumulate<A>(Accumulate), threads: 256, blocks: if matches!(A::TARGET, Target::Hopper) { 3 } else { 2 }, run: accumulate);
 
 /// A longer run saves atomics, and a shorter one waits for fewer loads in a row.
 const RUN: u32 = 16;
@@ -173,23 +178,29 @@ fn accumulate(Accumulate { previous, points, measure, moves, sums }: Accumulate)
         let my_weight = or_one(points.weights, my_point) * if entry == my_point { 1.0 } else { -1.0 };
         let my_scale = if measure == Measure::Cosine { points.inverse_norms.get(my_point) } else { 1.0 };
         let mut totals = [0u64; 4];
-        for turn in 0..run {
-            let (point, cluster) = (warp::shuffle(my_point, turn), warp::shuffle(my_cluster, turn));
-            let (weight, scale) = (warp::shuffle_f32(my_weight, turn), warp::shuffle_f32(my_scale, turn));
-            let is_last = turn + 1 == run || warp::shuffle(my_cluster, turn + 1) != cluster;
-            if quad < quads {
-                let (values, factor) =
-                    (points.rows.row(point.into()).quad(quad.into()), f64::from(weight) * sums.value_units);
-                let (wholes, fractions) = (sums.wholes.row(cluster, 4 * quads), sums.fractions.row(cluster, 4 * quads));
-                unroll!(at in 4 => {
-                    let place = Sums::place(quads, quad, at as u32);
-                    let units = f64::from(values[at] * scale) * factor;
-                    totals[at] = totals[at].wrapping_add(sums.split(units, fractions.skip(place)));
-                    if is_last {
-                        wholes.atomic_add(place, core::mem::take(&mut totals[at]));
+        for batch in 0..run.div_ceil(4) {
+            let mut members = [0; 4];
+            unroll!(member in 4 => { members[member] = warp::shuffle(my_point, 4 * batch + member as u32) });
+            let batch_values = points.rows.quad_of_four(members, quad.min(quads - 1));
+            unroll!(member in 4 => {
+                let turn = 4 * batch + member as u32;
+                let (cluster, next) = (warp::shuffle(my_cluster, turn), warp::shuffle(my_cluster, turn + 1));
+                let (weight, scale) = (warp::shuffle_f32(my_weight, turn), warp::shuffle_f32(my_scale, turn));
+                if turn < run && quad < quads {
+                    let factor = f64::from(weight) * sums.value_units;
+                    let (wholes, fractions) = (sums.wholes.row(cluster, 4 * quads), sums.fractions.row(cluster, 4 * quads));
+                    unroll!(at in 4 => {
+                        let place = Sums::place(quads, quad, at as u32);
+                        let units = f64::from(batch_values[member][at] * scale) * factor;
+                        totals[at] = totals[at].wrapping_add(sums.split(units, fractions.skip(place)));
+                    });
+                    if turn + 1 == run || next != cluster {
+                        unroll!(at in 4 => {
+                            wholes.atomic_add(Sums::place(quads, quad, at as u32), core::mem::take(&mut totals[at]));
+                        });
                     }
-                });
-            }
+                }
+            });
         }
         task += block::count() * (block::threads() / warp::LANES);
     }

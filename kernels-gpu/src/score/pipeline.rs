@@ -24,16 +24,13 @@ pub struct Pipeline {
     pub ending_cells: u32,
     /// Whether each task picks its queries, which are then stored whole, one after another.
     pub gathers: bool,
-    /// Whether the groups take turns at the tensor cores. The stages must then hold a whole tile.
-    pub takes_turns: bool,
 }
 
 impl Pipeline {
-    pub const MAX_STAGES: u32 = 12;
+    pub const MAX_STAGES: u32 = 14;
     pub const MAX_QUERY_SLOTS: u32 = 2;
-    /// Two signals for each stage and slot come first, and then one for each group's turn.
-    pub(super) const FIRST_TURN_CELL: u32 = Self::MAX_STAGES + Self::MAX_QUERY_SLOTS;
-    pub(super) const SIGNAL_CELLS: u32 = Self::FIRST_TURN_CELL + 2;
+    /// Two signals for each stage and slot.
+    pub(super) const SIGNAL_CELLS: u32 = Self::MAX_STAGES + Self::MAX_QUERY_SLOTS;
     pub(super) const BIAS_CELLS: u32 = TILE_ROWS / 4;
 
     pub const fn tile_queries(&self) -> u32 {

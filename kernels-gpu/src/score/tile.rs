@@ -67,7 +67,9 @@ pub trait Ending: Copy {
     fn end(&self, _state: Self::State) {}
 }
 
-pub fn multiply_tiles<A: Arch, S: Schedule>(product: Product, schedule: S, ending: impl Ending) {
+pub fn multiply_tiles<A: Arch, S: Schedule>(mut product: Product, schedule: S, ending: impl Ending) {
+    // As a constant, it frees registers that the portable kernels cannot spare.
+    product.pipeline.gathers = S::GATHERS;
     if S::GATHERS { run::<Gathering<A>>(product, schedule, ending) } else { run::<A>(product, schedule, ending) }
 }
 
@@ -84,7 +86,6 @@ fn run<A: Arch>(product: Product, schedule: impl Schedule, ending: impl Ending) 
     if block::thread() == 0 {
         stages.init::<A>(4 * pipeline.groups);
         slots.init::<A>(4 * pipeline.groups);
-        (0..pipeline.groups).for_each(|group| turn_of(group).init(4));
     }
     block::sync();
     let warp = warp::index();
@@ -97,10 +98,6 @@ fn run<A: Arch>(product: Product, schedule: impl Schedule, ending: impl Ending) 
         A::take_registers();
         multiply::<A>(product, schedule, ending, stages, slots, warp - COPYING_WARPS);
     }
-}
-
-fn turn_of(group: u32) -> Signal {
-    Signal::at(block::shared().cast::<Cell>().skip(Pipeline::FIRST_TURN_CELL).cast(), group)
 }
 
 fn for_each_task(product: Product, schedule: impl Schedule, mut body: impl FnMut(u32, Task)) {
@@ -182,7 +179,6 @@ fn multiply<A: Arch>(
     warp: u32,
 ) {
     let (pipeline, group) = (product.pipeline, warp / 4);
-    let mut turn_parity = u32::from(group == 0);
     for_each_task(product, schedule, |index, task| {
         let mut state = ending.begin(index, task, task.first_place + 16 * warp + warp::lane() / 4);
         if pipeline.query_slots > 0 {
@@ -191,18 +187,8 @@ fn multiply<A: Arch>(
         for tile in task.first_tile..task.end_tile {
             let mut stage = stages.wait_full();
             let mut scores = load_biases(stage.cast());
-            if pipeline.takes_turns {
-                turn_of(group).wait(turn_parity);
-                turn_parity ^= 1;
-                // Every lane must see the turn before it is passed on.
-                warp::sync();
-            }
             let mut step = 0;
             loop {
-                // The next group starts under this one's last stage, which leaves the tensor cores no gap.
-                if pipeline.takes_turns && step + pipeline.stage_steps >= pipeline.steps && warp::lane() == 0 {
-                    turn_of(if group + 1 == pipeline.groups { 0 } else { group + 1 }).arrive();
-                }
                 let queries = match pipeline.query_slots {
                     0 => streamed_queries(pipeline, stage),
                     _ => slots.buffer().skip(2 * step * pipeline.query_slab_cells()),

@@ -131,6 +131,8 @@ pub fn atomic_add<const SPACE: u8>(address: u64, value: u32) -> u32 {
     unsafe { AtomicU32::from_ptr(writable::<u32, SPACE>(address, Writer::Atomic)) }.fetch_add(value, Ordering::Relaxed)
 }
 
+pub fn prefetch(_address: u64) {}
+
 #[track_caller]
 pub fn atomic_min(address: u64, value: u64) {
     // SAFETY: the address was checked against its view and for alignment.

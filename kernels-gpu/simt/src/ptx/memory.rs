@@ -104,6 +104,12 @@ pub fn atomic_add<const SPACE: u8>(address: u64, value: u32) -> u32 {
 }
 
 #[inline(always)]
+pub fn prefetch(address: u64) {
+    // SAFETY: the launch vouches for the address.
+    unsafe { asm!("prefetch.global.L2 [{}];", in(reg64) address) }
+}
+
+#[inline(always)]
 pub fn atomic_min(address: u64, value: u64) {
     // SAFETY: the launch vouches for the address.
     unsafe { asm!("red.global.min.u64 [{}], {};", in(reg64) address, in(reg64) value) }
