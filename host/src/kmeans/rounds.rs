@@ -16,6 +16,8 @@ use crate::plan::covering_grid;
 const MOST_AHEAD: usize = 16;
 /// Progress is reported after about this many multiplications, a twentieth of a second on an H100.
 const WORK_AHEAD: usize = 1 << 44;
+/// A round of this many multiplications costs more than all the idle rounds that can be queued behind the last.
+const LONG_ROUND: usize = 1 << 36;
 
 /// One run of rounds.
 pub struct Run<'a> {
@@ -38,9 +40,9 @@ impl Run<'_> {
             Sums::new(points, centroids, work)
         })?;
         let outcomes = device.allocate::<[u64; Outcome::WORDS]>(MOST_AHEAD)?;
-        let affordable = WORK_AHEAD / (points.len() * centroids.len()).saturating_mul(points.frame.dim);
-        let most_ahead = if points.plan.resident { affordable.clamp(1, MOST_AHEAD) } else { 1 };
-        let (mut done, mut ahead) = (0, 2);
+        let round_work = (points.len() * centroids.len()).saturating_mul(points.frame.dim);
+        let most_ahead = if points.plan.resident { (WORK_AHEAD / round_work).clamp(1, MOST_AHEAD) } else { 1 };
+        let (mut done, mut ahead) = (0, if round_work >= LONG_ROUND { MOST_AHEAD } else { 2 });
         while done < rounds {
             let queued = ahead.min(most_ahead).min(rounds - done);
             let found: Vec<[u64; Outcome::WORDS]> = device.blocking(|work| {

@@ -90,7 +90,7 @@ impl Sums {
         // SAFETY: the moves have room for each point to leave and to enter, and the sums have every label's cluster.
         unsafe {
             work.launch(Reserve { moves, clusters: centroids.count }, hardware.strided_grid(self.clusters))?;
-            work.launch(Scatter { previous, points, labels, moves, sums }, covering_grid(count, 256))?;
+            work.launch(Scatter { previous, points: points.count, labels, moves }, covering_grid(count, 256))?;
             work.launch(accumulate, hardware.strided_grid(count * self.quads.div_ceil(32)))
         }
     }

@@ -39,6 +39,11 @@ fn settle(args: Settle) {
     }
     let point = block::grid_team::<1>();
     let is_real = point < args.points.count;
+    if is_real {
+        // These loads would otherwise each wait for the one before.
+        args.strands_of(point).prefetch(0u32);
+        args.labels.prefetch(point);
+    }
     let (mut label, threshold) = if is_real { args.by_scores(point) } else { (0, 0.0) };
     let mut open = warp::ballot(label == NONE);
     let mut unfetched = open;

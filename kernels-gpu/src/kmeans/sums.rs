@@ -49,9 +49,20 @@ impl Sums {
         whole as u64
     }
 
-    fn add_weight(&self, cluster: u32, weight: f32) {
+    /// The whole warp calls, each lane with an entry or with a weight of 0. Entries of one cluster are side by side.
+    fn add_weights(&self, cluster: u32, weight: f32) {
         let words = self.weights.row(cluster, 2);
-        words.atomic_add(0, self.split(f64::from(weight) * self.weight_units, words.skip(1)));
+        let mut total = self.split(f64::from(weight) * self.weight_units, words.skip(1));
+        for step in 0..RUN.ilog2() {
+            let lane = (warp::lane() + (1 << step)) % warp::LANES;
+            let [low, high] = [total as u32, (total >> 32) as u32].map(|half| warp::shuffle(half, lane));
+            if warp::shuffle(cluster, lane) == cluster && lane > warp::lane() {
+                total = total.wrapping_add(u64::from(high) << 32 | u64::from(low));
+            }
+        }
+        if warp::shuffle(cluster, warp::lane().saturating_sub(1)) != cluster || warp::lane() == 0 {
+            words.atomic_add(0, total);
+        }
     }
 }
 
@@ -117,35 +128,33 @@ kernel!(kmeans_reserve<A>(Reserve), threads: 256, blocks: 4, run: |Reserve { mov
     })
 });
 
-/// Writes the entries, and moves the points' weights. A thread owns a point.
+/// Writes the entries. A thread owns a point.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Scatter {
     pub previous: Outcome,
-    pub points: Points,
+    pub points: u32,
     pub labels: Global<u32>,
     pub moves: Moves,
-    pub sums: Sums,
 }
 
 kernel!(kmeans_scatter<A>(Scatter), threads: 256, blocks: 6, run: scatter);
 
-fn scatter(Scatter { previous, points, labels, moves, sums }: Scatter) {
+fn scatter(Scatter { previous, points, labels, moves }: Scatter) {
     let point = block::grid_team::<1>();
-    if point >= points.count || previous.ended_run() {
+    if point >= points || previous.ended_run() {
         return;
     }
     let (from, to) = (moves.sources.get(point), labels.get(point));
-    let enter = |cluster, flag, weight| {
-        moves.entries.set(moves.cursors.atomic_add(cluster * moves.spacing, 1), [point | flag, cluster]);
-        sums.add_weight(cluster, weight);
-    };
-    if from != to {
-        let weight = or_one(points.weights, point);
-        enter(to, 0, weight);
-        if from != NONE {
-            enter(from, LEAVES, -weight);
-        }
+    if from == to {
+        return;
+    }
+    // Both places are asked for before either is waited for.
+    let place_in = |cluster| moves.cursors.atomic_add(cluster * moves.spacing, 1);
+    let (entering, leaving) = (place_in(to), if from == NONE { 0 } else { place_in(from) });
+    moves.entries.set(entering, [point, to]);
+    if from != NONE {
+        moves.entries.set(leaving, [point | LEAVES, from]);
     }
 }
 
@@ -177,6 +186,9 @@ fn accumulate(Accumulate { previous, points, measure, moves, sums }: Accumulate)
         let my_point = entry & !LEAVES;
         let my_weight = or_one(points.weights, my_point) * if entry == my_point { 1.0 } else { -1.0 };
         let my_scale = if measure == Measure::Cosine { points.inverse_norms.get(my_point) } else { 1.0 };
+        if task.is_multiple_of(slices) {
+            sums.add_weights(my_cluster, if warp::lane() < run { my_weight } else { 0.0 });
+        }
         let mut totals = [0u64; 4];
         for batch in 0..run.div_ceil(4) {
             let mut members = [0; 4];
