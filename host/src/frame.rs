@@ -8,8 +8,8 @@ use crate::limits::{MAX_ROWS, largest_value};
 use crate::random::Random;
 use crate::{Device, MatrixView, Metric, Result};
 
-/// The median of this many rows lengthens the centred ones by about 1%.
-const SAMPLE_ROWS: usize = 63;
+/// The middle of this many rows lengthens the centred ones by about 2%. It is a power of three.
+const SAMPLE_ROWS: usize = 81;
 
 #[derive(Clone, Debug)]
 pub struct Frame {
@@ -40,11 +40,11 @@ impl Frame {
         }
         let chosen = Random::new(0).spread(SAMPLE_ROWS, rows.rows().min(MAX_ROWS));
         let sample = rows.gather(&chosen)?.view().to_host()?.to_f32_vec();
-        let centre = if metric == Metric::L2 { median_row(&sample, dim) } else { vec![0.0; dim] };
+        let centre = if metric == Metric::L2 { middle_row(&sample, dim) } else { vec![0.0; dim] };
         let square = |row: &[f32]| row.iter().zip(&centre).map(|(x, c)| (f64::from(*x) - f64::from(*c)).powi(2)).sum();
         let mut squares: Vec<f64> = sample.chunks(dim).map(square).filter(|square: &f64| square.is_normal()).collect();
         Ok(Self {
-            typical_square: median(&mut squares, f64::total_cmp).unwrap_or(1.0),
+            typical_square: median(&mut squares).unwrap_or(1.0),
             centre: (metric == Metric::L2).then(|| device.upload(&centre)).transpose()?,
             ..unit
         })
@@ -85,13 +85,19 @@ impl Frame {
     }
 }
 
-fn median<T: Copy>(values: &mut [T], order: impl Fn(&T, &T) -> std::cmp::Ordering) -> Option<T> {
+fn median(values: &mut [f64]) -> Option<f64> {
     let middle = values.len().checked_sub(1)? / 2;
-    Some(*values.select_nth_unstable_by(middle, order).1)
+    Some(*values.select_nth_unstable_by(middle, f64::total_cmp).1)
 }
 
-/// The median of each column, padded with zeros. Unlike the mean, a few huge rows do not move it.
-fn median_row(sample: &[f32], dim: usize) -> Vec<f32> {
-    let column = |column| sample.chunks(dim).filter_map(|row| row.get(column)).copied().collect::<Vec<_>>();
-    (0..padded(dim)).map(|at| median(&mut column(at), f32::total_cmp).unwrap_or(0.0)).collect()
+/// For each column, the median of the medians of each third of the rows, padded with zeros. Unlike the mean, a few huge
+/// rows do not move it, and unlike the true median it takes whole rows at a time.
+fn middle_row(sample: &[f32], dim: usize) -> Vec<f32> {
+    let third = sample.len() / dim / 3 * dim;
+    if sample.len() < 3 * dim {
+        return sample.iter().copied().take(dim).chain(std::iter::repeat(0.0)).take(padded(dim)).collect();
+    }
+    let parts = [&sample[..third], &sample[third..sample.len() - third], &sample[sample.len() - third..]];
+    let [a, b, c] = parts.map(|part| middle_row(part, dim));
+    a.into_iter().zip(b).zip(c).map(|((a, b), c)| a.min(b).max(a.max(b).min(c))).collect()
 }

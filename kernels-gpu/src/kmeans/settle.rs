@@ -46,16 +46,14 @@ fn settle(args: Settle) {
     }
     let (mut label, threshold) = if is_real { args.by_scores(point) } else { (0, 0.0) };
     let mut open = warp::ballot(label == NONE);
-    let mut unfetched = open;
-    while unfetched != 0 {
-        args.points.rows.row((point - warp::lane() + unfetched.trailing_zeros()).into()).prefetch();
-        unfetched &= unfetched - 1;
-    }
     while open != 0 {
-        let owner = open.trailing_zeros();
-        let nearest = args.by_evaluation(point - warp::lane() + owner, warp::shuffle_f32(threshold, owner));
-        label = if warp::lane() == owner { nearest } else { label };
+        let (first_point, owner) = (point - warp::lane(), open.trailing_zeros());
         open &= open - 1;
+        if open != 0 {
+            args.points.rows.row((first_point + open.trailing_zeros()).into()).prefetch();
+        }
+        let nearest = args.by_evaluation(first_point + owner, warp::shuffle_f32(threshold, owner));
+        label = if warp::lane() == owner { nearest } else { label };
     }
     if !is_real {
         return;
