@@ -1,7 +1,7 @@
 //! The `kmeans/` rows. All are under `l2`.
 
 use anyhow::{Result, ensure};
-use nearwarp::{Clustering, KMeans, KMeansInit, KMeansParams, KnnParams, Metric, knn};
+use nearwarp::{Clustering, DeviceMatrix, KMeans, KMeansInit, KMeansParams, KnnParams, Metric, knn};
 
 use crate::Bench;
 use crate::data::{Set, SetName};
@@ -18,8 +18,9 @@ fn timed(bench: &Bench, set: &Set, params: &KMeansParams) -> Result<(f64, Cluste
 /// Ten rounds from the first rows, and the final labels. `reference` is cuVS's inertia.
 pub fn lloyd(bench: &mut Bench, name: SetName, clusters: usize, reference: Option<f64>) -> Result<Measurement> {
     let set = bench.sets.load(&bench.device, name)?;
-    let first = set.host_base.select_rows(&Vec::from_iter(0..clusters as u32))?;
-    let params = KMeansParams::new(Metric::L2, clusters).init(KMeansInit::Centroids(first)).max_iter(ROUNDS).tol(0.0);
+    let first = DeviceMatrix::new(&bench.device, set.host_base.view().slice(0..clusters)?)?;
+    let params =
+        KMeansParams::new(Metric::L2, clusters).init(KMeansInit::DeviceCentroids(first)).max_iter(ROUNDS).tol(0.0);
     let (time, fit) = timed(bench, &set, &params)?;
     let excess = reference.map_or(0.0, |reference| fit.inertia / reference - 1.0);
     ensure!(excess.abs() <= INERTIA_TOLERANCE, "the inertia is {}, {:+.2}% from cuVS's", fit.inertia, 100.0 * excess);

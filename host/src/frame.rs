@@ -1,15 +1,15 @@
 //! The centre and the scale with which vectors become f16. They affect speed alone, never results.
 
 use nearwarp_kernels::score::pack;
+use nearwarp_kernels::score::sample::{Lengths, Middle, Sample};
 use nearwarp_simt::matrix::STEP_DIMS;
+use nearwarp_simt::warp::LANES;
 
 use crate::device::{Buffer, Work};
 use crate::limits::{MAX_ROWS, largest_value};
+use crate::plan::covering_grid;
 use crate::random::Random;
 use crate::{Device, MatrixView, Metric, Result};
-
-/// The middle of this many rows lengthens the centred ones by about 2%. It is a power of three.
-const SAMPLE_ROWS: usize = 81;
 
 #[derive(Clone, Debug)]
 pub struct Frame {
@@ -38,16 +38,12 @@ impl Frame {
         if metric == Metric::Cosine {
             return Ok(unit);
         }
-        let chosen = Random::new(0).spread(SAMPLE_ROWS, rows.rows().min(MAX_ROWS));
-        let sample = rows.gather(&chosen)?.view().to_host()?.to_f32_vec();
-        let centre = if metric == Metric::L2 { middle_row(&sample, dim) } else { vec![0.0; dim] };
-        let square = |row: &[f32]| row.iter().zip(&centre).map(|(x, c)| (f64::from(*x) - f64::from(*c)).powi(2)).sum();
-        let mut squares: Vec<f64> = sample.chunks(dim).map(square).filter(|square: &f64| square.is_normal()).collect();
-        Ok(Self {
-            typical_square: median(&mut squares).unwrap_or(1.0),
-            centre: (metric == Metric::L2).then(|| device.upload(&centre)).transpose()?,
-            ..unit
-        })
+        let centre = (metric == Metric::L2).then(|| device.allocate::<f32>(padded(dim))).transpose()?;
+        let mut squares = survey(device, rows, centre.as_ref())?;
+        squares.retain(|square| square.is_normal());
+        squares.sort_unstable_by(f64::total_cmp);
+        let typical_square = squares.get(squares.len().saturating_sub(1) / 2).copied().unwrap_or(1.0);
+        Ok(Self { typical_square, centre, ..unit })
     }
 
     /// The power of two that brings the median row near unit length. f16 then holds rows from a thousandth of that
@@ -85,19 +81,38 @@ impl Frame {
     }
 }
 
-fn median(values: &mut [f64]) -> Option<f64> {
-    let middle = values.len().checked_sub(1)? / 2;
-    Some(*values.select_nth_unstable_by(middle, f64::total_cmp).1)
-}
-
-/// For each column, the median of the medians of each third of the rows, padded with zeros. Unlike the mean, a few huge
-/// rows do not move it, and unlike the true median it takes whole rows at a time.
-fn middle_row(sample: &[f32], dim: usize) -> Vec<f32> {
-    let third = sample.len() / dim / 3 * dim;
-    if sample.len() < 3 * dim {
-        return sample.iter().copied().take(dim).chain(std::iter::repeat(0.0)).take(padded(dim)).collect();
+/// Fills in `centre` from a sample of the rows, and returns the sample's squared lengths from it.
+fn survey(device: &Device, rows: MatrixView, centre: Option<&Buffer>) -> Result<Vec<f64>> {
+    let (len, quads) = (Sample::LEN as usize, padded(rows.dim()) / 4);
+    let mut chosen = Random::new(0).spread(len, rows.rows().min(MAX_ROWS));
+    if chosen.is_empty() {
+        device.blocking(|work| centre.map_or(Ok(()), |centre| work.fill(centre, 0)))?;
+        return Ok(Vec::new());
     }
-    let parts = [&sample[..third], &sample[third..sample.len() - third], &sample[sample.len() - third..]];
-    let [a, b, c] = parts.map(|part| middle_row(part, dim));
-    a.into_iter().zip(b).zip(c).map(|((a, b), c)| a.min(b).max(a.max(b).min(c))).collect()
+    let rows = if rows.is_on_host() {
+        let gathered = rows.gather(&chosen)?;
+        chosen = Vec::from_iter(0..chosen.len() as u32);
+        gathered.view().on_device("rows", device)
+    } else {
+        rows.resident("rows", device)
+    }?;
+    let picks: Vec<u32> = (0..len).map(|pick| chosen[pick * chosen.len() / len]).collect();
+    let squares = device.allocate::<f64>(len)?;
+    device.blocking(|work| {
+        let picks = work.upload_new(&picks)?;
+        let (sample, centre) =
+            (Sample { rows: rows.kernel_rows(work), picks: work.view(&picks) }, work.view_if(centre));
+        // SAFETY: the picks are among the rows, the centre has whole steps, and each pick has a square and a block.
+        unsafe {
+            if centre.is_present() {
+                work.launch(
+                    Middle { sample, quads: quads as u32, centre },
+                    covering_grid(quads * LANES as usize, 128),
+                )?;
+            }
+            let lengths = Lengths { sample, centre, squares: work.view(&squares) };
+            work.launch(lengths, covering_grid(len * LANES as usize, LANES))?;
+        }
+        work.read(&squares)
+    })
 }

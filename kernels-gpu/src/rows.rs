@@ -95,7 +95,7 @@ impl Row {
     /// The whole warp calls, so that a team which later walks along the row waits only for the cache.
     pub fn prefetch(self) {
         const FETCHED_BYTES: u32 = 64;
-        let pieces = (self.dim as u32 * self.format.bytes() as u32).div_ceil(FETCHED_BYTES);
+        let pieces = (self.dim as u32 * self.format.bytes()).div_ceil(FETCHED_BYTES);
         warp::for_each::<{ warp::LANES }>(pieces, |piece| self.bytes.prefetch(piece * FETCHED_BYTES));
     }
 

@@ -240,6 +240,18 @@ fn progress_is_reported_and_can_cancel() {
 }
 
 #[test]
+fn a_fit_goes_on_from_a_model_on_the_device() {
+    let rows = random(300, 9, 17);
+    let fit =
+        |params: KMeansParams, rounds| KMeans::fit(device(), &rows, None, &params.max_iter(rounds).tol(0.0)).unwrap();
+    let begun = fit(from_first_rows(&rows, Metric::L2, 7), 2);
+    let resumed = fit(lloyd(7).init(KMeansInit::DeviceCentroids(begun.model.centroids().clone())), 2);
+    let whole = fit(from_first_rows(&rows, Metric::L2, 7), 4);
+    assert_eq!(centroids(&resumed).to_f32_vec(), centroids(&whole).to_f32_vec());
+    assert!(resumed.inertia < begun.inertia);
+}
+
+#[test]
 fn wrong_calls_name_the_argument() {
     let rows = random(4, 2, 16);
     let start = |values| KMeansParams::new(Metric::Cosine, 1).init(KMeansInit::Centroids(matrix(values, 2)));

@@ -198,7 +198,7 @@ impl Quantizer {
         let (device, Geometry { subspaces, len, bits, .. }) = (sample.device(), self.geometry);
         let (values, books) = (self.by_dim.bytes() / 4, self.geometry.books(self.origins.rows()));
         let units = UNITS * f64::from(Frame::estimate(device, sample.view(), self.metric)?.scale());
-        let totals = device.allocate::<u8>(8 * values + (4 * books << bits))?;
+        let totals = device.allocate::<u8>(8 * values + ((4 * books) << bits))?;
         let seed_lines: Vec<u32> = (0..books * len).map(|line| (line % (subspaces * len)) as u32).collect();
         device.blocking(|work| {
             let (chunk, seed_lines) = (self.chunk(sample.rows(), work)?, work.upload_new(&seed_lines)?);

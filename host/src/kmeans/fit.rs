@@ -36,6 +36,7 @@ pub fn centroids(
     poll()?;
     let centroids = match &params.init {
         Some(KMeansInit::Centroids(given)) => Centroids::of_rows(points.frame, given.view(), None),
+        Some(KMeansInit::DeviceCentroids(given)) => Centroids::of_rows(points.frame, given.view(), None),
         Some(KMeansInit::Random) => seeding::random_rows(points, clusters, random),
         None if params.is_hierarchical() => hierarchy::two_levels(points, clusters, most_rounds, random, poll),
         None if params.balanced => seeding::random_rows(points, clusters, random),

@@ -97,7 +97,7 @@ impl KMeans {
             return Err(Error::invalid("weights", "are all 0"));
         }
         let mut random = Random::new(params.seed);
-        let fits = if matches!(params.init, Some(KMeansInit::Centroids(_))) { 1 } else { params.n_init };
+        let fits = if params.given_centroids().is_some() { 1 } else { params.n_init };
         let total = fits.saturating_mul(params.rounds());
         let mut fit_once = |number: usize| -> Result<Clustering> {
             let report = |done: usize| {

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use crate::limits::{MAX_CLUSTERS, at_most};
 use crate::progress::Reporter;
-use crate::{Error, Matrix, Metric, Progress, Result};
+use crate::{DeviceMatrix, Error, Matrix, MatrixView, Metric, Progress, Result};
 
 /// Above this many clusters, two levels cost less than one.
 const MOST_FLAT_CLUSTERS: usize = 1024;
@@ -19,6 +19,8 @@ pub enum KMeansInit {
     Random,
     /// These centroids, one for each cluster.
     Centroids(Matrix),
+    /// The same, already on the fit's device, as an earlier model's are.
+    DeviceCentroids(DeviceMatrix),
 }
 
 /// The settings of [`crate::KMeans::fit`].
@@ -124,6 +126,14 @@ impl KMeansParams {
         self.max_iter.unwrap_or(if self.balanced { 20 } else { 300 })
     }
 
+    pub(super) fn given_centroids(&self) -> Option<MatrixView<'_>> {
+        match &self.init {
+            Some(KMeansInit::Centroids(given)) => Some(given.view()),
+            Some(KMeansInit::DeviceCentroids(given)) => Some(given.view()),
+            _ => None,
+        }
+    }
+
     pub(super) fn is_hierarchical(&self) -> bool {
         self.hierarchical.unwrap_or(self.balanced && self.init.is_none() && self.n_clusters > MOST_FLAT_CLUSTERS)
     }
@@ -141,7 +151,7 @@ impl KMeansParams {
         require(factor > 0.0 && factor.is_finite(), "oversampling_factor", "must be finite, and above 0")?;
         require((0.0..1.0).contains(&lower) && upper > 1.0, "size_bounds", "must be from 0 to under 1, and above 1")?;
         require(!self.is_hierarchical() || self.init.is_none(), "init", "cannot be set for a hierarchical fit")?;
-        let Some(KMeansInit::Centroids(given)) = &self.init else { return Ok(()) };
+        let Some(given) = self.given_centroids() else { return Ok(()) };
         let problem = format!("are {} x {}, and {clusters} x {dim} are needed", given.rows(), given.dim());
         require((given.rows(), given.dim()) == (clusters, dim), "centroids", &problem)
     }

@@ -4,7 +4,7 @@
 //! point that leaves a cluster takes out exactly what it brought. A round therefore reads only the points that moved.
 //! They are grouped by cluster first, so that a run of them costs one atomic for each dimension.
 
-use nearwarp_simt::{Arch, Global, Target, block, kernel, unroll, warp};
+use nearwarp_simt::{Global, block, kernel, unroll, warp};
 
 use super::points::or_one;
 use super::{Outcome, Points};
@@ -169,8 +169,13 @@ pub struct Accumulate {
     pub sums: Sums,
 }
 
-// The portable code needs a few more registers than three blocks would leave it.
-kernel!(kmeans_accumulate<A>(Accumulate), threads: 256, blocks: if matches!(A::TARGET, Target::Hopper) { 3 } else { 2 }, run: accumulate);
+kernel!(kmeans_accumulate<A>(Accumulate), threads: 256, blocks: accumulating_blocks::<A>(), run: accumulate);
+
+/// The portable code needs a few more registers than three blocks would leave it.
+#[cfg(target_arch = "nvptx64")]
+const fn accumulating_blocks<A: nearwarp_simt::Arch>() -> u32 {
+    if matches!(A::TARGET, nearwarp_simt::Target::Hopper) { 3 } else { 2 }
+}
 
 /// A longer run saves atomics, and a shorter one waits for fewer loads in a row.
 const RUN: u32 = 16;

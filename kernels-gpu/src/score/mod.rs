@@ -4,6 +4,7 @@ pub mod bound;
 pub mod pack;
 mod pipeline;
 mod ring;
+pub mod sample;
 mod tile;
 
 pub use pipeline::Pipeline;
