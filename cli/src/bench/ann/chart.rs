@@ -68,7 +68,7 @@ pub fn write(title: &str, lines: &[Line], out: &mut impl Write) -> Result<()> {
             .y_label_area_size(72)
             .build_cartesian_2d(recalls, (10f64.powf(decades[0])..10f64.powf(decades[1])).log_scale())?;
         let (text, mut mesh) = (("sans-serif", 16).into_font(), chart.configure_mesh());
-        mesh.x_desc("Recall").y_desc("Queries per second").label_style(text.clone()).x_max_light_lines(0);
+        mesh.x_desc("Recall").y_desc("Queries per second").label_style(text.clone()).max_light_lines(0);
         mesh.x_label_formatter(&|recall| format!("{}", *recall as f32)).y_label_formatter(&abbreviated).draw()?;
         let mut y = 3 * LEGEND_LINE;
         for (number, (line, name)) in lines.iter().zip(&names).enumerate() {
