@@ -1,5 +1,6 @@
 //! Runs rows of the scoreboard, checks each answer, and prints JSON lines and then a table.
 
+mod cagra;
 mod data;
 mod exact;
 mod ivf;

@@ -1,10 +1,11 @@
 //! The rows, and their targets on an H100.
 
 use anyhow::Result;
+use nearwarp::BuildAlgo;
 
 use crate::data::{DEEP, EMBED, GIVEN, SIFT};
 use crate::timing::Measurement;
-use crate::{Bench, exact, ivf, kmeans, select};
+use crate::{Bench, cagra, exact, ivf, kmeans, select};
 
 pub struct Row {
     pub name: &'static str,
@@ -62,6 +63,28 @@ pub const ROWS: &[Row] = &[
     row("ivf-pq/embed-r95", 16.0, 7.0, |bench| ivf::search(bench, ivf::PQ_EMBED, 0.95)),
     row("ivf-pq/deep-build", 400.0, 200.0, |bench| ivf::build(bench, ivf::PQ_DEEP)),
     row("ivf-pq/deep-r95", 8.0, 4.0, |bench| ivf::search(bench, ivf::PQ_DEEP, 0.95)),
+    row("cagra/sift-build", 600.0, 200.0, |bench| cagra::build(bench, SIFT)),
+    row("cagra/sift-r95", 1.5, 0.8, |bench| cagra::search(bench, SIFT, 10, 0.95)),
+    row("cagra/sift-r99", 3.0, 1.6, |bench| cagra::search(bench, SIFT, 10, 0.99)),
+    row("cagra/sift-1q", 0.11, 0.05, |bench| cagra::small_batches(bench, SIFT)),
+    row("cagra/embed-build", 1000.0, 400.0, |bench| cagra::build(bench, EMBED)),
+    row("cagra/embed-r95", 16.0, 7.0, |bench| cagra::search(bench, EMBED, 10, 0.95)),
+    row("cagra/embed-r99", 37.0, 16.0, |bench| cagra::search(bench, EMBED, 10, 0.99)),
+    row("cagra/deep-build", 5000.0, 1400.0, |bench| cagra::build(bench, DEEP)),
+    row("cagra/deep-r95", 3.6, 1.8, |bench| cagra::search(bench, DEEP, 10, 0.95)),
+    untargeted("cagra/sift-k100", |bench| cagra::search(bench, SIFT, 100, 0.95)),
+    untargeted("cagra/embed-k100", |bench| cagra::search(bench, EMBED, 100, 0.95)),
+    untargeted("cagra/deep-k100", |bench| cagra::search(bench, DEEP, 100, 0.95)),
+    untargeted("cagra/embed-1q", |bench| cagra::small_batches(bench, EMBED)),
+    untargeted("cagra/deep-1q", |bench| cagra::small_batches(bench, DEEP)),
+    untargeted("persistent/sift", |bench| cagra::persistent(bench, SIFT)),
+    untargeted("persistent/embed", |bench| cagra::persistent(bench, EMBED)),
+    untargeted("builders/sift-exact", |bench| cagra::builder(bench, SIFT, BuildAlgo::Exact)),
+    untargeted("builders/sift-ivf-pq", |bench| cagra::builder(bench, SIFT, BuildAlgo::IvfPq)),
+    untargeted("builders/sift-nn-descent", |bench| cagra::builder(bench, SIFT, BuildAlgo::NnDescent)),
+    untargeted("x/sift", |bench| cagra::explore(bench, SIFT)),
+    untargeted("x/embed", |bench| cagra::explore(bench, EMBED)),
+    untargeted("x/deep", |bench| cagra::explore(bench, DEEP)),
     untargeted("batches/ivf-flat-sift", |bench| ivf::small_batches(bench, ivf::FLAT_SIFT)),
     untargeted("batches/ivf-flat-embed", |bench| ivf::small_batches(bench, ivf::FLAT_EMBED)),
     untargeted("batches/ivf-flat-deep", |bench| ivf::small_batches(bench, ivf::FLAT_DEEP)),
@@ -93,4 +116,9 @@ pub const FOR_ANY_SET: &[Row] = &[
     untargeted("ivf-pq/build", |bench| ivf::build(bench, ivf::PQ_GIVEN)),
     untargeted("ivf-pq/r95", |bench| ivf::search(bench, ivf::PQ_GIVEN, 0.95)),
     untargeted("batches/ivf-pq", |bench| ivf::small_batches(bench, ivf::PQ_GIVEN)),
+    untargeted("cagra/build", |bench| cagra::build(bench, GIVEN)),
+    untargeted("cagra/r95", |bench| cagra::search(bench, GIVEN, 10, 0.95)),
+    untargeted("cagra/r99", |bench| cagra::search(bench, GIVEN, 10, 0.99)),
+    untargeted("cagra/1q", |bench| cagra::small_batches(bench, GIVEN)),
+    untargeted("persistent/1q", |bench| cagra::persistent(bench, GIVEN)),
 ];

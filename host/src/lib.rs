@@ -19,6 +19,7 @@
 #![warn(missing_docs)]
 
 mod batch;
+mod cagra;
 mod device;
 mod error;
 mod flat;
@@ -42,6 +43,9 @@ mod select;
 mod sort;
 mod tiles;
 
+#[cfg(feature = "unstable")]
+pub use cagra::HashmapMode;
+pub use cagra::{BuildAlgo, CagraIndex, CagraParams, Compression, Graph, SearchAlgo, SearchPlan};
 pub use device::{Device, DeviceInfo, DeviceOptions, Stream};
 pub use error::{Error, Result};
 pub use flat::{FlatIndex, FlatParams};
@@ -50,7 +54,7 @@ pub use index::Index;
 pub use ivf::{CodebookKind, IdStorage, InvertedLists, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows};
 pub use kmeans::{ClusterSums, Clustering, KMeans, KMeansInit, KMeansParams};
 pub use knn::{KnnParams, knn, knn_graph};
-pub use limits::{MAX_CLUSTERS, MAX_DIM, MAX_K, MAX_ROWS};
+pub use limits::{MAX_CLUSTERS, MAX_DIM, MAX_GRAPH_DEGREE, MAX_GRAPH_ROWS, MAX_K, MAX_ROWS};
 pub use matrix::{DeviceIds, DeviceMatrix, Element, ElementType, Matrix, MatrixView};
 pub use metric::Metric;
 pub use neighbors::{DeviceNeighbors, MISSING, Neighbors};

@@ -6,6 +6,10 @@ use crate::{Error, Result};
 pub const MAX_DIM: usize = 16_384;
 /// The most rows that one index may hold.
 pub const MAX_ROWS: usize = u32::MAX as usize - 1;
+/// The most rows in a graph index.
+pub const MAX_GRAPH_ROWS: usize = i32::MAX as usize;
+/// The most edges from one row of a graph. The intermediate degree may be twice this.
+pub const MAX_GRAPH_DEGREE: usize = 512;
 /// The most clusters in one k-means.
 pub const MAX_CLUSTERS: usize = 1 << 23;
 /// The most results for one query.

@@ -38,6 +38,10 @@ impl Neighbors {
         Ok(Self { ids: filled(rows, k, MISSING)?, distances: filled(rows, k, worst)?, rows, k })
     }
 
+    pub(crate) fn of_one(ids: Vec<u64>, distances: Vec<f32>) -> Self {
+        Self { rows: 1, k: ids.len(), ids, distances }
+    }
+
     /// The number of queries.
     pub fn rows(&self) -> usize {
         self.rows

@@ -6,6 +6,7 @@
 
 pub mod copy;
 pub mod exact;
+pub mod graph;
 pub mod ivf;
 pub mod kmeans;
 pub mod metric;
@@ -15,6 +16,7 @@ pub mod rows;
 pub mod score;
 pub mod select;
 pub mod sort;
+pub mod walk;
 
 /// Stands for "no such row or column".
 pub const NONE: u32 = u32::MAX;

@@ -31,7 +31,7 @@ pub struct Scalars {
 }
 
 impl Scalars {
-    pub const OUTPUTS: usize = 22;
+    pub const OUTPUTS: usize = 23;
 }
 
 kernel!(probe_scalars<A>(Scalars), threads: 64, blocks: 1, run: |args: Scalars| {
@@ -60,9 +60,10 @@ kernel!(probe_scalars<A>(Scalars), threads: 64, blocks: 1, run: |args: Scalars| 
         math::from_f16(bits as u16 & 0xbfff).to_bits(),
         math::from_bf16(bits as u16).to_bits(),
         (a / b).to_bits(),
+        math::dot_bytes(bits, b.to_bits(), -7) as u32,
     ];
     let outputs = args.outputs.row(block::grid_thread(), Scalars::OUTPUTS);
-    unroll!(at in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21] => { outputs.set(at, results[at]) });
+    unroll!(at in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22] => { outputs.set(at, results[at]) });
 });
 
 /// One block of 64 threads reverses `cells` through shared memory at each width, and counts with each atomic.
@@ -98,6 +99,30 @@ kernel!(probe_memory<A>(Memory), threads: 64, blocks: 1, run: |args: Memory| {
     args.sum.atomic_add(0, total.cast::<u32>().get(0));
     args.least.atomic_min(0, args.cells.cast::<u64>().get(block::thread()));
     args.least.atomic_add(1, args.cells.cast::<u64>().get(block::thread()));
+});
+
+/// The 32 threads of one block contend for a word of shared memory and for `words[0]`, and count the winners in
+/// `words[1]`. Then one waits for the clock to move, and publishes `words[1]` plus 1 in `words[2]`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Contend {
+    pub words: Global<u32>,
+}
+
+kernel!(probe_contend<A>(Contend), threads: 32, blocks: 1, run: |Contend { words }: Contend| {
+    let (shared, mine) = (block::shared().cast::<u32>(), block::thread() + 1);
+    if mine == 1 {
+        shared.set(0, 0);
+    }
+    block::sync();
+    words.atomic_add(1, u32::from(shared.compare_swap(0, 0, mine) == 0) + u32::from(words.compare_swap(0, 0, 7) == 0));
+    block::fence_system();
+    block::sync();
+    if mine == 1 {
+        let start = block::nanoseconds();
+        while block::nanoseconds() == start {}
+        words.publish(2, words.poll(1) + 1);
+    }
 });
 
 /// One group copies two operands, and adds their product to a 64 x 256 matrix.

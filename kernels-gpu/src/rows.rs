@@ -2,6 +2,8 @@
 
 use nearwarp_simt::{Global, block, kernel, math, unroll, warp};
 
+use crate::NONE;
+
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -97,6 +99,16 @@ impl Row {
         const FETCHED_BYTES: u32 = 64;
         let pieces = (self.dim as u32 * self.format.bytes()).div_ceil(FETCHED_BYTES);
         warp::for_each::<{ warp::LANES }>(pieces, |piece| self.bytes.prefetch(piece * FETCHED_BYTES));
+    }
+
+    /// The first column that is NaN or larger than `limit`, or [`NONE`]. Every team of `LANES` lanes in the warp calls.
+    pub fn first_beyond<const LANES: u32>(self, limit: f32) -> u32 {
+        let mut first = NONE;
+        warp::for_each::<LANES>(self.dim.div_ceil(4) as u32, |quad| {
+            let values = self.quad(quad.into());
+            unroll!(at in 4 => { first = first.min(if values[at].abs() <= limit { NONE } else { 4 * quad + at as u32 }) });
+        });
+        warp::team_min::<LANES>(first)
     }
 
     /// Elements `4 quad..4 quad + 4`, with zeros past the end.

@@ -55,6 +55,31 @@ pub fn verify(
     }
 }
 
+/// Holds an approximate search to the contract: full rows, in order, of distinct ids at their true distances.
+#[track_caller]
+pub fn verify_distances(
+    found: &Neighbors,
+    base: &Matrix,
+    queries: &Matrix,
+    metric: Metric,
+    row_of: impl Fn(u64) -> usize,
+) {
+    let sign = if metric == Metric::InnerProduct { -1.0 } else { 1.0 };
+    for query in 0..queries.rows() {
+        assert!(
+            found.row(query).is_sorted_by(|a, b| (sign * a.1, a.0) < (sign * b.1, b.0)),
+            "query {query} is out of order"
+        );
+        for (id, distance) in found.row(query) {
+            let (cost, slack) = cost(metric, &queries.row_f32(query).unwrap(), &base.row_f32(row_of(id)).unwrap());
+            assert!(
+                (f64::from(sign * distance) - cost).abs() <= slack,
+                "query {query}, id {id}: {distance} for {cost}"
+            );
+        }
+    }
+}
+
 pub struct Checked {
     pub found: Neighbors,
     /// How many queries the filter gave up on.

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use nearwarp_simt::Target;
 use nearwarp_simt::emulator::{Fault, Grid};
@@ -21,6 +22,9 @@ pub trait Backend: Send + Sync {
 
     /// Bytes that could still be allocated.
     fn available(&self) -> Result<usize>;
+
+    /// Zeroed host memory that kernels can reach.
+    fn pin(&self, words: usize) -> Result<Box<dyn PinnedWords>>;
 
     fn new_queue(&self) -> Result<Box<dyn Queue>>;
 
@@ -47,6 +51,16 @@ pub trait Queue: Send {
     fn wait_for(&mut self, event: &dyn Event) -> Result<()>;
 
     fn synchronize(&mut self) -> Result<()>;
+
+    /// Sees that the work gets under way, and reports any failure of it. On a GPU this does not wait.
+    fn nudge(&mut self) -> Result<()> {
+        self.synchronize()
+    }
+}
+
+/// They are aligned to 16 bytes, and a kernel reaches them at the host's address.
+pub trait PinnedWords: Send + Sync {
+    fn words(&self) -> &[AtomicU32];
 }
 
 pub trait Event: Any + Send + Sync {

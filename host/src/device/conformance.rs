@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use half::{bf16, f16};
-use nearwarp_kernels::probe::{Canary, Memory, Multiply, Scalars};
+use nearwarp_kernels::probe::{Canary, Contend, Memory, Multiply, Scalars};
 use nearwarp_kernels::score::bound::TENSOR_ERROR_PER_DIM;
 use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::{Global, Kernel};
@@ -52,10 +52,20 @@ fn the_canary_shuffles_across_its_branch() {
     }
 }
 
+#[test]
+fn one_thread_wins_each_swap() {
+    for device in devices() {
+        let grid = Grid { blocks: 1, threads: 32, shared_bytes: 4 };
+        let [after] = run(&device, grid, [&[0; 12]], |[words]| Contend { words: words.cast() });
+        assert_eq!(values::<u32>(&after), [7, 2, 3]);
+    }
+}
+
 fn expected_scalars(inputs: &[[f32; 3]], thread: usize) -> [u32; Scalars::OUTPUTS] {
     let ([a, b, c], lane) = (inputs[thread], thread % 32);
     let warp: Vec<f32> = inputs[thread - lane..][..32].iter().map(|input| input[0]).collect();
     let bits = |lanes: std::ops::Range<usize>| warp[lanes].iter().map(|value| value.to_bits());
+    let signed_byte = |value: f32, at: usize| i32::from(value.to_le_bytes()[at] as i8);
     let [p, q, r, s] = [0, 2, 1, 3].map(|flip| warp[lane ^ flip]);
     [
         thread as u32,
@@ -80,6 +90,7 @@ fn expected_scalars(inputs: &[[f32; 3]], thread: usize) -> [u32; Scalars::OUTPUT
         f16::from_bits(a.to_bits() as u16 & 0xbfff).to_f32().to_bits(),
         a.to_bits() << 16,
         (a / b).to_bits(),
+        (0..4).fold(-7, |sum, at| sum + signed_byte(a, at) * signed_byte(b, at)) as u32,
     ]
 }
 

@@ -3,13 +3,13 @@
 
 use std::alloc::{self, Layout};
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use nearwarp_simt::Target;
 use nearwarp_simt::emulator::Grid;
 
-use super::backend::{Backend, Call, Event, Queue};
+use super::backend::{Backend, Call, Event, PinnedWords, Queue};
 use super::{DeviceInfo, Opened, lock};
 use crate::plan::Hardware;
 use crate::{Error, Result};
@@ -59,12 +59,22 @@ impl Backend for Emulator {
         Ok(MEMORY)
     }
 
+    fn pin(&self, words: usize) -> Result<Box<dyn PinnedWords>> {
+        Ok(Box::new(Vec::from_iter((0..words + 3).map(|_| AtomicU32::new(0)))))
+    }
+
     fn new_queue(&self) -> Result<Box<dyn Queue>> {
         Ok(Box::new(Arc::new(Mutex::new(DeferredQueue { emulator: *self, pending: Vec::new() }))))
     }
 
     unsafe fn wrap_queue(&self, _: *mut std::ffi::c_void) -> Result<Box<dyn Queue>> {
         self.new_queue()
+    }
+}
+
+impl PinnedWords for Vec<AtomicU32> {
+    fn words(&self) -> &[AtomicU32] {
+        &self[self.as_ptr().align_offset(16)..]
     }
 }
 

@@ -18,6 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use bytemuck::Pod;
 
 use self::backend::Backend;
+pub(crate) use self::backend::PinnedWords;
 pub(crate) use self::buffer::Buffer;
 use self::buffer::Heap;
 use self::choice::Choice;
@@ -62,7 +63,7 @@ struct Shared {
 }
 
 /// No lock here guards an invariant that a panic could leave broken.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -146,6 +147,10 @@ impl Device {
             self.release_scratch();
             self.0.heap.allocate(bytes)
         })
+    }
+
+    pub(crate) fn pin(&self, words: usize) -> Result<Box<dyn PinnedWords>> {
+        self.0.heap.backend.pin(words)
     }
 
     pub(crate) fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer> {

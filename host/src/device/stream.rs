@@ -59,6 +59,11 @@ impl Stream {
         lock(&self.lane).synchronize()
     }
 
+    /// Sees that queued work gets under way, and reports any failure of it.
+    pub(crate) fn nudge(&self) -> Result<()> {
+        lock(&self.lane).queue.nudge()
+    }
+
     /// An event that follows all the calls so far, unless they have run.
     pub(super) fn last_event(&self) -> Option<Arc<dyn Event>> {
         lock(&self.lane).in_flight.back().map(|(event, _)| event.clone())

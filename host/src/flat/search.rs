@@ -12,7 +12,7 @@ use crate::batch::{Batch, Searched};
 use crate::device::{Buffer, Work};
 use crate::index::Engine;
 use crate::plan::{ExactPlan, ExactShape, FilterPlan};
-use crate::{Device, DeviceMatrix, DeviceNeighbors, Error, Metric, Result, SearchParams};
+use crate::{Device, DeviceMatrix, DeviceNeighbors, Metric, Result, SearchParams};
 
 impl Engine for Flat {
     fn device(&self) -> &Device {
@@ -35,13 +35,8 @@ impl Engine for Flat {
         self.rows.bytes_held() + self.ids.as_ref().map_or(0, Buffer::bytes) + self.frame.bytes() + self.tiles.bytes()
     }
 
-    fn check_search(&self, _: usize, params: &SearchParams, _: bool) -> Result<()> {
-        match &params.row_mask {
-            Some(mask) if !self.device().owns(mask) || mask.bytes() != 4 * self.len().div_ceil(32) => {
-                Err(Error::invalid("row_mask", "must be on the index's device, with a flag for each row"))
-            }
-            _ => Ok(()),
-        }
+    fn check_search(&self, _: usize, _: usize, params: &SearchParams, _: bool) -> Result<()> {
+        params.check_mask(self.device(), self.len())
     }
 
     fn plan(&self, queries: usize, k: usize, params: &SearchParams) -> Result<Box<dyn Debug>> {
@@ -56,7 +51,8 @@ impl Engine for Flat {
         work: &mut Work,
     ) -> Result<usize> {
         let plan = self.exact_plan(queries.rows(), output.k(), params);
-        let (scratch, mask) = (work.scratch(plan.scratch.bytes)?, work.view_if(params.row_mask.as_ref()));
+        let (scratch, mask) =
+            (work.scratch(plan.scratch.bytes)?, work.view_if(params.row_mask.as_ref().map(|mask| &mask.words)));
         let searched = Searched {
             frame: self.frame.view(work),
             rows: self.rows.kernel_rows(work),

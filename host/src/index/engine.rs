@@ -19,7 +19,7 @@ pub(crate) trait Engine: Send + Sync {
     fn memory_size(&self) -> usize;
 
     /// Refuses settings that cannot hold. `may_wait` tells a blocking search from a queued one.
-    fn check_search(&self, k: usize, params: &SearchParams, may_wait: bool) -> Result<()>;
+    fn check_search(&self, queries: usize, k: usize, params: &SearchParams, may_wait: bool) -> Result<()>;
 
     /// The plan for the first batch of a search.
     #[cfg_attr(not(feature = "unstable"), allow(dead_code))]
@@ -33,6 +33,11 @@ pub(crate) trait Engine: Send + Sync {
         output: &DeviceNeighbors,
         work: &mut Work,
     ) -> Result<usize>;
+
+    /// The results of a blocking search that was checked, if there is a way to them that needs no stream.
+    fn answer_at_once(&self, _queries: MatrixView, _k: usize, _params: &SearchParams) -> Result<Option<Neighbors>> {
+        Ok(None)
+    }
 
     /// The last step of a blocking search.
     fn finish(&self, _found: &mut Neighbors) {}
@@ -48,7 +53,7 @@ pub(crate) trait Engine: Send + Sync {
         let (mut first, end) = (0, queries.rows());
         while first < end && output.k() > 0 {
             let rest = DeviceNeighbors::over(self.device(), output.parts(first..end), output.k());
-            first += self.queue_batch(&queries.slice(first..end), &params.for_queries_from(first), &rest, work)?;
+            first += self.queue_batch(&queries.slice(first..end), &params.for_queries_from(first, end), &rest, work)?;
         }
         Ok(())
     }
@@ -62,7 +67,7 @@ pub(crate) trait Engine: Send + Sync {
         work: &mut Work,
     ) -> Result<()> {
         queries.check_dim("queries", "the base", self.dim())?;
-        self.check_search(k, params, false)?;
+        self.check_search(queries.rows(), k, params, false)?;
         let queries = queries.resident("queries", self.device())?;
         output.claim(self.device(), queries.rows(), k, (k > 0).then_some(self.dim()))?;
         self.queue_search(&queries, params, output, work)
@@ -77,18 +82,21 @@ pub(crate) trait Engine: Send + Sync {
         report: &dyn Fn(usize) -> Result<()>,
     ) -> Result<Neighbors> {
         queries.check_dim("queries", "the base", self.dim())?;
-        self.check_search(k, params, true)?;
+        self.check_search(queries.rows(), k, params, true)?;
+        report(0)?;
+        if let Some(found) = self.answer_at_once(queries, k, params)? {
+            return report(queries.rows()).map(|()| found);
+        }
         let device = self.device();
         let mut found = Neighbors::missing(queries.rows(), k, self.metric().largest_first())?;
         let by_memory = device.hardware().scratch_limit(params.scratch_limit) / (4 * self.dim() + 12 * k);
         let by_time = (WORK_PER_PIECE / (self.len() * self.dim()).max(1)).max(LEAST_PIECE);
-        report(0)?;
         for (first, piece) in queries.pieces(by_memory.min(by_time).max(1)) {
             let piece = piece.on_device("queries", device)?;
             let mut output = DeviceNeighbors::new(device, piece.rows(), k)?;
             output.claim(device, piece.rows(), k, (k > 0).then_some(self.dim()))?;
             device.blocking(|work| {
-                self.queue_search(&piece, &params.for_queries_from(first), &output, work)?;
+                self.queue_search(&piece, &params.for_queries_from(first, queries.rows()), &output, work)?;
                 found.download(first, &output, work)
             })?;
             report(first + piece.rows())?;

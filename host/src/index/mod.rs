@@ -6,7 +6,7 @@ mod verbs;
 pub(crate) use self::engine::Engine;
 pub(crate) use self::verbs::{common_verbs, kind_of_index};
 use crate::device::Guarded;
-use crate::{FlatIndex, IvfFlatIndex, IvfPqIndex};
+use crate::{CagraIndex, FlatIndex, IvfFlatIndex, IvfPqIndex};
 
 /// An index of any kind, with the verbs that they all have.
 #[derive(Debug)]
@@ -17,16 +17,18 @@ pub enum Index {
     Flat(FlatIndex),
     IvfFlat(IvfFlatIndex),
     IvfPq(IvfPqIndex),
+    Cagra(CagraIndex),
 }
 
 common_verbs!(Index);
 
 impl Index {
-    fn engine(&self) -> &Guarded<dyn Engine> {
+    pub(crate) fn engine(&self) -> &Guarded<dyn Engine> {
         match self {
             Self::Flat(index) => index.engine(),
             Self::IvfFlat(index) => index.engine(),
             Self::IvfPq(index) => index.engine(),
+            Self::Cagra(index) => index.engine(),
         }
     }
 }

@@ -55,7 +55,7 @@ impl Engine for Ivf {
             + self.quantizer.as_ref().map_or(0, |quantizer| quantizer.bytes())
     }
 
-    fn check_search(&self, k: usize, params: &SearchParams, may_wait: bool) -> Result<()> {
+    fn check_search(&self, _: usize, k: usize, params: &SearchParams, may_wait: bool) -> Result<()> {
         let refines = self.candidates(k, params) > 0;
         let (argument, problem) = match () {
             () if params.n_probes == Some(0) => ("n_probes", "must be at least 1"),
@@ -77,7 +77,7 @@ impl Engine for Ivf {
     }
 
     fn plan(&self, queries: usize, k: usize, params: &SearchParams) -> Result<Box<dyn Debug>> {
-        self.check_search(k, params, true)?;
+        self.check_search(queries, k, params, true)?;
         let shape = self.probe_shape(queries, k, params);
         let outer = ProbePlan::new(shape);
         Ok(Box::new((shape, self.lists_plan(outer.batch, &shape, &outer, params), outer)))

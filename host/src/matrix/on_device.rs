@@ -103,15 +103,19 @@ impl DeviceMatrix {
         self.buffer.bytes()
     }
 
+    /// Whether every row starts at a multiple of `bytes`.
+    pub(crate) fn is_aligned(&self, bytes: usize) -> bool {
+        (self.as_ptr().addr() | self.layout.stride).is_multiple_of(bytes)
+    }
+
     pub(crate) fn kernel_rows(&self, work: &mut Work) -> Rows {
         let Layout { dim, element, offset, stride, .. } = self.layout;
-        let quad = 4 * element.size();
         Rows {
             bytes: work.view(&self.buffer).skip(offset).take(self.layout.span()),
             dim: dim as u64,
             stride: stride as u64,
             format: element.format(),
-            in_quads: dim.is_multiple_of(4) && (self.as_ptr().addr() | stride).is_multiple_of(quad),
+            in_quads: dim.is_multiple_of(4) && self.is_aligned(4 * element.size()),
         }
     }
 
@@ -120,13 +124,14 @@ impl DeviceMatrix {
         RowSet::new(&self.buffer.part::<u8>(offset..offset + self.layout.span()), stride)
     }
 
-    pub(super) fn gather(&self, rows: &[u32]) -> Result<Self> {
+    pub(crate) fn gather(&self, rows: &[u32]) -> Result<Self> {
+        assert!(rows.iter().all(|row| (*row as usize) < self.rows()));
         let layout = Layout::dense(rows.len(), self.dim(), self.element_type());
         let (buffer, chosen) = (self.device.allocate::<u8>(layout.span())?, self.device.allocate::<u32>(rows.len())?);
         self.device.blocking(|work| {
             work.upload(&chosen, rows)?;
             let (from, to) = (self.row_set().at(&chosen), RowSet::new(&buffer, layout.stride));
-            // SAFETY: the caller checked the rows' numbers, and the copy has room for them.
+            // SAFETY: the rows' numbers were checked, and the copy has room for them.
             unsafe { copy_rows(&from, &to, rows.len(), layout.stride, work) }
         })?;
         Ok(Self::assemble(&self.device, buffer, layout))

@@ -10,6 +10,8 @@ mod shortlist;
 #[cfg(test)]
 mod tests;
 mod tile;
+mod visited;
+mod walk;
 
 pub use assign::{AssignPlan, PointsPlan};
 pub use exact::{ExactPlan, ExactShape, FilterPlan};
@@ -22,6 +24,7 @@ pub use scratch::{Region, ScratchLayout};
 pub use select::{SelectPlan, SelectShape};
 pub use shortlist::{PartialResults, ShortlistPlan};
 pub use tile::grid as tile_grid;
+pub use walk::{Entry, WalkPlan, WalkShape, WalkSpace};
 
 /// A way to search that the caller chose in place of the plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

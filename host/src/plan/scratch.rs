@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use nearwarp_simt::{Global, Word};
 
@@ -27,9 +28,15 @@ pub struct Region<T> {
     element: PhantomData<T>,
 }
 
+impl<T> Region<T> {
+    pub fn bytes(&self) -> Range<usize> {
+        self.offset..self.offset + self.len * size_of::<T>()
+    }
+}
+
 impl<T: Word> Region<T> {
     pub fn part_of(&self, scratch: &Buffer) -> Buffer {
-        scratch.part::<u8>(self.offset..self.offset + self.len * size_of::<T>())
+        scratch.part::<u8>(self.bytes())
     }
 
     /// An empty region gives an absent view.

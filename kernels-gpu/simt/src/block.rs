@@ -84,3 +84,15 @@ pub fn sync_any(flag: bool) -> bool {
 pub fn fence_device() {
     sys::fence_device()
 }
+
+/// The same, as the host sees them too.
+#[inline(always)]
+pub fn fence_system() {
+    sys::fence_system()
+}
+
+/// The time on a clock that all blocks share.
+#[inline(always)]
+pub fn nanoseconds() -> u64 {
+    sys::nanoseconds()
+}

@@ -43,3 +43,9 @@ pub fn from_bf16(bits: u16) -> f32 {
 pub fn to_bf16(value: f32) -> u16 {
     sys::to_bf16(value)
 }
+
+/// `sum` plus the inner product of two words of four signed bytes.
+#[inline(always)]
+pub fn dot_bytes(a: u32, b: u32, sum: i32) -> i32 {
+    sys::dot_bytes(a, b, sum)
+}

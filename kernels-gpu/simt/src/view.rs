@@ -114,6 +114,29 @@ impl<const SPACE: u8> View<u32, SPACE> {
     pub fn atomic_add(self, index: impl Count, value: u32) -> u32 {
         sys::atomic_add::<SPACE>(self.locate(index), value)
     }
+
+    /// Stores `value` if the element is `expected`. Returns what it was.
+    #[inline(always)]
+    #[track_caller]
+    pub fn compare_swap(self, index: impl Count, expected: u32, value: u32) -> u32 {
+        sys::compare_swap::<SPACE>(self.locate(index), expected, value)
+    }
+}
+
+impl Global<u32> {
+    /// A load of what another block, or the host, may be writing.
+    #[inline(always)]
+    #[track_caller]
+    pub fn poll(self, index: impl Count) -> u32 {
+        sys::poll(self.locate(index))
+    }
+
+    /// A store that another block, or the host, may be polling for.
+    #[inline(always)]
+    #[track_caller]
+    pub fn publish(self, index: impl Count, value: u32) {
+        sys::publish(self.locate(index), value)
+    }
 }
 
 impl Global<u64> {

@@ -6,6 +6,7 @@ mod split;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
@@ -25,11 +26,20 @@ const RUSTFLAGS: &[&str] = &[
     "-Cllvm-args=-unroll-runtime=false",
 ];
 
+/// These families are also compiled with [`NO_HOISTING`]. Their one long loop would otherwise hold dozens of addresses in
+/// registers, of which a block of 1,024 threads has 64 each.
+const UNHOISTED_FAMILIES: &[&str] = &["walk"];
+const NO_HOISTING: &str = "-Cllvm-args=-opt-disable=licm";
+
 pub fn run(check: bool) -> Result<()> {
     let folder = shell::root().join("host/ptx");
+    let compiled = thread::scope(|scope| {
+        let jobs = ARCHITECTURES.map(|(architecture, version)| scope.spawn(move || families(architecture, version)));
+        jobs.map(|job| job.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
     let mut files = BTreeMap::new();
-    for (architecture, version) in ARCHITECTURES {
-        for (family, text) in split::by_family(&compile(architecture, version)?)? {
+    for ((architecture, _), families) in ARCHITECTURES.into_iter().zip(compiled) {
+        for (family, text) in families? {
             files.insert(folder.join(format!("{family}.{architecture}.ptx")), (architecture, text));
         }
     }
@@ -53,7 +63,17 @@ pub fn run(check: bool) -> Result<()> {
     Ok(())
 }
 
-fn compile(architecture: &str, version: &str) -> Result<String> {
+/// Each family's name and PTX.
+fn families(architecture: &str, version: &str) -> Result<Vec<(String, String)>> {
+    let mut families = Vec::new();
+    for flag in [None, Some(NO_HOISTING)] {
+        let all = split::by_family(&compile(architecture, version, flag)?)?;
+        families.extend(all.into_iter().filter(|(name, _)| UNHOISTED_FAMILIES.contains(&&name[..]) == flag.is_some()));
+    }
+    Ok(families)
+}
+
+fn compile(architecture: &str, version: &str, flag: Option<&str>) -> Result<String> {
     let folder = shell::target_folder().join(architecture);
     let assembly = folder.join("kernels.s");
     let mut cargo = shell::cargo(
@@ -62,6 +82,7 @@ fn compile(architecture: &str, version: &str) -> Result<String> {
     );
     // The assembly is all that is wanted, so the linker is one that does nothing.
     cargo.arg("--target-dir").arg(&folder).args(["--", "-Clinker=true", &format!("--emit=asm={}", assembly.display())]);
+    cargo.args(flag);
     let flags = format!("-Ctarget-cpu={architecture} -Ctarget-feature=+{version} {}", RUSTFLAGS.join(" "));
     shell::run(cargo.env("RUSTC_BOOTSTRAP", "1").env("RUSTFLAGS", flags))
         .context("compiling kernels needs the source of `core`: see docs/development.md")?;

@@ -46,6 +46,7 @@ forward! {
     cuStreamCreate(stream: Pointer, flags: u32);
     cuStreamDestroy_v2(stream: Pointer);
     cuStreamSynchronize(stream: Pointer);
+    cuStreamQuery(stream: Pointer);
     cuStreamWaitEvent(stream: Pointer, event: Pointer, flags: u32);
     cuEventCreate(event: Pointer, flags: u32);
     cuEventDestroy_v2(event: Pointer);

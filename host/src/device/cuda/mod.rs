@@ -22,8 +22,9 @@ use nearwarp_simt::Target;
 use self::context::{Context, Handle};
 use self::modules::Modules;
 use self::queue::StreamQueue;
+use self::staging::PinnedMemory;
 use self::status::{check, driver, fetch};
-use super::backend::{Backend, Queue};
+use super::backend::{Backend, PinnedWords, Queue};
 use super::choice::{machine_has_gpu, unavailable};
 use super::{DeviceInfo, Opened};
 use crate::Result;
@@ -168,6 +169,11 @@ impl Backend for Gpu {
         let free = unsafe { fetch!(cuMemGetInfo_v2(&mut 0)) }?;
         let reserved = self.pool_bytes(PoolAttribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?;
         Ok(free + reserved.saturating_sub(self.pool_bytes(PoolAttribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?))
+    }
+
+    fn pin(&self, words: usize) -> Result<Box<dyn PinnedWords>> {
+        let _current = self.context.enter()?;
+        Ok(Box::new(PinnedMemory::new(&self.context, 4 * words)?))
     }
 
     fn new_queue(&self) -> Result<Box<dyn Queue>> {

@@ -25,6 +25,7 @@ macro_rules! family {
 
 const FAMILIES: &[(&str, &str, &str)] = &[
     family!("exact"),
+    family!("graph"),
     family!("ivf"),
     family!("kmeans"),
     family!("pq"),
@@ -32,6 +33,7 @@ const FAMILIES: &[(&str, &str, &str)] = &[
     family!("score"),
     family!("select"),
     family!("sort"),
+    family!("walk"),
     #[cfg(test)]
     family!("probe"),
 ];

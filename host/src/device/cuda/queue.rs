@@ -117,4 +117,13 @@ impl Queue for StreamQueue {
         // SAFETY: the stream is live.
         unsafe { driver!(cuStreamSynchronize(self.stream.raw())) }
     }
+
+    fn nudge(&mut self) -> Result<()> {
+        let _current = self.stream.context.enter()?;
+        // SAFETY: the stream is live.
+        match unsafe { sys::cuStreamQuery(self.stream.raw()) } as u32 {
+            NOT_READY => Ok(()),
+            code => check("cuStreamQuery", code),
+        }
+    }
 }

@@ -3,6 +3,7 @@
 
 use std::ffi::c_void;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use cust::sys;
 use rayon::prelude::*;
@@ -10,10 +11,35 @@ use rayon::prelude::*;
 use super::context::{Context, Handle};
 use super::status::{driver, fetch};
 use crate::Result;
+use crate::device::backend::PinnedWords;
 
 const PIECE: usize = 8 << 20;
 /// One core cannot copy as fast as the bus, so a piece is shared out in parts of this size.
 const CORE_SHARE: usize = 1 << 20;
+
+pub struct PinnedMemory {
+    start: Handle<c_void>,
+    bytes: usize,
+}
+
+impl PinnedMemory {
+    /// The context must be current.
+    pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        // SAFETY: the memory is new, and is zeroed before any slice is made of it.
+        unsafe {
+            let start = context.own(fetch!(cuMemAllocHost_v2(bytes))?, sys::cuMemFreeHost);
+            start.raw().cast::<u8>().write_bytes(0, bytes);
+            Ok(Self { start, bytes })
+        }
+    }
+}
+
+impl PinnedWords for PinnedMemory {
+    fn words(&self) -> &[AtomicU32] {
+        // SAFETY: the memory is aligned to a page, and lives as long as this.
+        unsafe { std::slice::from_raw_parts(self.start.raw().cast(), self.bytes / 4) }
+    }
+}
 
 struct Pinned {
     memory: Handle<c_void>,
@@ -23,13 +49,7 @@ struct Pinned {
 
 impl Pinned {
     fn new(context: &Arc<Context>) -> Result<Self> {
-        // SAFETY: the memory is new, and is zeroed before any slice is made of it.
-        let memory = unsafe {
-            let memory = context.own(fetch!(cuMemAllocHost_v2(PIECE))?, sys::cuMemFreeHost);
-            memory.raw().cast::<u8>().write_bytes(0, PIECE);
-            memory
-        };
-        Ok(Self { memory, idle: context.new_event()? })
+        Ok(Self { memory: PinnedMemory::new(context, PIECE)?.start, idle: context.new_event()? })
     }
 
     fn when_idle(&mut self, len: usize) -> Result<&mut [u8]> {

@@ -1,6 +1,8 @@
 //! The primitives' bodies on the CPU.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{self, AtomicU32, AtomicU64, Ordering};
+use std::time::Instant;
 
 use half::{bf16, f16};
 
@@ -48,6 +50,13 @@ pub fn sync_warp() {
 
 pub fn fence_device() {
     atomic::fence(Ordering::SeqCst)
+}
+
+pub use fence_device as fence_system;
+
+pub fn nanoseconds() -> u64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_nanos() as u64
 }
 
 #[track_caller]
@@ -126,9 +135,30 @@ pub fn store_shared_if(condition: bool, address: u32, value: [u32; 4]) {
 }
 
 #[track_caller]
+fn atomic_word<'a, const SPACE: u8>(address: u64) -> &'a AtomicU32 {
+    // SAFETY: the address was checked against its view and for alignment, and callers use the word at once.
+    unsafe { AtomicU32::from_ptr(writable::<u32, SPACE>(address, Writer::Atomic)) }
+}
+
+#[track_caller]
 pub fn atomic_add<const SPACE: u8>(address: u64, value: u32) -> u32 {
-    // SAFETY: the address was checked against its view and for alignment.
-    unsafe { AtomicU32::from_ptr(writable::<u32, SPACE>(address, Writer::Atomic)) }.fetch_add(value, Ordering::Relaxed)
+    atomic_word::<SPACE>(address).fetch_add(value, Ordering::Relaxed)
+}
+
+#[track_caller]
+pub fn compare_swap<const SPACE: u8>(address: u64, expected: u32, value: u32) -> u32 {
+    let outcome = atomic_word::<SPACE>(address).compare_exchange(expected, value, Ordering::Relaxed, Ordering::Relaxed);
+    outcome.unwrap_or_else(|before| before)
+}
+
+#[track_caller]
+pub fn poll(address: u64) -> u32 {
+    atomic_word::<ANYWHERE>(address).load(Ordering::Relaxed)
+}
+
+#[track_caller]
+pub fn publish(address: u64, value: u32) {
+    atomic_word::<ANYWHERE>(address).store(value, Ordering::Relaxed)
 }
 
 pub fn prefetch(_address: u64) {}
@@ -212,4 +242,10 @@ pub fn to_f16(value: f32) -> u16 {
 
 pub fn to_bf16(value: f32) -> u16 {
     bf16::from_f32(value).to_bits()
+}
+
+#[inline]
+pub fn dot_bytes(a: u32, b: u32, sum: i32) -> i32 {
+    let pairs = a.to_le_bytes().into_iter().zip(b.to_le_bytes());
+    pairs.fold(sum, |sum, (a, b)| sum.wrapping_add(i32::from(a as i8) * i32::from(b as i8)))
 }

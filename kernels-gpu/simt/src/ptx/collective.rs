@@ -13,6 +13,10 @@ unsafe extern "C" {
     pub safe fn grid_size() -> u32;
     #[link_name = "llvm.nvvm.membar.gl"]
     pub safe fn fence_device();
+    #[link_name = "llvm.nvvm.membar.sys"]
+    pub safe fn fence_system();
+    #[link_name = "llvm.nvvm.read.ptx.sreg.globaltimer"]
+    pub safe fn nanoseconds() -> u64;
     #[link_name = "llvm.nvvm.barrier.cta.sync.aligned.all"]
     safe fn barrier(id: u32);
     #[link_name = "llvm.nvvm.barrier.cta.red.or.aligned.all"]

@@ -46,3 +46,12 @@ pub fn to_bf16(value: f32) -> u16 {
     unsafe { asm!("cvt.rn.bf16.f32 {}, {};", out(reg16) bits, in(reg32) value, options(pure, nomem)) };
     bits
 }
+
+#[inline(always)]
+pub fn dot_bytes(a: u32, b: u32, mut sum: i32) -> i32 {
+    // SAFETY: touches only its operands.
+    unsafe {
+        asm!("dp4a.s32.s32 {0}, {1}, {2}, {0};", inout(reg32) sum, in(reg32) a, in(reg32) b, options(pure, nomem))
+    };
+    sum
+}

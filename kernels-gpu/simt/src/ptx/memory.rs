@@ -104,6 +104,33 @@ pub fn atomic_add<const SPACE: u8>(address: u64, value: u32) -> u32 {
 }
 
 #[inline(always)]
+pub fn compare_swap<const SPACE: u8>(address: u64, expected: u32, value: u32) -> u32 {
+    let before;
+    // SAFETY: the launch vouches for the address.
+    unsafe {
+        access!(
+            SPACE, address, "atom", ".cas.b32 {}, [{at}], {}, {};",
+            out(reg32) before, in(reg32) expected, in(reg32) value
+        )
+    };
+    before
+}
+
+#[inline(always)]
+pub fn poll(address: u64) -> u32 {
+    let value;
+    // SAFETY: the launch vouches for the address.
+    unsafe { asm!("ld.relaxed.sys.global.b32 {}, [{}];", out(reg32) value, in(reg64) address) };
+    value
+}
+
+#[inline(always)]
+pub fn publish(address: u64, value: u32) {
+    // SAFETY: the launch vouches for the address.
+    unsafe { asm!("st.relaxed.sys.global.b32 [{}], {};", in(reg64) address, in(reg32) value) }
+}
+
+#[inline(always)]
 pub fn prefetch(address: u64) {
     // SAFETY: the launch vouches for the address.
     unsafe { asm!("prefetch.global.L2 [{}];", in(reg64) address) }

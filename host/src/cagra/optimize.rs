@@ -1,0 +1,57 @@
+//! From each node's nearest nodes to a graph that is quick to search.
+
+use nearwarp_kernels::NONE;
+use nearwarp_kernels::graph::{Link, Prune, Reverse};
+use nearwarp_simt::emulator::Grid;
+
+use super::graph::DeviceGraph;
+use crate::device::Buffer;
+use crate::matrix::{RowSet, copy_rows};
+use crate::sort::sort;
+use crate::{Device, Result};
+
+/// The `degree` edges of each list that have the fewest detours. `order` is a permutation of the nodes.
+pub fn prune(device: &Device, lists: DeviceGraph, order: Option<&Buffer>, degree: usize) -> Result<DeviceGraph> {
+    assert!(degree <= lists.degree);
+    let forward = DeviceGraph::allocate(device, lists.nodes, degree)?;
+    let grid =
+        Grid { blocks: lists.nodes as u32, threads: 128, shared_bytes: Prune::shared_bytes(lists.degree as u32) };
+    device.blocking(|work| {
+        let prune = Prune {
+            lists: lists.view(work),
+            order: work.view_if(order),
+            forward: forward.view(work),
+            strict: super::knob("STRICT", 0.0) as u32,
+        };
+        // SAFETY: each node has a block, with room for its map.
+        unsafe { work.launch(prune, grid) }
+    })?;
+    Ok(forward)
+}
+
+/// A graph of the first `degree` forward edges and their reverses, in which every node can be reached from every other.
+///
+/// One edge of each node makes sure of that: it leads to the next in a ring. Nodes with the same first neighbour are
+/// side by side there, so those that it has no room to point back to, such as hundreds of duplicates, form a chain.
+pub fn link(device: &Device, forward: &DeviceGraph, order: Option<&Buffer>, degree: usize) -> Result<DeviceGraph> {
+    assert!((1..=forward.degree).contains(&degree));
+    let (nodes, slots) = (forward.nodes, (degree as f64 * super::knob("SLOTS", 1.0)) as usize);
+    let (offers, firsts) = (device.allocate::<u64>(nodes * slots)?, device.allocate::<u32>(nodes)?);
+    let graph = DeviceGraph::allocate(device, nodes, degree)?;
+    let shared_bytes = Link::shared_bytes(degree as u32, slots as u32);
+    let grid = |threads: u32, shared_bytes| Grid { blocks: nodes as u32, threads, shared_bytes };
+    device.blocking(|work| {
+        work.fill(&offers, NONE)?;
+        let (order, offers) = (work.view_if(order), work.view(&offers));
+        let reverse = Reverse { forward: forward.first(degree, work), order, offers, slots: slots as u32 };
+        // SAFETY: each node has a block, a first edge and its slots, and the sort's order is a permutation.
+        unsafe {
+            work.launch(reverse, grid(64, 0))?;
+            copy_rows(&RowSet::new(&forward.targets, 4 * forward.degree), &RowSet::new(&firsts, 4), nodes, 4, work)?;
+            let ring = sort(&firsts, nodes, work)?.order;
+            let link = Link { reverse, ring: work.view(&ring), graph: graph.view(work) };
+            work.launch(link, grid((shared_bytes / 12).next_multiple_of(32).min(256), shared_bytes))
+        }
+    })?;
+    Ok(graph)
+}

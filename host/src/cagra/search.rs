@@ -1,0 +1,321 @@
+//! Carrying out a graph search's plan.
+
+use std::fmt::Debug;
+
+use nearwarp_kernels::NONE;
+use nearwarp_kernels::exact::Ids;
+use nearwarp_kernels::rows::Rows;
+use nearwarp_kernels::select::Results;
+use nearwarp_kernels::walk::{Crew, Finish, Nodes, Sets, Starts, Step, Walk};
+use nearwarp_simt::Global;
+
+use super::{Cagra, Compression, SearchAlgo};
+use crate::batch::{Batch, Searched};
+use crate::device::{Buffer, Work};
+use crate::frame::Frame;
+use crate::index::Engine;
+use crate::limits::{MAX_K, at_most, largest_value};
+use crate::plan::{Entry, ExactPlan, ExactShape, Method, WalkPlan, WalkShape, WalkSpace};
+use crate::{Device, DeviceMatrix, DeviceNeighbors, Error, MatrixView, Metric, Neighbors, Result, SearchParams};
+
+impl Engine for Cagra {
+    fn device(&self) -> &Device {
+        self.rows.device()
+    }
+
+    fn metric(&self) -> Metric {
+        self.rows.metric
+    }
+
+    fn dim(&self) -> usize {
+        self.rows.matrix.dim()
+    }
+
+    fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    fn memory_size(&self) -> usize {
+        let optional =
+            self.ids.as_ref().map_or(0, Buffer::bytes) + self.codes.as_ref().map_or(0, |codes| codes.bytes());
+        self.rows.bytes() + self.graph.targets.bytes() + self.landmarks.bytes() + optional
+    }
+
+    fn check_search(&self, queries: usize, k: usize, params: &SearchParams, _: bool) -> Result<()> {
+        params.check_mask(self.device(), self.len())?;
+        if let Some(starts) = &params.start_nodes {
+            let problem = match starts.nodes.bytes() / 4 / starts.per_query {
+                _ if !self.device().owns(&starts.nodes) => Some("must be on the index's device".into()),
+                _ if starts.end > self.len() => {
+                    Some(format!("name row {}, and there are {}", starts.end - 1, self.len()))
+                }
+                given => (given != queries).then(|| format!("are for {given} queries, and there are {queries}")),
+            };
+            problem.map_or(Ok(()), |problem| Err(Error::invalid("start_nodes", problem)))?;
+        }
+        if let Some(algo) = params.walk.algo.filter(|algo| params.walk.persistent && *algo != SearchAlgo::SingleCta) {
+            tracing::warn!("`persistent` is ignored, since the method is {algo:?} and not SingleCta");
+        }
+        self.walk_plan(queries, k, params).map(drop)
+    }
+
+    fn plan(&self, queries: usize, k: usize, params: &SearchParams) -> Result<Box<dyn Debug>> {
+        Ok(Box::new(self.walk_plan(queries, k, params)?))
+    }
+
+    fn queue_batch(
+        &self,
+        queries: &DeviceMatrix,
+        params: &SearchParams,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<usize> {
+        let walk = self.walk_plan(queries.rows(), output.k(), params)?;
+        let mut count = walk.as_ref().map_or(queries.rows(), |plan| plan.batch.min(queries.rows()));
+        let scan =
+            (walk.is_none() || self.allowed(params) < self.len()).then(|| self.scan_plan(count, output.k(), params));
+        count = scan.as_ref().map_or(count, |scan| scan.ranking.batch);
+        let (queries, output) =
+            (queries.slice(0..count), DeviceNeighbors::over(self.device(), output.parts(0..count), output.k()));
+        let walk = walk
+            .map(|plan| self.prepare_walk(&plan, &queries, params, &output, work).map(|launch| (plan, launch)))
+            .transpose()?;
+        let mask = work.view_if(params.row_mask.as_ref().map(|mask| &mask.words));
+        let batch = scan.as_ref().map(|scan| self.prepare_scan(scan, &queries, &output, work)).transpose()?;
+        if let Some((plan, (mut walk, space, scratch))) = walk {
+            if let Some(Batch { ranking, .. }) = batch {
+                // A query whose beam holds too few of the allowed rows is left to the scan.
+                let (least, left_over_len) =
+                    (output.k().min(self.allowed(params)) as u32, ranking.counters.skip(count));
+                walk.finish = Finish { mask, least, left_over: ranking.left_over, left_over_len, ..walk.finish };
+            }
+            // SAFETY: the walk was prepared for these queries, with this plan and scratch.
+            unsafe { launch_walk(&plan, walk, count, (&space, scratch), work) }?;
+            if let Some(batch) = batch {
+                // SAFETY: the batch was prepared with this plan.
+                unsafe {
+                    work.launch(nearwarp_kernels::exact::Scan { all: false, ..batch.scan(mask) }, batch.plan.scan.grid)
+                }?;
+            }
+        } else if let Some(batch) = batch {
+            // SAFETY: the batch was prepared with this plan.
+            unsafe { work.launch(batch.scan(mask), batch.plan.scan.grid) }?;
+        }
+        Ok(count)
+    }
+
+    fn answer_at_once(&self, query: MatrixView, k: usize, params: &SearchParams) -> Result<Option<Neighbors>> {
+        let is_plain = params.start_nodes.is_none() && params.steps.is_none() && self.allowed(params) == self.len();
+        if !(params.walk.persistent && is_plain && k > 0 && query.rows() == 1 && query.is_on_host()) {
+            return Ok(None);
+        }
+        let plan = self.walk_plan(1, k, params)?.filter(|plan| plan.is_persistent && plan.entry == Entry::Landmarks);
+        let server = plan.map(|plan| self.servers.following(&plan, k, self)).transpose()?.flatten();
+        server.map(|server| server.answer(self, &query.to_host()?.to_f32_vec())).transpose()
+    }
+}
+
+impl Cagra {
+    fn allowed(&self, params: &SearchParams) -> usize {
+        params.row_mask.as_ref().map_or(self.len(), |mask| mask.allowed.min(self.len()))
+    }
+
+    /// The plan is for the whole call, so that all its pieces follow the same one.
+    pub(super) fn walk_plan(&self, queries: usize, k: usize, params: &SearchParams) -> Result<Option<WalkPlan>> {
+        at_most("k", k, MAX_K)?;
+        let hardware = self.device().hardware();
+        let shape = WalkShape {
+            rows: self.len(),
+            allowed: self.allowed(params),
+            degree: self.graph.degree,
+            dim: self.dim(),
+            row_bytes: self.rows.padded.view().row_bytes(),
+            code: self.compression().shape(self.dim()),
+            landmarks: self.landmarks.rows.len(),
+            default_itopk: self.default_itopk,
+            queries: params.planned_queries.unwrap_or(queries),
+            k,
+            given_starts: params.start_nodes.as_ref().map(|starts| starts.per_query),
+            refine_ratio: params.refine_ratio,
+            scratch_limit: hardware.scratch_limit(params.scratch_limit),
+        };
+        WalkPlan::new(&shape, &params.walk, hardware)
+    }
+
+    fn scan_plan(&self, queries: usize, k: usize, params: &SearchParams) -> ExactPlan {
+        let hardware = self.device().hardware();
+        let (rows, dim, scratch_limit) = (self.len(), self.dim(), hardware.scratch_limit(params.scratch_limit) / 2);
+        let shape = ExactShape {
+            rows,
+            dim,
+            queries,
+            k,
+            excludes_own_row: false,
+            masked: false,
+            method: Some(Method::Scan),
+            scratch_limit,
+        };
+        ExactPlan::new(shape, hardware)
+    }
+
+    fn prepare_scan<'a>(
+        &self,
+        plan: &'a ExactPlan,
+        queries: &DeviceMatrix,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<Batch<'a>> {
+        let searched = Searched {
+            frame: Frame::unit(self.device(), self.dim(), self.metric()).view(work),
+            rows: self.rows.padded.kernel_rows(work),
+            count: self.len(),
+            inverse_norms: work.view_if(self.rows.inverse_norms.as_ref()),
+            ids: self.ids(work),
+            own_row: None,
+        };
+        let scratch = work.scratch(plan.scratch.bytes)?;
+        // SAFETY: the plan was made for these queries and this index.
+        unsafe { Batch::prepare((&plan.ranking, None, scratch), searched, queries, output, work) }
+    }
+
+    fn ids(&self, work: &mut Work) -> Ids {
+        Ids { wide: work.view_if(self.ids.as_ref()), ..Ids::ROW_NUMBERS }
+    }
+
+    /// Queues what comes before the walk, and returns its arguments and its scratch.
+    fn prepare_walk(
+        &self,
+        plan: &WalkPlan,
+        queries: &DeviceMatrix,
+        params: &SearchParams,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<(Walk, WalkSpace, Global<u8>)> {
+        let (count, space) = (queries.rows(), WalkSpace::new(plan, queries.rows(), self.dim()));
+        let buffer = work.outer_scratch(space.scratch.bytes)?;
+        let (scratch, results) = (work.view(&buffer), output.results(work, 0..count, self.metric().largest_first()));
+        let mut walk = self.walk(
+            plan,
+            (&space, scratch),
+            queries.kernel_rows(work),
+            (results, output.verdicts(work, 0..count)),
+            work,
+        );
+        let mut from_first = |buffer: Option<&Buffer>, per_query: usize| {
+            buffer.map_or(Global::ABSENT, |buffer| work.view::<u32>(buffer).skip(params.first_query * per_query))
+        };
+        (walk.left_out, walk.finish.steps) =
+            (from_first(params.left_out.as_ref(), 1), from_first(params.steps.as_ref(), 1));
+        match plan.entry {
+            Entry::Landmarks => (),
+            Entry::Given(per_query) => {
+                let nodes = from_first(params.start_nodes.as_ref().map(|starts| &starts.nodes), per_query);
+                walk.starts = listed(nodes, per_query, 1, plan);
+            }
+            Entry::Searched(per_query) => {
+                let [_, _, verdicts] = output.parts(0..count);
+                let parts = [space.start_nodes.part_of(&buffer), space.start_distances.part_of(&buffer), verdicts];
+                let limit = self.device().hardware().scratch_limit(params.scratch_limit) / 2;
+                let nearest = DeviceNeighbors::over(self.device(), parts, per_query);
+                self.landmarks.rows.queue_search(queries, &SearchParams::new().scratch_limit(limit), &nearest, work)?;
+                walk.starts = listed(space.start_nodes.of(scratch).cast(), per_query, 2, plan);
+            }
+        }
+        Ok((walk, space, scratch))
+    }
+
+    /// The arguments of a walk that starts from the landmarks, and has no filter.
+    pub(super) fn walk(
+        &self,
+        plan: &WalkPlan,
+        (space, scratch): (&WalkSpace, Global<u8>),
+        queries: Rows,
+        (results, verdicts): (Results, Global<u32>),
+        work: &mut Work,
+    ) -> Walk {
+        let (shared_words, absent) = (space.shared_words.of(scratch), Global::ABSENT);
+        Walk {
+            nodes: Nodes {
+                rows: self.rows.padded.kernel_rows(work),
+                measure: self.metric().measure(),
+                inverse_norms: work.view_if(self.rows.inverse_norms.as_ref()),
+                coder: self.codes.as_ref().map_or(Compression::None.coder(self.dim()), |codes| codes.coder(work)),
+                codes: work.view_if(self.codes.as_ref().map(|codes| &codes.cells)),
+                team_bits: plan.team_size.ilog2(),
+                exact_queries: space.exact_queries.of(scratch),
+            },
+            edges: self.graph.view(work),
+            queries,
+            left_out: absent,
+            starts: Starts {
+                landmarks: work.view(&self.landmarks.nodes),
+                landmark_count: self.landmarks.rows.len() as u32,
+                rounds: 1,
+                ..listed(absent, 0, 0, plan)
+            },
+            beam: plan.beam,
+            visited: Sets { slots: space.visited.of(scratch), len: 1 << plan.visited.bits },
+            reset_interval: plan.visited.reset_interval,
+            step_limit: plan.max_iterations as u32,
+            crew: Crew {
+                blocks: plan.blocks_per_query as u32,
+                log: shared_words,
+                logged_rounds: plan.logged_rounds as u32,
+                claims: plan.claim_bits.map_or(Sets::NONE, |bits| Sets { slots: shared_words, len: 1 << bits }),
+            },
+            finish: Finish {
+                refined: plan.refined as u32,
+                mask: absent,
+                ids: self.ids(work),
+                results,
+                limit: largest_value(self.dim()),
+                verdicts,
+                steps: absent,
+                least: 0,
+                left_over: absent,
+                left_over_len: absent,
+            },
+        }
+    }
+}
+
+fn listed(nodes: Global<u32>, per_query: usize, stride: u32, plan: &WalkPlan) -> Starts {
+    let (per_query, landmarks) = (per_query as u32, Global::ABSENT);
+    Starts { nodes, per_query, stride, landmarks, landmark_count: 0, rounds: per_query.div_ceil(plan.beam.capacity) }
+}
+
+/// # Safety
+/// The walk's views are for this many queries, and its scratch was laid out for them by the plan.
+unsafe fn launch_walk(
+    plan: &WalkPlan,
+    walk: Walk,
+    queries: usize,
+    (space, scratch): (&WalkSpace, Global<u8>),
+    work: &mut Work,
+) -> Result<()> {
+    let grid = plan.grid(queries * plan.blocks_per_query);
+    // SAFETY: passed on to the caller. The racing blocks' rows of results are the starts of a walk of no steps.
+    unsafe {
+        work.fill_view(space.shared_words.of(scratch), space.shared_len, NONE)?;
+        match plan.algo {
+            SearchAlgo::MultiKernel => (0..=walk.step_limit)
+                .try_for_each(|step| work.launch(Step { walk, beams: space.beams.of(scratch), step }, grid)),
+            SearchAlgo::MultiCtaRacing => {
+                let results = space.handed_over.of(scratch, false);
+                work.launch(
+                    Walk { finish: Finish { ids: Ids::ROW_NUMBERS, results, least: 0, ..walk.finish }, ..walk },
+                    grid,
+                )?;
+                let merge = Walk {
+                    starts: listed(results.ids.cast(), plan.blocks_per_query * plan.refined, 2, plan),
+                    step_limit: 0,
+                    crew: Crew { blocks: 1, claims: Sets::NONE, ..walk.crew },
+                    finish: Finish { steps: Global::ABSENT, ..walk.finish },
+                    ..walk
+                };
+                work.launch(merge, plan.grid(queries))
+            }
+            _ => work.launch(walk, grid),
+        }
+    }
+}

@@ -1,0 +1,330 @@
+//! Planning a search of a graph. The settings and their rules are those of cuVS, but for the constants that say otherwise.
+
+use nearwarp_kernels::metric::TEAM;
+use nearwarp_kernels::walk::BeamShape;
+use nearwarp_simt::emulator::Grid;
+use nearwarp_simt::warp;
+
+use super::visited::{self, Traffic, VisitedPlan};
+use super::{Hardware, PartialResults, Region, ScratchLayout, largest_fitting};
+use crate::cagra::{SearchAlgo, WalkSettings};
+use crate::{Error, Result};
+
+const LANES: usize = warp::LANES as usize;
+const MOST_SINGLE_CTA_ITOPK: usize = 1024;
+const MOST_AUTOMATIC_SINGLE_CTA_ITOPK: usize = 512;
+const MOST_ROUND_NODES: usize = 1 << 20;
+/// Later rounds of a long walk are not shared between blocks, which bounds the log.
+const MOST_LOGGED_ROUNDS: usize = 256;
+/// Where each multiprocessor would read more of the landmarks than this, tensor cores search them in less time.
+const MOST_LANDMARK_BYTES: usize = 2 << 20;
+const SEARCHED_STARTS: usize = 8;
+/// The registers of a multiprocessor hold this many threads of a walk.
+const RESIDENT_THREADS: usize = 1024;
+const LEAST_REFINED: usize = 16;
+const MOST_BLOCKS: usize = 1 << 22;
+
+#[derive(Clone, Copy, Debug)]
+pub struct WalkShape {
+    pub rows: usize,
+    /// How many of them the filter passes.
+    pub allowed: usize,
+    pub degree: usize,
+    pub dim: usize,
+    pub row_bytes: usize,
+    /// The bits of a coded value, and the bytes of a coded row.
+    pub code: Option<(usize, usize)>,
+    pub landmarks: usize,
+    /// What the data needs, for a small k.
+    pub default_itopk: usize,
+    pub queries: usize,
+    pub k: usize,
+    pub given_starts: Option<usize>,
+    pub refine_ratio: Option<f64>,
+    pub scratch_limit: usize,
+}
+
+/// Where walks start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// At this many of the caller's nodes.
+    Given(usize),
+    /// At the best landmarks, which the walk's own block finds.
+    Landmarks,
+    /// At this many of the best, from an exact search of them.
+    Searched(usize),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct WalkPlan {
+    pub algo: SearchAlgo,
+    pub is_persistent: bool,
+    /// The most queries in one piece.
+    pub batch: usize,
+    pub blocks_per_query: usize,
+    pub threads: usize,
+    pub shared_bytes: usize,
+    pub beam: BeamShape,
+    pub max_iterations: usize,
+    pub entry: Entry,
+    pub start_rounds: usize,
+    pub logged_rounds: usize,
+    pub visited: VisitedPlan,
+    pub claim_bits: Option<u32>,
+    pub team_size: usize,
+    pub refined: usize,
+}
+
+impl WalkShape {
+    fn is_filtered(&self) -> bool {
+        self.allowed < self.rows
+    }
+
+    fn walked_bytes(&self) -> usize {
+        self.code.map_or(self.row_bytes, |(_, bytes)| bytes)
+    }
+
+    /// The steps that it takes to cross the graph.
+    fn depth(&self) -> usize {
+        let base = (self.degree / 2).max(2);
+        std::iter::successors(Some(1usize), |reach| reach.checked_mul(base))
+            .take_while(|reach| *reach < self.rows)
+            .count()
+    }
+
+    fn widened(&self, itopk: usize) -> usize {
+        let passed = self.allowed as f64 / self.rows as f64;
+        let wider = self.k as f64 / passed + itopk.saturating_sub(self.k) as f64 / passed.sqrt();
+        if self.is_filtered() { wider.ceil() as usize } else { itopk }
+    }
+
+    /// Coarser codes leave more to the f32 ranking, and so does a beam that was widened for recall.
+    fn refined(&self, itopk: usize) -> usize {
+        let (ratio, share) = match self.code {
+            Some((4, _)) => (3.0, 2),
+            Some(_) => (1.5, 4),
+            None => (1.0, usize::MAX),
+        };
+        let by_ratio = |ratio: f64| (self.k as f64 * ratio).ceil() as usize;
+        self.refine_ratio.map_or(by_ratio(ratio).max(itopk / share).max(LEAST_REFINED), by_ratio).clamp(1, itopk)
+    }
+}
+
+/// What is wrong with the settings, whatever the method.
+fn problems(shape: &WalkShape, settings: &WalkSettings) -> Vec<String> {
+    let is_power_within = |size: usize, least, most| size.is_power_of_two() && (least..=most).contains(&size);
+    let problems = [
+        settings
+            .itopk_size
+            .filter(|size| *size < shape.k)
+            .map(|size| format!("itopk_size is {size}, and must be at least k, {}", shape.k)),
+        (settings.search_width == Some(0)).then(|| "search_width must be at least 1".into()),
+        (settings.max_queries == Some(0)).then(|| "max_queries must be at least 1".into()),
+        shape
+            .refine_ratio
+            .filter(|ratio| !(1.0..f64::INFINITY).contains(ratio))
+            .map(|_| "refine_ratio must be finite, and at least 1".into()),
+        (settings.thread_block_size.filter(|size| !is_power_within(*size, 64, 1024)))
+            .map(|size| format!("thread_block_size is {size}, and must be a power of two from 64 to 1024")),
+        (settings.team_size.filter(|size| !is_power_within(*size, 4, 32)))
+            .map(|size| format!("team_size is {size}, and must be 4, 8, 16 or 32")),
+    ];
+    problems.into_iter().flatten().chain(visited::problems(settings)).collect()
+}
+
+impl WalkPlan {
+    /// `None` if the rows are to be scanned.
+    pub fn new(shape: &WalkShape, settings: &WalkSettings, hardware: &Hardware) -> Result<Option<Self>> {
+        let mut problems = problems(shape, settings);
+        let plan = Self::choose(shape, settings, hardware).unwrap_or_else(|more| {
+            problems.extend(more);
+            None
+        });
+        if problems.is_empty() { Ok(plan) } else { Err(Error::invalid("params", problems.join("; "))) }
+    }
+
+    fn choose(shape: &WalkShape, settings: &WalkSettings, hardware: &Hardware) -> Result<Option<Self>, Vec<String>> {
+        let roomy =
+            shape.default_itopk.max(shape.k.saturating_mul(2).min(MOST_SINGLE_CTA_ITOPK)).max(shape.k + shape.k / 4);
+        let is_single = settings.algo.map_or(settings.persistent, |algo| algo == SearchAlgo::SingleCta);
+        let automatic = if is_single { roomy.min(MOST_SINGLE_CTA_ITOPK).max(shape.k) } else { roomy };
+        let asked = settings.itopk_size.unwrap_or(automatic.min(shape.rows));
+        if shape.allowed == 0 || settings.algo == Some(SearchAlgo::Scan) {
+            return Ok(None);
+        }
+        let walk = |itopk: usize| {
+            let batch = shape.queries.min(settings.max_queries.unwrap_or(usize::MAX)).max(1);
+            let with = |algo| Self::with(algo, itopk, batch, shape, settings, hardware);
+            let is_large = batch >= 2 * hardware.multiprocessors as usize;
+            match settings.algo {
+                Some(algo) => with(algo),
+                None if settings.persistent => with(SearchAlgo::SingleCta),
+                None if is_large && itopk <= MOST_AUTOMATIC_SINGLE_CTA_ITOPK => {
+                    with(SearchAlgo::SingleCta).or_else(|_| with(SearchAlgo::MultiKernel))
+                }
+                None => {
+                    with(SearchAlgo::MultiCta).or_else(|problems| with(SearchAlgo::MultiKernel).map_err(|_| problems))
+                }
+            }
+        };
+        // Settings that could not hold without the filter either are the caller's to change.
+        let (plain, itopk) = (walk(asked), shape.widened(asked));
+        let is_free = *settings == WalkSettings::default();
+        let plain = match plain {
+            Err(_) if is_free => return Ok(None),
+            plain => plain?,
+        };
+        if !shape.is_filtered() {
+            return Ok((settings.algo.is_some() || settings.persistent || asked < shape.rows).then_some(plain));
+        }
+        let walked_bytes = itopk.saturating_mul(shape.degree).saturating_mul(shape.walked_bytes());
+        Ok(walk(itopk).ok().filter(|_| walked_bytes < shape.allowed * shape.row_bytes))
+    }
+
+    fn with(
+        algo: SearchAlgo,
+        asked: usize,
+        batch: usize,
+        shape: &WalkShape,
+        settings: &WalkSettings,
+        hardware: &Hardware,
+    ) -> Result<Self, Vec<String>> {
+        let (itopk, mut problems) = (asked.clamp(1, shape.rows).next_multiple_of(LANES), Vec::new());
+        if algo == SearchAlgo::SingleCta && asked > MOST_SINGLE_CTA_ITOPK {
+            problems.push(format!(
+                "itopk_size is {asked}, and SingleCta holds at most {MOST_SINGLE_CTA_ITOPK}: use MultiKernel"
+            ));
+        }
+        let (width, depth) = (settings.search_width.unwrap_or(1).clamp(1, itopk), shape.depth());
+        let crew = width.max(itopk / LANES);
+        let crew_steps = 16 + 16usize.div_ceil(crew) + shape.k.div_ceil(LANES) + depth;
+        let (blocks, width, steps) = match algo {
+            SearchAlgo::MultiCta => (crew, crew, crew_steps),
+            SearchAlgo::MultiCtaRacing => (crew, 1, crew_steps),
+            _ => (1, width, itopk / width + depth),
+        };
+        // No node is expanded twice.
+        let max_iterations = settings.max_iterations.unwrap_or(steps).max(settings.min_iterations).min(shape.rows);
+        let per_round = width.saturating_mul(shape.degree).max(LANES);
+        if per_round > MOST_ROUND_NODES {
+            problems.push(format!("a step would meet {per_round} nodes, and the most is {MOST_ROUND_NODES}: lower search_width or itopk_size"));
+        }
+        let capacity = per_round.min(MOST_ROUND_NODES).next_multiple_of(2);
+        let beam = BeamShape { len: itopk as u32, width: width as u32, capacity: capacity as u32 };
+
+        let is_persistent = settings.persistent && algo == SearchAlgo::SingleCta;
+        let waves = (batch * blocks).div_ceil(hardware.multiprocessors as usize);
+        let landmark_bytes = waves.saturating_mul(shape.landmarks * shape.walked_bytes());
+        let (entry, start_rounds) = match shape.given_starts {
+            Some(count) => (Entry::Given(count), count.div_ceil(capacity)),
+            None if landmark_bytes <= MOST_LANDMARK_BYTES || is_persistent && batch == 1 => (Entry::Landmarks, 1),
+            None => (Entry::Searched(SEARCHED_STARTS.min(shape.landmarks)), 1),
+        };
+
+        let query_bytes = shape.code.map_or(0, |(bits, bytes)| bytes * 8 / bits);
+        let fixed_bytes = query_bytes + if algo == SearchAlgo::MultiKernel { 0 } else { 8 * beam.words() as usize };
+        if fixed_bytes > hardware.shared_bytes as usize {
+            problems.push(format!("{algo:?} needs {fixed_bytes} bytes of shared memory, and has {}: lower itopk_size or search_width, or use MultiKernel", hardware.shared_bytes));
+        }
+        let needs_full = match algo {
+            SearchAlgo::MultiKernel => Some("MultiKernel"),
+            SearchAlgo::MultiCtaRacing => Some("MultiCtaRacing"),
+            _ => shape.is_filtered().then_some("a filter"),
+        };
+        let rounds = start_rounds + max_iterations;
+        let traffic = Traffic { nodes: shape.rows, beam: itopk, per_round: capacity, rounds };
+        let spare_bytes = (hardware.shared_bytes as usize).saturating_sub(fixed_bytes);
+        let visited =
+            VisitedPlan::new(traffic, needs_full, spare_bytes, settings).map_err(|problem| problems.push(problem));
+        let claims =
+            (algo == SearchAlgo::MultiCtaRacing).then(|| blocks.saturating_mul(max_iterations).min(shape.rows));
+        let claim_bits = claims
+            .map(|claims| visited::claim_bits(claims, settings))
+            .transpose()
+            .map_err(|problem| problems.push(problem));
+        let (Ok(visited), Ok(claim_bits), true) = (visited, claim_bits, problems.is_empty()) else {
+            return Err(problems);
+        };
+
+        let shared_bytes = fixed_bytes + if visited.is_small { 4 << visited.bits } else { 0 };
+        let team_size = match shape.code {
+            Some((_, bytes)) => settings.team_size.unwrap_or((bytes / 16).next_power_of_two().clamp(4, 8)),
+            None => TEAM as usize,
+        };
+        // Blocks grow until they fill the registers, or would have nothing to do.
+        let resident =
+            waves.min(hardware.shared_bytes as usize / (shared_bytes + 1024)).clamp(1, RESIDENT_THREADS / LANES);
+        let items = capacity.max(itopk / 2).max(if entry == Entry::Landmarks { shape.landmarks / 4 } else { 0 });
+        let useful = items.saturating_mul(team_size) / if shape.code.is_some() { 4 } else { 1 };
+        let threads = settings
+            .thread_block_size
+            .unwrap_or((RESIDENT_THREADS / resident.next_power_of_two()).min(useful.next_power_of_two()).max(LANES));
+        let plan = |batch| Self {
+            algo,
+            is_persistent,
+            batch,
+            blocks_per_query: blocks,
+            threads,
+            shared_bytes,
+            beam,
+            max_iterations,
+            entry,
+            start_rounds,
+            logged_rounds: if algo == SearchAlgo::MultiCta && blocks > 1 { rounds.min(MOST_LOGGED_ROUNDS) } else { 0 },
+            visited,
+            claim_bits,
+            team_size,
+            refined: shape.refined(itopk),
+        };
+        // The search of the landmarks has the rest of the limit.
+        let fits = |plan: &Self| WalkSpace::new(plan, plan.batch, shape.dim).scratch.bytes <= shape.scratch_limit / 2;
+        Ok(largest_fitting(batch.min((MOST_BLOCKS / blocks).max(1)), plan, fits))
+    }
+
+    pub fn grid(&self, blocks: usize) -> Grid {
+        Grid { blocks: blocks as u32, threads: self.threads as u32, shared_bytes: self.shared_bytes as u32 }
+    }
+}
+
+/// The scratch of one piece.
+pub struct WalkSpace {
+    pub exact_queries: Region<[f32; 4]>,
+    pub start_nodes: Region<u64>,
+    pub start_distances: Region<f32>,
+    pub visited: Region<u32>,
+    pub beams: Region<u64>,
+    /// The log or the claims, which start as all ones.
+    pub shared_words: Region<u32>,
+    pub shared_len: usize,
+    /// What each racing block found.
+    pub handed_over: PartialResults,
+    pub scratch: ScratchLayout,
+}
+
+impl WalkSpace {
+    pub fn new(plan: &WalkPlan, queries: usize, dim: usize) -> Self {
+        let (mut scratch, blocks) = (ScratchLayout::default(), queries * plan.blocks_per_query);
+        let starts = if let Entry::Searched(count) = plan.entry { queries * count } else { 0 };
+        let shared_len =
+            queries * plan.claim_bits.map_or(plan.logged_rounds * plan.beam.capacity as usize, |bits| 1 << bits);
+        Self {
+            exact_queries: scratch.reserve(blocks * dim.next_multiple_of(16) / 4),
+            start_nodes: scratch.reserve(starts),
+            start_distances: scratch.reserve(starts),
+            visited: scratch.reserve(if plan.visited.is_small { 0 } else { blocks << plan.visited.bits }),
+            beams: scratch.reserve(if plan.algo == SearchAlgo::MultiKernel {
+                queries * plan.beam.words() as usize
+            } else {
+                0
+            }),
+            shared_words: scratch.reserve(shared_len),
+            shared_len,
+            handed_over: PartialResults::new(
+                &mut scratch,
+                if plan.claim_bits.is_some() { blocks } else { 0 },
+                plan.refined,
+            ),
+            scratch,
+        }
+    }
+}

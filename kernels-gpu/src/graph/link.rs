@@ -1,0 +1,96 @@
+//! Adding reverse edges to the forward ones.
+
+use nearwarp_simt::{Global, block, kernel};
+
+use super::{Edges, hash, node_at};
+use crate::NONE;
+
+/// Offers each edge to its target. The source picks one of the target's slots, where the offer of the lowest rank
+/// stays. Unlike appending, that does not depend on scheduling, and a hub takes no more room than any node.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Reverse {
+    pub forward: Edges,
+    pub order: Global<u32>,
+    /// A rank and a source, `slots` for each node. They start as all ones.
+    pub offers: Global<u64>,
+    pub slots: u32,
+}
+
+kernel!(graph_reverse<A>(Reverse), threads: 64, blocks: 16, run: |Reverse { forward, order, offers, slots }: Reverse| {
+    let source = node_at(order, block::index());
+    block::for_each(forward.degree, |rank| {
+        let target = forward.of(source).get(rank);
+        if target != NONE {
+            offers.row(target, slots).atomic_min(hash(source, slots), u64::from(rank) << 32 | u64::from(source));
+        }
+    })
+});
+
+/// A node's edges are, without repeats: the first half of its forward ones, the next node of a ring through all nodes,
+/// the best offers, and the other forward ones. A block owns a node.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Link {
+    pub reverse: Reverse,
+    pub ring: Global<u32>,
+    pub graph: Edges,
+}
+
+impl Link {
+    /// Each choice's node, and two copies of its priority.
+    pub const fn shared_bytes(degree: u32, slots: u32) -> u32 {
+        12 * (degree + slots + 1).next_multiple_of(4)
+    }
+
+    /// A node that may get an edge, and its priority. No two priorities are equal.
+    fn choice(&self, node: u32, next: u32, at: u32) -> (u32, u32) {
+        let Reverse { forward, offers, slots, .. } = self.reverse;
+        if at < forward.degree {
+            (forward.of(node).get(at), if at < forward.degree / 2 { at } else { 2 << 30 | at })
+        } else if at < forward.degree + slots {
+            let offer = offers.row(node, slots).get(at - forward.degree);
+            (offer as u32, 1 << 30 | ((offer >> 32) as u32 & 0xfff) << 16 | at)
+        } else {
+            (if at == forward.degree + slots { next } else { NONE }, at)
+        }
+    }
+}
+
+kernel!(graph_link<A>(Link), threads: 256, blocks: 4, run: link);
+
+fn link(args: Link) {
+    let Link { reverse, ring, graph } = args;
+    let (node, next) = (ring.get(block::index()), ring.get((block::index() + 1) % graph.nodes.max(1)));
+    let choices = Link::shared_bytes(graph.degree, reverse.slots) / 12;
+    let [targets, priorities, survivors] = [0, 1, 2].map(|part| block::shared().cast::<u32>().row(part, choices));
+    block::for_each(choices, |at| {
+        let (target, priority) = args.choice(node, next, at);
+        targets.set(at, target);
+        priorities.set(at, priority);
+    });
+    block::sync();
+    block::for_each(choices, |at| {
+        let (target, priority) = (targets.get(at), priorities.get(at));
+        let mut is_repeat = target == NONE;
+        for quad in 0..choices / 4 {
+            let (others, theirs) = (targets.cast::<[u32; 4]>().get(quad), priorities.cast::<[u32; 4]>().get(quad));
+            nearwarp_simt::unroll!(at in 4 => { is_repeat |= (others[at] == target) & (theirs[at] < priority) });
+        }
+        survivors.set(at, if is_repeat { NONE } else { priority });
+    });
+    block::sync();
+    block::for_each(choices, |at| {
+        let priority = survivors.get(at);
+        let before = |quad| survivors.cast::<[u32; 4]>().get(quad).map(|other| u32::from(other < priority));
+        let place = (0..choices / 4).map(|quad| before(quad).iter().sum::<u32>()).sum::<u32>();
+        if priority != NONE && place < graph.degree {
+            graph.of(node).set(place, targets.get(at));
+        }
+        // A list that came out short leaves room, which repeats the ring's edge.
+        if at == choices - 1 {
+            let used = (0..choices).map(|other| u32::from(survivors.get(other) != NONE)).sum::<u32>();
+            (used..graph.degree).for_each(|place| graph.of(node).set(place, next));
+        }
+    });
+}

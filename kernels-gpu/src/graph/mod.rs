@@ -1,0 +1,47 @@
+//! Building a graph to search. A *node* is a row's number, and a node's *list* is its nearest nodes, nearest first.
+//!
+//! [`KeepLists`] takes the lists from a search of the rows for themselves. [`Prune`] picks each node's forward edges,
+//! [`Reverse`] offers them to their targets, and [`Link`] merges the two.
+
+mod codes;
+mod islands;
+mod link;
+mod lists;
+mod prune;
+mod set;
+
+pub use codes::{Coder, Encode, Inspect};
+pub use islands::{FindRoots, Unite};
+pub use link::{Link, Reverse};
+pub use lists::{KeepLists, RandomLists};
+use nearwarp_simt::Global;
+pub use prune::Prune;
+pub use set::NodeSet;
+
+/// The same number of edges for each node. One that is [`crate::NONE`] leads nowhere.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Edges {
+    pub targets: Global<u32>,
+    pub nodes: u32,
+    pub degree: u32,
+    /// Words from one node's edges to the next's.
+    pub pitch: u32,
+}
+
+impl Edges {
+    pub fn of(&self, node: u32) -> Global<u32> {
+        self.targets.row(node, self.pitch)
+    }
+}
+
+/// The node at a place in an order, which if absent is that of their numbers. Near nodes that are taken together share
+/// their reads in the L2 cache.
+fn node_at(order: Global<u32>, place: u32) -> u32 {
+    if order.is_present() { order.get(place) } else { place }
+}
+
+/// Spreads nodes over `0..len`.
+fn hash(node: u32, len: u32) -> u32 {
+    ((u64::from(node.wrapping_mul(0x9e37_79b1)) * u64::from(len)) >> 32) as u32
+}

@@ -1,0 +1,74 @@
+//! Choosing forward edges: those of a node's list with the fewest detours.
+//!
+//! A detour to the node of rank `r` is a node of a lower rank that lists it. A block owns a node, and looks up each
+//! neighbour's neighbours in a map from node to rank, so the work is quadratic in the length of a list.
+
+use nearwarp_simt::warp::{self, LANES};
+use nearwarp_simt::{Global, block, kernel, unroll};
+
+use super::{Edges, NodeSet, node_at};
+use crate::NONE;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Prune {
+    pub lists: Edges,
+    pub order: Global<u32>,
+    /// Fewest detours first, and then nearest.
+    pub forward: Edges,
+    pub strict: u32,
+}
+
+impl Prune {
+    /// Nearly empty, since a warp waits for its longest probe.
+    const fn map_slots(len: u32) -> u32 {
+        8 * len.next_power_of_two()
+    }
+
+    /// The map's nodes and ranks, the list, and its keys.
+    pub const fn shared_bytes(len: u32) -> u32 {
+        8 * (Self::map_slots(len) + len)
+    }
+}
+
+kernel!(graph_prune<A>(Prune), threads: 128, blocks: 12, run: prune);
+
+fn prune(Prune { lists, order, forward, strict }: Prune) {
+    const DETOUR: u32 = 1 << 16;
+    let (node, len, slots) = (node_at(order, block::index()), lists.degree, Prune::map_slots(lists.degree));
+    let map = NodeSet { slots: block::shared().cast(), len: slots };
+    let (ranks, list, keys) = (map.slots.skip(slots), map.slots.skip(2 * slots), map.slots.skip(2 * slots + len));
+    map.clear();
+    block::sync();
+    block::for_each(len, |rank| {
+        let target = lists.of(node).get(rank);
+        let slot = if target == NONE { None } else { map.insert(target) };
+        slot.inspect(|slot| ranks.set(*slot, rank));
+        list.set(rank, target);
+        keys.set(rank, rank + if slot.is_some() { 0 } else { len * DETOUR });
+    });
+    block::sync();
+    let mut via = warp::index();
+    while via < len && list.get(via) != NONE {
+        let (onward, mut first) = (lists.of(list.get(via)), warp::lane());
+        while first < len {
+            let targets =
+                [0, 1, 2, 3].map(|at| first + at * LANES).map(|at| if at < len { onward.get(at) } else { NONE });
+            unroll!(at in 4 => {
+                if let Some(rank) = map.find(targets[at]).map(|slot| ranks.get(slot)).filter(|rank| *rank > via && (strict == 0 || *rank > first + at as u32 * LANES)) {
+                    keys.atomic_add(rank, DETOUR);
+                }
+            });
+            first += 4 * LANES;
+        }
+        via += block::threads() / LANES;
+    }
+    block::sync();
+    block::for_each(len, |rank| {
+        let key = keys.get(rank);
+        let place = (0..len).map(|other| u32::from(keys.get(other) < key)).sum::<u32>();
+        if place < forward.degree {
+            forward.of(node).set(place, list.get(rank));
+        }
+    });
+}

@@ -1,0 +1,143 @@
+//! A query's best nodes so far, in order, and what one round brings to them.
+//!
+//! ```text
+//! two lists, one merged into the other | arrivals | candidates | parents | counters
+//! ```
+
+use nearwarp_simt::warp::{self, LANES};
+use nearwarp_simt::{View, block};
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BeamShape {
+    /// A multiple of 32.
+    pub len: u32,
+    /// Nodes expanded in one step.
+    pub width: u32,
+    /// The most candidates in one round: at least 32, and even.
+    pub capacity: u32,
+}
+
+impl BeamShape {
+    /// Of 8 bytes.
+    pub const fn words(&self) -> u64 {
+        2 * self.len as u64 + self.capacity as u64 / 2 * 3 + (self.width + COUNTERS).div_ceil(2) as u64
+    }
+}
+
+pub const CANDIDATES: u32 = 0;
+const ARRIVALS: u32 = 1;
+const PARENTS: u32 = 2;
+/// Two words for a walk that goes on in another launch.
+pub const SAVED: u32 = 3;
+const COUNTERS: u32 = 5;
+
+/// An entry is all but the last bit of a rank, then a node, then a bit that says it has been expanded.
+pub const VACANT: u64 = u64::MAX;
+
+pub fn entry(short_rank: u32, node: u32) -> u64 {
+    u64::from(short_rank) << 33 | u64::from(node) << 1
+}
+
+/// [`crate::NONE`] for a vacant entry.
+pub fn node_of(entry: u64) -> u32 {
+    (entry >> 1) as u32
+}
+
+#[derive(Clone, Copy)]
+pub struct Beam<const SPACE: u8> {
+    pub shape: BeamShape,
+    pub words: View<u64, SPACE>,
+    /// Which list is the current one.
+    pub side: u32,
+}
+
+impl<const SPACE: u8> Beam<SPACE> {
+    pub fn list(&self) -> View<u64, SPACE> {
+        self.words.row(self.side, self.shape.len)
+    }
+
+    pub fn spare_list(&self) -> View<u64, SPACE> {
+        self.words.row(self.side ^ 1, self.shape.len)
+    }
+
+    fn arrivals(&self) -> View<u64, SPACE> {
+        self.words.skip(2 * self.shape.len).take(self.shape.capacity)
+    }
+
+    pub fn candidates(&self) -> View<u32, SPACE> {
+        self.words.skip(2 * self.shape.len + self.shape.capacity).cast().take(self.shape.capacity)
+    }
+
+    pub fn counters(&self) -> View<u32, SPACE> {
+        self.words.skip(2 * self.shape.len + self.shape.capacity).cast().skip(self.shape.capacity)
+    }
+
+    pub fn parents(&self) -> View<u32, SPACE> {
+        self.counters().skip(COUNTERS)
+    }
+
+    pub fn clear(&self) {
+        block::for_each(self.shape.len, |at| self.list().set(at, VACANT));
+        block::for_each(COUNTERS, |at| self.counters().set(at, 0));
+    }
+
+    /// Only what comes before this can enter.
+    pub fn last(&self) -> u64 {
+        self.list().get(self.shape.len - 1)
+    }
+
+    /// The entry's node must not be in the beam, nor arrive twice.
+    pub fn admit(&self, entry: u64) {
+        self.arrivals().set(self.counters().atomic_add(ARRIVALS, 1), entry);
+    }
+
+    /// Ends a round. Few nodes arrive in most, so each entry finds its new place by counting those before it.
+    pub fn merge(&mut self) {
+        block::sync();
+        let (len, list, arrivals, arrived) =
+            (self.shape.len, self.list(), self.arrivals(), self.counters().get(ARRIVALS));
+        block::for_each(if arrived == 0 { 0 } else { len + arrived }, |at| {
+            let entry = if at < len { list.get(at) } else { arrivals.get(at - len) };
+            let (mut place, mut end) = if at < len { (at, at) } else { (0, len) };
+            while place < end {
+                let middle = (place + end) / 2;
+                (place, end) = if list.get(middle) < entry { (middle + 1, end) } else { (place, middle) };
+            }
+            place += (0..arrived).map(|other| u32::from(arrivals.get(other) < entry)).sum::<u32>();
+            if place < len {
+                self.spare_list().set(place, entry);
+            }
+        });
+        self.side ^= u32::from(arrived > 0);
+        block::sync();
+        block::for_each(2, |counter| self.counters().set(counter, 0));
+    }
+
+    /// Marks the best entries that are not yet expanded, until `width` of them have passed `claim(place, node)`. Those
+    /// are the parents, and this returns their number.
+    pub fn pick(&self, claim: impl Fn(u32, u32) -> bool) -> u32 {
+        if warp::index() == 0 {
+            let (mut found, mut at) = (0, warp::lane());
+            while found < self.shape.width && at < self.shape.len {
+                let entry = self.list().get(at);
+                let (open, wanted) = (warp::ballot(entry & 1 == 0), self.shape.width - found);
+                let is_chosen = entry & 1 == 0 && warp::rank_in(open) < wanted;
+                if is_chosen {
+                    self.list().set(at, entry | 1);
+                }
+                let claimed = warp::ballot(is_chosen && claim(at, node_of(entry)));
+                if claimed >> warp::lane() & 1 == 1 {
+                    self.parents().set(found + warp::rank_in(claimed), node_of(entry));
+                }
+                found += claimed.count_ones();
+                at += if open.count_ones() <= wanted { LANES } else { 0 };
+            }
+            if warp::lane() == 0 {
+                self.counters().set(PARENTS, found);
+            }
+        }
+        block::sync();
+        self.counters().get(PARENTS)
+    }
+}

@@ -1,0 +1,91 @@
+//! The end of a walk: ranking the beam's best in f32, and writing them.
+
+use nearwarp_simt::warp::{self, LANES};
+use nearwarp_simt::{Global, block};
+
+use super::beam::{Beam, CANDIDATES, node_of};
+use super::costs::Costs;
+use crate::NONE;
+use crate::exact::{ACCEPTED, Ids, LEFT_TO_SCAN};
+use crate::score::pack::is_allowed;
+use crate::select::{Key, MISSING, Results, cost_of};
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Finish {
+    /// How many nodes are ranked.
+    pub refined: u32,
+    /// If present, a bit for each node that may be returned.
+    pub mask: Global<u32>,
+    pub ids: Ids,
+    pub results: Results,
+    /// The largest magnitude that a query may have.
+    pub limit: f32,
+    pub verdicts: Global<u32>,
+    /// If present, how many steps each query took.
+    pub steps: Global<u32>,
+    /// A query with fewer results than this is counted in `left_over_len`, and appended to `left_over`.
+    pub least: u32,
+    pub left_over: Global<u32>,
+    pub left_over_len: Global<u32>,
+}
+
+impl Finish {
+    pub(super) fn refuse(&self, query: u32, row: u32, column: u32) {
+        self.conclude(query, row, 0, column, 0)
+    }
+
+    pub(super) fn rank<const SPACE: u8>(&self, beam: &Beam<SPACE>, costs: &Costs, query: u32, row: u32, steps: u32) {
+        let [nodes, ranks] = [0, 1].map(|half| beam.spare_list().cast::<u32>().row(half, beam.shape.len));
+        if warp::index() == 0 {
+            let (mut count, mut at) = (0, warp::lane());
+            while count < self.refined && at < beam.shape.len {
+                let node = node_of(beam.list().get(at));
+                let chosen = warp::ballot(node != NONE && is_allowed(self.mask, node));
+                if chosen >> warp::lane() & 1 == 1 {
+                    nodes.set(count + warp::rank_in(chosen), node);
+                }
+                (count, at) = (count + chosen.count_ones(), at + LANES);
+            }
+            if warp::lane() == 0 {
+                beam.counters().set(CANDIDATES, count.min(self.refined));
+            }
+        }
+        block::sync();
+        let (count, ids) = (beam.counters().get(CANDIDATES), beam.list());
+        block::for_each(count, |at| ids.set(at, self.ids.of(nodes.get(at))));
+        costs.evaluate(count, |at| nodes.get(at), |at, _, rank| ranks.set(at, rank));
+        block::sync();
+        let key_at = |at| Key { rank: ranks.get(at), id: ids.get(at) };
+        block::for_each(count, |at| {
+            let key = key_at(at);
+            let place = (0..count).map(|other| u32::from(key_at(other).is_before(key))).sum::<u32>();
+            if place < self.results.width {
+                self.write(row, place, key.id, cost_of(key.rank));
+            }
+        });
+        self.conclude(query, row, count, if count < self.least { LEFT_TO_SCAN } else { ACCEPTED }, steps);
+    }
+
+    fn write(&self, row: u32, place: u32, id: u64, cost: f32) {
+        let Results { ids, values, width, negated, .. } = self.results;
+        ids.row(row, width).set(place, id);
+        values.row(row, width).set(place, if negated { 0.0 - cost } else { cost });
+    }
+
+    fn conclude(&self, query: u32, row: u32, count: u32, verdict: u32, steps: u32) {
+        block::for_each(self.results.width.saturating_sub(count), |at| {
+            self.write(row, count + at, MISSING, f32::INFINITY)
+        });
+        if block::thread() == 0 {
+            // Racing blocks write these side by side.
+            self.verdicts.publish(query, verdict);
+            if self.steps.is_present() {
+                self.steps.publish(query, steps);
+            }
+            if verdict == LEFT_TO_SCAN {
+                self.left_over.set(self.left_over_len.atomic_add(0, 1), query);
+            }
+        }
+    }
+}
