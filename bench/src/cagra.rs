@@ -12,7 +12,7 @@ use crate::timing::Measurement;
 
 const MOST_STEPS: usize = 512;
 /// One query has the whole GPU, so its steps are wide.
-const LONE_WIDTH: usize = 4;
+const LONE_WIDTH: usize = 8;
 const LONE_QUERIES: usize = 1000;
 const SERVING_TIME: Duration = Duration::from_millis(300);
 
@@ -69,7 +69,7 @@ fn lone_params(
     with: impl Fn(SearchParams) -> SearchParams,
 ) -> Result<SearchParams> {
     let Index::Cagra(cagra) = index else { unreachable!("it was built here") };
-    let width = if batch <= 100 { LONE_WIDTH } else { 1 };
+    let width = if batch <= 10 { LONE_WIDTH } else { 2 };
     let planned = |steps| cagra.search_plan(batch, TRUE_K, &with(expanding(steps * width, width, TRUE_K)));
     let params =
         |steps| planned(steps).map_or_else(|_| SearchParams::new().itopk_size(0), |plan| plan.params().clone());
@@ -226,6 +226,7 @@ pub fn explore(bench: &mut Bench, name: SetName) -> Result<Measurement> {
                         .params()
                         .clone()
                 };
+                eprint!("[{:.1}]", started.elapsed().as_secs_f64());
                 let steps = match get("steps") {
                     Some(steps) => steps as usize,
                     None => Curve::new(&index, &set, (1, 1024), &params).setting_for(0.95)?,
@@ -234,6 +235,12 @@ pub fn explore(bench: &mut Bench, name: SetName) -> Result<Measurement> {
                     "  {search}: {:.4} ms at {steps}",
                     batch_time(bench, &index, &set, batch as usize, &params(steps))?
                 );
+                continue;
+            }
+            if let Some(itopk) = get("itopk") {
+                let params = |_| with(SearchParams::new().itopk_size(itopk as usize));
+                let curve = Curve::new(&index, &set, (1, 512), &params);
+                println!("  {search}: {:.3} ms", curve.time(bench, get("n").unwrap() as usize, &params(0))?.0);
                 continue;
             }
             let params = |steps| with(expanding(steps * width, width, 10));

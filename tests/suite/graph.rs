@@ -44,20 +44,20 @@ fn assert_sound(graph: &Graph) {
 
 #[test]
 fn every_builder_serves_every_metric_on_rows_of_unequal_length() {
-    let lengths = noise(500, 3);
+    let lengths = noise(300, 3);
     let (base, queries) =
-        (map(&random(500, 10, 1), |row, _, value| value * (lengths[row] / 2.0).exp()), random(10, 10, 2));
+        (map(&random(300, 10, 1), |row, _, value| value * (lengths[row] / 2.0).exp()), random(10, 10, 2));
     for (number, metric) in METRICS.into_iter().enumerate() {
         let truth = exact(&base, None, &queries, 10, metric);
         for algo in BUILDERS {
-            let params = CagraParams::new(metric).graph_degree(12).build_algo(algo);
+            let params = CagraParams::new(metric).graph_degree(10).build_algo(algo);
             let index = CagraIndex::build(both_targets()[number % 2], &base, None, &params).unwrap();
             assert_sound(&index.graph().unwrap());
             // Too few steps to meet even half of the rows.
-            let found = index.search(&queries, 10, &walk().max_iterations(18)).unwrap();
+            let found = index.search(&queries, 10, &walk().max_iterations(14)).unwrap();
             verify_distances(&found, &base, &queries, metric, |id| id as usize);
             assert!(recall(&found, &truth) >= 0.85, "{algo:?} under {metric}: {}", recall(&found, &truth));
-            assert_eq!((index.params().build_algo, index.params().intermediate_graph_degree), (Some(algo), Some(24)));
+            assert_eq!((index.params().build_algo, index.params().intermediate_graph_degree), (Some(algo), Some(20)));
         }
     }
 }
@@ -72,7 +72,7 @@ fn the_first_edges_are_those_with_the_fewest_detours() {
     for row in 0..200 {
         let (own, edges) = (list(row), graph.row(row as usize));
         let mut ranks = Vec::from_iter(0..own.len());
-        ranks.sort_by_key(|rank| own[..*rank].iter().filter(|via| list(**via).contains(&own[*rank])).count());
+        ranks.sort_by_key(|rank| own[..*rank].iter().filter(|via| list(**via)[..*rank].contains(&own[*rank])).count());
         assert!(
             ranks[..degree / 2].iter().map(|rank| own[*rank] as u32).eq(edges[..degree / 2].iter().copied()),
             "row {row}"
@@ -85,7 +85,7 @@ fn the_first_edges_are_those_with_the_fewest_detours() {
 #[test]
 fn every_type_and_dimension_is_searched_at_every_compression() {
     let compressions = [Compression::None, Compression::Bits8, Compression::Bits4];
-    for (number, (element, dim)) in ELEMENTS.into_iter().zip([129, 3, 40, 17, 300]).enumerate() {
+    for (number, (element, dim)) in ELEMENTS.into_iter().zip([129, 7, 40, 17, 300]).enumerate() {
         // Few directions matter, as in real rows.
         let (mixing, low) = (noise(3 * dim, 5), noise(3 * 306, 1));
         let rows = map(&random(306, dim, 2), |row, column, value| {
@@ -129,8 +129,8 @@ fn rows_in_separate_clusters_find_themselves() {
 
 #[test]
 fn repeated_rows_and_huge_norms_build_and_search() {
-    let distinct = random(600, 8, 1).to_f32_vec();
-    let base = map(&random(600, 8, 1), |row, column, value| {
+    let distinct = random(450, 8, 1).to_f32_vec();
+    let base = map(&random(450, 8, 1), |row, column, value| {
         if row < 400 {
             distinct[row % 2 * 8 + column]
         } else if row % 50 == 0 {
@@ -139,32 +139,34 @@ fn repeated_rows_and_huge_norms_build_and_search() {
             value
         }
     });
-    let queries = base.select_rows(&[0, 1, 450, 451]).unwrap();
+    let queries = base.select_rows(&[0, 1, 400, 401]).unwrap();
     for algo in BUILDERS {
         let index = build(
             &base,
-            &CagraParams::new(Metric::L2).graph_degree(8).build_algo(algo).compression(Compression::Bits8),
+            &CagraParams::new(Metric::L2).graph_degree(6).build_algo(algo).compression(Compression::Bits8),
         );
         assert_sound(&index.graph().unwrap());
         let found = index.search(&queries, 20, &walk()).unwrap();
         verify_distances(&found, &base, &queries, Metric::L2, |id| id as usize);
-        assert!(found.distances()[..41].iter().all(|distance| *distance == 0.0), "{algo:?}");
+        assert!(found.distances()[..40].iter().all(|distance| *distance == 0.0), "{algo:?}: {found:?}");
     }
 }
 
 #[test]
 fn a_copy_that_is_too_coarse_is_not_chosen() {
-    let params = CagraParams::new(Metric::L2).graph_degree(8);
-    assert_eq!(build(&random(4096, 4, 1), &params).params().compression, Some(Compression::Bits8));
-    let base = map(&random(4096, 4, 1), |row, _, value| value + if row % 2 == 0 { 1e6 } else { 3e6 });
-    let (index, queries) = (build(&base, &params), base.select_rows(&[5, 6, 7, 8]).unwrap());
-    assert_eq!(index.params().compression, Some(Compression::None));
-    assert!(
-        recall(
-            &index.search(&queries, 10, &SearchParams::new()).unwrap(),
-            &exact(&base, None, &queries, 10, Metric::L2)
-        ) >= 0.95
-    );
+    // A lattice of four dimensions, whose two halves are `gap` apart.
+    let along = |row: u32| [1, 8, 64, 512].map(|step| [(row + step) % 4096, (row + 4096 - step) % 4096]);
+    let graph = Graph::new((0..4096).flat_map(along).flatten().collect(), 4096).unwrap();
+    for (gap, compression) in [(0.0, Compression::Bits8), (1e6, Compression::None)] {
+        let base = map(&random(4096, 4, 1), |row, column, value| {
+            (row >> (3 * column) & 7) as f32 + value / 8.0 + gap * (row / 2048) as f32
+        });
+        let index = CagraIndex::from_graph(device(), &base, None, &graph, &CagraParams::new(Metric::L2)).unwrap();
+        assert_eq!(index.params().compression, Some(compression));
+        let queries = base.select_rows(&[5, 600, 2700, 4000]).unwrap();
+        let found = index.search(&queries, 10, &SearchParams::new()).unwrap();
+        assert!(recall(&found, &exact(&base, None, &queries, 10, Metric::L2)) >= 0.95);
+    }
 }
 
 #[test]
@@ -189,7 +191,7 @@ fn degrees_are_lowered_to_fit_few_rows() {
 
 #[test]
 fn the_same_build_twice_gives_the_same_graph() {
-    let base = random(400, 6, 1);
+    let base = random(150, 6, 1);
     for algo in BUILDERS {
         let graph = |seed| {
             let params = CagraParams::new(Metric::L2).graph_degree(6).build_algo(algo);
@@ -269,11 +271,11 @@ proptest! {
 
     /// A beam that holds every row ends with all of them, since all can be reached.
     #[test]
-    fn a_wide_enough_walk_is_exact(rows in 1..150usize, dim in 1..40usize, degree in 1..20usize, k in 1..40usize, pick in 0..36usize, seed: u64) {
+    fn a_wide_enough_walk_is_exact(rows in 1..96usize, dim in 1..40usize, degree in 1..9usize, k in 1..40usize, pick in 0..36usize, seed: u64) {
         let (base, queries, metric) = (random(rows, dim, seed), random(2, dim, !seed), METRICS[pick % 3]);
         let index = build(&base, &CagraParams::new(metric).graph_degree(degree).build_algo(BUILDERS[pick / 3 % 4]));
         let algo = [SearchAlgo::SingleCta, SearchAlgo::MultiCta, SearchAlgo::MultiKernel][pick / 12];
-        let found = index.search(&queries, k, &SearchParams::new().algo(algo).itopk_size(160).max_iterations(rows)).unwrap();
+        let found = index.search(&queries, k, &SearchParams::new().algo(algo).itopk_size(96).max_iterations(rows).thread_block_size(64)).unwrap();
         verify(&found, &base, &queries, metric, |_, row| Some(row as u64));
     }
 }

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use nearwarp::{
-    IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, Matrix, Metric, Neighbors, SearchParams, io,
+    CagraIndex, CagraParams, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, Matrix, Metric, Neighbors,
+    SearchParams, io,
 };
 
 use crate::oracle::check;
-use crate::support::{device, exact, recall, skip};
+use crate::support::{device, exact, has_gpu, recall, skip};
 
 fn folder() -> Option<PathBuf> {
     let folder = std::env::var_os("NEARWARP_TEST_DATA").map(PathBuf::from);
@@ -60,5 +61,18 @@ fn ivf_reaches_its_recall_with_no_settings() {
     assert!(flat.default_probes(10) < flat.lists().count() / 2);
     for found in [flat.search(&queries, 10, &SearchParams::new()), pq.search(&queries, 10, &SearchParams::new())] {
         assert!(recall(&found.unwrap(), &truth) >= 0.9);
+    }
+}
+
+/// The build takes minutes on the emulator.
+#[test]
+fn the_graph_reaches_its_recall_with_no_settings() {
+    let Some(folder) = folder().filter(|_| has_gpu()) else { return };
+    let read = |name| io::read_vectors(folder.join(name)).unwrap();
+    let base = read("bigann10k.base.u8bin");
+    let index = CagraIndex::build(device(), &base, None, &CagraParams::new(Metric::L2)).unwrap();
+    for (queries, k) in [("bigann10k.query.u8bin", 10), ("siftsmall_query.fvecs", 10), ("siftsmall_query.fvecs", 100)] {
+        let found = index.search(&read(queries), k, &SearchParams::new()).unwrap();
+        assert!(recall(&found, &exact(&base, None, &read(queries), k, Metric::L2)) >= 0.95, "{queries}, k = {k}");
     }
 }

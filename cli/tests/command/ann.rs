@@ -65,3 +65,19 @@ fn a_malformed_config_names_the_key() {
         assert!(!output.status.success() && message.contains(&format!("index[0].search_params{key}")), "{message}");
     }
 }
+
+#[test]
+fn graphs_take_their_settings() {
+    let searches = json!([
+        {"itopk": 32, "search_width": 2, "max_iterations": 0, "algo": "multi_kernel"},
+        {"persistent": true, "n_queries": 1},
+        {"itopk": 1},
+    ]);
+    let build = json!({"graph_degree": 4, "graph_build_algo": "NN_DESCENT", "guarantee_connectivity": true});
+    let folder =
+        folder_with(json!([{"name": "g", "algo": "cuvs_cagra", "build_param": build, "search_params": searches}]));
+    let (report, messages) = report(&folder, "config.json");
+    assert!(!messages.contains("means nothing"), "{messages}");
+    assert_eq!(column(&report, "Recall"), json!([null, 1.0, 1.0, null]));
+    assert!(report["benchmarks"][3]["error_message"].as_str().unwrap().contains("itopk_size is 1"));
+}

@@ -46,7 +46,6 @@ impl Cagra {
             ));
         }
         params.progress.report(0, 100)?;
-        super::mark("");
         let (rows, random) =
             (StoredRows::new(device, base, params.metric, params.storage)?, &mut Random::new(params.seed));
         let work = (rows.len() as f64).powi(2) * base.dim().max(64) as f64;
@@ -56,7 +55,6 @@ impl Cagra {
         let is_tuned = rows.len() >= LEAST_TUNED_ROWS;
         let sample =
             (is_clustered || is_tuned).then(|| Sample::new(&rows, intermediate.max(TUNING_K), random)).transpose()?;
-        super::mark("sample");
         let graph = match given {
             Some(given) => DeviceGraph::upload(device, given)?,
             None if degree == 0 => DeviceGraph::allocate(device, rows.len(), 0)?,
@@ -71,22 +69,17 @@ impl Cagra {
                     None if algo == BuildAlgo::NnDescent => join.descend(random.word()).map(|()| None),
                     None => join.exact().map(|()| None),
                 }?;
-                super::mark("join");
                 let forward = optimize::prune(device, lists, order.as_ref(), degree)?;
-                super::mark("prune");
                 optimize::link(device, &forward, order.as_ref(), degree)?
             }
         };
-        super::mark("link");
         let landmarks = Landmarks::new(&rows, &graph, random)?;
-        super::mark(&format!("landmarks {}", landmarks.nodes.bytes() / 4));
         let mut index = Self::new(rows, graph, landmarks);
         index.built = given.is_none().then_some((algo, intermediate));
         index.codes = Codes::new(&index.rows, params.compression.unwrap_or(Compression::None))?;
         if let Some(sample) = sample.filter(|_| is_tuned) {
             index.tune(&sample, params.compression.is_none())?;
         }
-        super::mark(&format!("tune {:?} {}\n", index.compression(), index.default_itopk));
         index.ids = ids.map(|ids| device.upload(ids)).transpose()?;
         params.progress.report(100, 100).map(|()| index)
     }
@@ -99,7 +92,6 @@ impl Cagra {
         for (compression, _) in choices.into_iter().filter(|(_, least_dim)| may_compress && dim >= *least_dim) {
             self.codes = Codes::new(&self.rows, compression)?;
             let coded = recall(self)?;
-            super::mark(&format!("{compression:?} {coded:.3}/{reached:.3}"));
             if coded >= reached - CODE_LOSS {
                 reached = coded;
                 break;

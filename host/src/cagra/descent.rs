@@ -40,7 +40,6 @@ impl SelfSearch<'_> {
             let (changes, progress) = (device.upload(&[0u32])?, self.progress.part(round..round + 1, MOST_ROUNDS));
             SelfSearch { progress: &progress, ..*self }.run(&index, &params, None, Some(&changes))?;
             let has_settled = device.read::<u32>(&changes)?[0] as usize <= lists.nodes / SETTLED;
-            super::mark(&format!("round {round} {:?}", device.read::<u32>(&changes)));
             if has_settled && index.codes.is_none() {
                 break;
             }

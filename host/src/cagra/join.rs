@@ -18,7 +18,12 @@ use crate::{
     KMeans, KeptRows, Result, SearchParams,
 };
 
+const CLUSTERS_PER_ROOT: usize = 2;
+/// The share of a row's nearest that its list should hold. Beyond this, more probes slow the build and barely speed a
+/// search up.
+const LIST_RECALL: f64 = 0.85;
 /// Longer pieces fill the score tile's tasks better.
+const MOST_SCRATCH: usize = 6 << 30;
 const MOST_PIECE_ROWS: usize = 1 << 17;
 /// The probed lists hold at least this many times the rows that are wanted, so that few lists come out short.
 const LEAST_PROBED_SHARE: usize = 8;
@@ -41,7 +46,7 @@ impl SelfSearch<'_> {
     /// Searches as many of each row's nearest clusters as the sample needs. Returns the nodes in order of cluster.
     pub fn by_clusters(&self, is_quantized: bool, sample: &Sample, seed: u64) -> Result<Buffer> {
         let (device, base, metric) = (self.rows.device(), &self.rows.matrix, self.rows.metric);
-        let clusters = ((super::knob("LISTS", 2.0) * base.rows().isqrt() as f64) as usize).min(base.rows());
+        let clusters = (CLUSTERS_PER_ROOT * base.rows().isqrt()).min(base.rows());
         let (centroids, index): (_, Index) = if is_quantized {
             let params = IvfPqParams::new(metric).n_lists(clusters).seed(seed).id_storage(IdStorage::Device32);
             let index = IvfPqIndex::build(device, base, None, &params.keep_rows(KeptRows::Device))?;
@@ -58,11 +63,9 @@ impl SelfSearch<'_> {
             SearchParams::new().n_probes(probes).refine_ratio(if is_quantized { PQ_REFINE_RATIO } else { 1.0 })
         };
         let mut probes = (LEAST_PROBED_SHARE * degree * clusters).div_ceil(base.rows()).max(4);
-        super::mark("ivf");
-        while probes < clusters / 4 && sample.recall(&*index, degree, &params(probes))? < super::knob("RECALL", 0.9) {
+        while probes < clusters / 4 && sample.recall(&*index, degree, &params(probes))? < LIST_RECALL {
             probes += probes.div_ceil(4);
         }
-        super::mark(&format!("probes {probes}/{clusters}"));
         self.run(&*index, &params(probes), Some(&order), None).map(|()| order)
     }
 
@@ -75,46 +78,46 @@ impl SelfSearch<'_> {
         changes: Option<&Buffer>,
     ) -> Result<()> {
         let (device, base, k) = (self.rows.device(), &self.rows.matrix, self.lists.degree + 1);
-        let (row_bytes, room) =
-            (base.view().row_bytes(), device.hardware().scratch_limit(None) * super::knob("ROOM", 2.0) as usize);
+        let (row_bytes, room) = (base.view().row_bytes(), MOST_SCRATCH.min(device.available_memory()? / 4));
         let piece_rows = (room / 4 / (row_bytes + 12 * k)).min(MOST_PIECE_ROWS).clamp(1, base.rows());
         let params = params.clone().scratch_limit(room);
         let found = DeviceNeighbors::new(device, piece_rows, k)?;
         let gathered = device.allocate::<u8>(if order.is_some() { piece_rows * row_bytes } else { 0 })?;
-        device.blocking(|work| {
-            for first in (0..base.rows()).step_by(piece_rows) {
-                let piece = first..base.rows().min(first + piece_rows);
-                let (parts, mut queries) = (found.parts(0..piece.len()), base.slice(piece.clone()));
-                if let Some(order) = order {
-                    let from = base.row_set().at(&order.part::<u32>(piece.clone()));
-                    // SAFETY: the order's entries are rows, and there is room for a piece of them.
-                    unsafe { copy_rows(&from, &RowSet::new(&gathered, row_bytes), piece.len(), row_bytes, work) }?;
-                    queries = DeviceMatrix::assemble(
-                        device,
-                        gathered.clone(),
-                        Layout::dense(piece.len(), base.dim(), base.element_type()),
-                    );
-                }
-                let keep = KeepLists {
-                    found: work.view(&parts[0]),
-                    order: work.view_if(order),
-                    first: first as u32,
-                    count: piece.len() as u32,
-                    lists: self.lists.view(work),
-                    changes: work.view_if(changes),
-                };
-                index.queue_search(
-                    &queries,
-                    &params.for_queries_from(first, base.rows()),
-                    &DeviceNeighbors::over(device, parts, k),
-                    work,
-                )?;
-                // SAFETY: each row of the piece has a warp, and one result more than its list holds.
-                unsafe { work.launch(keep, covering_grid(piece.len() * LANES as usize, 128)) }?;
-                work.wait()?;
-                self.progress.report(piece.end, base.rows())?;
+        // Its scratch goes with it, where the pool's streams would keep theirs.
+        let stream = device.stream()?;
+        let work = &mut stream.work();
+        for first in (0..base.rows()).step_by(piece_rows) {
+            let piece = first..base.rows().min(first + piece_rows);
+            let (parts, mut queries) = (found.parts(0..piece.len()), base.slice(piece.clone()));
+            if let Some(order) = order {
+                let from = base.row_set().at(&order.part::<u32>(piece.clone()));
+                // SAFETY: the order's entries are rows, and there is room for a piece of them.
+                unsafe { copy_rows(&from, &RowSet::new(&gathered, row_bytes), piece.len(), row_bytes, work) }?;
+                queries = DeviceMatrix::assemble(
+                    device,
+                    gathered.clone(),
+                    Layout::dense(piece.len(), base.dim(), base.element_type()),
+                );
             }
-            Ok(())
-        })
+            let keep = KeepLists {
+                found: work.view(&parts[0]),
+                order: work.view_if(order),
+                first: first as u32,
+                count: piece.len() as u32,
+                lists: self.lists.view(work),
+                changes: work.view_if(changes),
+            };
+            index.queue_search(
+                &queries,
+                &params.for_queries_from(first, base.rows()),
+                &DeviceNeighbors::over(device, parts, k),
+                work,
+            )?;
+            // SAFETY: each row of the piece has a warp, and one result more than its list holds.
+            unsafe { work.launch(keep, covering_grid(piece.len() * LANES as usize, 128)) }?;
+            work.wait()?;
+            self.progress.report(piece.end, base.rows())?;
+        }
+        Ok(())
     }
 }

@@ -4,15 +4,21 @@
 //! be relied on to find its way into one of those.
 
 use nearwarp_kernels::NONE;
-use nearwarp_kernels::graph::{FindRoots, Unite};
+use nearwarp_kernels::exact::Sweep;
+use nearwarp_kernels::graph::{BestLandmarks, FindRoots, PackQueries, Unite};
+use nearwarp_kernels::rows::Rows;
+use nearwarp_kernels::score::{Product, Schedule};
+use nearwarp_simt::Global;
+use nearwarp_simt::warp::LANES;
 
 use super::graph::DeviceGraph;
 use super::rows::StoredRows;
-use crate::device::Buffer;
-use crate::flat::Flat;
-use crate::index::Engine;
+use crate::Result;
+use crate::device::{Buffer, Work};
+use crate::frame::Frame;
+use crate::plan::{EntryPlan, WalkSpace, covering_grid, tile_grid};
 use crate::random::Random;
-use crate::{FlatParams, Result};
+use crate::tiles::{Order, Tiles};
 
 /// The sample is this many times the root of the number of rows.
 const SAMPLE_PER_ROOT: usize = 2;
@@ -22,8 +28,8 @@ const MOST_ISLANDS: usize = 1 << 16;
 
 pub struct Landmarks {
     pub nodes: Buffer,
-    /// Their rows, with their nodes as ids.
-    pub rows: Flat,
+    frame: Frame,
+    tiles: Tiles,
 }
 
 impl Landmarks {
@@ -37,13 +43,45 @@ impl Landmarks {
     }
 
     pub fn at(rows: &StoredRows, nodes: &[u32]) -> Result<Self> {
-        let (device, ids) = (rows.device(), Vec::from_iter(nodes.iter().copied().map(u64::from)));
-        let chosen = Flat::build(device, rows.matrix.gather(nodes)?.view(), Some(&ids), &FlatParams::new(rows.metric))?;
-        Ok(Self { nodes: device.upload(nodes)?, rows: chosen })
+        let (device, chosen) = (rows.device(), rows.matrix.gather(nodes)?);
+        let frame = Frame::estimate(device, chosen.view(), rows.metric)?;
+        Ok(Self { nodes: device.upload(nodes)?, tiles: Tiles::build("base", &chosen, &frame, Order::Kept)?, frame })
+    }
+
+    pub fn len(&self) -> usize {
+        self.nodes.bytes() / 4
     }
 
     pub fn bytes(&self) -> usize {
-        self.nodes.bytes() + self.rows.memory_size()
+        self.nodes.bytes() + self.frame.bytes() + self.tiles.bytes()
+    }
+
+    /// Queues the scoring of the landmarks, which fills in the space's start nodes.
+    ///
+    /// # Safety
+    /// The plan was made for these landmarks, and laid out the scratch for this many queries of their dimension.
+    pub unsafe fn queue_best(
+        &self,
+        plan: &EntryPlan,
+        (queries, count): (Rows, usize),
+        (space, scratch): (&WalkSpace, Global<u8>),
+        work: &mut Work,
+    ) -> Result<()> {
+        let (pipeline, tiles, padded) = (plan.pipeline, space.query_tiles.of(scratch), plan.padded(count));
+        let tile_queries = pipeline.tile_queries();
+        let pack = PackQueries { queries, count: count as u32, frame: self.frame.view(work), tile_queries, tiles };
+        let (rows, biases) = (work.view(&self.tiles.cells), self.tiles.biases(work).lower);
+        let best = BestLandmarks {
+            product: Product { queries: tiles, rows, first_tile: 0, biases, pipeline },
+            sweep: Sweep { query_tiles: padded as u32 / tile_queries, ..plan.sweep },
+            landmarks: work.view(&self.nodes),
+            starts: space.start_nodes.of(scratch),
+        };
+        // SAFETY: the first grid has a warp for each padded query, and the caller vouches for the rest.
+        unsafe {
+            work.launch(pack, covering_grid(padded * LANES as usize, 128))?;
+            work.launch(best, tile_grid(&pipeline, best.sweep.tasks() as usize, work.device.hardware()))
+        }
     }
 }
 

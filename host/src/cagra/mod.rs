@@ -133,15 +133,3 @@ impl Cagra {
         self.codes.as_ref().map_or(Compression::None, |codes| codes.compression)
     }
 }
-
-pub(crate) fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(format!("NW_{name}")).map_or(default, |value| value.parse().unwrap())
-}
-
-pub(crate) fn mark(name: &str) {
-    static LAST: std::sync::Mutex<Option<std::time::Instant>> = std::sync::Mutex::new(None);
-    let before = LAST.lock().unwrap().replace(std::time::Instant::now());
-    if knob("MARK", 0.0) > 0.0 && !name.is_empty() {
-        eprint!("[{:.1} {name}] ", before.map_or(0.0, |before| before.elapsed().as_secs_f64() * 1e3));
-    }
-}

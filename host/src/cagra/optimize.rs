@@ -17,12 +17,7 @@ pub fn prune(device: &Device, lists: DeviceGraph, order: Option<&Buffer>, degree
     let grid =
         Grid { blocks: lists.nodes as u32, threads: 128, shared_bytes: Prune::shared_bytes(lists.degree as u32) };
     device.blocking(|work| {
-        let prune = Prune {
-            lists: lists.view(work),
-            order: work.view_if(order),
-            forward: forward.view(work),
-            strict: super::knob("STRICT", 0.0) as u32,
-        };
+        let prune = Prune { lists: lists.view(work), order: work.view_if(order), forward: forward.view(work) };
         // SAFETY: each node has a block, with room for its map.
         unsafe { work.launch(prune, grid) }
     })?;
@@ -35,7 +30,7 @@ pub fn prune(device: &Device, lists: DeviceGraph, order: Option<&Buffer>, degree
 /// side by side there, so those that it has no room to point back to, such as hundreds of duplicates, form a chain.
 pub fn link(device: &Device, forward: &DeviceGraph, order: Option<&Buffer>, degree: usize) -> Result<DeviceGraph> {
     assert!((1..=forward.degree).contains(&degree));
-    let (nodes, slots) = (forward.nodes, (degree as f64 * super::knob("SLOTS", 1.0)) as usize);
+    let (nodes, slots) = (forward.nodes, degree);
     let (offers, firsts) = (device.allocate::<u64>(nodes * slots)?, device.allocate::<u32>(nodes)?);
     let graph = DeviceGraph::allocate(device, nodes, degree)?;
     let shared_bytes = Link::shared_bytes(degree as u32, slots as u32);

@@ -131,9 +131,10 @@ impl Cagra {
             dim: self.dim(),
             row_bytes: self.rows.padded.view().row_bytes(),
             code: self.compression().shape(self.dim()),
-            landmarks: self.landmarks.rows.len(),
+            landmarks: self.landmarks.len(),
             default_itopk: self.default_itopk,
-            queries: params.planned_queries.unwrap_or(queries),
+            queries,
+            planned_queries: params.planned_queries.unwrap_or(queries),
             k,
             given_starts: params.start_nodes.as_ref().map(|starts| starts.per_query),
             refine_ratio: params.refine_ratio,
@@ -212,13 +213,10 @@ impl Cagra {
                 let nodes = from_first(params.start_nodes.as_ref().map(|starts| &starts.nodes), per_query);
                 walk.starts = listed(nodes, per_query, 1, plan);
             }
-            Entry::Searched(per_query) => {
-                let [_, _, verdicts] = output.parts(0..count);
-                let parts = [space.start_nodes.part_of(&buffer), space.start_distances.part_of(&buffer), verdicts];
-                let limit = self.device().hardware().scratch_limit(params.scratch_limit) / 2;
-                let nearest = DeviceNeighbors::over(self.device(), parts, per_query);
-                self.landmarks.rows.queue_search(queries, &SearchParams::new().scratch_limit(limit), &nearest, work)?;
-                walk.starts = listed(space.start_nodes.of(scratch).cast(), per_query, 2, plan);
+            Entry::Scored(entry) => {
+                // SAFETY: the space was laid out above, by this index's plan.
+                unsafe { self.landmarks.queue_best(&entry, (walk.queries, count), (&space, scratch), work) }?;
+                walk.starts = listed(space.start_nodes.of(scratch), entry.starts(), 1, plan);
             }
         }
         Ok((walk, space, scratch))
@@ -249,7 +247,7 @@ impl Cagra {
             left_out: absent,
             starts: Starts {
                 landmarks: work.view(&self.landmarks.nodes),
-                landmark_count: self.landmarks.rows.len() as u32,
+                landmark_count: self.landmarks.len() as u32,
                 rounds: 1,
                 ..listed(absent, 0, 0, plan)
             },
@@ -309,7 +307,7 @@ unsafe fn launch_walk(
                 let merge = Walk {
                     starts: listed(results.ids.cast(), plan.blocks_per_query * plan.refined, 2, plan),
                     step_limit: 0,
-                    crew: Crew { blocks: 1, claims: Sets::NONE, ..walk.crew },
+                    crew: Crew::ALONE,
                     finish: Finish { steps: Global::ABSENT, ..walk.finish },
                     ..walk
                 };

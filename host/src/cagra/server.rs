@@ -1,9 +1,9 @@
 //! The host's side of the persistent kernel. A caller borrows a mailbox in pinned memory, posts its query, and polls.
 //!
-//! The kernel leaves by itself, and whoever then waits for an answer launches it again.
+//! The kernel leaves by itself. While queries keep coming, their callers keep one more launch queued behind it.
 
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
 use nearwarp_kernels::exact::ACCEPTED;
@@ -19,8 +19,8 @@ use crate::matrix::Layout;
 use crate::plan::{Region, ScratchLayout, WalkPlan, WalkSpace};
 use crate::{DeviceMatrix, ElementType, Neighbors, Result, Stream};
 
-/// A block starts no query after this, which leaves the last one time to end within 10 ms.
-const LIFETIME: Duration = Duration::from_millis(5);
+/// A block starts no query after this, so that a launch and the one behind it are over within 10 ms.
+const LIFETIME: Duration = Duration::from_millis(4);
 /// A block holds its multiprocessor, so most are left to other work.
 const MULTIPROCESSORS_PER_MAILBOX: usize = 4;
 const LEAST_MAILBOXES: usize = 2;
@@ -137,14 +137,15 @@ impl Server {
     }
 
     fn wait_for(&self, ticket: u32, [answered, left]: [&AtomicU32; 2], index: &Cagra) -> Result<()> {
-        let mut checked = Instant::now();
+        let (mut checked, mut wanted) = (Instant::now(), 2);
         loop {
-            let launch = left.load(Ordering::Acquire);
+            let over = left.load(Ordering::Acquire);
             if answered.load(Ordering::Acquire) == ticket {
                 return Ok(());
             }
-            if launch == self.launches.load(Ordering::Acquire) {
-                self.launch_after(launch, index)?;
+            let launches = self.launches.load(Ordering::Acquire);
+            if launches.wrapping_sub(over) < std::mem::replace(&mut wanted, 1) {
+                self.launch_after(launches, index)?;
             } else if checked.elapsed() > LIFETIME {
                 // A kernel that has failed would never answer.
                 self.stream.nudge()?;
@@ -155,9 +156,10 @@ impl Server {
         }
     }
 
+    /// Does nothing if another caller has seen to it, or is doing so.
     fn launch_after(&self, launch: u32, index: &Cagra) -> Result<()> {
-        let _launching = lock(&self.launching);
-        if launch != self.launches.load(Ordering::Acquire) {
+        let launching = self.launching.try_lock();
+        if matches!(launching, Err(TryLockError::WouldBlock)) || launch != self.launches.load(Ordering::Acquire) {
             return Ok(());
         }
         let (Post { count, layout, .. }, dim, mut work) = (self.post, index.dim(), self.stream.work());

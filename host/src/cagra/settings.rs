@@ -135,7 +135,8 @@ impl SearchParams {
         self
     }
 
-    /// The threads in a block: a power of two from 64 to 1,024. Unless set, a large batch has one warp for each query.
+    /// The threads in a block: a power of two from 64 to 1,024. `MultiKernel` takes at most 512. Unless set, a large
+    /// batch has one warp for each query.
     pub fn thread_block_size(mut self, threads: usize) -> Self {
         self.walk.thread_block_size = Some(threads);
         self

@@ -12,6 +12,8 @@ mod tests;
 mod tile;
 mod visited;
 mod walk;
+#[cfg(test)]
+mod walk_tests;
 
 pub use assign::{AssignPlan, PointsPlan};
 pub use exact::{ExactPlan, ExactShape, FilterPlan};
@@ -24,7 +26,7 @@ pub use scratch::{Region, ScratchLayout};
 pub use select::{SelectPlan, SelectShape};
 pub use shortlist::{PartialResults, ShortlistPlan};
 pub use tile::grid as tile_grid;
-pub use walk::{Entry, WalkPlan, WalkShape, WalkSpace};
+pub use walk::{Entry, EntryPlan, WalkPlan, WalkShape, WalkSpace};
 
 /// A way to search that the caller chose in place of the plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

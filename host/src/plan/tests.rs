@@ -5,13 +5,13 @@ use nearwarp_simt::Target;
 use super::tile::SweepPlan;
 use super::{ExactPlan, ExactShape, Hardware, ListsPlan, ListsShape, Payload, SelectPlan, SelectShape};
 
-const H100: Hardware =
+pub const H100: Hardware =
     Hardware { target: Target::Hopper, multiprocessors: 132, shared_bytes: 227 << 10, memory: 80 << 30 };
-const CONSUMER: Hardware =
+pub const CONSUMER: Hardware =
     Hardware { target: Target::Portable, multiprocessors: 28, shared_bytes: 99 << 10, memory: 8 << 30 };
 
 /// From 1 to `2^bits`, with small numbers as likely as large.
-fn size(random: &mut fastrand::Rng, bits: u32) -> usize {
+pub fn size(random: &mut fastrand::Rng, bits: u32) -> usize {
     let most = 1 << random.u32(0..=bits);
     random.usize(1..=most)
 }

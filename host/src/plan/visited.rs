@@ -56,10 +56,11 @@ pub fn claim_bits(claims: usize, settings: &WalkSettings) -> Result<u32, String>
 
 impl VisitedPlan {
     /// `needs_full` names what rules a small set out, and `spare_bytes` is the shared memory that is left for one.
+    /// A block that `is_alone` on its multiprocessor may use it up, to reset less often.
     pub fn new(
         traffic: Traffic,
         needs_full: Option<&str>,
-        spare_bytes: usize,
+        (spare_bytes, is_alone): (usize, bool),
         settings: &WalkSettings,
     ) -> Result<Self, String> {
         let after =
@@ -69,8 +70,15 @@ impl VisitedPlan {
             let rounds = if room >= traffic.nodes { usize::MAX } else { (room - traffic.beam) / traffic.per_round };
             Self { is_small, bits, reset_interval: rounds.try_into().unwrap_or(u32::MAX) }
         };
-        let least = if settings.hashmap_min_bitlen.is_some() { SMALL_BITS[0] } else { DEFAULT_SMALL_BITS };
-        let small = least_bits(after(1), [least, SMALL_BITS[1]], settings).filter(|bits| 4 << bits <= spare_bytes);
+        let whole_walk = after(traffic.rounds.max(1));
+        let wanted = match settings.hashmap_min_bitlen {
+            Some(_) => SMALL_BITS[0],
+            None if is_alone => least_bits(whole_walk, SMALL_BITS, settings).unwrap_or(SMALL_BITS[1]),
+            None => DEFAULT_SMALL_BITS,
+        };
+        let fitting =
+            |least| least_bits(after(1), [least, SMALL_BITS[1]], settings).filter(|bits| 4 << bits <= spare_bytes);
+        let small = fitting(wanted).or_else(|| fitting(SMALL_BITS[0]));
         match (settings.hashmap_mode, needs_full, small) {
             (None | Some(HashmapMode::Small), None, Some(bits)) => return Ok(plan(true, bits)),
             (Some(HashmapMode::Small), Some(reason), _) => {
@@ -86,7 +94,7 @@ impl VisitedPlan {
             _ => (),
         }
         let largest = (room(FULL_BITS[1], settings) >= after(1)).then_some(FULL_BITS[1]);
-        let bits = least_bits(after(traffic.rounds.max(1)), FULL_BITS, settings).or(largest);
+        let bits = least_bits(whole_walk, FULL_BITS, settings).or(largest);
         bits.map(|bits| plan(false, bits)).ok_or_else(|| {
             format!("{} nodes overfill a table of 2^{}: lower itopk_size or search_width", after(1), FULL_BITS[1])
         })

@@ -1,24 +1,26 @@
 //! Planning a search of a graph. The settings and their rules are those of cuVS, but for the constants that say otherwise.
 
+use nearwarp_kernels::exact::Sweep;
+use nearwarp_kernels::graph::BestLandmarks;
 use nearwarp_kernels::metric::TEAM;
-use nearwarp_kernels::walk::BeamShape;
+use nearwarp_kernels::score::{Pipeline, TILE_ROWS};
+use nearwarp_kernels::walk::{BeamShape, Step};
 use nearwarp_simt::emulator::Grid;
+use nearwarp_simt::matrix::{Cell, STEP_DIMS};
 use nearwarp_simt::warp;
 
 use super::visited::{self, Traffic, VisitedPlan};
-use super::{Hardware, PartialResults, Region, ScratchLayout, largest_fitting};
-use crate::cagra::{SearchAlgo, WalkSettings};
+use super::{Hardware, PartialResults, Region, ScratchLayout, largest_fitting, tile};
+use crate::cagra::{HashmapMode, SearchAlgo, WalkSettings};
 use crate::{Error, Result};
 
 const LANES: usize = warp::LANES as usize;
 const MOST_SINGLE_CTA_ITOPK: usize = 1024;
-const MOST_AUTOMATIC_SINGLE_CTA_ITOPK: usize = 512;
 const MOST_ROUND_NODES: usize = 1 << 20;
 /// Later rounds of a long walk are not shared between blocks, which bounds the log.
 const MOST_LOGGED_ROUNDS: usize = 256;
 /// Where each multiprocessor would read more of the landmarks than this, tensor cores search them in less time.
 const MOST_LANDMARK_BYTES: usize = 2 << 20;
-const SEARCHED_STARTS: usize = 8;
 /// The registers of a multiprocessor hold this many threads of a walk.
 const RESIDENT_THREADS: usize = 1024;
 const LEAST_REFINED: usize = 16;
@@ -37,7 +39,9 @@ pub struct WalkShape {
     pub landmarks: usize,
     /// What the data needs, for a small k.
     pub default_itopk: usize,
+    /// The queries at hand, and the batch that the method and its blocks are chosen for.
     pub queries: usize,
+    pub planned_queries: usize,
     pub k: usize,
     pub given_starts: Option<usize>,
     pub refine_ratio: Option<f64>,
@@ -51,8 +55,32 @@ pub enum Entry {
     Given(usize),
     /// At the best landmarks, which the walk's own block finds.
     Landmarks,
-    /// At this many of the best, from an exact search of them.
-    Searched(usize),
+    /// At those that the score tile finds.
+    Scored(EntryPlan),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EntryPlan {
+    pub pipeline: Pipeline,
+    pub sweep: Sweep,
+}
+
+impl EntryPlan {
+    fn new(shape: &WalkShape, batch: usize, hardware: &Hardware) -> Self {
+        let pipeline = tile::pipeline(shape.dim.div_ceil(STEP_DIMS as usize) as u32, batch, 0, false, hardware);
+        let (query_tiles, tiles) =
+            (batch.div_ceil(pipeline.tile_queries() as usize), shape.landmarks.div_ceil(TILE_ROWS as usize));
+        Self { pipeline, sweep: tile::sweep(&pipeline, query_tiles, 0..tiles, hardware).sweep }
+    }
+
+    pub fn starts(&self) -> usize {
+        (self.sweep.spans * BestLandmarks::PER_SPAN) as usize
+    }
+
+    /// Whole tiles of queries.
+    pub fn padded(&self, queries: usize) -> usize {
+        queries.next_multiple_of(self.pipeline.tile_queries() as usize)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -153,18 +181,18 @@ impl WalkPlan {
             return Ok(None);
         }
         let walk = |itopk: usize| {
-            let batch = shape.queries.min(settings.max_queries.unwrap_or(usize::MAX)).max(1);
+            let batch = shape.planned_queries.min(settings.max_queries.unwrap_or(usize::MAX)).clamp(1, MOST_BLOCKS);
             let with = |algo| Self::with(algo, itopk, batch, shape, settings, hardware);
             let is_large = batch >= 2 * hardware.multiprocessors as usize;
             match settings.algo {
                 Some(algo) => with(algo),
                 None if settings.persistent => with(SearchAlgo::SingleCta),
-                None if is_large && itopk <= MOST_AUTOMATIC_SINGLE_CTA_ITOPK => {
-                    with(SearchAlgo::SingleCta).or_else(|_| with(SearchAlgo::MultiKernel))
-                }
-                None => {
-                    with(SearchAlgo::MultiCta).or_else(|problems| with(SearchAlgo::MultiKernel).map_err(|_| problems))
-                }
+                // cuVS turns to MultiCta above an itopk_size of 512. Here its blocks each merge the whole beam, which a
+                // large batch cannot afford.
+                None => with(if is_large { SearchAlgo::SingleCta } else { SearchAlgo::MultiCta }).or_else(|problems| {
+                    let is_small = settings.hashmap_mode == Some(HashmapMode::Small);
+                    if is_small { Err(problems) } else { with(SearchAlgo::MultiKernel) }
+                }),
             }
         };
         // Settings that could not hold without the filter either are the caller's to change.
@@ -218,7 +246,10 @@ impl WalkPlan {
         let (entry, start_rounds) = match shape.given_starts {
             Some(count) => (Entry::Given(count), count.div_ceil(capacity)),
             None if landmark_bytes <= MOST_LANDMARK_BYTES || is_persistent && batch == 1 => (Entry::Landmarks, 1),
-            None => (Entry::Searched(SEARCHED_STARTS.min(shape.landmarks)), 1),
+            None => {
+                let entry = EntryPlan::new(shape, batch, hardware);
+                (Entry::Scored(entry), entry.starts().div_ceil(capacity))
+            }
         };
 
         let query_bytes = shape.code.map_or(0, |(bits, bytes)| bytes * 8 / bits);
@@ -234,8 +265,8 @@ impl WalkPlan {
         let rounds = start_rounds + max_iterations;
         let traffic = Traffic { nodes: shape.rows, beam: itopk, per_round: capacity, rounds };
         let spare_bytes = (hardware.shared_bytes as usize).saturating_sub(fixed_bytes);
-        let visited =
-            VisitedPlan::new(traffic, needs_full, spare_bytes, settings).map_err(|problem| problems.push(problem));
+        let visited = VisitedPlan::new(traffic, needs_full, (spare_bytes, waves == 1), settings)
+            .map_err(|problem| problems.push(problem));
         let claims =
             (algo == SearchAlgo::MultiCtaRacing).then(|| blocks.saturating_mul(max_iterations).min(shape.rows));
         let claim_bits = claims
@@ -259,6 +290,7 @@ impl WalkPlan {
         let threads = settings
             .thread_block_size
             .unwrap_or((RESIDENT_THREADS / resident.next_power_of_two()).min(useful.next_power_of_two()).max(LANES));
+        let threads = if algo == SearchAlgo::MultiKernel { threads.min(Step::MOST_THREADS as usize) } else { threads };
         let plan = |batch| Self {
             algo,
             is_persistent,
@@ -276,9 +308,10 @@ impl WalkPlan {
             team_size,
             refined: shape.refined(itopk),
         };
-        // The search of the landmarks has the rest of the limit.
+        let most_queries = shape.queries.min(settings.max_queries.unwrap_or(usize::MAX));
+        // A filter's scan has the rest of the limit.
         let fits = |plan: &Self| WalkSpace::new(plan, plan.batch, shape.dim).scratch.bytes <= shape.scratch_limit / 2;
-        Ok(largest_fitting(batch.min((MOST_BLOCKS / blocks).max(1)), plan, fits))
+        Ok(largest_fitting(most_queries.min(MOST_BLOCKS / blocks).max(1), plan, fits))
     }
 
     pub fn grid(&self, blocks: usize) -> Grid {
@@ -289,8 +322,8 @@ impl WalkPlan {
 /// The scratch of one piece.
 pub struct WalkSpace {
     pub exact_queries: Region<[f32; 4]>,
-    pub start_nodes: Region<u64>,
-    pub start_distances: Region<f32>,
+    pub query_tiles: Region<Cell>,
+    pub start_nodes: Region<u32>,
     pub visited: Region<u32>,
     pub beams: Region<u64>,
     /// The log or the claims, which start as all ones.
@@ -304,13 +337,14 @@ pub struct WalkSpace {
 impl WalkSpace {
     pub fn new(plan: &WalkPlan, queries: usize, dim: usize) -> Self {
         let (mut scratch, blocks) = (ScratchLayout::default(), queries * plan.blocks_per_query);
-        let starts = if let Entry::Searched(count) = plan.entry { queries * count } else { 0 };
+        let (scored, starts) =
+            if let Entry::Scored(entry) = plan.entry { (entry.padded(queries), entry.starts()) } else { (0, 0) };
         let shared_len =
             queries * plan.claim_bits.map_or(plan.logged_rounds * plan.beam.capacity as usize, |bits| 1 << bits);
         Self {
             exact_queries: scratch.reserve(blocks * dim.next_multiple_of(16) / 4),
-            start_nodes: scratch.reserve(starts),
-            start_distances: scratch.reserve(starts),
+            query_tiles: scratch.reserve(scored * dim.next_multiple_of(16) / 8),
+            start_nodes: scratch.reserve(scored * starts),
             visited: scratch.reserve(if plan.visited.is_small { 0 } else { blocks << plan.visited.bits }),
             beams: scratch.reserve(if plan.algo == SearchAlgo::MultiKernel {
                 queries * plan.beam.words() as usize

@@ -4,6 +4,7 @@
 //! [`Reverse`] offers them to their targets, and [`Link`] merges the two.
 
 mod codes;
+mod entry;
 mod islands;
 mod link;
 mod lists;
@@ -11,6 +12,7 @@ mod prune;
 mod set;
 
 pub use codes::{Coder, Encode, Inspect};
+pub use entry::{BestLandmarks, PackQueries};
 pub use islands::{FindRoots, Unite};
 pub use link::{Link, Reverse};
 pub use lists::{KeepLists, RandomLists};

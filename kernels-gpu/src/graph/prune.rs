@@ -1,7 +1,7 @@
 //! Choosing forward edges: those of a node's list with the fewest detours.
 //!
-//! A detour to the node of rank `r` is a node of a lower rank that lists it. A block owns a node, and looks up each
-//! neighbour's neighbours in a map from node to rank, so the work is quadratic in the length of a list.
+//! A detour to the node of rank `r` is a path of two edges whose ranks are both lower. A block owns a node, and looks
+//! up each neighbour's neighbours in a map from node to rank, so the work is quadratic in the length of a list.
 
 use nearwarp_simt::warp::{self, LANES};
 use nearwarp_simt::{Global, block, kernel, unroll};
@@ -16,7 +16,6 @@ pub struct Prune {
     pub order: Global<u32>,
     /// Fewest detours first, and then nearest.
     pub forward: Edges,
-    pub strict: u32,
 }
 
 impl Prune {
@@ -33,7 +32,7 @@ impl Prune {
 
 kernel!(graph_prune<A>(Prune), threads: 128, blocks: 12, run: prune);
 
-fn prune(Prune { lists, order, forward, strict }: Prune) {
+fn prune(Prune { lists, order, forward }: Prune) {
     const DETOUR: u32 = 1 << 16;
     let (node, len, slots) = (node_at(order, block::index()), lists.degree, Prune::map_slots(lists.degree));
     let map = NodeSet { slots: block::shared().cast(), len: slots };
@@ -55,7 +54,7 @@ fn prune(Prune { lists, order, forward, strict }: Prune) {
             let targets =
                 [0, 1, 2, 3].map(|at| first + at * LANES).map(|at| if at < len { onward.get(at) } else { NONE });
             unroll!(at in 4 => {
-                if let Some(rank) = map.find(targets[at]).map(|slot| ranks.get(slot)).filter(|rank| *rank > via && (strict == 0 || *rank > first + at as u32 * LANES)) {
+                if let Some(rank) = map.find(targets[at]).map(|slot| ranks.get(slot)).filter(|rank| *rank > via.max(first + at as u32 * LANES)) {
                     keys.atomic_add(rank, DETOUR);
                 }
             });

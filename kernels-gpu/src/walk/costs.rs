@@ -82,12 +82,10 @@ impl Costs {
                 unroll!(at in 4 => { costs[at] += f32::from_bits(warp::shuffle_xor(costs[at].to_bits(), flip)) });
                 flip *= 2;
             }
-            if member < 4 {
-                let (mut node, mut cost) = (nodes[0], costs[0]);
-                unroll!(at in [1 2 3] => { (node, cost) = if member == at as u32 { (nodes[at], costs[at]) } else { (node, cost) } });
-                if node != NONE {
-                    take(item + member, node, rank_of(cost));
-                }
+            let node = if member < 4 && item + member < len { node_at(item + member) } else { NONE };
+            if node != NONE {
+                let [even, odd] = if member & 2 == 0 { [costs[0], costs[1]] } else { [costs[2], costs[3]] };
+                take(item + member, node, rank_of(if member & 1 == 0 { even } else { odd }));
             }
             first += 4 * teams;
         }

@@ -67,6 +67,10 @@ pub struct Crew {
     pub claims: Sets,
 }
 
+impl Crew {
+    pub const ALONE: Self = Self { blocks: 1, log: Global::ABSENT, logged_rounds: 0, claims: Sets::NONE };
+}
+
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Walk {
@@ -134,12 +138,18 @@ pub struct Step {
     pub step: u32,
 }
 
-kernel!(walk_step<A>(Step), threads: 1024, blocks: 1, run: |args: Step| {
-    if !args.walk.accepts_query() {
-        return;
+impl Step {
+    /// The beam's addresses take more registers than a larger block has.
+    pub const MOST_THREADS: u32 = 512;
+}
+
+kernel!(step_walk<A>(Step), threads: Step::MOST_THREADS, blocks: 1, run: |Step { walk, beams, step }: Step| {
+    // As a constant, it leaves the crew's code out.
+    let walk = Walk { crew: Crew::ALONE, ..walk };
+    if walk.accepts_query() {
+        let mut walker = Walker::new(walk, beams.row(block::index(), walk.beam.words()));
+        if step == 0 { walker.start() } else { walker.resume() }
+        walker.advance(step);
+        if step == walk.step_limit { walker.finish() } else { walker.suspend() }
     }
-    let mut walker = Walker::new(args.walk, args.beams.row(block::index(), args.walk.beam.words()));
-    if args.step == 0 { walker.start() } else { walker.resume() }
-    walker.advance(args.step);
-    if args.step == args.walk.step_limit { walker.finish() } else { walker.suspend() }
 });

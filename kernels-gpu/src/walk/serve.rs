@@ -2,7 +2,7 @@
 
 use nearwarp_simt::{Global, block, kernel};
 
-use super::Walk;
+use super::{Crew, Walk};
 
 /// The words of a mailbox in host memory. Each side's are on a cache line of their own.
 pub struct Mailbox;
@@ -32,7 +32,7 @@ pub struct Serve {
     pub nanoseconds: u32,
 }
 
-kernel!(walk_serve<A>(Serve), threads: 1024, blocks: 1, run: |args: Serve| args.serve());
+kernel!(serve_walk<A>(Serve), threads: 1024, blocks: 1, run: |args: Serve| args.serve());
 
 impl Serve {
     fn serve(&self) {
@@ -59,7 +59,7 @@ impl Serve {
             let (from, to) = (self.posted.row(block::index(), dim), queries.row(block::index(), dim));
             block::for_each(dim as u32, |at| to.set(at, from.poll(at)));
             block::sync();
-            self.walk.whole();
+            Walk { crew: Crew::ALONE, left_out: Global::ABSENT, ..self.walk }.whole();
             block::sync();
             if block::thread() == 0 {
                 let [started, answered] = self.notes.get(block::index());

@@ -15,7 +15,6 @@ const PATIENCE: u32 = 16;
 
 pub struct Walker<const SPACE: u8> {
     walk: Walk,
-    query: u32,
     costs: Costs,
     beam: Beam<SPACE>,
     rounds: u32,
@@ -25,7 +24,7 @@ impl<const SPACE: u8> Walker<SPACE> {
     /// The block's query must have been accepted.
     pub fn new(walk: Walk, words: View<u64, SPACE>) -> Self {
         let (query, beam) = (walk.query(), Beam { shape: walk.beam, words, side: 0 });
-        Self { walk, query, costs: Costs::new(walk.nodes, walk.queries.row(query.into())), beam, rounds: 0 }
+        Self { walk, costs: Costs::new(walk.nodes, walk.queries.row(query.into())), beam, rounds: 0 }
     }
 
     pub fn start(&mut self) {
@@ -64,7 +63,13 @@ impl<const SPACE: u8> Walker<SPACE> {
 
     pub fn finish(&self) {
         if let Some(row) = self.walk.result_row() {
-            self.walk.finish.rank(&self.beam, &self.costs, self.query, row, self.rounds - self.walk.starts.rounds);
+            self.walk.finish.rank(
+                &self.beam,
+                &self.costs,
+                self.walk.query(),
+                row,
+                self.rounds - self.walk.starts.rounds,
+            );
         }
     }
 
@@ -90,7 +95,7 @@ impl<const SPACE: u8> Walker<SPACE> {
                 _ if at >= count => NONE,
                 true => starts
                     .nodes
-                    .row(self.query, starts.per_query * starts.stride)
+                    .row(self.walk.query(), starts.per_query * starts.stride)
                     .get((first_start + at) * starts.stride),
                 false => edges.of(self.beam.parents().get(at / edges.degree.max(1))).get(at % edges.degree.max(1)),
             };
@@ -106,7 +111,7 @@ impl<const SPACE: u8> Walker<SPACE> {
 
     fn log(&self) -> Global<u32> {
         let crew = self.walk.crew;
-        crew.log.row(self.query * crew.logged_rounds + self.rounds, self.beam.shape.capacity)
+        crew.log.row(self.walk.query() * crew.logged_rounds + self.rounds, self.beam.shape.capacity)
     }
 
     /// Fills in the candidates, and returns their number. Those that blocks share keep their places, since which of two
@@ -132,8 +137,11 @@ impl<const SPACE: u8> Walker<SPACE> {
     /// Admits the candidates that beat the beam's last entry.
     fn weigh(&self, count: u32) {
         let (candidates, blocks) = (self.beam.candidates(), self.walk.crew.blocks);
-        let (mut first, mut len) =
-            if self.is_shared() { share_of(count, block::index() - self.query * blocks, blocks) } else { (0, count) };
+        let (mut first, mut len) = if self.is_shared() {
+            share_of(count, block::index() - self.walk.query() * blocks, blocks)
+        } else {
+            (0, count)
+        };
         loop {
             self.costs.estimate(
                 len,
@@ -174,12 +182,12 @@ impl<const SPACE: u8> Walker<SPACE> {
     /// A block may always expand its best node, so that it gets near the query even behind the others.
     fn claim(&self, place: u32, node: u32) -> bool {
         let claims = self.walk.crew.claims;
-        let set = NodeSet { slots: claims.slots.row(self.query, claims.len), len: claims.len };
+        let set = NodeSet { slots: claims.slots.row(self.walk.query(), claims.len), len: claims.len };
         !claims.slots.is_present() || set.insert(node).is_some() || place == 0
     }
 
     fn left_out(&self) -> u32 {
-        if self.walk.left_out.is_present() { self.walk.left_out.get(self.query) } else { NONE }
+        if self.walk.left_out.is_present() { self.walk.left_out.get(self.walk.query()) } else { NONE }
     }
 
     /// Whether the node is new.

@@ -28,7 +28,7 @@ const RUSTFLAGS: &[&str] = &[
 
 /// These families are also compiled with [`NO_HOISTING`]. Their one long loop would otherwise hold dozens of addresses in
 /// registers, of which a block of 1,024 threads has 64 each.
-const UNHOISTED_FAMILIES: &[&str] = &["walk"];
+const UNHOISTED_FAMILIES: &[&str] = &["serve", "step", "walk"];
 const NO_HOISTING: &str = "-Cllvm-args=-opt-disable=licm";
 
 pub fn run(check: bool) -> Result<()> {

@@ -2,22 +2,44 @@
 
 use anyhow::Result;
 use nearwarp::{
-    CodebookKind, Device, DeviceMatrix, FlatIndex, FlatParams, Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex,
-    IvfPqParams, KeptRows, Metric, SearchParams,
+    BuildAlgo, CagraIndex, CagraParams, CodebookKind, Device, DeviceMatrix, FlatIndex, FlatParams, Index, IvfFlatIndex,
+    IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, Metric, SearchAlgo, SearchParams,
 };
 
 use crate::Setters;
 use crate::bench::config::Section;
 
-pub const NAMES: &str = "cuvs_brute_force, cuvs_ivf_flat, cuvs_ivf_pq";
+pub const NAMES: &str = "cuvs_brute_force, cuvs_ivf_flat, cuvs_ivf_pq, cuvs_cagra";
 /// An override of one of these varies the build, and any other varies the search.
-pub const BUILD_KEYS: &[&str] = &["nlist", "niter", "ratio", "seed", "pq_dim", "pq_bits", "codebook_kind"];
+pub const BUILD_KEYS: &[&str] = &[
+    "nlist",
+    "niter",
+    "ratio",
+    "seed",
+    "pq_dim",
+    "pq_bits",
+    "codebook_kind",
+    "graph_degree",
+    "intermediate_graph_degree",
+    "graph_build_algo",
+    "guarantee_connectivity",
+];
+
+const BUILDERS: &[(&str, Option<BuildAlgo>)] =
+    &[("AUTO", None), ("IVF_PQ", Some(BuildAlgo::IvfPq)), ("NN_DESCENT", Some(BuildAlgo::NnDescent))];
+const WALKS: &[(&str, Option<SearchAlgo>)] = &[
+    ("auto", None),
+    ("single_cta", Some(SearchAlgo::SingleCta)),
+    ("multi_cta", Some(SearchAlgo::MultiCta)),
+    ("multi_kernel", Some(SearchAlgo::MultiKernel)),
+];
 
 /// How to build an index.
 pub enum Recipe {
     Flat(FlatParams),
     IvfFlat(IvfFlatParams),
     IvfPq(IvfPqParams),
+    Cagra(CagraParams),
 }
 
 macro_rules! read_ivf {
@@ -43,6 +65,17 @@ impl Recipe {
                     .with(build.optional("pq_bits")?, IvfPqParams::pq_bits)
                     .with(build.choice("codebook_kind", &codebooks)?, IvfPqParams::codebook_kind),
             ),
+            "cuvs_cagra" => {
+                // Every graph is connected.
+                build.optional::<bool>("guarantee_connectivity")?;
+                Self::Cagra(
+                    CagraParams::new(metric)
+                        .with(build.optional("graph_degree")?, CagraParams::graph_degree)
+                        .with(build.optional("intermediate_graph_degree")?, CagraParams::intermediate_graph_degree)
+                        .with(build.choice("graph_build_algo", BUILDERS)?.flatten(), CagraParams::build_algo)
+                        .with(build.optional("seed")?, CagraParams::seed),
+                )
+            }
             _ => return Ok(None),
         }))
     }
@@ -60,6 +93,11 @@ impl Recipe {
                 }
                 params.with(search.optional("nprobe")?, SearchParams::n_probes).refine_ratio(ratio)
             }
+            Self::Cagra(_) => params
+                .with(search.optional("itopk")?, SearchParams::itopk_size)
+                .with(search.optional("search_width")?, SearchParams::search_width)
+                .with(search.optional("max_iterations")?.filter(|steps| *steps > 0), SearchParams::max_iterations)
+                .with(search.choice("algo", WALKS)?.flatten(), SearchParams::algo),
         })
     }
 
@@ -68,6 +106,7 @@ impl Recipe {
             Self::Flat(params) => FlatIndex::build(device, base, None, params)?.into(),
             Self::IvfFlat(params) => IvfFlatIndex::build(device, base, None, params)?.into(),
             Self::IvfPq(params) => IvfPqIndex::build(device, base, None, params)?.into(),
+            Self::Cagra(params) => CagraIndex::build(device, base, None, params)?.into(),
         })
     }
 }

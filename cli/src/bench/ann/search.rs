@@ -110,6 +110,8 @@ pub struct Search {
     params: SearchParams,
     batch: usize,
     k: usize,
+    /// Whether queries come from the host one by one, as the persistent kernel takes them.
+    is_served: bool,
 }
 
 impl Search {
@@ -123,9 +125,10 @@ impl Search {
         let (batch, k) =
             (section.optional("n_queries")?.unwrap_or(batch).get(), section.optional("k")?.unwrap_or(k).get());
         parameters.extend([("n_queries".into(), batch.into()), ("k".into(), k.into())]);
-        let params = recipe.read_search(&mut section)?;
+        let persistent = matches!(recipe, Recipe::Cagra(_)) && section.optional("persistent")?.unwrap_or(false);
+        let params = recipe.read_search(&mut section)?.persistent(persistent);
         section.finish();
-        Ok(Self { name, parameters, params, batch, k })
+        Ok(Self { name, parameters, params, batch, k, is_served: persistent && batch == 1 })
     }
 
     pub fn measure(
@@ -140,7 +143,13 @@ impl Search {
         let batches = NonZeroUsize::new(queries.rows() / self.batch)
             .with_context(|| format!("a batch is {} queries, and there are only {}", self.batch, queries.rows()))?;
         let recall = workload.recall(index, self)?;
+        let on_host = self.is_served.then(|| queries.to_host()).transpose()?;
         let queue = |number: usize, output: &mut DeviceNeighbors, stream: &Stream| {
+            if let Some(queries) = &on_host {
+                return index
+                    .search(queries.view().slice(number % batches..number % batches + 1)?, self.k, &self.params)
+                    .map(drop);
+            }
             let batch = queries.view().slice(number % batches * self.batch..(number % batches + 1) * self.batch)?;
             index.search_into(batch, self.k, &self.params, output, stream)
         };

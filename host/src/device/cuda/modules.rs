@@ -32,7 +32,9 @@ const FAMILIES: &[(&str, &str, &str)] = &[
     family!("rows"),
     family!("score"),
     family!("select"),
+    family!("serve"),
     family!("sort"),
+    family!("step"),
     family!("walk"),
     #[cfg(test)]
     family!("probe"),
