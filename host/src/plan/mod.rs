@@ -12,6 +12,7 @@ mod tests;
 mod tile;
 mod visited;
 mod walk;
+mod walk_space;
 #[cfg(test)]
 mod walk_tests;
 
@@ -26,7 +27,8 @@ pub use scratch::{Region, ScratchLayout};
 pub use select::{SelectPlan, SelectShape};
 pub use shortlist::{PartialResults, ShortlistPlan};
 pub use tile::grid as tile_grid;
-pub use walk::{Entry, EntryPlan, WalkPlan, WalkShape, WalkSpace};
+pub use walk::{WalkPlan, WalkShape};
+pub use walk_space::{Entry, EntryPlan, WalkSpace};
 
 /// A way to search that the caller chose in place of the plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,21 +1,20 @@
 //! Planning a search of a graph. The settings and their rules are those of cuVS, but for the constants that say otherwise.
 
-use nearwarp_kernels::exact::Sweep;
-use nearwarp_kernels::graph::BestLandmarks;
 use nearwarp_kernels::metric::TEAM;
-use nearwarp_kernels::score::{Pipeline, TILE_ROWS};
 use nearwarp_kernels::walk::{BeamShape, Step};
 use nearwarp_simt::emulator::Grid;
-use nearwarp_simt::matrix::{Cell, STEP_DIMS};
 use nearwarp_simt::warp;
 
 use super::visited::{self, Traffic, VisitedPlan};
-use super::{Hardware, PartialResults, Region, ScratchLayout, largest_fitting, tile};
+use super::{Entry, EntryPlan, Hardware, WalkSpace, largest_fitting};
 use crate::cagra::{HashmapMode, SearchAlgo, WalkSettings};
 use crate::{Error, Result};
 
 const LANES: usize = warp::LANES as usize;
 const MOST_SINGLE_CTA_ITOPK: usize = 1024;
+/// cuVS chooses MultiCta for any small batch, and for any with an itopk_size above 512. Here its blocks each merge the
+/// whole beam, so with this many for each multiprocessor SingleCta is quicker: ten times so at an itopk_size of 768.
+const CROWDED_BLOCKS: usize = 8;
 const MOST_ROUND_NODES: usize = 1 << 20;
 /// Later rounds of a long walk are not shared between blocks, which bounds the log.
 const MOST_LOGGED_ROUNDS: usize = 256;
@@ -46,41 +45,6 @@ pub struct WalkShape {
     pub given_starts: Option<usize>,
     pub refine_ratio: Option<f64>,
     pub scratch_limit: usize,
-}
-
-/// Where walks start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Entry {
-    /// At this many of the caller's nodes.
-    Given(usize),
-    /// At the best landmarks, which the walk's own block finds.
-    Landmarks,
-    /// At those that the score tile finds.
-    Scored(EntryPlan),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct EntryPlan {
-    pub pipeline: Pipeline,
-    pub sweep: Sweep,
-}
-
-impl EntryPlan {
-    fn new(shape: &WalkShape, batch: usize, hardware: &Hardware) -> Self {
-        let pipeline = tile::pipeline(shape.dim.div_ceil(STEP_DIMS as usize) as u32, batch, 0, false, hardware);
-        let (query_tiles, tiles) =
-            (batch.div_ceil(pipeline.tile_queries() as usize), shape.landmarks.div_ceil(TILE_ROWS as usize));
-        Self { pipeline, sweep: tile::sweep(&pipeline, query_tiles, 0..tiles, hardware).sweep }
-    }
-
-    pub fn starts(&self) -> usize {
-        (self.sweep.spans * BestLandmarks::PER_SPAN) as usize
-    }
-
-    /// Whole tiles of queries.
-    pub fn padded(&self, queries: usize) -> usize {
-        queries.next_multiple_of(self.pipeline.tile_queries() as usize)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -138,6 +102,12 @@ impl WalkShape {
     }
 }
 
+/// The blocks that share a query, where several do.
+fn crew_size(itopk: usize, settings: &WalkSettings) -> usize {
+    let crew = itopk.div_ceil(LANES).max(1);
+    settings.search_width.unwrap_or(1).clamp(crew, crew * LANES)
+}
+
 /// What is wrong with the settings, whatever the method.
 fn problems(shape: &WalkShape, settings: &WalkSettings) -> Vec<String> {
     let is_power_within = |size: usize, least, most| size.is_power_of_two() && (least..=most).contains(&size);
@@ -183,12 +153,12 @@ impl WalkPlan {
         let walk = |itopk: usize| {
             let batch = shape.planned_queries.min(settings.max_queries.unwrap_or(usize::MAX)).clamp(1, MOST_BLOCKS);
             let with = |algo| Self::with(algo, itopk, batch, shape, settings, hardware);
-            let is_large = batch >= 2 * hardware.multiprocessors as usize;
+            let (multiprocessors, crew) =
+                (hardware.multiprocessors as usize, crew_size(itopk.min(shape.rows), settings));
+            let is_large = batch >= 2 * multiprocessors || batch * crew >= CROWDED_BLOCKS * multiprocessors;
             match settings.algo {
                 Some(algo) => with(algo),
                 None if settings.persistent => with(SearchAlgo::SingleCta),
-                // cuVS turns to MultiCta above an itopk_size of 512. Here its blocks each merge the whole beam, which a
-                // large batch cannot afford.
                 None => with(if is_large { SearchAlgo::SingleCta } else { SearchAlgo::MultiCta }).or_else(|problems| {
                     let is_small = settings.hashmap_mode == Some(HashmapMode::Small);
                     if is_small { Err(problems) } else { with(SearchAlgo::MultiKernel) }
@@ -224,7 +194,7 @@ impl WalkPlan {
             ));
         }
         let (width, depth) = (settings.search_width.unwrap_or(1).clamp(1, itopk), shape.depth());
-        let crew = width.max(itopk / LANES);
+        let crew = crew_size(itopk, settings);
         let crew_steps = 16 + 16usize.div_ceil(crew) + shape.k.div_ceil(LANES) + depth;
         let (blocks, width, steps) = match algo {
             SearchAlgo::MultiCta => (crew, crew, crew_steps),
@@ -316,49 +286,5 @@ impl WalkPlan {
 
     pub fn grid(&self, blocks: usize) -> Grid {
         Grid { blocks: blocks as u32, threads: self.threads as u32, shared_bytes: self.shared_bytes as u32 }
-    }
-}
-
-/// The scratch of one piece.
-pub struct WalkSpace {
-    pub exact_queries: Region<[f32; 4]>,
-    pub query_tiles: Region<Cell>,
-    pub start_nodes: Region<u32>,
-    pub visited: Region<u32>,
-    pub beams: Region<u64>,
-    /// The log or the claims, which start as all ones.
-    pub shared_words: Region<u32>,
-    pub shared_len: usize,
-    /// What each racing block found.
-    pub handed_over: PartialResults,
-    pub scratch: ScratchLayout,
-}
-
-impl WalkSpace {
-    pub fn new(plan: &WalkPlan, queries: usize, dim: usize) -> Self {
-        let (mut scratch, blocks) = (ScratchLayout::default(), queries * plan.blocks_per_query);
-        let (scored, starts) =
-            if let Entry::Scored(entry) = plan.entry { (entry.padded(queries), entry.starts()) } else { (0, 0) };
-        let shared_len =
-            queries * plan.claim_bits.map_or(plan.logged_rounds * plan.beam.capacity as usize, |bits| 1 << bits);
-        Self {
-            exact_queries: scratch.reserve(blocks * dim.next_multiple_of(16) / 4),
-            query_tiles: scratch.reserve(scored * dim.next_multiple_of(16) / 8),
-            start_nodes: scratch.reserve(scored * starts),
-            visited: scratch.reserve(if plan.visited.is_small { 0 } else { blocks << plan.visited.bits }),
-            beams: scratch.reserve(if plan.algo == SearchAlgo::MultiKernel {
-                queries * plan.beam.words() as usize
-            } else {
-                0
-            }),
-            shared_words: scratch.reserve(shared_len),
-            shared_len,
-            handed_over: PartialResults::new(
-                &mut scratch,
-                if plan.claim_bits.is_some() { blocks } else { 0 },
-                plan.refined,
-            ),
-            scratch,
-        }
     }
 }

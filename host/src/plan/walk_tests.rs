@@ -56,6 +56,8 @@ fn the_method_its_blocks_and_its_steps() {
         (SHAPE, with(), (SingleCta, 64, 1, 68)),
         (batch(264), with(), (SingleCta, 64, 1, 68)),
         (batch(263), with(), (MultiCta, 64, 2, 16 + 8 + 1 + 4)),
+        (batch(65), with().itopk_size(512), (MultiCta, 512, 16, 22)),
+        (batch(66), with().itopk_size(512), (SingleCta, 512, 1, 516)),
         (SHAPE, with().max_queries(263), (MultiCta, 64, 2, 29)),
         (SHAPE, with().itopk_size(10), (SingleCta, 32, 1, 36)),
         (SHAPE, with().itopk_size(65).search_width(4), (SingleCta, 96, 1, 24 + 4)),

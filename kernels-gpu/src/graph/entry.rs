@@ -8,7 +8,7 @@ use crate::NONE;
 use crate::exact::Sweep;
 use crate::rows::Rows;
 use crate::score::pack::Frame;
-use crate::score::{Ending, Product, TILE_ROWS, Task, most_threads, multiply_tiles};
+use crate::score::{Ending, Product, TILE_ROWS, Task, multiply_tiles};
 
 /// A warp owns a query, and the grid covers whole tiles.
 #[repr(C)]
@@ -43,7 +43,7 @@ impl BestLandmarks {
     pub const PER_SPAN: u32 = 4;
 }
 
-kernel!(graph_entry<A>(BestLandmarks), threads: most_threads::<A>(), blocks: 1, run: |args: BestLandmarks| {
+kernel!(graph_entry<A>(BestLandmarks), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: BestLandmarks| {
     multiply_tiles::<A, _>(args.product, args.sweep, args)
 });
 

@@ -73,7 +73,7 @@ impl Costs {
         let bits = self.nodes.team_bits;
         let (teams, member) = (block::threads() >> bits, warp::lane() & ((1 << bits) - 1));
         // A warp's items are neighbours, so that the warps with none pass by.
-        let mut first = warp::index() * (4 * LANES >> bits);
+        let mut first = warp::index() * ((4 * LANES) >> bits);
         while first < len {
             let item = first + 4 * (warp::lane() >> bits);
             let nodes = [0, 1, 2, 3].map(|at| if item + at < len { node_at(item + at) } else { NONE });
