@@ -7,6 +7,7 @@ mod ivf;
 mod kmeans;
 mod recall;
 mod rows;
+mod segmented;
 mod select;
 mod timing;
 

@@ -4,8 +4,9 @@ use anyhow::Result;
 use nearwarp::BuildAlgo;
 
 use crate::data::{DEEP, EMBED, GIVEN, SIFT};
+use crate::segmented::Layout;
 use crate::timing::Measurement;
-use crate::{Bench, cagra, exact, ivf, kmeans, select};
+use crate::{Bench, cagra, exact, ivf, kmeans, segmented, select};
 
 pub struct Row {
     pub name: &'static str,
@@ -72,6 +73,17 @@ pub const ROWS: &[Row] = &[
     row("cagra/embed-r99", 37.0, 16.0, |bench| cagra::search(bench, EMBED, 10, 0.99)),
     row("cagra/deep-build", 5000.0, 1400.0, |bench| cagra::build(bench, DEEP)),
     row("cagra/deep-r95", 3.6, 1.8, |bench| cagra::search(bench, DEEP, 10, 0.95)),
+    row("segmented/small-3d", 0.9, 0.3, |bench| segmented::run(bench, Layout::Uniform, &[1024; 256], 3, 20)),
+    row("segmented/small-64d", 1.8, 0.6, |bench| segmented::run(bench, Layout::Uniform, &[1024; 256], 64, 20)),
+    row("segmented/large-3d", 6.0, 1.5, |bench| segmented::run(bench, Layout::Uniform, &[100_000; 8], 3, 16)),
+    untargeted("segmented/surfaces", |bench| segmented::run(bench, Layout::Surfaces, &[100_000; 8], 3, 16)),
+    untargeted("segmented/clumps", |bench| segmented::run(bench, Layout::Clumps, &[100_000; 8], 3, 16)),
+    untargeted("segmented/ten-times", |bench| segmented::run(bench, Layout::Uniform, &[1_000_000; 8], 3, 16)),
+    untargeted("segmented/ragged-3d", |bench| segmented::run(bench, Layout::Uniform, &segmented::ragged(), 3, 20)),
+    untargeted("segmented/ragged-64d", |bench| segmented::run(bench, Layout::Uniform, &segmented::ragged(), 64, 20)),
+    untargeted("segmented/tiny", |bench| segmented::run(bench, Layout::Uniform, &vec![8; 1_000_000], 3, 4)),
+    untargeted("segmented/giant", |bench| segmented::run(bench, Layout::Uniform, &[8_000_000], 3, 4)),
+    untargeted("segmented/mixed", |bench| segmented::run(bench, Layout::Uniform, &segmented::mixed(), 3, 4)),
     untargeted("cagra/sift-k100", |bench| cagra::search(bench, SIFT, 100, 0.95)),
     untargeted("cagra/embed-k100", |bench| cagra::search(bench, EMBED, 100, 0.95)),
     untargeted("cagra/deep-k100", |bench| cagra::search(bench, DEEP, 100, 0.95)),

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
-use nearwarp::{Error, KnnParams, Metric, io};
+use nearwarp::{Error, KnnParams, Matrix, Metric, Real, SegmentedMethod, SegmentedParams, Segments, io};
 
 use crate::output::Output;
-use crate::{DeviceArgument, progress};
+use crate::{DeviceArgument, Setters, progress, text};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -24,6 +24,15 @@ pub struct Arguments {
     /// Never give query i the base's row i, for a file that is searched for itself
     #[arg(long)]
     exclude_self: bool,
+    /// Where each segment of the base starts, and where the last ends: an integer .npy, or text
+    #[arg(long, value_name = "FILE", requires = "query_offsets")]
+    base_offsets: Option<PathBuf>,
+    /// The same for the queries, each of which is then searched for within its own segment
+    #[arg(long, value_name = "FILE", requires = "base_offsets")]
+    query_offsets: Option<PathBuf>,
+    /// How segments are searched: direct, tiled, tensor or spatial [default: by their shape]
+    #[arg(long, requires = "base_offsets")]
+    method: Option<SegmentedMethod>,
     /// The most scratch memory to use on the device, in MiB [default: 1024]
     #[arg(long, value_name = "MIB")]
     scratch_limit: Option<u32>,
@@ -37,25 +46,55 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<()> {
     let output = Output::new(arguments.output.as_deref())?;
     let (base, queries) = (io::read_vectors(&arguments.base)?, io::read_vectors(&arguments.queries)?);
-    let mut params =
-        KnnParams::new(arguments.metric).exclude_self(arguments.exclude_self).progress(progress::bar("searching"));
-    if let Some(mebibytes) = arguments.scratch_limit {
-        params = params.scratch_limit((mebibytes as usize) << 20);
+    if let Some((of_base, of_queries)) = arguments.base_offsets.as_ref().zip(arguments.query_offsets.as_ref()) {
+        let offsets = [text::read_integers(of_base)?, text::read_integers(of_queries)?];
+        let doubles = [io::read_f64(&arguments.base)?, io::read_f64(&arguments.queries)?];
+        if doubles == [None, None] {
+            let sides = [Segments::new(&base, &offsets[0]), Segments::new(&queries, &offsets[1])];
+            return arguments.search_segments(sides, &output);
+        }
+        let widened = |matrix: &Matrix| (matrix.to_f32_vec().into_iter().map(f64::from).collect(), matrix.dim());
+        let [of_base, of_queries] = doubles;
+        let values = [of_base.unwrap_or_else(|| widened(&base)), of_queries.unwrap_or_else(|| widened(&queries))];
+        let side = |at: usize| Segments::from_f64(&values[at].0, values[at].1, &offsets[at]);
+        return arguments.search_segments([side(0)?, side(1)?], &output);
     }
+    let params = KnnParams::new(arguments.metric)
+        .exclude_self(arguments.exclude_self)
+        .with(arguments.scratch_bytes(), KnnParams::scratch_limit)
+        .progress(progress::bar("searching"));
     let found = nearwarp::knn(&arguments.device.open()?, &base, &queries, arguments.k, &params);
     drop(params);
     output.write_neighbors(&found.map_err(|error| arguments.name_the_file(error))?)
 }
 
 impl Arguments {
+    fn scratch_bytes(&self) -> Option<usize> {
+        self.scratch_limit.map(|mebibytes| (mebibytes as usize) << 20)
+    }
+
+    fn search_segments<T: Real>(&self, [base, queries]: [Segments<T, i64>; 2], output: &Output) -> Result<()> {
+        let params = SegmentedParams::new(self.metric)
+            .exclude_self(self.exclude_self)
+            .with(self.method, SegmentedParams::method)
+            .with(self.scratch_bytes(), SegmentedParams::scratch_limit);
+        let found = nearwarp::segmented_knn(&self.device.open()?, &base, &queries, self.k, &params);
+        output.write_neighbors(&found.map_err(|error| self.name_the_file(error))?.to_host()?)
+    }
+
     fn name_the_file(&self, error: Error) -> anyhow::Error {
         let file = match error {
             Error::BadValue { argument: "queries", .. } | Error::InvalidArgument { argument: "queries", .. } => {
-                &self.queries
+                Some(&self.queries)
             }
-            Error::BadValue { .. } | Error::LimitExceeded { what: "the dimension", .. } => &self.base,
-            _ => return error.into(),
+            Error::BadValue { .. } | Error::LimitExceeded { what: "the dimension", .. } => Some(&self.base),
+            Error::InvalidArgument { argument: "point offsets", .. } => self.base_offsets.as_ref(),
+            Error::InvalidArgument { argument: "query offsets", .. } => self.query_offsets.as_ref(),
+            _ => None,
         };
-        anyhow!("{}: {error}", file.display())
+        match file {
+            Some(file) => anyhow!("{}: {error}", file.display()),
+            None => error.into(),
+        }
     }
 }

@@ -7,6 +7,7 @@ mod knn;
 mod output;
 mod progress;
 mod save;
+mod text;
 
 use std::io;
 use std::process::ExitCode;

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use nearwarp::{Matrix, Neighbors};
+use nearwarp::{Matrix, Neighbors, Real};
 use npyz::WriterBuilder;
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
@@ -37,7 +37,7 @@ impl Output {
         Ok(Self::File(path.into(), format))
     }
 
-    pub fn write_neighbors(&self, found: &Neighbors) -> Result<()> {
+    pub fn write_neighbors<T: Real>(&self, found: &Neighbors<T>) -> Result<()> {
         let results =
             (0..found.rows()).flat_map(|query| found.row(query).enumerate().map(move |result| (query, result)));
         // As a signed number, the id that pads a row is -1.
@@ -47,7 +47,7 @@ impl Output {
         self.write(["query", "rank", "id", "distance"], lines, |archive| {
             let shape = [found.rows(), found.k()];
             add_array(archive, "ids", &shape, found.ids().iter().map(|id| *id as i64))?;
-            add_array(archive, "distances", &shape, found.distances().iter().copied())
+            add_array(archive, "distances", &shape, found.distances().iter().map(|distance| (*distance).into() as f32))
         })
     }
 

@@ -18,6 +18,7 @@
 
 #![warn(missing_docs)]
 
+mod array;
 mod batch;
 mod cagra;
 mod device;
@@ -36,13 +37,17 @@ mod metric;
 mod neighbors;
 mod plan;
 mod planes;
+mod prefix;
 mod progress;
 mod random;
+mod ranges;
 mod search_params;
+mod segmented;
 mod select;
 mod sort;
 mod tiles;
 
+pub use array::{ArrayView, DeviceArray, DeviceIds, Number};
 #[cfg(feature = "unstable")]
 pub use cagra::HashmapMode;
 pub use cagra::{BuildAlgo, CagraIndex, CagraParams, Compression, Graph, SearchAlgo, SearchPlan};
@@ -55,9 +60,14 @@ pub use ivf::{CodebookKind, IdStorage, InvertedLists, IvfFlatIndex, IvfFlatParam
 pub use kmeans::{ClusterSums, Clustering, KMeans, KMeansInit, KMeansParams};
 pub use knn::{KnnParams, knn, knn_graph};
 pub use limits::{MAX_CLUSTERS, MAX_DIM, MAX_GRAPH_DEGREE, MAX_GRAPH_ROWS, MAX_K, MAX_ROWS};
-pub use matrix::{DeviceIds, DeviceMatrix, Element, ElementType, Matrix, MatrixView};
+pub use matrix::{DeviceMatrix, Element, ElementType, Matrix, MatrixView};
 pub use metric::Metric;
 pub use neighbors::{DeviceNeighbors, MISSING, Neighbors};
 pub use progress::Progress;
+pub use ranges::Ranges;
 pub use search_params::SearchParams;
+pub use segmented::{
+    EdgeList, Offset, Real, SegmentedMethod, SegmentedNeighbors, SegmentedParams, SegmentedRanges, Segments,
+    segmented_knn, segmented_range_search,
+};
 pub use select::{SelectParams, select_k, select_k_into};

@@ -28,6 +28,10 @@ pub(crate) fn largest_value(dim: usize) -> f32 {
 }
 
 pub(crate) fn value_out_of_range(argument: &'static str, row: usize, column: usize, dim: usize) -> Error {
-    let problem = format!("is NaN, infinite, or large enough to overflow a distance (over {:.1e})", largest_value(dim));
+    value_beyond(argument, row, column, largest_value(dim).into())
+}
+
+pub(crate) fn value_beyond(argument: &'static str, row: usize, column: usize, limit: f64) -> Error {
+    let problem = format!("is NaN, infinite, or large enough to overflow a distance (over {limit:.1e})");
     Error::BadValue { argument, row, column, problem }
 }

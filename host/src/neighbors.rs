@@ -14,32 +14,18 @@ use crate::{Device, Error, Result, Stream};
 /// The id that pads a row with fewer than k results. Its distance is the worst there is.
 pub const MISSING: u64 = nearwarp_kernels::select::MISSING;
 
-/// k results for each query, best first and ties by ascending id.
+/// k results for each query, best first and ties by ascending id. Only [`crate::segmented_knn`] gives f64 distances.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Neighbors {
+pub struct Neighbors<T = f32> {
     ids: Vec<u64>,
-    distances: Vec<f32>,
+    distances: Vec<T>,
     rows: usize,
     k: usize,
 }
 
-impl Neighbors {
-    /// Rows of padding.
-    pub(crate) fn missing(rows: usize, k: usize, largest_first: bool) -> Result<Self> {
-        fn filled<T: Clone>(rows: usize, k: usize, value: T) -> Result<Vec<T>> {
-            let mut values = Vec::new();
-            let refuse = |_| Error::invalid("k", format!("{rows} rows of {k} results do not fit in host memory"));
-            values.try_reserve_exact(rows.saturating_mul(k)).map_err(refuse)?;
-            values.resize(rows * k, value);
-            Ok(values)
-        }
-        at_most("k", k, MAX_K)?;
-        let worst = if largest_first { f32::NEG_INFINITY } else { f32::INFINITY };
-        Ok(Self { ids: filled(rows, k, MISSING)?, distances: filled(rows, k, worst)?, rows, k })
-    }
-
-    pub(crate) fn of_one(ids: Vec<u64>, distances: Vec<f32>) -> Self {
-        Self { rows: 1, k: ids.len(), ids, distances }
+impl<T: Copy> Neighbors<T> {
+    pub(crate) fn from_parts(ids: Vec<u64>, distances: Vec<T>, rows: usize, k: usize) -> Self {
+        Self { ids, distances, rows, k }
     }
 
     /// The number of queries.
@@ -56,7 +42,7 @@ impl Neighbors {
     ///
     /// # Panics
     /// If there is no such row.
-    pub fn row(&self, row: usize) -> impl ExactSizeIterator<Item = (u64, f32)> + '_ {
+    pub fn row(&self, row: usize) -> impl ExactSizeIterator<Item = (u64, T)> + '_ {
         assert!(row < self.rows, "row {row} of {}", self.rows);
         (row * self.k..(row + 1) * self.k).map(|at| (self.ids[at], self.distances[at]))
     }
@@ -67,13 +53,29 @@ impl Neighbors {
     }
 
     /// Every distance, row after row. For [`crate::select_k`] these are the chosen values.
-    pub fn distances(&self) -> &[f32] {
+    pub fn distances(&self) -> &[T] {
         &self.distances
     }
 
     /// The ids and the distances.
-    pub fn into_parts(self) -> (Vec<u64>, Vec<f32>) {
+    pub fn into_parts(self) -> (Vec<u64>, Vec<T>) {
         (self.ids, self.distances)
+    }
+}
+
+impl Neighbors {
+    /// Rows of padding.
+    pub(crate) fn missing(rows: usize, k: usize, largest_first: bool) -> Result<Self> {
+        fn filled<T: Clone>(rows: usize, k: usize, value: T) -> Result<Vec<T>> {
+            let mut values = Vec::new();
+            let refuse = |_| Error::invalid("k", format!("{rows} rows of {k} results do not fit in host memory"));
+            values.try_reserve_exact(rows.saturating_mul(k)).map_err(refuse)?;
+            values.resize(rows * k, value);
+            Ok(values)
+        }
+        at_most("k", k, MAX_K)?;
+        let worst = if largest_first { f32::NEG_INFINITY } else { f32::INFINITY };
+        Ok(Self { ids: filled(rows, k, MISSING)?, distances: filled(rows, k, worst)?, rows, k })
     }
 
     /// Waits for `source`, and copies it over the rows from `first_row`.

@@ -31,7 +31,7 @@ pub struct Scalars {
 }
 
 impl Scalars {
-    pub const OUTPUTS: usize = 23;
+    pub const OUTPUTS: usize = 25;
 }
 
 kernel!(probe_scalars<A>(Scalars), threads: 64, blocks: 1, run: |args: Scalars| {
@@ -61,9 +61,11 @@ kernel!(probe_scalars<A>(Scalars), threads: 64, blocks: 1, run: |args: Scalars| 
         math::from_bf16(bits as u16).to_bits(),
         (a / b).to_bits(),
         math::dot_bytes(bits, b.to_bits(), -7) as u32,
+        math::fma_f64(f64::from(a) / 3.0, b.into(), c.into()).to_bits() as u32,
+        warp::min_u64(u64::from(bits >> 30) << 32 | u64::from(!bits)) as u32,
     ];
     let outputs = args.outputs.row(block::grid_thread(), Scalars::OUTPUTS);
-    unroll!(at in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22] => { outputs.set(at, results[at]) });
+    unroll!(at in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24] => { outputs.set(at, results[at]) });
 });
 
 /// One block of 64 threads reverses `cells` through shared memory at each width, and counts with each atomic.

@@ -14,6 +14,7 @@ mod oracle;
 mod pq;
 mod properties;
 mod published;
+mod segmented;
 mod select;
 mod support;
 mod walk;

@@ -1,6 +1,5 @@
 //! Reading a config, so that every error and every unused key is named.
 
-use std::fs;
 use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
@@ -23,10 +22,7 @@ pub struct Section {
 
 impl Section {
     pub fn open(path: &Path) -> Result<Self> {
-        let bytes = fs::read(path)?;
-        let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
-        ensure!(!is_garbled && !text.contains('\0'), "it is not UTF-8 text; save it as UTF-8");
-        let mut json = String::new();
+        let (text, mut json) = (crate::text::read(path)?, String::new());
         StripComments::new(text.as_bytes()).read_to_string(&mut json).context("a string or a comment is malformed")?;
         Ok(Self { prefix: String::new(), entries: serde_json::from_str(&json).context("it is not a JSON object")? })
     }

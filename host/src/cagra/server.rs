@@ -133,7 +133,7 @@ impl Server {
             .chunks(2)
             .map(|id| u64::from(load(&id[1])) << 32 | u64::from(load(&id[0])));
         let distances = self.words(self.post.distances, mailbox).iter().map(load).map(f32::from_bits);
-        Ok(Neighbors::of_one(ids.collect(), distances.collect()))
+        Ok(Neighbors::from_parts(ids.collect(), distances.collect(), 1, self.k))
     }
 
     fn wait_for(&self, ticket: u32, [answered, left]: [&AtomicU32; 2], index: &Cagra) -> Result<()> {

@@ -91,6 +91,8 @@ fn expected_scalars(inputs: &[[f32; 3]], thread: usize) -> [u32; Scalars::OUTPUT
         a.to_bits() << 16,
         (a / b).to_bits(),
         (0..4).fold(-7, |sum, at| sum + signed_byte(a, at) * signed_byte(b, at)) as u32,
+        (f64::from(a) / 3.0).mul_add(b.into(), c.into()).to_bits() as u32,
+        bits(0..32).map(|bits| (bits >> 30, !bits)).min().unwrap().1,
     ]
 }
 

@@ -106,7 +106,12 @@ impl Work<'_> {
 
     /// The stream's scratch memory, grown if need be. Its contents are whatever the last call left.
     pub fn scratch(&mut self, bytes: usize) -> Result<Global<u8>> {
-        self.scratch_at(0, bytes).map(|scratch| self.view(&scratch))
+        self.scratch_buffer(bytes).map(|scratch| self.view(&scratch))
+    }
+
+    /// The same memory, for steps that take buffers.
+    pub fn scratch_buffer(&mut self, bytes: usize) -> Result<Buffer> {
+        self.scratch_at(0, bytes)
     }
 
     /// Other such memory, for what passes between the steps of a call, which each take [`Self::scratch`].

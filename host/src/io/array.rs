@@ -104,6 +104,12 @@ impl Array {
         })
     }
 
+    /// The values and the dimension, if they are f64.
+    pub fn to_f64(&self) -> Result<Option<(Vec<f64>, usize)>, String> {
+        let dim = self.dim()?;
+        Ok((self.table.number == (Kind::Float, 8)).then(|| (self.bits().map(f64::from_bits).collect(), dim)))
+    }
+
     pub fn to_ids(&self) -> Result<IdTable, String> {
         if self.table.number.0 == Kind::Float {
             return Err("it holds floating-point numbers, and ids are integers".into());

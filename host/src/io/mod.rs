@@ -30,6 +30,17 @@ pub fn read_vectors(path: impl AsRef<Path>) -> Result<Matrix> {
     }
 }
 
+/// Reads a file of f64 vectors with no rounding, for [`crate::Segments::from_f64`]: its values and its dimension. Any other
+/// file or folder gives `None`.
+pub fn read_f64(path: impl AsRef<Path>) -> Result<Option<(Vec<f64>, usize)>> {
+    let path = path.as_ref();
+    if path.is_dir() {
+        Ok(None)
+    } else {
+        Array::open(path, headers::read)?.to_f64().map_err(|problem| bad_file(path, problem))
+    }
+}
+
 /// Reads a big-ann-benchmarks file whose elements have this type, whatever its name.
 pub fn read_big_ann(path: impl AsRef<Path>, element: ElementType) -> Result<Matrix> {
     let path = path.as_ref();

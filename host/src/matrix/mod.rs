@@ -8,7 +8,7 @@ mod view;
 
 pub(crate) use copy::{RowSet, copy_rows};
 pub use element::{Element, ElementType};
-pub use on_device::{DeviceIds, DeviceMatrix};
+pub use on_device::DeviceMatrix;
 pub use on_host::Matrix;
 pub use view::MatrixView;
 
@@ -48,13 +48,7 @@ impl Layout {
     }
 
     fn of_values(len: usize, dim: usize, element: ElementType) -> Result<Self> {
-        if dim == 0 {
-            return Err(Error::invalid("dim", "must be at least 1"));
-        }
-        if !len.is_multiple_of(dim) {
-            return Err(Error::invalid("dim", format!("{len} values are not a whole number of rows of {dim}")));
-        }
-        Ok(Self::dense(len / dim, dim, element))
+        Ok(Self::dense(rows_among(len, dim)?, dim, element))
     }
 
     pub fn row_bytes(&self) -> usize {
@@ -71,4 +65,15 @@ impl Layout {
         let offset = if count == 0 { self.offset } else { self.offset + first * self.stride };
         Self { rows: count, offset, ..self }
     }
+}
+
+/// The number of rows that `len` values make.
+pub(crate) fn rows_among(len: usize, dim: usize) -> Result<usize> {
+    if dim == 0 {
+        return Err(Error::invalid("dim", "must be at least 1"));
+    }
+    if !len.is_multiple_of(dim) {
+        return Err(Error::invalid("dim", format!("{len} values are not a whole number of rows of {dim}")));
+    }
+    Ok(len / dim)
 }

@@ -191,39 +191,3 @@ impl DeviceMatrix {
         }
     }
 }
-
-/// 64-bit ids in device memory.
-#[derive(Clone, Debug)]
-pub struct DeviceIds {
-    pub(crate) device: Device,
-    pub(crate) buffer: Buffer,
-}
-
-impl DeviceIds {
-    /// Copies ids to the device.
-    pub fn new(device: &Device, ids: &[u64]) -> Result<Self> {
-        Ok(Self { device: device.clone(), buffer: device.upload(ids)? })
-    }
-
-    /// Wraps `len` ids that something else allocated, with no copy.
-    ///
-    /// # Safety
-    /// As for [`DeviceMatrix::from_raw`].
-    pub unsafe fn from_raw(device: &Device, pointer: *const u64, len: usize, stream: *mut c_void) -> Result<Self> {
-        if !pointer.is_aligned() {
-            return Err(Error::invalid("pointer", "is not aligned to its element type"));
-        }
-        // SAFETY: passed on to the caller.
-        Ok(Self { device: device.clone(), buffer: unsafe { device.borrow(pointer as u64, 8 * len, stream) }? })
-    }
-
-    /// The number of ids.
-    pub fn len(&self) -> usize {
-        self.buffer.bytes() / 8
-    }
-
-    /// Whether there are none.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-}

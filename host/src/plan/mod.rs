@@ -5,6 +5,7 @@ mod exact;
 mod lists;
 mod ranking;
 mod scratch;
+mod segmented;
 mod select;
 mod shortlist;
 #[cfg(test)]
@@ -24,6 +25,7 @@ use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::matrix::GROUP_ROWS;
 pub use ranking::{CandidatesPlan, RankingPlan};
 pub use scratch::{Region, ScratchLayout};
+pub use segmented::{FeaturesPlan, SegmentedPlan, SegmentedShape, SideSpace, SortSpace, ThreadsPlan};
 pub use select::{SelectPlan, SelectShape};
 pub use shortlist::{PartialResults, ShortlistPlan};
 pub use tile::grid as tile_grid;

@@ -28,7 +28,7 @@ macro_rules! words {
         unsafe impl Word for $word {}
     )*};
 }
-words!(u8, u16, u32, f32, u64, f64, [u32; 2], [f32; 2], [u32; 4], [f32; 4]);
+words!(u8, u16, u32, f32, u64, f64, [u32; 2], [f32; 2], [u32; 4], [f32; 4], [u64; 2]);
 
 /// An integer that counts elements.
 pub trait Count: Copy {

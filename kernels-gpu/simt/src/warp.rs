@@ -64,6 +64,12 @@ pub fn min(value: u32) -> u32 {
 }
 
 #[inline(always)]
+pub fn min_u64(value: u64) -> u64 {
+    let high = min((value >> 32) as u32);
+    u64::from(high) << 32 | u64::from(min(if (value >> 32) as u32 == high { value as u32 } else { u32::MAX }))
+}
+
+#[inline(always)]
 #[track_caller]
 pub fn max(value: u32) -> u32 {
     !min(!value)

@@ -41,9 +41,7 @@ impl<const SPACE: u8> Walker<SPACE> {
             |at| starts.landmarks.get(at),
             |_, node, rank| best = best.min(if node == left_out { VACANT } else { entry(rank >> 1, node) }),
         );
-        let high = warp::min((best >> 32) as u32);
-        let low = warp::min(if (best >> 32) as u32 == high { best as u32 } else { u32::MAX });
-        let best = u64::from(high) << 32 | u64::from(low);
+        let best = warp::min_u64(best);
         if warp::lane() == 0 && best != VACANT && self.visit(node_of(best)) {
             self.beam.admit(best);
         }

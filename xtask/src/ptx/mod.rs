@@ -26,9 +26,9 @@ const RUSTFLAGS: &[&str] = &[
     "-Cllvm-args=-unroll-runtime=false",
 ];
 
-/// These families are also compiled with [`NO_HOISTING`]. Their one long loop would otherwise hold dozens of addresses in
-/// registers, of which a block of 1,024 threads has 64 each.
-const UNHOISTED_FAMILIES: &[&str] = &["serve", "step", "walk"];
+/// These families are also compiled with [`NO_HOISTING`]. Their long loops would otherwise hold more addresses in
+/// registers than they have.
+const UNHOISTED_FAMILIES: &[&str] = &["features", "serve", "step", "walk"];
 const NO_HOISTING: &str = "-Cllvm-args=-opt-disable=licm";
 
 pub fn run(check: bool) -> Result<()> {

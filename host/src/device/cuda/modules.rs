@@ -24,16 +24,20 @@ macro_rules! family {
 }
 
 const FAMILIES: &[(&str, &str, &str)] = &[
+    family!("brute"),
     family!("exact"),
+    family!("features"),
     family!("graph"),
     family!("ivf"),
     family!("kmeans"),
     family!("pq"),
     family!("rows"),
     family!("score"),
+    family!("segments"),
     family!("select"),
     family!("serve"),
     family!("sort"),
+    family!("spatial"),
     family!("step"),
     family!("walk"),
     #[cfg(test)]

@@ -218,6 +218,11 @@ pub fn fma(a: f32, b: f32, c: f32) -> f32 {
     a.mul_add(b, c)
 }
 
+#[inline]
+pub fn fma_f64(a: f64, b: f64, c: f64) -> f64 {
+    a.mul_add(b, c)
+}
+
 pub fn sqrt(value: f32) -> f32 {
     value.sqrt()
 }

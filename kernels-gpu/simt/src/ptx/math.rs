@@ -9,6 +9,11 @@ pub fn fma(a: f32, b: f32, c: f32) -> f32 {
 }
 
 #[inline(always)]
+pub fn fma_f64(a: f64, b: f64, c: f64) -> f64 {
+    intrinsics::fmaf64(a, b, c)
+}
+
+#[inline(always)]
 pub fn sqrt(value: f32) -> f32 {
     intrinsics::sqrtf32(value)
 }

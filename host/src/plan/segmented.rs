@@ -1,0 +1,277 @@
+//! Planning a segmented search.
+
+use nearwarp_kernels::score::Pipeline;
+use nearwarp_kernels::segmented::{FANOUT, Filtering, Heaps, LEAF_POINTS, OVERREAD, PENDING, RankListed, Search};
+use nearwarp_simt::emulator::Grid;
+use nearwarp_simt::matrix::{Cell, STEP_DIMS};
+use nearwarp_simt::warp;
+
+use super::{Hardware, Region, ScratchLayout, largest_fitting, tile};
+use crate::sort::Sorter;
+use crate::{Error, Metric, Result, SegmentedMethod};
+
+const LANES: usize = warp::LANES as usize;
+const THREADS: usize = Search::MOST_THREADS as usize;
+const MOST_SPATIAL_DIM: usize = 4;
+const MOST_SORTED_ROWS: usize = i32::MAX as usize;
+/// Sorting pays once a query has this many points to choose from, and there are this many pairs in all.
+const LEAST_SPATIAL_POINTS: usize = 2048;
+const LEAST_SPATIAL_PAIRS: u64 = 1 << 26;
+/// With fewer dimensions or points than this, evaluating them all takes less than packing them for tensor cores.
+const LEAST_TENSOR_DIM: usize = 16;
+const LEAST_TENSOR_POINTS: usize = 128;
+/// A block's queries then share most of a tile, and a row is long enough for the L1 cache to miss it.
+const LEAST_TILED_POINTS: usize = 128;
+const LEAST_TILED_BYTES: usize = 32;
+/// Larger heaps go to global memory, where they do not crowd warps out.
+const MOST_HEAP_BYTES: usize = 72 << 10;
+const TILE_BYTES: usize = 8 << 10;
+const LEAST_TILE_POINTS: usize = 32;
+const CANDIDATES_PER_RESULT: usize = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub struct SegmentedShape {
+    pub points: usize,
+    pub queries: usize,
+    pub segments: usize,
+    pub dim: usize,
+    /// 4 or 8.
+    pub value_bytes: usize,
+    pub metric: Metric,
+    /// For a radius, its cap.
+    pub k: usize,
+    pub is_radius: bool,
+    pub excludes_self: bool,
+    /// Whether the queries are the points.
+    pub is_self: bool,
+    pub scratch_limit: usize,
+}
+
+impl SegmentedShape {
+    pub fn quads(&self) -> usize {
+        self.dim.div_ceil(4)
+    }
+
+    fn row_bytes(&self) -> usize {
+        4 * self.quads() * self.value_bytes
+    }
+
+    fn queue_bytes(&self) -> usize {
+        THREADS * PENDING as usize * 2 * self.value_bytes
+    }
+
+    /// Why a method cannot serve this shape.
+    fn obstacle(&self, method: SegmentedMethod, hardware: &Hardware) -> Option<String> {
+        let needs = |holds: bool, what: String| (!holds).then_some(what);
+        match method {
+            SegmentedMethod::Direct => None,
+            SegmentedMethod::Tiled => {
+                let bytes = self.queue_bytes() + (4 + OVERREAD as usize) * self.row_bytes();
+                needs(bytes <= hardware.shared_bytes as usize, "shorter rows, to fit in shared memory".into())
+            }
+            SegmentedMethod::Tensor => needs(
+                self.value_bytes == 4
+                    && !self.is_radius
+                    && self.k + usize::from(self.excludes_self) <= RankListed::MOST_K as usize,
+                format!(
+                    "no f64, no radius, and a k of at most {}, or one less without the query itself",
+                    RankListed::MOST_K
+                ),
+            ),
+            SegmentedMethod::Spatial => needs(
+                self.dim <= MOST_SPATIAL_DIM
+                    && self.metric == Metric::L2
+                    && self.points.max(self.queries) <= MOST_SORTED_ROWS,
+                format!("l2, at most {MOST_SPATIAL_DIM} dimensions, and fewer than 2^31 rows"),
+            ),
+        }
+    }
+
+    pub fn check(&self, method: SegmentedMethod, hardware: &Hardware) -> Result<()> {
+        let Some(needs) = self.obstacle(method, hardware) else { return Ok(()) };
+        let others = SegmentedMethod::ALL.into_iter().filter(|other| self.obstacle(*other, hardware).is_none());
+        let others = Vec::from_iter(others.map(|other| other.to_string())).join(", ");
+        Err(Error::invalid("method", format!("{method} needs {needs}; these can serve: {others}")))
+    }
+
+    /// `pairs` counts those of a query and a point in one segment. That waits for the device, so it is called only where
+    /// the mean segment is small and a large one could hide among them.
+    pub fn choose(&self, pairs: impl FnOnce() -> Result<u64>, hardware: &Hardware) -> Result<SegmentedMethod> {
+        let (can, mean_points) =
+            (|method| self.obstacle(method, hardware).is_none(), self.points / self.segments.max(1));
+        let is_worth_sorting = |pairs: u64| {
+            pairs >= LEAST_SPATIAL_PAIRS.max((LEAST_SPATIAL_POINTS * self.queries.max(self.points / 16)) as u64)
+        };
+        let with = |points: usize| is_worth_sorting((points * self.queries) as u64);
+        Ok(match () {
+            () if can(SegmentedMethod::Spatial)
+                && (with(mean_points) || with(self.points) && is_worth_sorting(pairs()?)) =>
+            {
+                SegmentedMethod::Spatial
+            }
+            () if can(SegmentedMethod::Tensor)
+                && self.dim >= LEAST_TENSOR_DIM
+                && (mean_points >= LEAST_TENSOR_POINTS || self.dim >= 4 * LEAST_TENSOR_DIM) =>
+            {
+                SegmentedMethod::Tensor
+            }
+            () if can(SegmentedMethod::Tiled)
+                && mean_points >= LEAST_TILED_POINTS
+                && self.row_bytes() >= LEAST_TILED_BYTES =>
+            {
+                SegmentedMethod::Tiled
+            }
+            () => SegmentedMethod::Direct,
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum SegmentedPlan {
+    Threads(Box<ThreadsPlan>),
+    Features(FeaturesPlan),
+}
+
+impl SegmentedPlan {
+    /// The method can serve the shape, which has points, queries, and a k of at least 1.
+    pub fn new(shape: &SegmentedShape, method: SegmentedMethod, hardware: &Hardware) -> Self {
+        match method {
+            SegmentedMethod::Tensor => Self::Features(FeaturesPlan::new(shape, hardware)),
+            _ => Self::Threads(Box::new(ThreadsPlan::new(shape, method, hardware))),
+        }
+    }
+}
+
+/// For the methods in which a thread owns a query.
+#[derive(Clone, Debug)]
+pub struct ThreadsPlan {
+    pub method: SegmentedMethod,
+    pub grid: Grid,
+    pub heap_len: usize,
+    pub spill: Region<u8>,
+    /// Where the tile starts in shared memory, and its points.
+    pub tile: (usize, usize),
+    pub points: SideSpace,
+    /// Absent if the prepared points serve as the queries.
+    pub queries: Option<SideSpace>,
+    /// The level of the tree's root, and the slots of its boxes.
+    pub tree: (u32, usize),
+    pub corners: Region<u8>,
+    pub lowest: Region<u32>,
+    pub bounds: Region<u64>,
+    pub homes: Region<u32>,
+    pub scratch: ScratchLayout,
+}
+
+#[derive(Clone, Debug)]
+pub struct SideSpace {
+    pub inverse_norms: Region<f64>,
+    pub prepared: Region<u8>,
+    pub sort: Option<SortSpace>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SortSpace {
+    /// The keys' two halves, the high ones in the order of the low, and the sort's own four.
+    pub words: [Region<u32>; 7],
+    pub counts: Region<u32>,
+    pub sorted: Region<u8>,
+}
+
+impl ThreadsPlan {
+    fn new(shape: &SegmentedShape, method: SegmentedMethod, hardware: &Hardware) -> Self {
+        let (row_bytes, is_spatial, mut scratch) =
+            (shape.row_bytes(), method == SegmentedMethod::Spatial, ScratchLayout::default());
+        let mut side = |rows: usize| {
+            let bytes = (rows + OVERREAD as usize).next_multiple_of(LANES) * row_bytes;
+            let (inverse_norms, prepared) =
+                (scratch.reserve(if shape.metric == Metric::Cosine { rows } else { 0 }), scratch.reserve(bytes));
+            let sort = is_spatial.then(|| SortSpace {
+                words: [(); _].map(|()| scratch.reserve(rows)),
+                counts: scratch.reserve(Sorter::counts_len(rows)),
+                sorted: scratch.reserve(bytes),
+            });
+            SideSpace { inverse_norms, prepared, sort }
+        };
+        let (points, queries) =
+            (side(shape.points), (!shape.is_self || shape.quads() > 1).then(|| side(shape.queries)));
+        let leaves = if is_spatial { shape.points.div_ceil(LEAF_POINTS as usize) } else { 0 };
+        let slots = if is_spatial { 2 * leaves.next_power_of_two() } else { 0 };
+
+        let heap_len = if shape.is_radius { 0 } else { shape.k.min(shape.points) };
+        let heap_bytes = THREADS / LANES * Heaps::STRIDE as usize * heap_len * 2 * shape.value_bytes;
+        let least_tile_bytes = if method == SegmentedMethod::Tiled { (4 + OVERREAD as usize) * row_bytes } else { 0 };
+        let room = hardware.shared_bytes as usize - shape.queue_bytes();
+        let spills = heap_bytes > MOST_HEAP_BYTES.min(room - least_tile_bytes);
+        let tile_offset = shape.queue_bytes() + if spills { 0 } else { heap_bytes };
+        let tile_rows = match method {
+            SegmentedMethod::Tiled => {
+                let wanted = (TILE_BYTES / row_bytes).max(LEAST_TILE_POINTS) + OVERREAD as usize;
+                wanted.min((hardware.shared_bytes as usize - tile_offset) / row_bytes)
+            }
+            _ => 0,
+        };
+        let blocks = shape.queries.div_ceil(THREADS).min(if spills {
+            (shape.scratch_limit / heap_bytes).max(1)
+        } else {
+            usize::MAX
+        });
+        Self {
+            method,
+            grid: Grid {
+                blocks: blocks as u32,
+                threads: THREADS as u32,
+                shared_bytes: (tile_offset + tile_rows * row_bytes) as u32,
+            },
+            heap_len,
+            spill: scratch.reserve(if spills { blocks * heap_bytes } else { 0 }),
+            tile: (tile_offset, tile_rows.saturating_sub(OVERREAD as usize) / 4 * 4),
+            tree: (leaves.next_power_of_two().ilog2().div_ceil(FANOUT.ilog2()), slots),
+            corners: scratch.reserve(slots * 2 * row_bytes),
+            lowest: scratch.reserve(slots),
+            bounds: scratch.reserve(if is_spatial { 8 * shape.segments } else { 0 }),
+            homes: scratch.reserve(if is_spatial && queries.is_some() { shape.queries } else { 0 }),
+            points,
+            queries,
+            scratch,
+        }
+    }
+}
+
+/// For the score tile.
+#[derive(Clone, Debug)]
+pub struct FeaturesPlan {
+    /// The most queries in one piece.
+    pub batch: usize,
+    pub pipeline: Pipeline,
+    pub capacity: usize,
+    pub query_tiles: Region<Cell>,
+    pub exact_queries: Region<[f32; 4]>,
+    /// Counts, verdicts, counters, thresholds and slacks.
+    pub words: [Region<u32>; 5],
+    pub listed: Region<u32>,
+    pub scratch: ScratchLayout,
+}
+
+impl FeaturesPlan {
+    fn new(shape: &SegmentedShape, hardware: &Hardware) -> Self {
+        let (steps, capacity) =
+            (shape.dim.div_ceil(STEP_DIMS as usize), (CANDIDATES_PER_RESULT * shape.k).max(64).next_multiple_of(8));
+        let plan = |batch: usize| {
+            let pipeline = tile::pipeline(steps as u32, batch, Filtering::ENDING_CELLS, false, hardware);
+            let (padded, mut scratch) =
+                (batch.next_multiple_of(pipeline.tile_queries() as usize), ScratchLayout::default());
+            Self {
+                batch,
+                pipeline,
+                capacity,
+                query_tiles: scratch.reserve(padded * 2 * steps),
+                exact_queries: scratch.reserve(batch * 4 * steps),
+                words: [(); _].map(|()| scratch.reserve(padded + 1)),
+                listed: scratch.reserve(batch * capacity),
+                scratch,
+            }
+        };
+        largest_fitting(shape.queries.min(1 << 24), plan, |plan| plan.scratch.bytes <= shape.scratch_limit)
+    }
+}

@@ -1,0 +1,44 @@
+//! The results of a search by radius.
+
+/// Any number of results for each query, best first and ties by ascending id.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ranges<T = f32> {
+    pub(crate) offsets: Vec<u64>,
+    pub(crate) ids: Vec<u64>,
+    pub(crate) distances: Vec<T>,
+}
+
+impl<T: Copy> Ranges<T> {
+    /// The number of queries.
+    pub fn rows(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    /// One query's ids and distances.
+    ///
+    /// # Panics
+    /// If there is no such row.
+    pub fn row(&self, row: usize) -> impl ExactSizeIterator<Item = (u64, T)> + '_ {
+        (self.offsets[row] as usize..self.offsets[row + 1] as usize).map(|at| (self.ids[at], self.distances[at]))
+    }
+
+    /// Where each query's results start, and where they all end.
+    pub fn offsets(&self) -> &[u64] {
+        &self.offsets
+    }
+
+    /// Every id, row after row.
+    pub fn ids(&self) -> &[u64] {
+        &self.ids
+    }
+
+    /// Every distance, row after row.
+    pub fn distances(&self) -> &[T] {
+        &self.distances
+    }
+
+    /// The offsets, the ids and the distances.
+    pub fn into_parts(self) -> (Vec<u64>, Vec<u64>, Vec<T>) {
+        (self.offsets, self.ids, self.distances)
+    }
+}

@@ -1,0 +1,90 @@
+//! Checking rows of any type, and copying them as whole groups of four f32 or f64.
+
+use nearwarp_simt::warp::{self, LANES};
+use nearwarp_simt::{Global, block, kernel, math, unroll};
+
+use super::real::Real;
+use crate::metric::{TEAM, inverse_norm};
+use crate::rows::Rows;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Source {
+    /// If they are f64, only its dimension counts.
+    pub rows: Rows,
+    pub is_f64: bool,
+    pub count: u32,
+}
+
+impl Source {
+    fn quad(&self, row: u64, quad: u32) -> [f64; 4] {
+        if !self.is_f64 {
+            return self.rows.row(row).quad(quad.into()).map(f64::from);
+        }
+        let (values, dim) = (self.rows.bytes.cast::<f64>().row(row, self.rows.dim), self.rows.dim as u32);
+        [0, 1, 2, 3].map(|at| if 4 * quad + at < dim { values.get(4 * quad + at) } else { 0.0 })
+    }
+}
+
+/// Each row's inverse norm, summed as exact search sums it for its side. A warp owns a row.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Normalize {
+    pub source: Source,
+    pub are_queries: bool,
+    pub inverse_norms: Global<f64>,
+}
+
+kernel!(segments_norms<A>(Normalize), threads: 256, blocks: 4, run: |Normalize { source, are_queries, inverse_norms }: Normalize| {
+    let (row, quads) = (u64::from(block::grid_team::<LANES>().min(source.count - 1)), source.rows.quads());
+    let factor = if source.is_f64 {
+        let mut squares = 0.0;
+        warp::for_each::<LANES>(quads, |quad| squares += source.quad(row, quad).map(|x| x * x).iter().sum::<f64>());
+        let squares = warp::team_sum_f64::<LANES>(squares);
+        if squares >= f64::MIN_POSITIVE { 1.0 / math::sqrt_f64(squares) } else { 0.0 }
+    } else if are_queries {
+        inverse_norm::<LANES>(source.rows.row(row), quads).into()
+    } else {
+        inverse_norm::<TEAM>(source.rows.row(row), quads).into()
+    };
+    if warp::lane() == 0 && block::grid_team::<LANES>() < source.count {
+        inverse_norms.set(row, factor);
+    }
+});
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Prepare {
+    pub source: Source,
+    /// For cosine only.
+    pub inverse_norms: Global<f64>,
+    /// This many rows have their first groups side by side, then their second ones, and so on: 1, or a warp's 32.
+    pub interleaved: u32,
+    pub to: Global<u8>,
+    pub limit: f64,
+    /// Lowered to the position of any element beyond the limit.
+    pub first_bad: Global<u64>,
+}
+
+kernel!(segments_prepare<A>(Prepare), threads: 256, blocks: 4, run: prepare);
+
+fn prepare(Prepare { source, inverse_norms, interleaved, to, limit, first_bad }: Prepare) {
+    let (quads, interleaved) = (u64::from(source.rows.quads().max(1)), u64::from(interleaved.max(1)));
+    block::for_each_in_grid(u64::from(source.count) * quads, |item| {
+        let (row, quad) = (item / quads, item % quads);
+        let (values, factor) =
+            (source.quad(row, quad as u32), if inverse_norms.is_present() { inverse_norms.get(row) } else { 1.0 });
+        unroll!(at in 4 => {
+            if values[at].abs() > limit || values[at].is_nan() {
+                first_bad.atomic_min(0, row * source.rows.dim + 4 * quad + at as u64);
+            }
+        });
+        // The product of two f32 is exact in f64, so it is rounded once.
+        let (values, place) =
+            (values.map(|value| value * factor), (row / interleaved * quads + quad) * interleaved + row % interleaved);
+        match source.is_f64 {
+            true => f64::set_quad(to.cast().row(place, 4), 0, values),
+            false => f32::set_quad(to.cast().row(place, 4), 0, values.map(f32::of)),
+        }
+    })
+}

@@ -1,0 +1,92 @@
+//! Checking the offsets, and finding each query's range of points in them.
+
+use nearwarp_simt::{Global, block, kernel};
+
+/// The words in which a call's kernels report. They start as all ones, and the first four are lowered to a position.
+pub struct Status;
+
+impl Status {
+    pub const BAD_POINT_OFFSET: usize = 0;
+    pub const BAD_QUERY_OFFSET: usize = 1;
+    pub const BAD_POINT: usize = 2;
+    pub const BAD_QUERY: usize = 3;
+    /// Gains the number of pairs of a query and a point in one segment.
+    pub const PAIRS: usize = 4;
+    pub const WORDS: usize = 5;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Offsets {
+    /// One more than there are segments, of 64 bits if `is_wide` and else of 32.
+    pub values: Global<u32>,
+    pub is_wide: bool,
+    pub segments: u32,
+    pub rows: u32,
+}
+
+impl Offsets {
+    fn get(&self, at: u32) -> i64 {
+        if self.is_wide { self.values.cast::<u64>().get(at) as i64 } else { (self.values.get(at) as i32).into() }
+    }
+
+    /// One of the segments, whatever the offsets hold.
+    pub(super) fn segment_of(&self, row: u32) -> u32 {
+        let (mut first, mut end) = (0u32, self.segments);
+        while end - first > 1 {
+            let middle = first.midpoint(end);
+            (first, end) = if self.get(middle) <= row.into() { (middle, end) } else { (first, middle) };
+        }
+        first
+    }
+
+    /// The length of the segment that ends here, unless this offset is wrong.
+    fn len_before(&self, at: u32) -> Option<u64> {
+        let (start, end) = (self.get(at.saturating_sub(1)), self.get(at));
+        let is_right = start <= end && (at > 0 || end == 0) && (at < self.segments || end == self.rows.into());
+        is_right.then(|| end.wrapping_sub(start) as u64)
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct CheckOffsets {
+    pub points: Offsets,
+    pub queries: Offsets,
+    pub status: Global<u64>,
+}
+
+kernel!(segments_check<A>(CheckOffsets), threads: 256, blocks: 4, run: |CheckOffsets { points, queries, status }: CheckOffsets| {
+    let mut pairs = 0.0;
+    block::for_each_in_grid(u64::from(points.segments) + 1, |at| {
+        let checked = |offsets: Offsets, word: usize| {
+            offsets.len_before(at as u32).unwrap_or_else(|| {
+                status.atomic_min(word, at);
+                0
+            })
+        };
+        pairs += checked(points, Status::BAD_POINT_OFFSET) as f64 * checked(queries, Status::BAD_QUERY_OFFSET) as f64;
+    });
+    let pairs = nearwarp_simt::warp::team_sum_f64::<32>(pairs);
+    if nearwarp_simt::warp::lane() == 0 {
+        status.atomic_add(Status::PAIRS, pairs as u64);
+    }
+});
+
+/// If an offset is wrong, every range is empty, so no later kernel reads a point.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct FindRanges {
+    pub checked: CheckOffsets,
+    /// For each query, its first point and their end.
+    pub ranges: Global<[u32; 2]>,
+}
+
+kernel!(segments_ranges<A>(FindRanges), threads: 256, blocks: 8, run: |FindRanges { checked, ranges }: FindRanges| {
+    let CheckOffsets { points, queries, status } = checked;
+    let are_right = status.get(Status::BAD_POINT_OFFSET) & status.get(Status::BAD_QUERY_OFFSET) == u64::MAX;
+    block::for_each_in_grid(queries.rows.into(), |query| {
+        let segment = queries.segment_of(query as u32);
+        ranges.set(query, if are_right { [points.get(segment) as u32, points.get(segment + 1) as u32] } else { [0; 2] });
+    })
+});

@@ -1,0 +1,98 @@
+//! One thread's evaluation of a run of points, four at a time. It adds in the order of [`crate::metric`]'s team.
+
+use nearwarp_simt::warp::{self, LANES};
+use nearwarp_simt::{Global, View, unroll};
+
+use super::best::Best;
+use super::real::Real;
+use crate::metric::{Measure, TEAM};
+
+/// A scan reads this many points past its run, and ignores them.
+pub const OVERREAD: u32 = 3;
+
+#[derive(Clone, Copy)]
+pub struct Query<T> {
+    /// Its groups of four are a warp's width apart.
+    values: Global<T>,
+    pub first_quad: [T; 4],
+    quads: u32,
+    measure: Measure,
+}
+
+pub fn add_squares<T: Real>(query: [T; 4], point: [T; 4], mut sum: T) -> T {
+    unroll!(at in 4 => { sum = (query[at] - point[at]).fma(query[at] - point[at], sum) });
+    sum
+}
+
+impl<T: Real> Query<T> {
+    pub fn new(queries: Global<T>, number: u32, quads: u32, measure: Measure) -> Self {
+        let values = queries.row(number / LANES, 4 * LANES * quads).skip(4 * (number % LANES));
+        Self { values, first_quad: T::quad(values, 0), quads, measure }
+    }
+
+    /// Offers `len` points from the start of `points`, which are numbered from `first`. The whole warp calls, each lane
+    /// with its own run.
+    pub fn scan<const SPACE: u8>(&self, points: View<T, SPACE>, first: u32, len: u32, best: &mut Best<T>) {
+        for turn in 0..warp::max(len).div_ceil(4) {
+            let at = 4 * turn;
+            if at < len {
+                let costs = self.costs_of_four(points.skip(u64::from(at) * u64::from(4 * self.quads)), best.worst.cost);
+                unroll!(next in 4 => { best.offer(at + (next as u32) < len, costs[next], first + at + next as u32) });
+            }
+            best.make_room();
+        }
+    }
+
+    /// A cost may instead be any partial sum that is above `bound`.
+    fn costs_of_four<const SPACE: u8>(&self, points: View<T, SPACE>, bound: T) -> [T; 4] {
+        let zero = T::of(0.0);
+        if self.measure == Measure::L2 {
+            if self.quads == 1 {
+                return [0, 1, 2, 3].map(|point| add_squares(self.first_quad, T::quad(points, point), zero));
+            }
+            return self.sums(points, add_squares, |sums| sums.iter().all(|sum| *sum > bound));
+        }
+        let add_products = |query: [T; 4], point: [T; 4], mut sum: T| {
+            unroll!(at in 4 => { sum = query[at].fma(point[at], sum) });
+            sum
+        };
+        let is_cosine = self.measure == Measure::Cosine;
+        self.sums(points, add_products, |_| false)
+            .map(|sum| if is_cosine { (T::of(1.0) - sum).within(zero, T::of(2.0)) } else { -sum })
+    }
+
+    /// The team's sums are the leaves of a tree, which this goes through depth first. It gives up after any quarter of
+    /// them that `is_hopeless`, since squares only add.
+    fn sums<const SPACE: u8>(
+        &self,
+        points: View<T, SPACE>,
+        add_quad: impl Fn([T; 4], [T; 4], T) -> T,
+        is_hopeless: impl Fn([T; 4]) -> bool,
+    ) -> [T; 4] {
+        let (zeros, plus) = ([T::of(0.0); 4], |a: [T; 4], b: [T; 4]| [0, 1, 2, 3].map(|at| a[at] + b[at]));
+        // The lanes that start at `first`, and are `gap` apart, that have any groups.
+        let lanes = |first: u32, gap: u32| (first..self.quads.min(first + 2 * gap)).step_by(gap as usize);
+        let mut whole = zeros;
+        for odd in lanes(0, 1) {
+            let mut half = zeros;
+            for pair in lanes(odd, 2) {
+                let mut quarter = zeros;
+                for mut quad in lanes(pair, 4) {
+                    let mut sums = zeros;
+                    while quad < self.quads {
+                        let query = T::quad(self.values, quad * LANES);
+                        unroll!(at in 4 => { sums[at] = add_quad(query, T::quad(points, at as u32 * self.quads + quad), sums[at]) });
+                        quad += TEAM;
+                    }
+                    quarter = plus(quarter, sums);
+                }
+                half = plus(half, quarter);
+                if self.quads >= TEAM && is_hopeless(plus(whole, half)) {
+                    return plus(whole, half);
+                }
+            }
+            whole = plus(whole, half);
+        }
+        whole
+    }
+}

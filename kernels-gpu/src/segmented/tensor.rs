@@ -1,0 +1,289 @@
+//! The method for feature spaces: exact search's filter, with each query kept to its range.
+//!
+//! One pass of the score tile sets each query's threshold, and a second lists the points that reach it, which f32 ranks.
+//! A task has all the points of its queries, so four lanes own a query, and nothing is atomic.
+
+use nearwarp_simt::matrix::{Accumulators, column_of};
+use nearwarp_simt::warp::{self, LANES};
+use nearwarp_simt::{Global, Shared, block, kernel, unroll};
+
+use crate::NONE;
+use crate::exact::{Candidates, Ranking};
+use crate::metric::TEAM;
+use crate::score::{Ending, Product, Schedule, TILE_ROWS, Task, multiply_tiles};
+use crate::select::{MISSING, cost_of, rank_of};
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Filtering {
+    pub product: Product,
+    pub ranges: Global<[u32; 2]>,
+    pub query_count: u32,
+    /// Their entries are not used: `listed` has `capacity` points for each query.
+    pub candidates: Candidates,
+    pub listed: Global<u32>,
+    /// How many points must reach a threshold.
+    pub k: u32,
+}
+
+impl Filtering {
+    /// A query's seeds are its best scores among the points of each remainder by this.
+    pub const SEEDS: u32 = 64;
+    /// The shared memory of a warp: each lane's two notes, and then its seeds or its hits.
+    pub const ENDING_CELLS: u32 = LANES * (2 + 2 * Self::SEEDS / 16);
+
+    /// For one of a lane's queries: its range, the bits of its threshold, and its count. Registers are too scarce to
+    /// hold them.
+    fn notes(&self, side: usize) -> Shared<[u32; 4]> {
+        self.cell(side)
+    }
+
+    fn cell(&self, at: usize) -> Shared<[u32; 4]> {
+        self.product.ending_space().skip(at as u32 * LANES + warp::lane())
+    }
+
+    /// The range is empty for a place past the end, and for a query that the filter cannot serve.
+    fn take_notes(&self, place: u32) -> u32 {
+        unroll!(side in [0 1] => {
+            let query = place + 8 * side as u32;
+            let threshold = self.candidates.thresholds.get(query);
+            let [start, end] = if threshold < f32::INFINITY { self.ranges.get(query) } else { [0; 2] };
+            self.notes(side).set(0, [start, end, threshold.to_bits(), 0]);
+        });
+        place
+    }
+}
+
+impl Schedule for Filtering {
+    fn tasks(&self) -> u32 {
+        self.query_count.div_ceil(self.product.pipeline.tile_queries().max(1))
+    }
+
+    fn task(&self, index: u32, places: u32) -> Task {
+        let (first_place, last) = (index * places, ((index + 1) * places).min(self.query_count) - 1);
+        let (first_tile, end_tile) =
+            (self.ranges.get(first_place)[0] / TILE_ROWS, self.ranges.get(last)[1].div_ceil(TILE_ROWS));
+        Task { first_place, places, first_tile, end_tile }
+    }
+}
+
+/// The accumulator that holds a lane's `at`-th score, of 64, for one of its two queries.
+const fn element(side: usize, at: usize) -> usize {
+    at / 2 * 4 + 2 * side + at % 2
+}
+
+/// A bit for each of those scores whose point is in the range.
+fn in_range(range: [u32; 2], tile: u32) -> u64 {
+    let [before_start, before_end] = range.map(|edge| {
+        let columns = edge.saturating_sub(tile * TILE_ROWS + column_of(warp::lane(), 0)).min(TILE_ROWS);
+        1u64.unbounded_shl(columns / 8 * 2 + (columns % 8).min(2)).wrapping_sub(1)
+    });
+    before_end & !before_start
+}
+
+/// Combines the values of the four lanes that own a query.
+fn of_owners(value: u32, combine: impl Fn(u32, u32) -> u32) -> u32 {
+    let value = combine(value, warp::shuffle_xor(value, 1));
+    combine(value, warp::shuffle_xor(value, 2))
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct SeedInRange(pub Filtering);
+
+kernel!(features_seed<A>(SeedInRange), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: SeedInRange| {
+    multiply_tiles::<A, _>(args.0.product, args.0, args)
+});
+
+impl SeedInRange {
+    /// Four of this lane's 16 seeds for a query.
+    fn seeds(&self, side: usize, quad: usize) -> Shared<[f32; 4]> {
+        self.0.cell(2 + 4 * side + quad).cast()
+    }
+}
+
+impl Ending for SeedInRange {
+    type State = u32;
+
+    fn begin(&self, _: u32, _: Task, place: u32) -> Self::State {
+        unroll!(at in 8 => { self.seeds(at / 4, at % 4).set(0, [f32::MIN; 4]) });
+        self.0.take_notes(place)
+    }
+
+    fn take(&self, _: &mut u32, scores: &Accumulators, tile: u32) {
+        unroll!(side in [0 1] => {
+            let allowed = in_range(self.0.notes(side).cast().get(0), tile);
+            unroll!(quad in 4 => {
+                let mut seeds = self.seeds(side, quad).get(0);
+                unroll!(member in 16 => {
+                    let at = member / 4 * 16 + 4 * quad + member % 4;
+                    if allowed >> at & 1 == 1 {
+                        seeds[at % 4] = seeds[at % 4].max(scores[element(side, at)]);
+                    }
+                });
+                self.seeds(side, quad).set(0, seeds);
+            });
+        });
+    }
+
+    /// Bisects for a score that k seeds reach. Stopping early only leaves it a little low.
+    fn end(&self, place: u32) {
+        const HALVINGS: u32 = 14;
+        for side in 0..2 {
+            let seeds = [0, 1, 2, 3].map(|quad| self.seeds(side, quad).get(0).map(rank_of));
+            let (seeds, unseeded) = (seeds.as_flattened(), rank_of(f32::MIN));
+            let reaching =
+                |bound: u32| of_owners(seeds.iter().map(|seed| u32::from(*seed >= bound)).sum(), u32::wrapping_add);
+            let mut low = of_owners(
+                seeds.iter().fold(NONE, |least, seed| if *seed > unseeded { least.min(*seed) } else { least }),
+                u32::min,
+            );
+            let (mut high, has_enough) =
+                (of_owners(seeds.iter().fold(0, |most, seed| most.max(*seed)), u32::max), reaching(low) >= self.0.k);
+            for _ in 0..HALVINGS {
+                let middle = low.midpoint(high);
+                (low, high) = if reaching(middle) >= self.0.k { (middle, high) } else { (low, middle) };
+            }
+            let (query, [start, end]) = (place + 8 * side as u32, self.0.notes(side).cast::<[u32; 2]>().get(0));
+            if has_enough && start < end && warp::lane().is_multiple_of(4) {
+                let Candidates { thresholds, slacks, .. } = self.0.candidates;
+                thresholds.set(query, (cost_of(low) - 2.0 * slacks.get(query)).max(f32::MIN));
+            }
+        }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct CollectInRange(pub Filtering);
+
+kernel!(features_collect<A>(CollectInRange), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: CollectInRange| {
+    multiply_tiles::<A, _>(args.0.product, args.0, args)
+});
+
+impl Ending for CollectInRange {
+    type State = u32;
+
+    fn begin(&self, _: u32, _: Task, place: u32) -> u32 {
+        self.0.take_notes(place)
+    }
+
+    fn take(&self, place: &mut u32, scores: &Accumulators, tile: u32) {
+        // The hits pass through shared memory, so that the scores' registers are free for what follows.
+        unroll!(side in [0 1] => { unroll!(half in [0 1] => {
+            let (threshold, mut hits) = (self.0.notes(side).cast::<f32>().get(2), 0u32);
+            unroll!(quad in 8 => { unroll!(member in 4 => {
+                if scores[element(side, 32 * half + 4 * quad + member)] >= threshold {
+                    hits |= 1 << (4 * quad + member);
+                }
+            }); });
+            self.0.cell(2).cast().set(2 * side + half, hits);
+        }); });
+        unroll!(side in [0 1] => {
+            let (count, allowed) = (self.0.notes(side).cast::<u32>().skip(3), in_range(self.0.notes(side).cast().get(0), tile));
+            let mut hits = self.0.cell(2).cast::<u64>().get(side) & allowed;
+            let (own, capacity) = (hits.count_ones(), self.0.candidates.capacity);
+            let partner = warp::shuffle_xor(own, 1);
+            let others = warp::shuffle_xor(own + partner, 2);
+            let mut next = count.get(0) + (warp::lane() & 1) * partner + (warp::lane() >> 1 & 1) * others;
+            count.set(0, count.get(0) + own + partner + others);
+            while hits != 0 && next < capacity {
+                let column = column_of(warp::lane(), element(0, hits.trailing_zeros() as usize) as u32);
+                self.0.listed.row(*place + 8 * side as u32, capacity).set(next, tile * TILE_ROWS + column);
+                (hits, next) = (hits & (hits - 1), next + 1);
+            }
+        });
+    }
+
+    fn end(&self, place: u32) {
+        unroll!(side in [0 1] => {
+            let [start, end, _, count] = self.0.notes(side).get(0);
+            if start < end && warp::lane().is_multiple_of(4) {
+                self.0.candidates.counts.set(place + 8 * side as u32, count);
+            }
+        });
+    }
+}
+
+/// Ranks each query's list, or its whole range if the filter gave up on it. A warp owns a query.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct RankListed {
+    pub filtered: Filtering,
+    pub ranking: Ranking,
+    /// Lowered to the position of any element of these queries that was refused, counted from `first_position`.
+    pub first_bad: Global<u64>,
+    pub first_position: u64,
+}
+
+impl RankListed {
+    /// With more than this, too many of the best would share a seed.
+    pub const MOST_K: u32 = Filtering::SEEDS * 3 / 4;
+    /// Points that are ranked at a time, together with the best so far.
+    const CHUNK: u32 = 64;
+    /// Two lists of keys, one ranked into the other.
+    pub const WARP_BYTES: u32 = 16 * (Self::MOST_K + Self::CHUNK);
+}
+
+kernel!(features_rank<A>(RankListed), threads: 256, blocks: 5, run: rank_listed);
+
+fn rank_listed(RankListed { filtered, ranking, first_bad, first_position }: RankListed) {
+    let (query, results, capacity) = (block::grid_team::<LANES>(), ranking.results, filtered.candidates.capacity);
+    if query >= ranking.query_count {
+        return;
+    }
+    let ([start, end], count, verdict) =
+        (filtered.ranges.get(query), filtered.candidates.counts.get(query), ranking.verdicts.get(query));
+    if verdict != NONE && warp::lane() == 0 {
+        first_bad.atomic_min(0, first_position + u64::from(query) * ranking.rows.dim + u64::from(verdict));
+    }
+    let len = if verdict != NONE {
+        0
+    } else if count > capacity {
+        end - start
+    } else {
+        count
+    };
+    let space = block::shared().row(block::thread() / LANES, RankListed::WARP_BYTES).cast::<u64>();
+    let (mut keys, mut ranked, mut kept) = (space, space.skip(RankListed::WARP_BYTES / 16), 0);
+    for chunk in 0..len.div_ceil(RankListed::CHUNK) {
+        let (first, new) = (chunk * RankListed::CHUNK, RankListed::CHUNK.min(len - chunk * RankListed::CHUNK));
+        warp::for_each::<LANES>(new, |at| {
+            let point = if count > capacity {
+                start + first + at
+            } else {
+                filtered.listed.row(query, capacity).get(first + at)
+            };
+            keys.set(kept + at, point.into());
+        });
+        warp::sync();
+        for turn in 0..new.div_ceil(LANES / TEAM) {
+            let at = turn * (LANES / TEAM) + warp::lane() / TEAM;
+            let is_owner = at < new && warp::lane().is_multiple_of(TEAM);
+            let point =
+                warp::shuffle(if is_owner { keys.get(kept + at) as u32 } else { NONE }, warp::lane() / TEAM * TEAM);
+            let (rank, is_own) =
+                (rank_of(ranking.cost(query, point)), i64::from(point) - i64::from(query) == ranking.own_row);
+            if is_owner {
+                keys.set(kept + at, u64::from(if is_own { NONE } else { rank }) << 32 | u64::from(point));
+            }
+        }
+        warp::sync();
+        warp::for_each::<LANES>(kept + new, |at| {
+            let key = keys.get(at);
+            ranked.set((0..kept + new).map(|other| u32::from(keys.get(other) < key)).sum::<u32>(), key);
+        });
+        warp::sync();
+        (keys, ranked, kept) = (ranked, keys, results.width.min(kept + new));
+    }
+    warp::for_each::<LANES>(results.width, |at| {
+        let key = if at < kept { keys.get(at) } else { MISSING };
+        let (id, cost) = if (key >> 32) as u32 == NONE {
+            (MISSING, f32::INFINITY)
+        } else {
+            (key & u64::from(NONE), cost_of((key >> 32) as u32))
+        };
+        results.ids.row(query, results.width).set(at, id);
+        results.values.row(query, results.width).set(at, if results.negated { 0.0 - cost } else { cost });
+    });
+}
