@@ -76,6 +76,7 @@ pub const ROWS: &[Row] = &[
     row("segmented/small-3d", 0.9, 0.3, |bench| segmented::run(bench, Layout::Uniform, &[1024; 256], 3, 20)),
     row("segmented/small-64d", 1.8, 0.6, |bench| segmented::run(bench, Layout::Uniform, &[1024; 256], 64, 20)),
     row("segmented/large-3d", 6.0, 1.5, |bench| segmented::run(bench, Layout::Uniform, &[100_000; 8], 3, 16)),
+    untargeted("segmented/small-8d", |bench| segmented::run(bench, Layout::Uniform, &[1024; 256], 8, 20)),
     untargeted("segmented/surfaces", |bench| segmented::run(bench, Layout::Surfaces, &[100_000; 8], 3, 16)),
     untargeted("segmented/clumps", |bench| segmented::run(bench, Layout::Clumps, &[100_000; 8], 3, 16)),
     untargeted("segmented/ten-times", |bench| segmented::run(bench, Layout::Uniform, &[1_000_000; 8], 3, 16)),

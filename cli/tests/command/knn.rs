@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use npyz::WriterBuilder;
+
 use crate::Folder;
 
 fn folder() -> Folder {
@@ -52,4 +54,27 @@ fn a_failure_names_its_file_and_keeps_the_old_output() {
     folder.fails("knn base.fbin query.fbin -k 1 -o nowhere/out.csv", "nowhere/out.csv: No such file");
     folder.fails("knn base.fbin query.fbin -k 9999999999 -o out.csv", "k is 9999999999, and the limit is");
     assert_eq!(folder.read("out.csv"), "precious");
+}
+
+#[test]
+fn offsets_keep_each_query_to_its_segment() {
+    let folder = folder();
+    let mut points = npyz::WriteOptions::new()
+        .default_dtype()
+        .shape(&[4, 1])
+        .writer(fs::File::create(folder.path("far.npy")).unwrap())
+        .begin_nd()
+        .unwrap();
+    points.extend([0.0, 3.0, 1.0, 2.5].map(|value| 1e9f64 + value)).unwrap();
+    points.finish().unwrap();
+    npyz::to_file_1d(folder.path("offsets.npy"), [0i32, 3, 4]).unwrap();
+    fs::write(folder.path("offsets.txt"), "\u{feff}offset\r\n0\r\n3\r\n4\r\n").unwrap();
+    fs::write(folder.path("short.txt"), "0 1 2").unwrap();
+    let segments = "knn far.npy far.npy -k 1 --exclude-self --base-offsets offsets.npy --query-offsets";
+    folder.succeeds(&format!("{segments} offsets.txt --method spatial -o out.csv"));
+    assert_eq!(folder.read("out.csv"), "query,rank,id,distance\n0,0,2,1.0\n1,0,2,4.0\n2,0,0,1.0\n3,0,-1,inf\n");
+    folder.fails(&format!("{segments} short.txt"), "short.txt: query offsets: position 2 is 2");
+    folder.fails(&format!("{segments} offsets.txt --method tensor"), "these can serve: direct, tiled, spatial");
+    folder.succeeds("knn base.fbin base.fbin -k 2 --base-offsets short.txt --query-offsets short.txt -o out.npz");
+    assert_eq!(folder.array::<i64>("out.npz", "ids"), (vec![2, 2], vec![0, -1, 1, -1]));
 }

@@ -17,9 +17,10 @@ const MOST_SORTED_ROWS: usize = i32::MAX as usize;
 /// Sorting pays once a query has this many points to choose from, and there are this many pairs in all.
 const LEAST_SPATIAL_POINTS: usize = 2048;
 const LEAST_SPATIAL_PAIRS: u64 = 1 << 26;
-/// With fewer dimensions or points than this, evaluating them all takes less than packing them for tensor cores.
-const LEAST_TENSOR_DIM: usize = 16;
-const LEAST_TENSOR_POINTS: usize = 128;
+/// With fewer dimensions than this, or fewer values in a segment, evaluating all its points takes less than packing them
+/// for tensor cores.
+const LEAST_TENSOR_DIM: usize = 5;
+const LEAST_TENSOR_VALUES: usize = 4096;
 /// A block's queries then share most of a tile, and a row is long enough for the L1 cache to miss it.
 const LEAST_TILED_POINTS: usize = 128;
 const LEAST_TILED_BYTES: usize = 32;
@@ -111,7 +112,7 @@ impl SegmentedShape {
             }
             () if can(SegmentedMethod::Tensor)
                 && self.dim >= LEAST_TENSOR_DIM
-                && (mean_points >= LEAST_TENSOR_POINTS || self.dim >= 4 * LEAST_TENSOR_DIM) =>
+                && mean_points * self.dim >= LEAST_TENSOR_VALUES =>
             {
                 SegmentedMethod::Tensor
             }

@@ -3,7 +3,10 @@
 use nearwarp_simt::Target;
 
 use super::tile::SweepPlan;
-use super::{ExactPlan, ExactShape, Hardware, ListsPlan, ListsShape, Payload, SelectPlan, SelectShape};
+use super::{
+    ExactPlan, ExactShape, Hardware, ListsPlan, ListsShape, Payload, SegmentedPlan, SegmentedShape, SelectPlan,
+    SelectShape,
+};
 
 pub const H100: Hardware =
     Hardware { target: Target::Hopper, multiprocessors: 132, shared_bytes: 227 << 10, memory: 80 << 30 };
@@ -104,4 +107,48 @@ fn lists_plans_fit_the_hardware() {
 fn few_queries_scan_their_lists_and_many_share_them() {
     let uses_tiles = |queries| ListsPlan::new(lists_shape(1_000_000, 1024, 128, queries, 32), &H100).filter.is_some();
     assert_eq!([1, 10_000].map(uses_tiles), [false, true]);
+}
+
+#[test]
+fn segmented_plans_choose_by_shape_and_fit_the_hardware() {
+    use crate::SegmentedMethod::{Direct, Spatial, Tensor, Tiled};
+    let shape = |segments: usize, each: usize, dim, k| SegmentedShape {
+        points: segments * each,
+        queries: segments * each,
+        segments,
+        dim,
+        value_bytes: 4,
+        metric: crate::Metric::L2,
+        k,
+        is_radius: false,
+        excludes_self: false,
+        is_self: true,
+        scratch_limit: 1 << 30,
+    };
+    // The pairs are given only where the choice may wait for them.
+    for (shape, pairs, method) in [
+        (shape(8, 100_000, 3, 16), None, Spatial),
+        (shape(256, 1024, 3, 20), Some(1 << 28), Direct),
+        (shape(1 << 20, 8, 3, 4), Some(1 << 44), Spatial),
+        (shape(4, 100, 3, 4), None, Direct),
+        (shape(256, 1024, 64, 20), None, Tensor),
+        (shape(256, 1024, 64, 49), None, Tiled),
+        (shape(1 << 20, 8, 64, 4), None, Direct),
+    ] {
+        assert_eq!(shape.choose(|| Ok(pairs.unwrap()), &H100).unwrap(), method, "{shape:?}");
+    }
+    let mut random = fastrand::Rng::with_seed(1);
+    for hardware in [H100, CONSUMER].iter().cycle().take(2000) {
+        let [segments, each, dim, k] = [15, 15, 14, 12].map(|bits| size(&mut random, bits));
+        let shape = SegmentedShape { value_bytes: 4 << random.u32(..2), ..shape(segments, each, dim, k) };
+        for method in
+            [Direct, Tiled, Tensor, Spatial].into_iter().filter(|method| shape.check(*method, hardware).is_ok())
+        {
+            let (shared_bytes, makes_progress) = match SegmentedPlan::new(&shape, method, hardware) {
+                SegmentedPlan::Threads(plan) => (plan.grid.shared_bytes, method != Tiled || plan.tile.1 > 0),
+                SegmentedPlan::Features(plan) => (plan.pipeline.shared_bytes(), plan.pipeline.stages >= 2),
+            };
+            assert!(shared_bytes <= hardware.shared_bytes && makes_progress, "{method}: {shape:?}");
+        }
+    }
 }

@@ -4,7 +4,7 @@
 //! wait in a short queue, and the lanes empty their queues together.
 
 use nearwarp_simt::warp::{self, LANES};
-use nearwarp_simt::{Anywhere, Global, Shared, block};
+use nearwarp_simt::{Anywhere, Global, Shared, block, unroll};
 
 use super::real::{Entry, Real};
 use crate::NONE;
@@ -12,6 +12,8 @@ use crate::select::MISSING;
 
 /// The length of a lane's queue.
 pub const PENDING: u32 = 12;
+/// Of a node in a heap. Two levels then hold a usual k, and lanes seldom differ in how deep they go.
+const CHILDREN: u32 = 4;
 
 /// What a search yields.
 #[repr(C)]
@@ -152,10 +154,11 @@ impl<T: Real> Best<T> {
 
     fn replace_top(&self, entry: Entry<T>, len: u32) {
         let mut hole = 0;
-        while hole < len / 2 {
-            let (left, right) = (2 * hole + 1, (2 * hole + 2).min(len - 1));
-            let (first, second) = (self.get(left), self.get(right));
-            let (child, worse) = if first.is_before(second) { (right, second) } else { (left, first) };
+        while hole < len.saturating_sub(1).div_ceil(CHILDREN) {
+            let children = [1, 2, 3, 4].map(|child| (CHILDREN * hole + child).min(len - 1));
+            let entries = children.map(|child| self.get(child));
+            let (mut child, mut worse) = (children[0], entries[0]);
+            unroll!(at in [1 2 3] => { (child, worse) = if worse.is_before(entries[at]) { (children[at], entries[at]) } else { (child, worse) } });
             if !entry.is_before(worse) {
                 break;
             }

@@ -32,7 +32,7 @@ impl Filtering {
     /// The shared memory of a warp: each lane's two notes, and then its seeds or its hits.
     pub const ENDING_CELLS: u32 = LANES * (2 + 2 * Self::SEEDS / 16);
 
-    /// For one of a lane's queries: its range, the bits of its threshold, and its count. Registers are too scarce to
+    /// For one of a lane's queries: its range, the bits of its threshold, and its count or place. Registers are too scarce to
     /// hold them.
     fn notes(&self, side: usize) -> Shared<[u32; 4]> {
         self.cell(side)
@@ -103,14 +103,15 @@ impl SeedInRange {
 }
 
 impl Ending for SeedInRange {
-    type State = u32;
+    type State = ();
 
-    fn begin(&self, _: u32, _: Task, place: u32) -> Self::State {
+    fn begin(&self, _: u32, _: Task, place: u32) {
         unroll!(at in 8 => { self.seeds(at / 4, at % 4).set(0, [f32::MIN; 4]) });
-        self.0.take_notes(place)
+        self.0.take_notes(place);
+        self.0.notes(0).cast().set(3, place);
     }
 
-    fn take(&self, _: &mut u32, scores: &Accumulators, tile: u32) {
+    fn take(&self, (): &mut (), scores: &Accumulators, tile: u32) {
         unroll!(side in [0 1] => {
             let allowed = in_range(self.0.notes(side).cast().get(0), tile);
             unroll!(quad in 4 => {
@@ -127,8 +128,9 @@ impl Ending for SeedInRange {
     }
 
     /// Bisects for a score that k seeds reach. Stopping early only leaves it a little low.
-    fn end(&self, place: u32) {
-        const HALVINGS: u32 = 14;
+    fn end(&self, (): ()) {
+        const HALVINGS: u32 = 12;
+        let place = self.0.notes(0).cast::<u32>().get(3);
         for side in 0..2 {
             let seeds = [0, 1, 2, 3].map(|quad| self.seeds(side, quad).get(0).map(rank_of));
             let (seeds, unseeded) = (seeds.as_flattened(), rank_of(f32::MIN));
@@ -225,7 +227,7 @@ impl RankListed {
     pub const WARP_BYTES: u32 = 16 * (Self::MOST_K + Self::CHUNK);
 }
 
-kernel!(features_rank<A>(RankListed), threads: 256, blocks: 5, run: rank_listed);
+kernel!(segments_rank<A>(RankListed), threads: 256, blocks: 4, run: rank_listed);
 
 fn rank_listed(RankListed { filtered, ranking, first_bad, first_position }: RankListed) {
     let (query, results, capacity) = (block::grid_team::<LANES>(), ranking.results, filtered.candidates.capacity);
