@@ -10,7 +10,7 @@ use crate::data::{Set, SetName};
 use crate::recall::{Curve, TRUE_K};
 use crate::timing::Measurement;
 
-const MOST_STEPS: usize = 512;
+pub const MOST_STEPS: usize = 512;
 /// One query has the whole GPU, so its steps are wide.
 const LONE_WIDTH: usize = 8;
 const LONE_QUERIES: usize = 1000;
@@ -21,7 +21,7 @@ fn index(bench: &Bench, set: &Set) -> nearwarp::Result<CagraIndex> {
 }
 
 /// The effort is the number of nodes that are expanded, and the beam holds as many.
-fn expanding(nodes: usize, width: usize, k: usize) -> SearchParams {
+pub fn expanding(nodes: usize, width: usize, k: usize) -> SearchParams {
     SearchParams::new().itopk_size(nodes.max(k)).search_width(width).max_iterations(nodes.div_ceil(width))
 }
 

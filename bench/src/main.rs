@@ -5,6 +5,7 @@ mod data;
 mod exact;
 mod ivf;
 mod kmeans;
+mod living;
 mod recall;
 mod rows;
 mod segmented;

@@ -4,9 +4,10 @@ use anyhow::Result;
 use nearwarp::BuildAlgo;
 
 use crate::data::{DEEP, EMBED, GIVEN, SIFT};
+use crate::living::Kind;
 use crate::segmented::Layout;
 use crate::timing::Measurement;
-use crate::{Bench, cagra, exact, ivf, kmeans, segmented, select};
+use crate::{Bench, cagra, exact, ivf, kmeans, living, segmented, select};
 
 pub struct Row {
     pub name: &'static str,
@@ -85,6 +86,17 @@ pub const ROWS: &[Row] = &[
     untargeted("segmented/tiny", |bench| segmented::run(bench, Layout::Uniform, &vec![8; 1_000_000], 3, 4)),
     untargeted("segmented/giant", |bench| segmented::run(bench, Layout::Uniform, &[8_000_000], 3, 4)),
     untargeted("segmented/mixed", |bench| segmented::run(bench, Layout::Uniform, &segmented::mixed(), 3, 4)),
+    row("living/filter", 3.0, 1.5, |bench| living::filter(bench, SIFT)),
+    row("living/add-cagra", 0.1, 0.03, |bench| living::add(bench, SIFT, Kind::Cagra)),
+    row("living/add-ivf", 0.3, 0.05, |bench| living::add(bench, SIFT, Kind::IvfFlat)),
+    row("living/churn", 1.25, 1.05, |bench| living::churn(bench, SIFT)),
+    untargeted("range/flat-50", |bench| living::range(bench, SIFT, Kind::Flat, 50)),
+    untargeted("range/ivf-flat-50", |bench| living::range(bench, SIFT, Kind::IvfFlat, 50)),
+    untargeted("range/cagra-50", |bench| living::range(bench, SIFT, Kind::Cagra, 50)),
+    untargeted("range/ivf-flat-5000", |bench| living::range(bench, SIFT, Kind::IvfFlat, 5000)),
+    untargeted("range/cagra-5000", |bench| living::range(bench, SIFT, Kind::Cagra, 5000)),
+    untargeted("file/ivf-flat", |bench| living::file(bench, SIFT, Kind::IvfFlat)),
+    untargeted("file/cagra", |bench| living::file(bench, SIFT, Kind::Cagra)),
     untargeted("cagra/sift-k100", |bench| cagra::search(bench, SIFT, 100, 0.95)),
     untargeted("cagra/embed-k100", |bench| cagra::search(bench, EMBED, 100, 0.95)),
     untargeted("cagra/deep-k100", |bench| cagra::search(bench, DEEP, 100, 0.95)),
@@ -130,5 +142,9 @@ pub const FOR_ANY_SET: &[Row] = &[
     untargeted("cagra/r95", |bench| cagra::search(bench, GIVEN, 10, 0.95)),
     untargeted("cagra/r99", |bench| cagra::search(bench, GIVEN, 10, 0.99)),
     untargeted("cagra/1q", |bench| cagra::small_batches(bench, GIVEN)),
+    untargeted("living/filter", |bench| living::filter(bench, GIVEN)),
+    untargeted("living/add-cagra", |bench| living::add(bench, GIVEN, Kind::Cagra)),
+    untargeted("living/add-ivf", |bench| living::add(bench, GIVEN, Kind::IvfFlat)),
+    untargeted("living/churn", |bench| living::churn(bench, GIVEN)),
     untargeted("persistent/1q", |bench| cagra::persistent(bench, GIVEN)),
 ];

@@ -1,16 +1,18 @@
 //! `nearwarp info`.
 
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
+use nearwarp::{Index, InvertedLists};
 
 use crate::DeviceArgument;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A file of vectors, or a folder of them
+    /// An index, a file of vectors, or a folder of such files
     file: Option<PathBuf>,
     #[command(flatten)]
     device: DeviceArgument,
@@ -18,6 +20,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let facts = match &arguments.file {
+        Some(file) if is_index(file) => describe(&nearwarp::open(&arguments.device.open()?, file)?),
         Some(file) => {
             let vectors = nearwarp::io::read_vectors(file)?;
             format!("rows: {}\ndimension: {}\ntype: {}", vectors.rows(), vectors.dim(), vectors.element_type())
@@ -32,4 +35,43 @@ pub fn run(arguments: Arguments) -> Result<()> {
         }
     };
     Ok(writeln!(io::stdout(), "{facts}")?)
+}
+
+fn is_index(path: &Path) -> bool {
+    let mut start = [0; 8];
+    let has_magic = File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"NEARWARP";
+    has_magic || path.extension().is_some_and(|suffix| suffix == "nw")
+}
+
+fn describe(index: &Index) -> String {
+    let of_lists = |lists: InvertedLists| format!("\nlists: {}\nimbalance: {:.2}", lists.count(), lists.imbalance());
+    let (kind, storage, more) = match index {
+        Index::Flat(flat) => ("flat", flat.params().storage, String::new()),
+        Index::IvfFlat(ivf) => ("ivf-flat", ivf.params().storage, of_lists(ivf.lists())),
+        Index::IvfPq(ivf) => {
+            let params = ivf.params();
+            let codes = format!(
+                "\ncodes: {} of {} bits\nkept rows: {:?}",
+                params.pq_dim.unwrap_or(0),
+                params.pq_bits,
+                params.kept_rows
+            );
+            ("ivf-pq", params.storage, of_lists(ivf.lists()) + &codes)
+        }
+        Index::Cagra(graph) => {
+            ("cagra", graph.params().storage, format!("\ndegree: {}", graph.params().graph_degree.unwrap_or(0)))
+        }
+        _ => ("other", None, String::new()),
+    };
+    let (storage, mebibytes) = (
+        storage.map(|storage| storage.to_string()).unwrap_or_default(),
+        index.memory_size() as f64 / f64::from(1 << 20),
+    );
+    format!(
+        "kind: {kind}\nrows: {}\ndimension: {}\nmetric: {}\ntype: {storage}{more}\ndevice memory: {mebibytes:.1} MiB\nmetadata: {} bytes",
+        index.len(),
+        index.dim(),
+        index.metric(),
+        index.metadata().len()
+    )
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::Args;
 use nearwarp::{Error, KnnParams, Matrix, Metric, Real, SegmentedMethod, SegmentedParams, Segments, io};
 
@@ -92,9 +92,6 @@ impl Arguments {
             Error::InvalidArgument { argument: "query offsets", .. } => self.query_offsets.as_ref(),
             _ => None,
         };
-        match file {
-            Some(file) => anyhow!("{}: {error}", file.display()),
-            None => error.into(),
-        }
+        crate::naming(file.map(PathBuf::as_path), error)
     }
 }

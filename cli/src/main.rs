@@ -1,6 +1,7 @@
 //! The `nearwarp` command.
 
 mod bench;
+mod index;
 mod info;
 mod kmeans;
 mod knn;
@@ -10,8 +11,10 @@ mod save;
 mod text;
 
 use std::io;
+use std::path::Path;
 use std::process::ExitCode;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser};
 use nearwarp::{Device, DeviceOptions};
 
@@ -21,11 +24,19 @@ use nearwarp::{Device, DeviceOptions};
 enum Command {
     /// Find the exact nearest rows of BASE to each row of QUERIES
     Knn(knn::Arguments),
+    /// Build an index of BASE, and save it
+    Build(index::build::Arguments),
+    /// Search a saved index for each row of QUERIES
+    Search(index::search::Arguments),
+    /// Add vectors to a saved index
+    Add(index::change::Addition),
+    /// Remove rows from a saved index, by id
+    Remove(index::change::Removal),
     /// Cluster the rows of BASE
     Kmeans(kmeans::Arguments),
     /// Run a config of cuVS's benchmarks
     Bench(bench::Arguments),
-    /// Describe the device, or a file of vectors
+    /// Describe the device, a file of vectors, or an index
     Info(info::Arguments),
 }
 
@@ -54,10 +65,28 @@ trait Setters: Sized {
 
 impl<T> Setters for T {}
 
+/// Parses a flag that takes one of some names.
+fn one_of<T: Copy + Send + Sync + 'static>(choices: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
+    let value = |name: String| choices.iter().find(|(known, _)| *known == name).expect("clap has checked the name").1;
+    PossibleValuesParser::new(choices.iter().map(|(name, _)| *name)).map(value)
+}
+
+/// The error, after the name of any file that it is about.
+fn naming(file: Option<&Path>, error: nearwarp::Error) -> anyhow::Error {
+    match file {
+        Some(file) => anyhow::anyhow!("{}: {error}", file.display()),
+        None => error.into(),
+    }
+}
+
 fn main() -> ExitCode {
     tracing_subscriber::fmt().with_writer(io::stderr).without_time().with_target(false).init();
     let outcome = match Command::parse() {
         Command::Knn(arguments) => knn::run(arguments),
+        Command::Build(arguments) => index::build::run(arguments),
+        Command::Search(arguments) => index::search::run(arguments),
+        Command::Add(arguments) => index::change::add(arguments),
+        Command::Remove(arguments) => index::change::remove(arguments),
         Command::Kmeans(arguments) => kmeans::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
         Command::Info(arguments) => info::run(arguments),

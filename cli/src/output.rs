@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use nearwarp::{Matrix, Neighbors, Real};
+use nearwarp::{Matrix, Neighbors, Ranges, Real};
 use npyz::WriterBuilder;
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
@@ -38,16 +38,33 @@ impl Output {
     }
 
     pub fn write_neighbors<T: Real>(&self, found: &Neighbors<T>) -> Result<()> {
-        let results =
-            (0..found.rows()).flat_map(|query| found.row(query).enumerate().map(move |result| (query, result)));
+        let rows = (0..found.rows()).map(|query| found.row(query));
+        self.write_results(rows, (found.ids(), found.distances()), &[found.rows(), found.k()], None)
+    }
+
+    pub fn write_ranges(&self, found: &Ranges) -> Result<()> {
+        let rows = (0..found.rows()).map(|query| found.row(query));
+        self.write_results(rows, (found.ids(), found.distances()), &[found.ids().len()], Some(found.offsets()))
+    }
+
+    fn write_results<T: Real>(
+        &self,
+        rows: impl Iterator<Item = impl Iterator<Item = (u64, T)>>,
+        (ids, distances): (&[u64], &[T]),
+        shape: &[usize],
+        offsets: Option<&[u64]>,
+    ) -> Result<()> {
+        let results = rows.enumerate().flat_map(|(query, row)| row.enumerate().map(move |result| (query, result)));
         // As a signed number, the id that pads a row is -1.
         let lines = results.map(|(query, (rank, (id, distance)))| {
             [query.to_string(), rank.to_string(), (id as i64).to_string(), format!("{distance:?}")]
         });
         self.write(["query", "rank", "id", "distance"], lines, |archive| {
-            let shape = [found.rows(), found.k()];
-            add_array(archive, "ids", &shape, found.ids().iter().map(|id| *id as i64))?;
-            add_array(archive, "distances", &shape, found.distances().iter().map(|distance| (*distance).into() as f32))
+            add_array(archive, "ids", shape, ids.iter().map(|id| *id as i64))?;
+            add_array(archive, "distances", shape, distances.iter().map(|distance| (*distance).into() as f32))?;
+            offsets.map_or(Ok(()), |offsets| {
+                add_array(archive, "offsets", &[offsets.len()], offsets.iter().map(|at| *at as i64))
+            })
         })
     }
 

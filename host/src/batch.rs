@@ -90,11 +90,12 @@ impl<'a> Batch<'a> {
     }
 
     /// The scan of the queries that the filter gave up on, or with no filter, of all.
-    pub fn scan(&self, mask: Global<u32>) -> Scan {
+    pub fn scan(&self, chosen: Global<u32>) -> Scan {
         Scan {
             ranking: self.ranking,
             all: !self.candidates.entries.is_present(),
-            mask,
+            chosen,
+            mask: Global::ABSENT,
             most_slices: self.plan.scan_slices as u32,
             partial: self.plan.scan_partial.of(self.scratch, false),
         }

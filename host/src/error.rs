@@ -40,7 +40,7 @@ pub enum Error {
     #[non_exhaustive]
     Device { operation: &'static str, problem: String },
 
-    /// A file cannot be opened or read.
+    /// A file cannot be opened, read or written.
     #[error("{}: {cause}", path.display())]
     #[non_exhaustive]
     Io { path: PathBuf, cause: std::io::Error },
@@ -56,6 +56,20 @@ pub enum Error {
 }
 
 impl Error {
+    /// Stands for the path of a reader or a writer.
+    pub(crate) const UNNAMED: &str = "the index";
+
+    pub(crate) fn unnamed_io(cause: std::io::Error) -> Self {
+        Self::Io { path: Self::UNNAMED.into(), cause }
+    }
+
+    pub(crate) fn in_file(mut self, name: &std::path::Path) -> Self {
+        if let Self::Io { path, .. } | Self::BadFile { path, .. } = &mut self {
+            *path = name.into();
+        }
+        self
+    }
+
     pub(crate) fn invalid(argument: &'static str, problem: impl Into<String>) -> Self {
         Self::InvalidArgument { argument, problem: problem.into() }
     }

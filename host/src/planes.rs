@@ -117,6 +117,16 @@ impl Planes {
         rows.for_each(|(slot, row)| bytes[slot as usize * row_bytes..][..row_bytes].copy_from_slice(row.as_ref()));
     }
 
+    /// Copies rows from slot to slot, if the plane is on the host.
+    pub fn move_on_host(&mut self, plane: Plane, moves: impl Iterator<Item = (u32, u32)>) {
+        let row_bytes = self.row_bytes(plane);
+        if let Some((_, Memory::Host(bytes))) = self.planes.iter_mut().find(|(spec, _)| spec.plane == plane) {
+            moves.for_each(|(from, to)| {
+                bytes.copy_within(from as usize * row_bytes..(from as usize + 1) * row_bytes, to as usize * row_bytes)
+            });
+        }
+    }
+
     /// The rows in some slots, wherever the plane is.
     pub fn read(&self, plane: Plane, slots: &[u32]) -> Result<Vec<u8>> {
         assert!(slots.iter().all(|slot| (*slot as usize) < self.capacity * PAGE_ROWS));

@@ -1,12 +1,14 @@
 //! The settings of a search, for every kind of index.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use crate::cagra::{StartNodes, WalkSettings};
 use crate::device::Buffer;
+use crate::index::{Engine, Selection};
 use crate::plan::Method;
 use crate::progress::Reporter;
-use crate::{Device, Error, Progress, Result};
+use crate::{Error, Filter, Progress, Result};
 
 /// The settings of a search. What is not set is chosen to suit the data, and an index ignores those of other kinds.
 #[derive(Clone, Debug, Default)]
@@ -16,27 +18,24 @@ pub struct SearchParams {
     pub(crate) refine_ratio: Option<f64>,
     pub(crate) scratch_limit: Option<usize>,
     pub(crate) progress: Reporter,
-    pub(crate) row_mask: Option<RowMask>,
+    pub(crate) result_limit: Option<usize>,
+    pub(crate) filter: Option<Filter>,
+    pub(crate) query_filters: Option<Arc<[Filter]>>,
+    /// What the filter of the queries at hand passes.
+    pub(crate) selection: Option<Arc<Selection>>,
     pub(crate) method: Option<Method>,
     /// If set, query `q` never gets row `q + own_row`.
     pub(crate) own_row: Option<i64>,
     pub(crate) walk: WalkSettings,
     /// The size of batch that a graph's plan is made for, if it is not that of the queries at hand.
     pub(crate) planned_queries: Option<usize>,
-    /// Where the queries at hand start among the rows of the next three.
+    /// Where the queries at hand start among their filters, and the rows of the next three.
     pub(crate) first_query: usize,
     pub(crate) start_nodes: Option<StartNodes>,
     /// For each query, a node that its walk keeps away from.
     pub(crate) left_out: Option<Buffer>,
     /// Gets the number of steps that each walk took.
     pub(crate) steps: Option<Buffer>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct RowMask {
-    pub words: Buffer,
-    pub rows: usize,
-    pub allowed: usize,
 }
 
 impl SearchParams {
@@ -57,6 +56,24 @@ impl SearchParams {
     /// CAGRA ranks that many of its best exactly. By default, the coarser its compact copy is, the more it takes.
     pub fn refine_ratio(mut self, ratio: f64) -> Self {
         self.refine_ratio = Some(ratio);
+        self
+    }
+
+    /// Returns only the ids that a filter passes. The search is widened, or scans those rows, so that recall holds.
+    pub fn filter(mut self, filter: &Filter) -> Self {
+        (self.filter, self.query_filters) = (Some(filter.clone()), None);
+        self
+    }
+
+    /// The same with one filter for each query. Neighbouring queries that have clones of one are searched together.
+    pub fn filters(mut self, filters: &[Filter]) -> Self {
+        (self.filter, self.query_filters) = (None, Some(filters.into()));
+        self
+    }
+
+    /// Caps the bytes of a `range_search`'s results, at 12 for each; 4 GiB by default.
+    pub fn result_limit(mut self, bytes: usize) -> Self {
+        self.result_limit = Some(bytes);
         self
     }
 
@@ -82,24 +99,38 @@ impl SearchParams {
         }
     }
 
-    pub(crate) fn check_mask(&self, device: &Device, rows: usize) -> Result<()> {
-        if self.row_mask.as_ref().is_some_and(|mask| !device.owns(&mask.words) || mask.rows != rows) {
-            return Err(Error::invalid("row_mask", "must be on the index's device, with a flag for each row"));
+    pub(crate) fn check_filters(&self, queries: usize) -> Result<()> {
+        match self.query_filters.as_ref().filter(|filters| filters.len() != queries) {
+            Some(filters) => {
+                Err(Error::invalid("filters", format!("there are {} for {queries} queries", filters.len())))
+            }
+            None => Ok(()),
         }
-        Ok(())
+    }
+
+    /// The settings with the first query's filter applied to an index, and how many of the queries in a row share it.
+    pub(crate) fn selecting<E: Engine + ?Sized>(mut self, index: &E, queries: usize) -> Result<(Self, usize)> {
+        let filters =
+            self.query_filters.as_ref().and_then(|all| all.get(self.first_query..)).filter(|rest| !rest.is_empty());
+        let run =
+            filters.map_or(queries, |rest| rest.iter().take(queries).take_while(|filter| filter.is(&rest[0])).count());
+        if let Some(filter) = filters.map(|rest| &rest[0]).or(self.filter.as_ref()) {
+            self.selection = Some(filter.selection(index)?);
+        }
+        if filters.is_some() {
+            self.planned_queries = Some(run);
+        }
+        Ok((self, run))
+    }
+
+    /// The selection, unless it has all of an index's rows.
+    pub(crate) fn narrowing(&self, rows: usize) -> Option<&Selection> {
+        self.selection.as_deref().filter(|selection| selection.len() < rows)
     }
 }
 
 #[cfg(feature = "unstable")]
 impl SearchParams {
-    /// Returns only the rows whose flag is set, by row number.
-    pub fn row_mask(mut self, device: &Device, allowed: &[bool]) -> Result<Self> {
-        let words = device.upload(&crate::tiles::mask_words(allowed))?;
-        self.row_mask =
-            Some(RowMask { words, rows: allowed.len(), allowed: allowed.iter().filter(|flag| **flag).count() });
-        Ok(self)
-    }
-
     /// Whether tensor cores rule rows out, where they can, or every row is evaluated in f32. The results are the same.
     pub fn tensor_cores(mut self, used: bool) -> Self {
         self.method = Some(if used { Method::Tiles } else { Method::Scan });

@@ -60,12 +60,32 @@ impl Tiles {
         Ok(tiles)
     }
 
+    /// Tiles of the rows that a selection chose. Their inverse norms are left to their index.
+    pub fn of_chosen(rows: &DeviceMatrix, chosen: &Buffer, frame: &Frame) -> Result<Self> {
+        let tiles = Self { inverse_norms: None, ..Self::allocate(frame, chosen.bytes() / 4, Order::Mixed)? };
+        rows.device().blocking(|work| tiles.pack_chosen((rows, Some(chosen)), frame, None, work)).map(|()| tiles)
+    }
+
     pub fn pack(&self, rows: &DeviceMatrix, frame: &Frame, first_bad: Option<&Buffer>, work: &mut Work) -> Result<()> {
-        assert!(rows.rows() == self.count && self.cells.bytes() == 2 * self.slots() * padded(rows.dim()));
+        self.pack_chosen((rows, None), frame, first_bad, work)
+    }
+
+    fn pack_chosen(
+        &self,
+        (rows, chosen): (&DeviceMatrix, Option<&Buffer>),
+        frame: &Frame,
+        first_bad: Option<&Buffer>,
+        work: &mut Work,
+    ) -> Result<()> {
+        assert!(
+            chosen.map_or(rows.rows(), |chosen| chosen.bytes() / 4) == self.count
+                && self.cells.bytes() == 2 * self.slots() * padded(rows.dim())
+        );
         let pack = PackRows {
             rows: rows.kernel_rows(work),
             count: self.count as u32,
             hop: self.hop as u32,
+            chosen: work.view_if(chosen),
             frame: frame.view(work),
             tiles: work.view(&self.cells),
             biases: self.biases(work),

@@ -17,6 +17,7 @@ pub mod rows;
 pub mod score;
 pub mod segmented;
 pub mod select;
+pub mod slots;
 pub mod sort;
 pub mod walk;
 

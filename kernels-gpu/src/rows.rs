@@ -3,6 +3,7 @@
 use nearwarp_simt::{Global, block, kernel, math, unroll, warp};
 
 use crate::NONE;
+use crate::metric::{TEAM, inverse_norm};
 
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,4 +177,33 @@ fn convert(args: Convert) {
             }
         });
     });
+}
+
+/// Checks the rows' values, and works out their inverse norms if those are wanted. A team owns a row.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Inspect {
+    pub rows: Rows,
+    pub count: u32,
+    pub limit: f32,
+    /// Lowered to the position of any element beyond the limit.
+    pub first_bad: Global<u64>,
+    pub inverse_norms: Global<f32>,
+}
+
+kernel!(rows_inspect<A>(Inspect), threads: 256, blocks: 4, run: inspect);
+
+fn inspect(Inspect { rows, count, limit, first_bad, inverse_norms }: Inspect) {
+    let number = block::grid_team::<TEAM>();
+    let row = rows.row(number.min(count - 1).into());
+    let column = row.first_beyond::<TEAM>(limit);
+    let factor = if inverse_norms.is_present() { inverse_norm::<TEAM>(row, rows.quads()) } else { 0.0 };
+    if number < count && block::thread().is_multiple_of(TEAM) {
+        if column != NONE {
+            first_bad.atomic_min(0, u64::from(number) * rows.dim + u64::from(column));
+        }
+        if inverse_norms.is_present() {
+            inverse_norms.set(number, factor);
+        }
+    }
 }

@@ -64,7 +64,6 @@ fn wrong_arguments_are_named() {
     let index = build(&base, None).unwrap();
     assert_fails(index.search(&random(1, 5, 8), 1, &params), "queries: have dimension 5, and the base has 4");
     assert_fails(knn(device(), &base, &random(1, 5, 8), 1, &KnnParams::default()), "dimension 5");
-    assert_fails(index.search(&base, 1, &params.clone().row_mask(device(), &[true; 40]).unwrap()), "row_mask");
     assert_fails(build(&base, Some(&[1, 2])), "ids: there are 2 for 3 rows");
     assert_fails(build(&base, Some(&[9, 2, 9])), "ids: 9 appears twice");
     assert_fails(build(&base, Some(&[0, 1, 1 << 63])), "not below 2^63");

@@ -1,6 +1,6 @@
 //! The tensor-core filter: each shape of its pipeline, and inputs that try to defeat it.
 
-use nearwarp::{FlatIndex, FlatParams, Matrix, Metric, SearchParams};
+use nearwarp::{Filter, FlatIndex, FlatParams, IdSet, Matrix, Metric, SearchParams};
 
 use crate::oracle::{check, verify};
 use crate::support::{METRICS, both_targets, device, map, random};
@@ -149,7 +149,8 @@ fn a_mask_leaves_only_its_rows() {
     let index = FlatIndex::build(device(), &base, None, &FlatParams::new(Metric::L2)).unwrap();
     for step in [1, 2, 100, 2000, 7000] {
         let allowed: Vec<bool> = (1..=6000).map(|row| row % step == 0).collect();
-        let params = SearchParams::new().row_mask(device(), &allowed).unwrap();
+        let params =
+            SearchParams::new().filter(&Filter::allow(IdSet::list((0..6000).filter(|row| allowed[*row as usize]))));
         let found = index.search(&queries, 10, &params).unwrap();
         verify(&found, &base, &queries, Metric::L2, |_, row| allowed[row].then_some(row as u64));
         assert_eq!(found, index.search(&queries, 10, &params.tensor_cores(false)).unwrap());

@@ -33,11 +33,20 @@ fn reached(rows: usize, edges: impl Iterator<Item = (u32, u32)>) -> usize {
     seen.len()
 }
 
+fn edges_of(graph: &Graph) -> impl Iterator<Item = (u32, u32)> {
+    (0..graph.rows()).flat_map(|row| graph.row(row).iter().map(move |to| (row as u32, *to)))
+}
+
 #[track_caller]
-fn assert_sound(graph: &Graph) {
-    let edges = || (0..graph.rows()).flat_map(|row| graph.row(row).iter().map(move |to| (row as u32, *to)));
+pub fn assert_sound(graph: &Graph) {
+    assert_eq!(edges_of(graph).collect::<HashSet<_>>().len(), graph.edges().len(), "an edge is repeated");
+    assert_connected(graph);
+}
+
+#[track_caller]
+pub fn assert_connected(graph: &Graph) {
+    let edges = || edges_of(graph);
     assert!(edges().all(|(from, to)| from != to), "a row leads to itself");
-    assert_eq!(edges().collect::<HashSet<_>>().len(), graph.edges().len(), "an edge is repeated");
     assert_eq!(reached(graph.rows(), edges()), graph.rows());
     assert_eq!(reached(graph.rows(), edges().map(|(from, to)| (to, from))), graph.rows());
 }
@@ -74,7 +83,12 @@ fn the_first_edges_are_those_with_the_fewest_detours() {
         let mut ranks = Vec::from_iter(0..own.len());
         ranks.sort_by_key(|rank| own[..*rank].iter().filter(|via| list(**via)[..*rank].contains(&own[*rank])).count());
         assert!(
-            ranks[..degree / 2].iter().map(|rank| own[*rank] as u32).eq(edges[..degree / 2].iter().copied()),
+            ranks[..degree / 2]
+                .iter()
+                .map(|rank| own[*rank] as u32)
+                .filter(|to| *to != edges[degree - 1])
+                .zip(edges)
+                .all(|(ours, edge)| ours == *edge),
             "row {row}"
         );
         reversed += usize::from(graph.row(own[0] as usize).contains(&(row as u32)));

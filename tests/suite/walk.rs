@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use nearwarp::{
-    CagraIndex, CagraParams, Compression, DeviceMatrix, DeviceNeighbors, HashmapMode, MISSING, Matrix, Metric,
-    Neighbors, SearchAlgo, SearchParams,
+    CagraIndex, CagraParams, Compression, DeviceMatrix, DeviceNeighbors, Filter, HashmapMode, IdSet, MISSING, Matrix,
+    Metric, Neighbors, SearchAlgo, SearchParams,
 };
 
 use crate::oracle::{verify, verify_distances};
@@ -163,7 +163,8 @@ fn wrong_settings_are_named_together() {
 fn filters_keep_recall_and_pad_when_too_few_pass() {
     let queries = random(6, DIM, 2);
     let search = |allowed: &dyn Fn(usize) -> bool, params: SearchParams| {
-        let params = params.row_mask(device(), &Vec::from_iter((0..ROWS).map(allowed))).unwrap();
+        let params =
+            params.filter(&Filter::allow(IdSet::list((0..ROWS).filter(|row| allowed(*row)).map(|row| SET.ids[row]))));
         (index().search(&queries, 10, &params).unwrap(), index().search_plan(6, 10, &params).unwrap().algo())
     };
     let exact_among = |found: &Neighbors, allowed: &dyn Fn(usize) -> bool| {
@@ -175,17 +176,16 @@ fn filters_keep_recall_and_pad_when_too_few_pass() {
         assert_eq!(algo, SearchAlgo::Scan);
         exact_among(&found, &|row| row % every == 0);
     }
-    let (truth, _) = search(&|row| row % 2 == 0, SearchParams::new().algo(SearchAlgo::Scan));
+    let (truth, _) = search(&|row| row % 5 != 0, SearchParams::new().algo(SearchAlgo::Scan));
     for walk in WALKS {
-        let (found, algo) = search(&|row| row % 2 == 0, SearchParams::new().algo(walk));
+        let (found, algo) = search(&|row| row % 5 != 0, SearchParams::new().algo(walk));
         assert!(algo == walk && recall(&found, &truth) >= 0.95, "{walk:?}");
     }
-    // No allowed row is near a query, so its walk comes back empty and the scan takes over.
-    let near = exact(&SET.base, None, &queries, 200, Metric::L2);
-    let is_far = |row: usize| !near.ids().contains(&(row as u64));
-    let (found, algo) = search(&is_far, SearchParams::new());
+    // This walk ends before it has met k rows, so the scan takes over.
+    let (found, algo) =
+        search(&|row| row % 5 != 0, SearchParams::new().max_iterations(0).start_nodes(device(), &[1; 6], 1).unwrap());
     assert_ne!(algo, SearchAlgo::Scan);
-    exact_among(&found, &is_far);
+    exact_among(&found, &|row| row % 5 != 0);
 }
 
 #[test]

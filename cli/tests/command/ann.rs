@@ -81,3 +81,24 @@ fn graphs_take_their_settings() {
     assert_eq!(column(&report, "Recall"), json!([null, 1.0, 1.0, null]));
     assert!(report["benchmarks"][3]["error_message"].as_str().unwrap().contains("itopk_size is 1"));
 }
+
+#[test]
+fn building_and_searching_apart_and_under_a_filter() {
+    let mut entry = ivf_flat("ivf", json!([{"nprobe": 2}]));
+    entry["file"] = json!("sub/ivf");
+    let folder = folder_with(json!([entry]));
+    assert_eq!(column(&report(&folder, "--search config.json").0, "error_occurred"), json!([true]));
+    assert_eq!(column(&report(&folder, "--build config.json").0, "index_size"), json!([40.0]));
+    assert!(folder.path("index/sub/ivf").exists());
+    assert!(
+        String::from_utf8(folder.run("bench --data_prefix=. --build config.json").stderr)
+            .unwrap()
+            .contains("--force replaces it")
+    );
+    fs::write(
+        folder.path("config.json"),
+        folder.read("config.json").replace("\"distance\"", "\"filtering_rate\":0.8,\"distance\""),
+    )
+    .unwrap();
+    assert_eq!(column(&report(&folder, "--search config.json").0, "Recall"), json!([1.0]));
+}

@@ -2,6 +2,7 @@
 
 mod ann;
 mod bench;
+mod index;
 mod kmeans;
 mod knn;
 

@@ -1,14 +1,18 @@
 //! The steps of a build, and the choices that it makes by measuring.
 
+use std::ops::Range;
+
 use super::codes::Codes;
 use super::graph::DeviceGraph;
 use super::join::SelfSearch;
 use super::landmarks::Landmarks;
 use super::rows::StoredRows;
 use super::sample::Sample;
-use super::{BuildAlgo, Cagra, CagraParams, Compression, Graph, optimize};
-use crate::ids::check_ids;
+use super::{BuildAlgo, Cagra, CagraParams, Compression, DEFAULT_ITOPK, Graph, optimize};
+use crate::ids::NewIds;
+use crate::index::Roster;
 use crate::limits::{MAX_DIM, MAX_GRAPH_ROWS, at_most};
+use crate::progress::Reporter;
 use crate::random::Random;
 use crate::{Device, Error, MatrixView, Result, SearchAlgo};
 
@@ -37,24 +41,37 @@ impl Cagra {
     ) -> Result<Self> {
         at_most("the dimension", base.dim(), MAX_DIM)?;
         at_most("the number of rows in a graph", base.rows(), MAX_GRAPH_ROWS)?;
-        ids.map(|ids| check_ids(ids, base.rows())).transpose()?;
-        let [degree, intermediate] = given.map_or_else(|| params.degrees(base.rows()), |_| Ok([0, 0]))?;
+        let roster = Roster::new(NewIds::new(ids, base.rows(), 0)?.end, Vec::new());
         if let Some(given) = given.filter(|given| given.rows() != base.rows()) {
             return Err(Error::invalid(
                 "graph",
                 format!("has {} rows, and the base has {}", given.rows(), base.rows()),
             ));
         }
+        let mut params = params.clone();
+        if let Some(given) = given {
+            (params.graph_degree, params.intermediate_graph_degree) =
+                (Some(given.degree()).filter(|degree| *degree > 0), None);
+        }
+        params.degrees(base.rows())?;
         params.progress.report(0, 100)?;
-        let (rows, random) =
-            (StoredRows::new(device, base, params.metric, params.storage)?, &mut Random::new(params.seed));
-        let work = (rows.len() as f64).powi(2) * base.dim().max(64) as f64;
+        let index = Self::of(StoredRows::new(device, base, params.metric, params.storage)?, given, &params)?;
+        let index = Self { ids: ids.map(|ids| device.upload(ids)).transpose()?, roster, ..index };
+        params.progress.report(100, 100).map(|()| index)
+    }
+
+    /// Its ids are row numbers.
+    pub(super) fn of(rows: StoredRows, given: Option<&Graph>, params: &CagraParams) -> Result<Self> {
+        let ([degree, intermediate], device, random) =
+            (params.degrees(rows.len())?, &rows.device().clone(), &mut Random::new(params.seed));
+        let work = (rows.len() as f64).powi(2) * rows.matrix.dim().max(64) as f64;
         let algo =
             params.build_algo.unwrap_or(if work <= MOST_EXACT_WORK { BuildAlgo::Exact } else { BuildAlgo::Clusters });
-        let is_clustered = degree > 0 && matches!(algo, BuildAlgo::Clusters | BuildAlgo::IvfPq);
+        let is_clustered = given.is_none() && degree > 0 && matches!(algo, BuildAlgo::Clusters | BuildAlgo::IvfPq);
         let is_tuned = rows.len() >= LEAST_TUNED_ROWS;
-        let sample =
-            (is_clustered || is_tuned).then(|| Sample::new(&rows, intermediate.max(TUNING_K), random)).transpose()?;
+        let sample = (is_clustered || is_tuned)
+            .then(|| Sample::new(&rows, 0..rows.len(), intermediate.max(TUNING_K), random))
+            .transpose()?;
         let graph = match given {
             Some(given) => DeviceGraph::upload(device, given)?,
             None if degree == 0 => DeviceGraph::allocate(device, rows.len(), 0)?,
@@ -69,23 +86,29 @@ impl Cagra {
                     None if algo == BuildAlgo::NnDescent => join.descend(random.word()).map(|()| None),
                     None => join.exact().map(|()| None),
                 }?;
-                let forward = optimize::prune(device, lists, order.as_ref(), degree)?;
+                let forward = optimize::prune(device, lists, None, order.as_ref(), degree)?;
                 optimize::link(device, &forward, order.as_ref(), degree)?
             }
         };
         let landmarks = Landmarks::new(&rows, &graph, random)?;
         let mut index = Self::new(rows, graph, landmarks);
         index.built = given.is_none().then_some((algo, intermediate));
-        index.codes = Codes::new(&index.rows, params.compression.unwrap_or(Compression::None))?;
-        if let Some(sample) = sample.filter(|_| is_tuned) {
-            index.tune(&sample, params.compression.is_none())?;
-        }
-        index.ids = ids.map(|ids| device.upload(ids)).transpose()?;
-        params.progress.report(100, 100).map(|()| index)
+        index.asked = CagraParams { progress: Reporter::default(), ..params.clone() };
+        index.tune(sample.as_ref().filter(|_| is_tuned)).map(|()| index)
     }
 
-    /// Chooses the compact copy if it may, and then the default `itopk_size`.
-    fn tune(&mut self, sample: &Sample, may_compress: bool) -> Result<()> {
+    /// Tunes again, to a sample of some of the nodes. The ids must be row numbers.
+    pub(super) fn retune(&mut self, nodes: Range<usize>) -> Result<()> {
+        let sample = || Sample::new(&self.rows, nodes, TUNING_K, &mut Random::new(self.asked.seed));
+        let sample = (self.rows.len() >= LEAST_TUNED_ROWS).then(sample).transpose()?;
+        self.tune(sample.as_ref())
+    }
+
+    /// Chooses the compact copy unless it was asked for, and then the default `itopk_size`.
+    fn tune(&mut self, sample: Option<&Sample>) -> Result<()> {
+        (self.default_itopk, self.untuned) = (DEFAULT_ITOPK, 0);
+        self.codes = Codes::new(&self.rows, self.asked.compression.unwrap_or(Compression::None))?;
+        let (Some(sample), may_compress) = (sample, self.asked.compression.is_none()) else { return Ok(()) };
         let recall = |index: &Self| sample.recall(index, TUNING_K, &sample.held_out().algo(SearchAlgo::SingleCta));
         let (mut reached, dim) = (recall(self)?, self.rows.matrix.dim());
         let choices = [(Compression::Bits4, LEAST_HALVED_DIM), (Compression::Bits8, 0)];

@@ -1,7 +1,10 @@
 //! The compact copy of the rows, and the centre and scale that it is made with.
 
+use std::ops::Range;
+
 use nearwarp_kernels::graph::{Coder, Encode};
 use nearwarp_simt::Global;
+use nearwarp_simt::matrix::Cell;
 use nearwarp_simt::warp::LANES;
 
 use super::Compression;
@@ -17,8 +20,10 @@ const SAMPLE_ROWS: usize = 128;
 pub struct Codes {
     pub compression: Compression,
     pub cells: Buffer,
-    centre: Buffer,
-    scale: f32,
+    /// Padded to whole cells.
+    pub centre: Vec<f32>,
+    pub scale: f32,
+    resident_centre: Buffer,
     dim: usize,
 }
 
@@ -38,25 +43,46 @@ impl Compression {
         Coder { centre: Global::ABSENT, scale: 0.0, cells, is_halved: self == Self::Bits4 }
     }
 
-    /// Which row of the sample sets the scale, by its share of those that are shorter, and how many of its deviations
-    /// the range spans. Sixteen levels are best spent on a typical row; 256 can also cover the long ones.
-    fn range(self) -> (f64, f64) {
-        if self == Self::Bits4 { (0.5, 2.7) } else { (0.98, 4.0) }
+    /// The scale that suits a sample. Sixteen levels are best spent on a typical row; 256 can also cover the long ones.
+    fn scale_for(self, sample: &[f32], centre: &[f32]) -> f32 {
+        let (share_of_shorter, deviations) = if self == Self::Bits4 { (0.5, 2.7) } else { (0.98, 4.0) };
+        let mut squares =
+            Vec::from_iter(sample.chunks(centre.len()).map(|row| square(row, centre)).filter(|square| *square > 0.0));
+        squares.sort_unstable_by(f64::total_cmp);
+        let (square, coder) =
+            (squares.get((share_of_shorter * squares.len() as f64) as usize).unwrap_or(&1.0), self.coder(centre.len()));
+        let deviation = (square * f64::from(coder.turned_quads()) / f64::from(coder.quads())).sqrt();
+        ((128.0 / (deviations * deviation)) as f32).min(f32::MAX)
     }
 }
 
 impl Codes {
     pub fn new(rows: &StoredRows, compression: Compression) -> Result<Option<Self>> {
-        let (device, dim) = (rows.device(), rows.matrix.dim());
-        let Some((_, row_bytes)) = compression.shape(dim) else { return Ok(None) };
-        let ((mut centre, squares), coder, (share, deviations)) =
-            (survey(rows)?, compression.coder(dim), compression.range());
-        centre.resize(4 * coder.quads() as usize, 0.0);
-        let square = squares.get((share * squares.len() as f64) as usize).copied().unwrap_or(1.0);
-        let deviation = (square / centre.len() as f64 * f64::from(4 * coder.turned_quads())).sqrt();
-        let scale = ((128.0 / (deviations * deviation)) as f32).min(f32::MAX);
-        let cells = device.allocate::<u8>(rows.len() * row_bytes)?;
-        let codes = Self { compression, cells, centre: device.upload(&centre)?, scale, dim };
+        if compression == Compression::None {
+            return Ok(None);
+        }
+        let (dim, values) = (rows.matrix.dim(), sample(rows, 0..rows.len())?);
+        let median = |column: usize| {
+            let mut column = Vec::from_iter(values.iter().skip(column).step_by(dim).copied());
+            let half = column.len() / 2;
+            if column.is_empty() { 0.0 } else { *column.select_nth_unstable_by(half, f32::total_cmp).1 }
+        };
+        let centre = Vec::from_iter((0..dim).map(median));
+        Self::with(rows, compression, &centre, compression.scale_for(&values, &centre)).map(Some)
+    }
+
+    /// Whether some nodes lie well beyond the range of the codes.
+    pub fn misses(&self, rows: &StoredRows, nodes: Range<usize>) -> Result<bool> {
+        Ok(!nodes.is_empty()
+            && self.compression.scale_for(&sample(rows, nodes)?, &self.centre[..self.dim]) < self.scale / 2.0)
+    }
+
+    /// `compression` is not `None`.
+    pub fn with(rows: &StoredRows, compression: Compression, centre: &[f32], scale: f32) -> Result<Self> {
+        let (device, dim, mut centre) = (rows.device(), rows.matrix.dim(), centre.to_vec());
+        centre.resize(4 * compression.coder(dim).quads() as usize, 0.0);
+        let cells = device.allocate::<Cell>(rows.len() * compression.coder(dim).cells as usize)?;
+        let codes = Self { compression, cells, resident_centre: device.upload(&centre)?, centre, scale, dim };
         device.blocking(|work| {
             let encode = Encode {
                 rows: rows.padded.kernel_rows(work),
@@ -68,37 +94,30 @@ impl Codes {
             // SAFETY: each row has a warp, and room for its cells.
             unsafe { work.launch(encode, covering_grid(rows.len() * LANES as usize, 256)) }
         })?;
-        Ok(Some(codes))
+        Ok(codes)
     }
 
     pub fn coder(&self, work: &mut Work) -> Coder {
-        Coder { centre: work.view(&self.centre), scale: self.scale, ..self.compression.coder(self.dim) }
+        Coder { centre: work.view(&self.resident_centre), scale: self.scale, ..self.compression.coder(self.dim) }
     }
 
     pub fn bytes(&self) -> usize {
-        self.cells.bytes() + self.centre.bytes()
+        self.cells.bytes() + self.resident_centre.bytes()
     }
 }
 
-/// The median of each column of a sample, and the sample's squared lengths from there: those above 0, ascending.
-fn survey(rows: &StoredRows) -> Result<(Vec<f32>, Vec<f64>)> {
-    let dim = rows.matrix.dim();
-    let mut values = rows.matrix.gather(&Random::new(0).spread(SAMPLE_ROWS, rows.len()))?.to_host()?.to_f32_vec();
-    let square = |row: &[f32], centre: &[f32]| {
-        row.iter().zip(centre).map(|(x, c)| (f64::from(*x) - f64::from(*c)).powi(2)).sum::<f64>()
-    };
-    let mut centre = vec![0.0; dim];
-    for row in values.chunks_mut(dim).filter(|_| rows.metric == Metric::Cosine) {
-        let norm = square(row, &centre).sqrt().max(f64::MIN_POSITIVE);
+fn square(row: &[f32], centre: &[f32]) -> f64 {
+    row.iter().zip(centre).map(|(value, centre)| (f64::from(*value) - f64::from(*centre)).powi(2)).sum()
+}
+
+/// The values of some of the nodes, as they are coded.
+fn sample(rows: &StoredRows, nodes: Range<usize>) -> Result<Vec<f32>> {
+    let chosen = Random::new(0).spread(SAMPLE_ROWS, nodes.len());
+    let (mut values, origin) =
+        (rows.matrix.slice(nodes).gather(&chosen)?.to_host()?.to_f32_vec(), vec![0.0; rows.matrix.dim()]);
+    for row in values.chunks_mut(origin.len()).filter(|_| rows.metric == Metric::Cosine) {
+        let norm = square(row, &origin).sqrt().max(f64::MIN_POSITIVE);
         row.iter_mut().for_each(|value| *value = (f64::from(*value) / norm) as f32);
     }
-    for (column, middle) in centre.iter_mut().enumerate().filter(|_| !values.is_empty()) {
-        let mut column: Vec<f32> = values[column..].iter().step_by(dim).copied().collect();
-        let half = column.len() / 2;
-        *middle = *column.select_nth_unstable_by(half, f32::total_cmp).1;
-    }
-    let mut squares: Vec<f64> =
-        values.chunks(dim).map(|row| square(row, &centre)).filter(|square| *square > 0.0).collect();
-    squares.sort_unstable_by(f64::total_cmp);
-    Ok((centre, squares))
+    Ok(values)
 }

@@ -73,6 +73,11 @@ impl DeviceGraph {
         Ok(Graph { edges: device.read(&self.targets)?, rows: self.nodes })
     }
 
+    /// The same graph before its last nodes were added.
+    pub fn without_last(&self, nodes: usize) -> Self {
+        Self { nodes: self.nodes - nodes, ..self.clone() }
+    }
+
     pub fn view(&self, work: &mut Work) -> Edges {
         self.first(self.degree, work)
     }

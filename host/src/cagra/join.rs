@@ -105,6 +105,7 @@ impl SelfSearch<'_> {
                 first: first as u32,
                 count: piece.len() as u32,
                 lists: self.lists.view(work),
+                by_place: false,
                 changes: work.view_if(changes),
             };
             index.queue_search(

@@ -28,21 +28,28 @@ const MOST_ISLANDS: usize = 1 << 16;
 
 pub struct Landmarks {
     pub nodes: Buffer,
-    frame: Frame,
+    pub frame: Frame,
     tiles: Tiles,
 }
 
 impl Landmarks {
-    pub fn new(rows: &StoredRows, graph: &DeviceGraph, random: &mut Random) -> Result<Self> {
+    pub(super) fn new(rows: &StoredRows, graph: &DeviceGraph, random: &mut Random) -> Result<Self> {
         let islands = islands(rows, graph)?;
-        let mut nodes = random.spread(SAMPLE_PER_ROOT * rows.len().isqrt(), rows.len());
+        let mut nodes = random.spread(SAMPLE_PER_ROOT * graph.nodes.isqrt(), graph.nodes);
         nodes.extend(random.spread(MOST_ISLANDS, islands.len()).into_iter().map(|island| islands[island as usize]));
         nodes.sort_unstable();
         nodes.dedup();
         Self::at(rows, &nodes)
     }
 
-    pub fn at(rows: &StoredRows, nodes: &[u32]) -> Result<Self> {
+    /// A sample of the nodes that a filter chose.
+    pub(super) fn among(rows: &StoredRows, chosen: &Buffer) -> Result<Self> {
+        let chosen: Vec<u32> = rows.device().read(chosen)?;
+        let places = Random::new(0).spread(SAMPLE_PER_ROOT * rows.len().isqrt(), chosen.len());
+        Self::at(rows, &Vec::from_iter(places.into_iter().map(|place| chosen[place as usize])))
+    }
+
+    pub(super) fn at(rows: &StoredRows, nodes: &[u32]) -> Result<Self> {
         let (device, chosen) = (rows.device(), rows.matrix.gather(nodes)?);
         let frame = Frame::estimate(device, chosen.view(), rows.metric)?;
         Ok(Self { nodes: device.upload(nodes)?, tiles: Tiles::build("base", &chosen, &frame, Order::Kept)?, frame })

@@ -1,8 +1,10 @@
 //! The CAGRA graph index.
 
 mod build;
+mod changes;
 mod codes;
 mod descent;
+mod file;
 mod graph;
 mod join;
 mod landmarks;
@@ -17,14 +19,14 @@ mod settings;
 use self::codes::Codes;
 use self::graph::DeviceGraph;
 pub use self::graph::Graph;
-use self::landmarks::Landmarks;
+pub(crate) use self::landmarks::Landmarks;
 pub use self::params::{BuildAlgo, CagraParams, Compression};
 use self::rows::StoredRows;
 use self::server::Servers;
 pub use self::settings::{HashmapMode, SearchAlgo, SearchPlan};
 pub(crate) use self::settings::{StartNodes, WalkSettings};
 use crate::device::{Buffer, Guarded};
-use crate::index::{Engine, kind_of_index};
+use crate::index::{Engine, Roster, kind_of_index};
 use crate::{Device, MatrixView, Neighbors, Result, SearchParams};
 
 const DEFAULT_ITOPK: usize = 64;
@@ -42,7 +44,7 @@ const DEFAULT_ITOPK: usize = 64;
 /// assert_eq!(found.ids(), [41, 42, 40]);
 /// # Ok::<(), nearwarp::Error>(())
 /// ```
-pub struct CagraIndex(Guarded<Cagra>);
+pub struct CagraIndex(pub(crate) Guarded<Cagra>);
 
 kind_of_index!(CagraIndex, Cagra);
 
@@ -87,7 +89,8 @@ impl CagraIndex {
     /// What a search of this many queries would do. Every setting that cannot hold is named in one error.
     pub fn search_plan(&self, queries: usize, k: usize, params: &SearchParams) -> Result<SearchPlan> {
         let params = SearchParams { planned_queries: Some(queries), ..params.clone() };
-        Ok(SearchPlan { walk: self.0.read().walk_plan(queries, k, &params)?, params })
+        let index = self.0.read();
+        Ok(SearchPlan { walk: index.walk_plan(queries, k, &params.clone().selecting(&*index, queries)?.0)?, params })
     }
 
     /// [`Self::search`], which also gives the number of steps that each query's walk took.
@@ -121,12 +124,29 @@ pub(crate) struct Cagra {
     default_itopk: usize,
     /// The builder and its intermediate degree.
     built: Option<(BuildAlgo, usize)>,
+    /// The settings with which it would be built again.
+    asked: CagraParams,
+    /// How many rows have come or gone since the compact copy and the default beam were chosen.
+    untuned: usize,
+    roster: Roster,
 }
 
 impl Cagra {
     fn new(rows: StoredRows, graph: DeviceGraph, landmarks: Landmarks) -> Self {
-        let (servers, ids, codes, built) = Default::default();
-        Self { servers, rows, ids, graph, landmarks, codes, default_itopk: DEFAULT_ITOPK, built }
+        let ((servers, ids, codes, built, roster), asked) = (Default::default(), CagraParams::new(rows.metric));
+        Self {
+            servers,
+            rows,
+            ids,
+            graph,
+            landmarks,
+            codes,
+            default_itopk: DEFAULT_ITOPK,
+            built,
+            asked,
+            untuned: 0,
+            roster,
+        }
     }
 
     fn compression(&self) -> Compression {

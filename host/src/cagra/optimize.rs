@@ -2,6 +2,7 @@
 
 use nearwarp_kernels::NONE;
 use nearwarp_kernels::graph::{Link, Prune, Reverse};
+use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
 
 use super::graph::DeviceGraph;
@@ -10,14 +11,26 @@ use crate::matrix::{RowSet, copy_rows};
 use crate::sort::sort;
 use crate::{Device, Result};
 
-/// The `degree` edges of each list that have the fewest detours. `order` is a permutation of the nodes.
-pub fn prune(device: &Device, lists: DeviceGraph, order: Option<&Buffer>, degree: usize) -> Result<DeviceGraph> {
+/// The `degree` edges of each list that have the fewest detours. They are those of all nodes, of which `order` is a
+/// permutation, or else of some nodes of a graph, along which paths go `onward`.
+pub fn prune(
+    device: &Device,
+    lists: DeviceGraph,
+    onward: Option<&DeviceGraph>,
+    order: Option<&Buffer>,
+    degree: usize,
+) -> Result<DeviceGraph> {
     assert!(degree <= lists.degree);
     let forward = DeviceGraph::allocate(device, lists.nodes, degree)?;
     let grid =
         Grid { blocks: lists.nodes as u32, threads: 128, shared_bytes: Prune::shared_bytes(lists.degree as u32) };
     device.blocking(|work| {
-        let prune = Prune { lists: lists.view(work), order: work.view_if(order), forward: forward.view(work) };
+        let prune = Prune {
+            lists: lists.view(work),
+            onward: onward.unwrap_or(&lists).view(work),
+            order: work.view_if(order),
+            forward: forward.view(work),
+        };
         // SAFETY: each node has a block, with room for its map.
         unsafe { work.launch(prune, grid) }
     })?;
@@ -49,4 +62,29 @@ pub fn link(device: &Device, forward: &DeviceGraph, order: Option<&Buffer>, degr
         }
     })?;
     Ok(graph)
+}
+
+/// Offers the reverses of some nodes' edges, which are new, to their targets.
+pub fn relink(device: &Device, graph: &DeviceGraph, nodes: &Buffer) -> Result<()> {
+    let slots = graph.degree / 2;
+    let (offers, shared_bytes) =
+        (device.allocate::<u64>(graph.nodes * slots)?, Link::shared_bytes(graph.degree as u32, slots as u32));
+    device.blocking(|work| {
+        work.fill(&offers, NONE)?;
+        let (forward, order, offers) = (graph.first(graph.degree - 1, work), work.view(nodes), work.view(&offers));
+        let reverse = Reverse { forward, order, offers, slots: slots as u32 };
+        let link = Link { reverse, ring: Global::ABSENT, graph: graph.view(work) };
+        // SAFETY: each of the nodes has a block in the first grid, and every node has its slots and a block in the second.
+        unsafe {
+            work.launch(reverse, Grid { blocks: (nodes.bytes() / 4) as u32, threads: 64, shared_bytes: 0 })?;
+            work.launch(
+                link,
+                Grid {
+                    blocks: graph.nodes as u32,
+                    threads: (shared_bytes / 12).next_multiple_of(32).min(256),
+                    shared_bytes,
+                },
+            )
+        }
+    })
 }

@@ -1,5 +1,7 @@
 //! A few of the rows as queries, with their true neighbours. A build sets its effort by their recall.
 
+use std::ops::Range;
+
 use super::rows::StoredRows;
 use crate::device::Buffer;
 use crate::flat::Flat;
@@ -20,9 +22,10 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// For searches of up to `k` results. There is at least one row.
-    pub fn new(rows: &StoredRows, k: usize, random: &mut Random) -> Result<Self> {
-        let own = random.spread(rows.len().div_ceil(ROWS_PER_QUERY).min(MOST_QUERIES), rows.len());
+    /// Of some of the nodes, at least one, for searches of up to `k` results.
+    pub fn new(rows: &StoredRows, nodes: Range<usize>, k: usize, random: &mut Random) -> Result<Self> {
+        let mut own = random.spread(rows.len().div_ceil(ROWS_PER_QUERY).min(MOST_QUERIES), nodes.len());
+        own.iter_mut().for_each(|node| *node += nodes.start as u32);
         let (device, queries) = (rows.device(), rows.matrix.gather(&own)?);
         let all = Flat::build(device, rows.matrix.view(), None, &FlatParams::new(rows.metric))?;
         let truth = all.search_in_pieces(queries.view(), k + 1, &SearchParams::new(), &|_| Ok(()))?;

@@ -3,20 +3,24 @@
 use std::fmt::Debug;
 
 use nearwarp_kernels::NONE;
-use nearwarp_kernels::exact::Ids;
+use nearwarp_kernels::exact::{Ids, Scan};
+use nearwarp_kernels::ivf::Lists;
 use nearwarp_kernels::rows::Rows;
 use nearwarp_kernels::select::Results;
+use nearwarp_kernels::slots::Slots;
 use nearwarp_kernels::walk::{Crew, Finish, Nodes, Sets, Starts, Step, Walk};
 use nearwarp_simt::Global;
 
-use super::{Cagra, Compression, SearchAlgo};
-use crate::batch::{Batch, Searched};
+use super::{Cagra, Compression, Landmarks, SearchAlgo};
 use crate::device::{Buffer, Work};
-use crate::frame::Frame;
-use crate::index::Engine;
+use crate::file::Writer;
+use crate::flat::Exact;
+use crate::index::{Change, Engine, Roster, Selection, made};
 use crate::limits::{MAX_K, at_most, largest_value};
-use crate::plan::{Entry, ExactPlan, ExactShape, Method, WalkPlan, WalkShape, WalkSpace};
-use crate::{Device, DeviceMatrix, DeviceNeighbors, Error, MatrixView, Metric, Neighbors, Result, SearchParams};
+use crate::plan::{Entry, Method, WalkPlan, WalkShape, WalkSpace};
+use crate::{
+    Device, DeviceMatrix, DeviceNeighbors, Error, Matrix, MatrixView, Metric, Neighbors, Result, SearchParams,
+};
 
 impl Engine for Cagra {
     fn device(&self) -> &Device {
@@ -41,8 +45,33 @@ impl Engine for Cagra {
         self.rows.bytes() + self.graph.targets.bytes() + self.landmarks.bytes() + optional
     }
 
+    fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    fn roster_mut(&mut self) -> &mut Roster {
+        &mut self.roster
+    }
+
+    fn slots(&self, work: &mut Work) -> Result<Slots> {
+        Ok(Slots { ids: self.ids(work), count: self.len() as u32, lists: Lists::NONE })
+    }
+
+    fn apply(&mut self, change: Change) -> Result<()> {
+        let changed = self.changed(change)?;
+        *self = Self { roster: std::mem::take(&mut self.roster), ..changed };
+        Ok(())
+    }
+
+    fn rows_in(&self, slots: &[u32]) -> Result<Matrix> {
+        self.rows.matrix.gather(slots)?.to_host()
+    }
+
+    fn write(&self, out: &mut Writer) -> Result<()> {
+        self.write_file(out)
+    }
+
     fn check_search(&self, queries: usize, k: usize, params: &SearchParams, _: bool) -> Result<()> {
-        params.check_mask(self.device(), self.len())?;
         if let Some(starts) = &params.start_nodes {
             let problem = match starts.nodes.bytes() / 4 / starts.per_query {
                 _ if !self.device().owns(&starts.nodes) => Some("must be on the index's device".into()),
@@ -70,42 +99,43 @@ impl Engine for Cagra {
         output: &DeviceNeighbors,
         work: &mut Work,
     ) -> Result<usize> {
-        let walk = self.walk_plan(queries.rows(), output.k(), params)?;
-        let mut count = walk.as_ref().map_or(queries.rows(), |plan| plan.batch.min(queries.rows()));
-        let scan =
-            (walk.is_none() || self.allowed(params) < self.len()).then(|| self.scan_plan(count, output.k(), params));
-        count = scan.as_ref().map_or(count, |scan| scan.ranking.batch);
+        let Some(plan) = self.walk_plan(queries.rows(), output.k(), params)? else {
+            return self.exact(params).queue_batch(self.ids(work), queries, params, output, work);
+        };
+        // Under a filter, a walk that ends with too few rows leaves its query to a scan.
+        let (selection, count) = (params.narrowing(self.len()), plan.batch.min(queries.rows()));
+        let scanning = SearchParams {
+            method: Some(Method::Scan),
+            scratch_limit: params.scratch_limit.map(|limit| limit / 2),
+            ..SearchParams::new()
+        };
+        let scan = selection.map(|_| self.exact(params).plan(count, output.k(), &scanning));
+        let count = scan.as_ref().map_or(count, |scan| scan.ranking.batch);
         let (queries, output) =
             (queries.slice(0..count), DeviceNeighbors::over(self.device(), output.parts(0..count), output.k()));
-        let walk = walk
-            .map(|plan| self.prepare_walk(&plan, &queries, params, &output, work).map(|launch| (plan, launch)))
-            .transpose()?;
-        let mask = work.view_if(params.row_mask.as_ref().map(|mask| &mask.words));
-        let batch = scan.as_ref().map(|scan| self.prepare_scan(scan, &queries, &output, work)).transpose()?;
-        if let Some((plan, (mut walk, space, scratch))) = walk {
-            if let Some(Batch { ranking, .. }) = batch {
-                // A query whose beam holds too few of the allowed rows is left to the scan.
-                let (least, left_over_len) =
-                    (output.k().min(self.allowed(params)) as u32, ranking.counters.skip(count));
-                walk.finish = Finish { mask, least, left_over: ranking.left_over, left_over_len, ..walk.finish };
-            }
+        let (mut walk, space, scratch) = self.prepare_walk(&plan, &queries, params, &output, work)?;
+        let Some((selection, scan)) = selection.zip(scan) else {
             // SAFETY: the walk was prepared for these queries, with this plan and scratch.
-            unsafe { launch_walk(&plan, walk, count, (&space, scratch), work) }?;
-            if let Some(batch) = batch {
-                // SAFETY: the batch was prepared with this plan.
-                unsafe {
-                    work.launch(nearwarp_kernels::exact::Scan { all: false, ..batch.scan(mask) }, batch.plan.scan.grid)
-                }?;
-            }
-        } else if let Some(batch) = batch {
-            // SAFETY: the batch was prepared with this plan.
-            unsafe { work.launch(batch.scan(mask), batch.plan.scan.grid) }?;
+            return unsafe { launch_walk(&plan, walk, count, (&space, scratch), work) }.map(|()| count);
+        };
+        let batch = self.exact(params).prepare((&scan, self.ids(work), None), &queries, &output, work)?;
+        let (least, ranking) = (output.k().min(selection.len()) as u32, batch.ranking);
+        walk.finish =
+            Finish { least, left_over: ranking.left_over, left_over_len: ranking.counters.skip(count), ..walk.finish };
+        walk.mask = work.view(&selection.mask);
+        let left_over = Scan { all: false, ..batch.scan(work.view(&selection.chosen)) };
+        // SAFETY: both were prepared for these queries, with these plans.
+        unsafe {
+            launch_walk(&plan, walk, count, (&space, scratch), work)?;
+            work.launch(left_over, scan.ranking.scan.grid).map(|()| count)
         }
-        Ok(count)
     }
 
     fn answer_at_once(&self, query: MatrixView, k: usize, params: &SearchParams) -> Result<Option<Neighbors>> {
-        let is_plain = params.start_nodes.is_none() && params.steps.is_none() && self.allowed(params) == self.len();
+        let is_plain = params.start_nodes.is_none()
+            && params.steps.is_none()
+            && params.filter.is_none()
+            && params.query_filters.is_none();
         if !(params.walk.persistent && is_plain && k > 0 && query.rows() == 1 && query.is_on_host()) {
             return Ok(None);
         }
@@ -116,8 +146,16 @@ impl Engine for Cagra {
 }
 
 impl Cagra {
-    fn allowed(&self, params: &SearchParams) -> usize {
-        params.row_mask.as_ref().map_or(self.len(), |mask| mask.allowed.min(self.len()))
+    fn exact<'a>(&'a self, params: &'a SearchParams) -> Exact<'a> {
+        let (inverse_norms, selection) = (self.rows.inverse_norms.as_ref(), params.selection.as_deref());
+        Exact { rows: &self.rows.matrix, inverse_norms, frame: &self.landmarks.frame, tiles: None, selection }
+    }
+
+    /// Under a filter, those among the rows that it passes.
+    fn landmarks<'a>(&'a self, params: &'a SearchParams) -> Result<&'a Landmarks> {
+        let among =
+            |selection: &'a Selection| made(&selection.landmarks, || Landmarks::among(&self.rows, &selection.chosen));
+        params.narrowing(self.len()).map_or(Ok(&self.landmarks), among)
     }
 
     /// The plan is for the whole call, so that all its pieces follow the same one.
@@ -126,12 +164,12 @@ impl Cagra {
         let hardware = self.device().hardware();
         let shape = WalkShape {
             rows: self.len(),
-            allowed: self.allowed(params),
+            allowed: params.narrowing(self.len()).map_or(self.len(), Selection::len),
             degree: self.graph.degree,
             dim: self.dim(),
             row_bytes: self.rows.padded.view().row_bytes(),
             code: self.compression().shape(self.dim()),
-            landmarks: self.landmarks.len(),
+            landmarks: self.landmarks(params)?.len(),
             default_itopk: self.default_itopk,
             queries,
             planned_queries: params.planned_queries.unwrap_or(queries),
@@ -141,42 +179,6 @@ impl Cagra {
             scratch_limit: hardware.scratch_limit(params.scratch_limit),
         };
         WalkPlan::new(&shape, &params.walk, hardware)
-    }
-
-    fn scan_plan(&self, queries: usize, k: usize, params: &SearchParams) -> ExactPlan {
-        let hardware = self.device().hardware();
-        let (rows, dim, scratch_limit) = (self.len(), self.dim(), hardware.scratch_limit(params.scratch_limit) / 2);
-        let shape = ExactShape {
-            rows,
-            dim,
-            queries,
-            k,
-            excludes_own_row: false,
-            masked: false,
-            method: Some(Method::Scan),
-            scratch_limit,
-        };
-        ExactPlan::new(shape, hardware)
-    }
-
-    fn prepare_scan<'a>(
-        &self,
-        plan: &'a ExactPlan,
-        queries: &DeviceMatrix,
-        output: &DeviceNeighbors,
-        work: &mut Work,
-    ) -> Result<Batch<'a>> {
-        let searched = Searched {
-            frame: Frame::unit(self.device(), self.dim(), self.metric()).view(work),
-            rows: self.rows.padded.kernel_rows(work),
-            count: self.len(),
-            inverse_norms: work.view_if(self.rows.inverse_norms.as_ref()),
-            ids: self.ids(work),
-            own_row: None,
-        };
-        let scratch = work.scratch(plan.scratch.bytes)?;
-        // SAFETY: the plan was made for these queries and this index.
-        unsafe { Batch::prepare((&plan.ranking, None, scratch), searched, queries, output, work) }
     }
 
     fn ids(&self, work: &mut Work) -> Ids {
@@ -193,7 +195,7 @@ impl Cagra {
         work: &mut Work,
     ) -> Result<(Walk, WalkSpace, Global<u8>)> {
         let (count, space) = (queries.rows(), WalkSpace::new(plan, queries.rows(), self.dim()));
-        let buffer = work.outer_scratch(space.scratch.bytes)?;
+        let (buffer, landmarks) = (work.outer_scratch(space.scratch.bytes)?, self.landmarks(params)?);
         let (scratch, results) = (work.view(&buffer), output.results(work, 0..count, self.metric().largest_first()));
         let mut walk = self.walk(
             plan,
@@ -208,14 +210,17 @@ impl Cagra {
         (walk.left_out, walk.finish.steps) =
             (from_first(params.left_out.as_ref(), 1), from_first(params.steps.as_ref(), 1));
         match plan.entry {
-            Entry::Landmarks => (),
+            Entry::Landmarks => {
+                (walk.starts.landmarks, walk.starts.landmark_count) =
+                    (work.view(&landmarks.nodes), landmarks.len() as u32);
+            }
             Entry::Given(per_query) => {
                 let nodes = from_first(params.start_nodes.as_ref().map(|starts| &starts.nodes), per_query);
                 walk.starts = listed(nodes, per_query, 1, plan);
             }
             Entry::Scored(entry) => {
                 // SAFETY: the space was laid out above, by this index's plan.
-                unsafe { self.landmarks.queue_best(&entry, (walk.queries, count), (&space, scratch), work) }?;
+                unsafe { landmarks.queue_best(&entry, (walk.queries, count), (&space, scratch), work) }?;
                 walk.starts = listed(space.start_nodes.of(scratch), entry.starts(), 1, plan);
             }
         }
@@ -245,6 +250,7 @@ impl Cagra {
             edges: self.graph.view(work),
             queries,
             left_out: absent,
+            mask: absent,
             starts: Starts {
                 landmarks: work.view(&self.landmarks.nodes),
                 landmark_count: self.landmarks.len() as u32,
@@ -263,7 +269,6 @@ impl Cagra {
             },
             finish: Finish {
                 refined: plan.refined as u32,
-                mask: absent,
                 ids: self.ids(work),
                 results,
                 limit: largest_value(self.dim()),

@@ -13,11 +13,13 @@ pub struct Heap {
     pub backend: Box<dyn Backend>,
     pub limit: usize,
     in_use: AtomicUsize,
+    /// How many more allocations may succeed.
+    pub allowance: AtomicUsize,
 }
 
 impl Heap {
     pub fn new(backend: Box<dyn Backend>, limit: usize) -> Arc<Self> {
-        Arc::new(Self { backend, limit, in_use: AtomicUsize::new(0) })
+        Arc::new(Self { backend, limit, in_use: AtomicUsize::new(0), allowance: AtomicUsize::new(usize::MAX) })
     }
 
     pub fn in_use(&self) -> usize {
@@ -26,6 +28,9 @@ impl Heap {
 
     pub fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Buffer> {
         let exhausted = |in_use| Error::OutOfMemory { requested: bytes, in_use };
+        self.allowance
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
+            .map_err(|_| exhausted(self.in_use()))?;
         let within_limit = |in_use: usize| in_use.checked_add(bytes).filter(|total| *total <= self.limit);
         let before = self.in_use.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within_limit).map_err(exhausted)?;
         let address = self.backend.allocate(bytes).and_then(|address| address.ok_or(exhausted(before)));

@@ -113,6 +113,12 @@ impl Device {
         self.0.heap.backend.trim();
     }
 
+    /// Has every allocation after this many more fail, to test what exhausted memory does. `usize::MAX` ends that.
+    #[cfg(feature = "unstable")]
+    pub fn allow_allocations(&self, count: usize) {
+        self.0.heap.allowance.store(count, std::sync::atomic::Ordering::Relaxed);
+    }
+
     /// A new stream.
     pub fn stream(&self) -> Result<Stream> {
         Ok(self.stream_of(Lane::new(self.0.heap.backend.new_queue()?)))

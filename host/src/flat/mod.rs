@@ -1,11 +1,13 @@
 //! The flat index: exact search over every row.
 
+mod engine;
 mod search;
 
+pub(crate) use self::search::Exact;
 use crate::device::{Buffer, Guarded};
 use crate::frame::Frame;
-use crate::ids::check_ids;
-use crate::index::kind_of_index;
+use crate::ids::NewIds;
+use crate::index::{Roster, kind_of_index};
 use crate::limits::{MAX_DIM, MAX_ROWS, at_most};
 use crate::tiles::{Order, Tiles};
 use crate::{Device, DeviceMatrix, ElementType, MatrixView, Metric, Result};
@@ -37,7 +39,7 @@ impl FlatParams {
 ///
 /// It holds the rows, and an f16 copy of them that tensor cores use to rule most rows out. What is left is ranked in
 /// f32, so the results are those of a plain f32 search.
-pub struct FlatIndex(Guarded<Flat>);
+pub struct FlatIndex(pub(crate) Guarded<Flat>);
 
 kind_of_index!(FlatIndex, Flat);
 
@@ -66,17 +68,28 @@ pub(crate) struct Flat {
     ids: Option<Buffer>,
     frame: Frame,
     tiles: Tiles,
+    roster: Roster,
 }
 
 impl Flat {
     pub fn build(device: &Device, base: MatrixView, ids: Option<&[u64]>, params: &FlatParams) -> Result<Self> {
         at_most("the dimension", base.dim(), MAX_DIM)?;
         at_most("the number of rows", base.rows(), MAX_ROWS)?;
-        ids.map(|ids| check_ids(ids, base.rows())).transpose()?;
+        let roster = Roster::new(NewIds::new(ids, base.rows(), 0)?.end, Vec::new());
         let rows = base.on_device("base", device)?.stored_as("base", params.storage.unwrap_or(base.element_type()))?;
-        let frame = Frame::estimate(device, rows.view(), params.metric)?;
-        let tiles = Tiles::build("base", &rows, &frame, Order::Mixed)?;
-        Ok(Self { rows, ids: ids.map(|ids| device.upload(ids)).transpose()?, frame, tiles })
+        Ok(Self { roster, ..Self::of(rows, ids.map(|ids| device.upload(ids)).transpose()?, params.metric)? })
+    }
+
+    /// The ids, if any, are one for each row.
+    pub fn of(rows: DeviceMatrix, ids: Option<Buffer>, metric: Metric) -> Result<Self> {
+        let frame = Frame::estimate(rows.device(), rows.view(), metric)?;
+        Ok(Self {
+            tiles: Tiles::build("base", &rows, &frame, Order::Mixed)?,
+            rows,
+            ids,
+            frame,
+            roster: Roster::default(),
+        })
     }
 
     pub fn rows(&self) -> &DeviceMatrix {

@@ -2,8 +2,12 @@
 
 use std::fmt::Debug;
 
+use nearwarp_kernels::slots::Slots;
+
+use super::{Change, Roster};
 use crate::device::Work;
-use crate::{Device, DeviceMatrix, DeviceNeighbors, MatrixView, Metric, Neighbors, Result, SearchParams};
+use crate::file::Writer;
+use crate::{Device, DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Metric, Neighbors, Result, SearchParams};
 
 /// A blocking search reports progress after about this many multiplications, a twentieth of a second on an H100.
 const WORK_PER_PIECE: usize = 1 << 44;
@@ -18,8 +22,29 @@ pub(crate) trait Engine: Send + Sync {
     fn len(&self) -> usize;
     fn memory_size(&self) -> usize;
 
+    fn roster(&self) -> &Roster;
+    fn roster_mut(&mut self) -> &mut Roster;
+
+    /// Where its rows are, with their ids.
+    fn slots(&self, work: &mut Work) -> Result<Slots>;
+
+    /// The new rows have the index's dimension, and ids that no row keeps.
+    fn apply(&mut self, change: Change) -> Result<()>;
+
+    /// Gives up spare memory.
+    fn compact(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The slots hold rows.
+    fn rows_in(&self, slots: &[u32]) -> Result<Matrix>;
+
+    fn write(&self, out: &mut Writer) -> Result<()>;
+
     /// Refuses settings that cannot hold. `may_wait` tells a blocking search from a queued one.
-    fn check_search(&self, queries: usize, k: usize, params: &SearchParams, may_wait: bool) -> Result<()>;
+    fn check_search(&self, _queries: usize, _k: usize, _params: &SearchParams, _may_wait: bool) -> Result<()> {
+        Ok(())
+    }
 
     /// The plan for the first batch of a search.
     #[cfg_attr(not(feature = "unstable"), allow(dead_code))]
@@ -52,8 +77,9 @@ pub(crate) trait Engine: Send + Sync {
     ) -> Result<()> {
         let (mut first, end) = (0, queries.rows());
         while first < end && output.k() > 0 {
-            let rest = DeviceNeighbors::over(self.device(), output.parts(first..end), output.k());
-            first += self.queue_batch(&queries.slice(first..end), &params.for_queries_from(first, end), &rest, work)?;
+            let (params, run) = params.for_queries_from(first, end).selecting(self, end - first)?;
+            let rest = DeviceNeighbors::over(self.device(), output.parts(first..first + run), output.k());
+            first += self.queue_batch(&queries.slice(first..first + run), &params, &rest, work)?;
         }
         Ok(())
     }
@@ -67,6 +93,7 @@ pub(crate) trait Engine: Send + Sync {
         work: &mut Work,
     ) -> Result<()> {
         queries.check_dim("queries", "the base", self.dim())?;
+        params.check_filters(queries.rows())?;
         self.check_search(queries.rows(), k, params, false)?;
         let queries = queries.resident("queries", self.device())?;
         output.claim(self.device(), queries.rows(), k, (k > 0).then_some(self.dim()))?;
@@ -82,6 +109,7 @@ pub(crate) trait Engine: Send + Sync {
         report: &dyn Fn(usize) -> Result<()>,
     ) -> Result<Neighbors> {
         queries.check_dim("queries", "the base", self.dim())?;
+        params.check_filters(queries.rows())?;
         self.check_search(queries.rows(), k, params, true)?;
         report(0)?;
         if let Some(found) = self.answer_at_once(queries, k, params)? {

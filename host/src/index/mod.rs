@@ -1,9 +1,16 @@
 //! What every kind of index has in common.
 
+mod changes;
+mod dense;
 mod engine;
+mod range;
+mod selection;
 mod verbs;
 
+pub(crate) use self::changes::{Change, Roster};
+pub(crate) use self::dense::{Shuffle, counting};
 pub(crate) use self::engine::Engine;
+pub(crate) use self::selection::{Selection, made};
 pub(crate) use self::verbs::{common_verbs, kind_of_index};
 use crate::device::Guarded;
 use crate::{CagraIndex, FlatIndex, IvfFlatIndex, IvfPqIndex};

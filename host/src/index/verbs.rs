@@ -36,6 +36,65 @@ macro_rules! common_verbs {
                         .read_on(stream, |index, work| index.search_into(queries.into(), k, params, output, work))
                 }
 
+                /// Every row within `radius` of each query: for `l2` a squared distance, and for `ip` the least product.
+                /// A row at exactly the radius is included. See [`SearchParams::result_limit`].
+                pub fn range_search<'a>(
+                    &self,
+                    queries: impl Into<MatrixView<'a>>,
+                    radius: f32,
+                    params: &SearchParams,
+                ) -> Result<crate::Ranges> {
+                    self.engine().read().range_search(queries.into(), radius, params)
+                }
+
+                /// Adds all of the rows, or on an error, none. Unless given, ids count on from the largest so far. An id
+                /// that is present is an error.
+                pub fn add<'a>(&self, rows: impl Into<MatrixView<'a>>, ids: Option<&[u64]>) -> Result<()> {
+                    self.engine().insert(rows.into(), ids, false)
+                }
+
+                /// Adds rows, each in place of any that has its id.
+                pub fn upsert<'a>(&self, rows: impl Into<MatrixView<'a>>, ids: &[u64]) -> Result<()> {
+                    self.engine().insert(rows.into(), Some(ids), true)
+                }
+
+                /// Removes the rows with these ids, and returns how many it found.
+                pub fn remove(&self, ids: &[u64]) -> Result<usize> {
+                    self.engine().remove(ids)
+                }
+
+                /// Gives up the memory that the index keeps for later rows.
+                pub fn compact(&self) -> Result<()> {
+                    self.engine().changing()?.compact()
+                }
+
+                /// The rows with these ids, as they are stored. An id that is absent is an error. IVF-PQ that keeps no
+                /// rows gives those that their codes stand for.
+                pub fn get(&self, ids: &[u64]) -> Result<crate::Matrix> {
+                    self.engine().get(ids)
+                }
+
+                /// Saves the index, for [`crate::open`]. Any old file stays intact until the new one is whole.
+                pub fn save(&self, path: impl AsRef<std::path::Path>) -> Result<()> {
+                    let saved = crate::io::replace_file(&path, |out| self.save_to(out));
+                    saved.map_err(|error| error.in_file(path.as_ref()))
+                }
+
+                /// The same to any writer.
+                pub fn save_to(&self, mut writer: impl std::io::Write) -> Result<()> {
+                    self.engine().read().save_to(&mut writer)
+                }
+
+                /// The bytes that [`Self::set_metadata`] was last given.
+                pub fn metadata(&self) -> Vec<u8> {
+                    self.engine().read().roster().metadata.clone()
+                }
+
+                /// Keeps any bytes of the caller's with the index, and in its file.
+                pub fn set_metadata(&self, bytes: impl Into<Vec<u8>>) -> Result<()> {
+                    self.engine().write().map(|mut index| index.roster_mut().metadata = bytes.into())
+                }
+
                 /// The plan for the first batch of a search, to print.
                 #[cfg(feature = "unstable")]
                 pub fn plan(
@@ -44,7 +103,8 @@ macro_rules! common_verbs {
                     k: usize,
                     params: &SearchParams,
                 ) -> Result<Box<dyn std::fmt::Debug>> {
-                    self.engine().read().plan(queries.max(1), k.max(1), params)
+                    let index = self.engine().read();
+                    index.plan(queries.max(1), k.max(1), &params.clone().selecting(&*index, queries)?.0)
                 }
 
                 /// The number of rows.

@@ -10,11 +10,13 @@
 
 mod array;
 mod headers;
+mod replace;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use self::array::{Array, Kind};
+pub use self::replace::replace_file;
 use crate::matrix::Layout;
 use crate::{ElementType, Error, Matrix, Result};
 

@@ -23,8 +23,10 @@ pub struct Directory {
     extents: Vec<Extent>,
     /// A list that outgrows its region gets one twice as long at the end, so a row costs constant time on average.
     pub table: Vec<u32>,
-    /// Pages below this have been handed out.
-    pub pages: usize,
+    /// For each page that has been handed out, its list and the offset of its first row.
+    owners: Vec<(u32, u32)>,
+    /// Those that were given back.
+    free: Vec<u32>,
     pub rows: usize,
     /// No list has more pages.
     pub longest_pages: usize,
@@ -43,16 +45,43 @@ pub struct Journal {
     extents: Vec<(u32, Extent)>,
     table_len: usize,
     pages: usize,
+    reused: Vec<u32>,
     rows: usize,
+}
+
+/// The slots whose rows move, the slots that they fill, and the lists' new lengths.
+#[derive(Default)]
+pub struct Removal {
+    pub movers: Vec<u32>,
+    pub holes: Vec<u32>,
+    pub lens: Vec<(u32, usize)>,
 }
 
 impl Directory {
     pub fn new(lists: usize) -> Self {
-        Self { extents: vec![Extent::default(); lists], table: Vec::new(), pages: 0, rows: 0, longest_pages: 0 }
+        Self {
+            extents: vec![Extent::default(); lists],
+            table: Vec::new(),
+            owners: Vec::new(),
+            free: Vec::new(),
+            rows: 0,
+            longest_pages: 0,
+        }
     }
 
     pub fn lists(&self) -> usize {
         self.extents.len()
+    }
+
+    /// Pages below this have been handed out.
+    pub fn pages(&self) -> usize {
+        self.owners.len()
+    }
+
+    /// The list of a slot that holds a row, and its offset there.
+    pub fn place_of(&self, slot: u32) -> (u32, u32) {
+        let (list, first) = self.owners[slot as usize / PAGE_ROWS];
+        (list, first + slot % PAGE_ROWS as u32)
     }
 
     pub fn len(&self, list: usize) -> usize {
@@ -84,11 +113,17 @@ impl Directory {
             let extent = self.extents[*list as usize];
             (extent.len + gain).div_ceil(PAGE_ROWS) - extent.pages()
         };
-        self.pages + gains.iter().map(new_pages).sum::<usize>()
+        self.pages() + gains.iter().map(new_pages).sum::<usize>().saturating_sub(self.free.len())
     }
 
     pub fn journal(&self) -> Journal {
-        Journal { extents: Vec::new(), table_len: self.table.len(), pages: self.pages, rows: self.rows }
+        Journal {
+            extents: Vec::new(),
+            table_len: self.table.len(),
+            pages: self.pages(),
+            reused: Vec::new(),
+            rows: self.rows,
+        }
     }
 
     pub fn extend(&mut self, list: u32, gain: usize, changes: &mut Changes, journal: &mut Journal) {
@@ -102,11 +137,12 @@ impl Directory {
             self.table.resize(new.start + new.room, 0);
         }
         for at in old.pages()..new.pages() {
-            self.table[new.start + at] = self.pages as u32;
+            let page = self.free.pop().inspect(|page| journal.reused.push(*page)).unwrap_or(self.pages() as u32);
+            self.owners.resize(self.pages().max(page as usize + 1), (0, 0));
+            (self.table[new.start + at], self.owners[page as usize]) = (page, (list, (at * PAGE_ROWS) as u32));
             changes.entries.push((new.start + at) as u32);
-            changes.pages.push(self.pages as u32);
+            changes.pages.push(page);
             changes.positions.push(position(list, (at * PAGE_ROWS) as u32));
-            self.pages += 1;
         }
         self.extents[list as usize] = new;
         self.rows += gain;
@@ -117,11 +153,39 @@ impl Directory {
     pub fn roll_back(&mut self, journal: Journal) -> Vec<u32> {
         journal.extents.iter().rev().for_each(|(list, extent)| self.extents[*list as usize] = *extent);
         self.table.truncate(journal.table_len);
-        (self.pages, self.rows) = (journal.pages, journal.rows);
+        self.owners.truncate(journal.pages);
+        self.free.extend(journal.reused.iter().rev());
+        self.rows = journal.rows;
         let mut lists: Vec<u32> = journal.extents.into_iter().map(|(list, _)| list).collect();
         lists.sort_unstable();
         lists.dedup();
         lists
+    }
+
+    /// The slots hold rows, and are distinct.
+    pub fn plan_removal(&self, slots: &[u32]) -> Removal {
+        let (mut places, mut removal) =
+            (Vec::from_iter(slots.iter().map(|slot| self.place_of(*slot))), Removal::default());
+        places.sort_unstable();
+        for gone in places.chunk_by(|a, b| a.0 == b.0) {
+            let (list, old_len) = (gone[0].0, self.len(gone[0].0 as usize) as u32);
+            let (len, slot) = (old_len - gone.len() as u32, |offset| self.slot(position(list, offset)));
+            removal.holes.extend(gone.iter().take_while(|(_, offset)| *offset < len).map(|(_, offset)| slot(*offset)));
+            removal
+                .movers
+                .extend((len..old_len).filter(|offset| gone.binary_search(&(list, *offset)).is_err()).map(slot));
+            removal.lens.push((list, len as usize));
+        }
+        removal
+    }
+
+    pub fn shorten(&mut self, lens: &[(u32, usize)]) {
+        for (list, len) in lens.iter().map(|(list, len)| (*list as usize, *len)) {
+            let emptied = self.pages_of(list)[len.div_ceil(PAGE_ROWS)..].to_vec();
+            self.free.extend(emptied.into_iter().rev());
+            self.rows -= self.len(list) - len;
+            self.extents[list].len = len;
+        }
     }
 
     /// The same lists with their pages in order and nothing between them.

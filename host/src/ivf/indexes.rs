@@ -3,12 +3,9 @@
 use super::training::Source;
 use super::{InvertedLists, Ivf, IvfFlatParams, IvfPqParams};
 use crate::device::Guarded;
+use crate::ids::NewIds;
 use crate::index::{Engine, kind_of_index};
-use crate::progress::Reporter;
 use crate::{Device, Matrix, MatrixView, Result};
-
-/// Progress is counted in thousandths, of which training takes these.
-const TRAINING_SHARE: usize = 400;
 
 /// An index that sorts its rows into lists by k-means, and searches the lists that are nearest to each query.
 ///
@@ -23,13 +20,13 @@ const TRAINING_SHARE: usize = 400;
 /// assert_eq!(found.ids(), [3, 4]);
 /// # Ok::<(), nearwarp::Error>(())
 /// ```
-pub struct IvfFlatIndex(Guarded<Ivf>);
+pub struct IvfFlatIndex(pub(crate) Guarded<Ivf>);
 
 /// An IVF index that keeps a short code in place of each row.
 ///
 /// Its distances are estimates: those to the rows that the codes stand for. If it also keeps the rows themselves, it
 /// re-ranks the best estimates exactly.
-pub struct IvfPqIndex(Guarded<Ivf>);
+pub struct IvfPqIndex(pub(crate) Guarded<Ivf>);
 
 macro_rules! ivf_verbs {
     ($index:ident, $params:ident, $split:expr) => {
@@ -42,11 +39,8 @@ macro_rules! ivf_verbs {
                 ids: Option<&[u64]>,
                 params: &$params,
             ) -> Result<Self> {
-                let (rows, (common, pq)) = (base.into(), $split(params));
-                let [training, adding] =
-                    [0..TRAINING_SHARE, TRAINING_SHARE..1000].map(|span| common.training.progress.part(span, 1000));
-                let mut ivf = Ivf::train(Source { device, argument: "base", rows }, &common, pq, &training)?;
-                ivf.add("base", rows, ids, &adding)?;
+                let (source, (common, pq)) = (Source { device, argument: "base", rows: base.into() }, $split(params));
+                let ivf = Ivf::build(source, &NewIds::new(ids, source.rows.rows(), 0)?, &common, pq)?;
                 Ok(Self(Guarded::new(device, ivf)))
             }
 
@@ -57,9 +51,13 @@ macro_rules! ivf_verbs {
                 Ok(Self(Guarded::new(device, Ivf::train(source, &common, pq, &common.training.progress)?)))
             }
 
-            /// Adds all of the rows, or on an error, none. Unless given, ids count on from the largest so far.
-            pub fn add<'a>(&self, rows: impl Into<MatrixView<'a>>, ids: Option<&[u64]>) -> Result<()> {
-                self.0.write()?.add("rows", rows.into(), ids, &Reporter::default())
+            /// Trains on the rows that are in the index, and files them anew, while searches wait. IVF-PQ that keeps no
+            /// rows starts from those that their codes stand for. For a while this takes twice the index's memory.
+            pub fn retrain(&self, params: &$params) -> Result<()> {
+                let (mut ivf, (common, pq)) = (self.0.changing()?, $split(params));
+                let retrained = ivf.retrained(&common, pq)?;
+                *ivf = Ivf { roster: std::mem::take(&mut ivf.roster), ..retrained };
+                Ok(())
             }
 
             /// The lists.

@@ -7,7 +7,8 @@ use crate::matrix::Layout;
 use crate::planes::Plane;
 use crate::{ElementType, Error, Matrix, Result};
 
-/// The lists of an IVF index. They are numbered from 0, and keep their rows in the order that they came.
+/// The lists of an IVF index. They are numbered from 0, and keep their rows in the order that they came,
+/// except that the last ones fill the places of those that are removed.
 #[derive(Clone, Copy)]
 pub struct InvertedLists<'a>(pub(super) &'a Guarded<Ivf>);
 
@@ -28,6 +29,15 @@ impl InvertedLists<'_> {
         ivf.check_list(list).map(|()| ivf.store.directory.len(list))
     }
 
+    /// How uneven the lists are: the mean length of a row's own list, over the mean length of a list. It is 1 for even
+    /// lists, and a search takes about this many times as long as it would then. Retraining lowers it.
+    pub fn imbalance(&self) -> f64 {
+        let ivf = self.0.read();
+        let (directory, rows) = (&ivf.store.directory, ivf.len() as f64);
+        let squares: f64 = (0..directory.lists()).map(|list| (directory.len(list) as f64).powi(2)).sum();
+        if rows == 0.0 { 1.0 } else { squares * directory.lists() as f64 / (rows * rows) }
+    }
+
     /// The ids of a list's rows.
     pub fn ids(&self, list: usize) -> Result<Vec<u64>> {
         let ivf = self.0.read();
@@ -41,18 +51,19 @@ impl InvertedLists<'_> {
 
     /// Makes room for this many rows in all, so that adding them moves none.
     pub fn reserve(&self, rows: usize) -> Result<()> {
-        self.0.write()?.store.reserve(rows)
+        self.0.changing()?.store.reserve(rows)
     }
 
     /// Gives up spare room: all of it if `exact`, and else what is beyond an eighth of the rows. Returns the bytes of
     /// device memory that were freed. The lists are copied, so for a moment this takes their size again.
     pub fn reclaim(&self, exact: bool) -> Result<usize> {
-        self.0.write()?.store.reclaim(exact)
+        self.0.changing()?.store.reclaim(exact)
     }
 
     /// Drops every row and frees their memory. The training is kept, and ids count from 0 again.
     pub fn reset(&self) -> Result<()> {
-        self.0.write()?.store.reset()
+        let mut ivf = self.0.changing()?;
+        ivf.store.reset().map(|()| ivf.roster.next_id = 0)
     }
 }
 

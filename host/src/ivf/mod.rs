@@ -1,6 +1,8 @@
 //! Inverted files. IVF-Flat and IVF-PQ are one engine, which keeps rows, codes or both in one store of lists.
 
+mod changes;
 mod directory;
+mod file;
 mod indexes;
 mod lists;
 mod params;
@@ -19,11 +21,11 @@ pub use self::lists::InvertedLists;
 pub use self::params::{CodebookKind, IdStorage, IvfFlatParams, IvfPqParams, KeptRows};
 use self::quantizer::Quantizer;
 use self::store::{Placed, Store};
-use crate::device::Work;
+use crate::device::{Buffer, Work};
 use crate::flat::Flat;
 use crate::frame::{Frame, padded};
 use crate::ids::NewIds;
-use crate::index::Engine;
+use crate::index::{Engine, Roster};
 use crate::matrix::{Layout, copy_rows};
 use crate::plan::covering_grid;
 use crate::planes::{PAGE_ROWS, Plane, PlaneSpec};
@@ -43,6 +45,7 @@ pub(crate) struct Ivf {
     frame: Frame,
     storage: ElementType,
     store: Store,
+    roster: Roster,
 }
 
 impl Ivf {
@@ -71,6 +74,7 @@ impl Ivf {
             quantizer,
             frame,
             storage,
+            roster: Roster::default(),
         })
     }
 
@@ -88,80 +92,88 @@ impl Ivf {
         self.store.planes.on_device(Plane::Rows).map(|rows| DeviceMatrix::assemble(self.device(), rows.clone(), layout))
     }
 
-    /// Adds all of the rows or none.
+    /// The first rows tell more of the data's scale than the centroids do.
+    fn fit_frame(&mut self, rows: MatrixView) -> Result<()> {
+        if self.len() == 0 && self.quantizer.is_none() && rows.rows() >= LEAST_FRAME_ROWS {
+            self.frame = Frame::estimate(self.device(), rows, self.metric())?;
+        }
+        Ok(())
+    }
+
+    /// After an error, the journal takes back what was added.
     fn add(
         &mut self,
         argument: &'static str,
         rows: MatrixView,
-        ids: Option<&[u64]>,
+        ids: &NewIds,
+        journal: &mut Journal,
         progress: &Reporter,
     ) -> Result<()> {
-        rows.check_dim(argument, "the index", self.dim())?;
-        let (device, ids) = (self.device().clone(), self.store.admit(ids, rows.rows())?);
-        if self.len() == 0 && self.quantizer.is_none() && rows.rows() >= LEAST_FRAME_ROWS {
-            self.frame = Frame::estimate(&device, rows, self.metric())?;
-        }
+        let device = self.device().clone();
+        self.store.check_ids(ids)?;
+        self.fit_frame(rows)?;
         // A piece is held twice while the next is copied, and once more as f16.
         let piece_rows = (device.available_memory()? / 8 / (3 * rows.row_bytes() + 2 * padded(rows.dim()) + 64))
             .clamp(1, MOST_PIECE_ROWS);
         if rows.rows() > piece_rows.max(self.len() / 2) {
             self.store.reserve(self.len() + rows.rows())?;
         }
-        let mut journal = self.store.directory.journal();
-        let added = rows.for_each_on_device(argument, &device, piece_rows, |first, piece| {
+        rows.for_each_on_device(argument, &device, piece_rows, |first, piece| {
             let done = first + piece.rows();
-            self.add_piece(piece, (&ids, first), &mut journal)
-                .map_err(|error| error.about(argument, |row| first + row))?;
+            self.add_piece(piece, (ids, first), journal).map_err(|error| error.about(argument, |row| first + row))?;
             progress.report(done, rows.rows())
-        });
-        match added {
-            Ok(()) => self.store.next_id = ids.end,
-            Err(_) => self.store.roll_back(journal)?,
-        }
-        added
+        })
     }
 
     fn add_piece(&mut self, rows: DeviceMatrix, (ids, first): (&NewIds, usize), journal: &mut Journal) -> Result<()> {
         let rows = if self.kept_rows() == KeptRows::None { rows } else { rows.stored_as("rows", self.storage)? };
         let labels = self.model.predict_on_device(rows.view())?;
         // SAFETY: the model has a centroid for each list, and the store placed these rows.
-        let placed = unsafe {
+        unsafe {
             let placed = self.store.append(&labels, ids, first, journal)?;
-            self.device().blocking(|work| self.write(&rows, &placed, work))?;
-            placed
-        };
+            self.keep_rows(&rows, &placed)?;
+            self.device().blocking(|work| {
+                self.quantizer
+                    .as_ref()
+                    .map_or(Ok(()), |quantizer| quantizer.encode(&rows, &placed, &self.store, work))?;
+                self.queue_facts(&placed.slots, work)
+            })
+        }
+    }
+
+    /// Copies new rows to their slots, if rows are kept.
+    ///
+    /// # Safety
+    /// The store placed these rows, which are of the storage type if they are kept.
+    unsafe fn keep_rows(&mut self, rows: &DeviceMatrix, placed: &Placed) -> Result<()> {
         if self.kept_rows() == KeptRows::Host {
             let (copy, places) = (rows.to_host()?, placed.on_host(rows.device())?);
             self.store.planes.write_on_host(Plane::Rows, places.map(|(slot, row)| (slot, copy.row_bytes(row))));
         }
-        Ok(())
+        let Some(stored) = self.stored_rows() else { return Ok(()) };
+        let (from, to) = (rows.row_set().at(&placed.sorted.order), stored.row_set().at(&placed.slots));
+        // SAFETY: passed on to the caller.
+        self.device().blocking(|work| unsafe { copy_rows(&from, &to, placed.count, rows.view().row_bytes(), work) })
     }
 
-    /// Queues the filling of new rows' slots.
+    /// Queues the making of what the score tile needs of some slots, from their rows or their codes.
     ///
     /// # Safety
-    /// The store placed these rows, which are of the storage type if they are kept.
-    unsafe fn write(&self, rows: &DeviceMatrix, placed: &Placed, work: &mut Work) -> Result<()> {
-        let stored = self.stored_rows();
-        // SAFETY: passed on to the caller. The last grid has a team for each slot.
-        unsafe {
-            if let Some(stored) = &stored {
-                let (from, to) = (rows.row_set().at(&placed.sorted.order), stored.row_set().at(&placed.slots));
-                copy_rows(&from, &to, placed.count, rows.view().row_bytes(), work)?;
-            }
-            if let Some(quantizer) = &self.quantizer {
-                quantizer.encode(rows, placed, &self.store, work)?;
-                return quantizer.measure(&placed.slots, &self.frame, &self.store, work);
-            }
-            let pack = PackSlots {
-                rows: stored.expect("IVF-Flat keeps its rows on the device").kernel_rows(work),
-                slots: work.view(&placed.slots),
-                len: placed.count as u32,
-                frame: self.frame.view(work),
-                tiles: self.store.planes.view(Plane::Tiles, work),
-                facts: self.store.facts(work),
-            };
-            work.launch(pack, covering_grid(placed.count * TEAM as usize, 256))
+    /// The slots are the store's, and have those.
+    unsafe fn queue_facts(&self, slots: &Buffer, work: &mut Work) -> Result<()> {
+        if let Some(quantizer) = &self.quantizer {
+            // SAFETY: passed on to the caller.
+            return unsafe { quantizer.measure(slots, &self.frame, &self.store, work) };
         }
+        let pack = PackSlots {
+            rows: self.stored_rows().expect("IVF-Flat keeps its rows on the device").kernel_rows(work),
+            slots: work.view(slots),
+            len: (slots.bytes() / 4) as u32,
+            frame: self.frame.view(work),
+            tiles: self.store.planes.view(Plane::Tiles, work),
+            facts: self.store.facts(work),
+        };
+        // SAFETY: the grid has a team for each slot.
+        unsafe { work.launch(pack, covering_grid(slots.bytes() / 4 * TEAM as usize, 256)) }
     }
 }

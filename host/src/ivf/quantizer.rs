@@ -137,6 +137,16 @@ impl Quantizer {
         self.origins.device().read(&self.by_code.part::<f32>(books.start * book_len..books.end * book_len))
     }
 
+    /// Takes all the books, by code and dimension.
+    pub fn write_books(&self, by_code: &[f32]) -> Result<()> {
+        let (len, codes) = (self.geometry.len, 1 << self.geometry.bits);
+        let transposed = |book: &[f32]| Vec::from_iter((0..len * codes).map(|at| book[at % codes * len + at / codes]));
+        let by_dim = Vec::from_iter(by_code.chunks(len * codes).flat_map(transposed));
+        self.origins
+            .device()
+            .blocking(|work| work.upload(&self.by_code, by_code).and_then(|()| work.upload(&self.by_dim, &by_dim)))
+    }
+
     /// A frame for decoded rows, from their two parts.
     pub fn frame(&self) -> Result<Frame> {
         let mut frame = Frame::estimate(self.origins.device(), self.origins.view(), self.metric)?;

@@ -1,5 +1,6 @@
 //! The random rotation that spreads a row over its subspaces.
 
+use std::collections::HashSet;
 use std::f32::consts::FRAC_1_SQRT_2;
 
 use nearwarp_kernels::pq::Rotate;
@@ -33,6 +34,12 @@ impl Rotation {
             order.as_chunks().0.to_vec()
         };
         Self::new(device, dim, (0..2 * dim.next_power_of_two().ilog2()).flat_map(stage).collect())
+    }
+
+    /// Whether these are whole stages, none of which takes a dimension twice.
+    pub fn can_be(pairs: &[[u32; 2]], dim: usize) -> bool {
+        let is_stage = |stage: &[[u32; 2]]| stage.iter().flatten().collect::<HashSet<_>>().len() == dim / 2 * 2;
+        pairs.chunks((dim / 2).max(1)).all(is_stage)
     }
 
     pub fn is_identity(&self) -> bool {

@@ -1,11 +1,14 @@
 //! Searching: find each query's lists, search them, and re-rank if asked.
 
 use std::fmt::Debug;
+use std::sync::Arc;
 
-use nearwarp_kernels::exact::{Collect, Ids, SEEDS_PER_TILE, Seed, Tighten};
+use nearwarp_kernels::exact::{Collect, Ids, SEEDS_PER_TILE, Scan, Seed, Tighten};
 use nearwarp_kernels::ivf::{Inversion, Invert, ListTasks, MakeTasks, Probes, Refine, ReserveMembers, ScanLists};
 use nearwarp_kernels::pq::{Decode, RerankCodes, SLICE_DIMS, ScanCodes};
+use nearwarp_kernels::score::pack::{Biases, MaskBiases};
 use nearwarp_kernels::score::{Product, TILE_ROWS};
+use nearwarp_kernels::slots::Slots;
 use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::warp::LANES;
@@ -14,13 +17,18 @@ use rayon::prelude::*;
 use super::{IdStorage, Ivf, KeptRows};
 use crate::batch::{Batch, Searched};
 use crate::device::{Buffer, Work};
+use crate::file::Writer;
+use crate::flat::Exact;
 use crate::frame::padded;
-use crate::index::Engine;
+use crate::index::{Change, Engine, Roster, Selection, made};
 use crate::limits::MAX_K;
 use crate::matrix::Layout;
 use crate::plan::{ListsFilterPlan, ListsPlan, ListsShape, Payload, ProbePlan, ProbeShape, covering_grid, tile_grid};
 use crate::planes::Plane;
-use crate::{Device, DeviceMatrix, DeviceNeighbors, Error, MISSING, Metric, Neighbors, Result, SearchParams};
+use crate::progress::Reporter;
+use crate::{
+    Device, DeviceMatrix, DeviceNeighbors, Error, IdSet, MISSING, Matrix, Metric, Neighbors, Result, SearchParams,
+};
 
 const REFINE_RATIO: f64 = 4.0;
 /// By default a query probes this many times the square root of the number of lists,
@@ -28,6 +36,8 @@ const PROBES_PER_ROOT: f64 = 2.5;
 /// and enough of them to hold this many rows in all, and this many for each result.
 const LEAST_PROBED_ROWS: usize = 4096;
 const PROBED_ROWS_PER_RESULT: usize = 32;
+/// An exact search gets through this many rows in the time that a probed one takes.
+const SCANNED_PER_PROBED: usize = 4;
 const DECODING_BLOCKS_PER_MULTIPROCESSOR: usize = 8;
 
 impl Engine for Ivf {
@@ -55,6 +65,34 @@ impl Engine for Ivf {
             + self.quantizer.as_ref().map_or(0, |quantizer| quantizer.bytes())
     }
 
+    fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    fn roster_mut(&mut self) -> &mut Roster {
+        &mut self.roster
+    }
+
+    fn slots(&self, work: &mut Work) -> Result<Slots> {
+        self.store.slots(work)
+    }
+
+    fn apply(&mut self, change: Change) -> Result<()> {
+        self.change(change, "rows", &Reporter::default())
+    }
+
+    fn compact(&mut self) -> Result<()> {
+        self.store.reclaim(true).map(drop)
+    }
+
+    fn rows_in(&self, slots: &[u32]) -> Result<Matrix> {
+        self.fetch_slots(slots)
+    }
+
+    fn write(&self, out: &mut Writer) -> Result<()> {
+        self.write_file(out)
+    }
+
     fn check_search(&self, _: usize, k: usize, params: &SearchParams, may_wait: bool) -> Result<()> {
         let refines = self.candidates(k, params) > 0;
         let (argument, problem) = match () {
@@ -78,7 +116,7 @@ impl Engine for Ivf {
 
     fn plan(&self, queries: usize, k: usize, params: &SearchParams) -> Result<Box<dyn Debug>> {
         self.check_search(queries, k, params, true)?;
-        let shape = self.probe_shape(queries, k, params);
+        let shape = self.probe_shape(queries, k, params)?;
         let outer = ProbePlan::new(shape);
         Ok(Box::new((shape, self.lists_plan(outer.batch, &shape, &outer, params), outer)))
     }
@@ -90,7 +128,15 @@ impl Engine for Ivf {
         output: &DeviceNeighbors,
         work: &mut Work,
     ) -> Result<usize> {
-        let (device, shape) = (self.device(), self.probe_shape(queries.rows(), output.k(), params));
+        let (device, shape) = (self.device(), self.probe_shape(queries.rows(), output.k(), params)?);
+        let selection = params.narrowing(self.len());
+        if let Some(rows) =
+            self.stored_rows().filter(|_| selection.is_some_and(|few| self.is_scanned(few, shape.probes)))
+        {
+            let inverse_norms = self.store.planes.on_device(Plane::InverseNorms);
+            let exact = Exact { rows: &rows, inverse_norms, frame: &self.frame, tiles: None, selection };
+            return exact.queue_batch(self.store.ids(work), queries, params, output, work);
+        }
         let plan = ProbePlan::new(shape);
         let (outer, queries) = (work.outer_scratch(plan.scratch.bytes)?, queries.slice(0..plan.batch));
         let ([ids, distances, mut verdicts], lists) = (output.parts(0..plan.batch), plan.lists.part_of(&outer));
@@ -101,6 +147,10 @@ impl Engine for Ivf {
             shape.probes,
         );
         let coarse = SearchParams::new().scratch_limit(shape.scratch_limit.saturating_sub(plan.scratch.bytes));
+        let coarse = SearchParams {
+            selection: selection.map(|few| self.lists_holding(few)).transpose()?.map(|(lists, _)| lists.clone()),
+            ..coarse
+        };
         self.coarse.queue_search(&queries, &coarse, &nearest, work)?;
 
         let mut asked = queries.clone();
@@ -123,7 +173,8 @@ impl Engine for Ivf {
             let (rest, inner) = (first..plan.batch, self.lists_plan(plan.batch - first, &shape, &plan, params));
             let probes = Probes { lists: work.view(&lists).skip(first * shape.probes), per_query: shape.probes as u32 };
             let found = DeviceNeighbors::over(device, found.parts(rest.clone()), k);
-            self.queue_lists(&inner, &asked.slice(rest), probes, named, &found, work)?;
+            let mask = work.view_if(selection.map(|selection| &selection.mask));
+            self.queue_lists(&inner, &asked.slice(rest), (probes, mask), named, &found, work)?;
             first += inner.ranking.batch;
         }
         if shape.candidates > 0 {
@@ -155,12 +206,36 @@ impl Ivf {
             .min(lists)
     }
 
-    fn probe_shape(&self, queries: usize, k: usize, params: &SearchParams) -> ProbeShape {
+    /// The lists that hold any of the selected rows, and how many rows they hold in all.
+    fn lists_holding<'a>(&self, selection: &'a Selection) -> Result<&'a (Arc<Selection>, usize)> {
+        made(&selection.lists, || {
+            let lists = || (0..selection.by_list.len()).filter(|list| selection.by_list[*list] > 0);
+            let numbers = IdSet::list(lists().map(|list| list as u64));
+            let holding = self.device().blocking(|work| Selection::of_rows(selection.by_list.len(), &numbers, work))?;
+            Ok((Arc::new(holding), lists().map(|list| self.store.directory.len(list)).sum()))
+        })
+    }
+
+    /// Under a filter, enough more that they hold as many of the allowed rows.
+    fn probes(&self, k: usize, params: &SearchParams) -> Result<usize> {
+        let probes = params.n_probes.unwrap_or_else(|| self.default_probes(k)).min(self.store.directory.lists());
+        let Some(selection) = params.narrowing(self.len()) else { return Ok(probes) };
+        let (lists, rows) = self.lists_holding(selection)?;
+        Ok((probes * rows).div_ceil(selection.len().max(1)).min(lists.len()).max(1))
+    }
+
+    /// Whether an exact search of the selected rows is quicker than so many probes.
+    fn is_scanned(&self, selection: &Selection, probes: usize) -> bool {
+        self.quantizer.is_none()
+            && selection.len() <= SCANNED_PER_PROBED * probes * self.len() / self.store.directory.lists()
+    }
+
+    fn probe_shape(&self, queries: usize, k: usize, params: &SearchParams) -> Result<ProbeShape> {
         let rotation =
             self.quantizer.as_ref().map(|quantizer| &quantizer.rotation).filter(|rotation| !rotation.is_identity());
-        ProbeShape {
+        Ok(ProbeShape {
             queries,
-            probes: params.n_probes.unwrap_or_else(|| self.default_probes(k)).min(self.store.directory.lists()),
+            probes: self.probes(k, params)?,
             turned_dim: rotation.map_or(0, |rotation| padded(rotation.dim)),
             candidates: self.candidates(k, params),
             k,
@@ -170,7 +245,7 @@ impl Ivf {
                 0
             },
             scratch_limit: self.device().hardware().scratch_limit(params.scratch_limit),
-        }
+        })
     }
 
     fn lists_plan(&self, queries: usize, shape: &ProbeShape, outer: &ProbePlan, params: &SearchParams) -> ListsPlan {
@@ -182,13 +257,14 @@ impl Ivf {
         let shape = ListsShape {
             rows: directory.rows,
             lists: directory.lists(),
-            pages: directory.pages,
+            pages: directory.pages(),
             longest_pages: directory.longest_pages,
             dim: self.frame.dim,
             payload,
             queries,
             probes: shape.probes,
             k: if shape.candidates > 0 { shape.candidates } else { shape.k },
+            masked: params.narrowing(self.len()).is_some(),
             method: params.method,
             scratch_limit: shape.scratch_limit.saturating_sub(outer.scratch.bytes),
         };
@@ -199,7 +275,7 @@ impl Ivf {
         &self,
         plan: &ListsPlan,
         queries: &DeviceMatrix,
-        probes: Probes,
+        (probes, mask): (Probes, Global<u32>),
         ids: Ids,
         output: &DeviceNeighbors,
         work: &mut Work,
@@ -220,7 +296,7 @@ impl Ivf {
         unsafe {
             let batch = Batch::prepare(plans, searched, queries, output, work)?;
             if let Some(filter) = &plan.filter {
-                self.queue_filter(&batch, filter, probes, work)?;
+                self.queue_filter(&batch, filter, (probes, mask), work)?;
                 let (rerank, grid) =
                     (batch.rerank(&filter.candidates, facts.widths, Global::ABSENT), filter.candidates.rerank.grid);
                 match coded {
@@ -228,7 +304,8 @@ impl Ivf {
                     None => work.launch(rerank, grid),
                 }?;
             }
-            let scan = ScanLists { scan: batch.scan(Global::ABSENT), lists: self.store.lists(work), probes };
+            let scan =
+                ScanLists { scan: Scan { mask, ..batch.scan(Global::ABSENT) }, lists: self.store.lists(work), probes };
             match coded {
                 Some(coded) => {
                     work.launch(ScanCodes { scan, coded, table_start: plan.table_start }, plan.ranking.scan.grid)
@@ -246,11 +323,11 @@ impl Ivf {
         &self,
         batch: &Batch,
         plan: &ListsFilterPlan,
-        probes: Probes,
+        (probes, mask): (Probes, Global<u32>),
         work: &mut Work,
     ) -> Result<()> {
         let (Batch { scratch, candidates, .. }, hardware) = (*batch, self.device().hardware());
-        let (lists, facts, pages) = (self.store.lists(work), self.store.facts(work), self.store.directory.pages);
+        let (lists, facts, pages) = (self.store.lists(work), self.store.facts(work), self.store.directory.pages());
         let (count, zeroed) = (lists.count as usize, plan.zeroed.of(scratch));
         let inversion = Inversion {
             counts: zeroed,
@@ -269,6 +346,16 @@ impl Ivf {
         let warps = |count: usize| covering_grid(count * LANES as usize, 128);
         // SAFETY: the plan has room for every member and task, and the grids have a warp for each query or list.
         unsafe {
+            let mut biases = facts.biases;
+            if mask.is_present() {
+                let [upper, lower] = plan.masked_biases.map(|region| region.of(scratch));
+                let (count, row_of_slot) = (pages as u32 * TILE_ROWS, Global::ABSENT);
+                biases = Biases { upper, lower };
+                work.launch(
+                    MaskBiases { from: facts.biases, to: biases, row_of_slot, count, mask },
+                    covering_grid(count as usize, TILE_ROWS),
+                )?;
+            }
             work.fill_view(zeroed, plan.zeroed_words, 0)?;
             work.launch(invert, warps(batch.plan.batch))?;
             work.launch(ReserveMembers { inversion, lists: lists.count }, hardware.strided_grid(2 * count))?;
@@ -300,7 +387,7 @@ impl Ivf {
                             self.store.planes.view(Plane::Tiles, work)
                         },
                         first_tile: first_page,
-                        biases: [facts.biases.lower, facts.biases.upper][phase],
+                        biases: [biases.lower, biases.upper][phase],
                         pipeline,
                     };
                     let grid = tile_grid(&pipeline, plan.most_tasks, hardware);

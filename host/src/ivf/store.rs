@@ -1,15 +1,15 @@
 //! The list store: pages of rows, the device's table of them, and the rows' ids. It does not know what a row holds.
 
-use nearwarp_kernels::NONE;
 use nearwarp_kernels::exact::Ids;
-use nearwarp_kernels::ivf::{Find, Lists, Place, Publish, Runs, SlotFacts, position};
+use nearwarp_kernels::ivf::{Lists, Place, Publish, Runs, SlotFacts, position};
 use nearwarp_kernels::score::pack::Biases;
+use nearwarp_kernels::slots::Slots;
 use nearwarp_simt::warp::LANES;
 
 use super::IdStorage;
-use super::directory::{Changes, Directory, Journal};
+use super::directory::{Changes, Directory, Journal, Removal};
 use crate::device::{Buffer, Work};
-use crate::ids::{NewIds, already_present};
+use crate::ids::NewIds;
 use crate::limits::{MAX_ROWS, at_most};
 use crate::matrix::{RowSet, copy_rows};
 use crate::plan::covering_grid;
@@ -27,8 +27,6 @@ pub struct Store {
     pub id_storage: IdStorage,
     pub directory: Directory,
     pub planes: Planes,
-    /// One more than the largest id so far.
-    pub next_id: u64,
     heads: Buffer,
     table: Buffer,
     /// Room for a record for each list, so that taking an append back needs no memory.
@@ -69,7 +67,6 @@ impl Store {
             id_storage,
             directory,
             planes,
-            next_id: 0,
         })
     }
 
@@ -117,7 +114,7 @@ impl Store {
             return Ok(());
         }
         at_most("the number of rows, with each list rounded up to whole pages,", pages * PAGE_ROWS, MAX_ROWS)?;
-        let used = Vec::from_iter(0..self.directory.pages as u32);
+        let used = Vec::from_iter(0..self.directory.pages() as u32);
         let roomy = if is_exact { pages } else { pages.max(self.planes.capacity * 3 / 2).min(MOST_PAGES) };
         self.planes = self.planes.copy(&used, roomy).or_else(|_| self.planes.copy(&used, pages))?;
         Ok(())
@@ -131,7 +128,7 @@ impl Store {
         let planes = self.planes.copy(&pages, self.planes.capacity.min(pages.len() + slack))?;
         let packed = Self::assemble(&self.device, self.id_storage, self.directory.packed(), planes)?;
         let freed = self.device_bytes().saturating_sub(packed.device_bytes());
-        *self = Self { next_id: self.next_id, ..packed };
+        *self = packed;
         Ok(freed)
     }
 
@@ -141,52 +138,26 @@ impl Store {
         Ok(())
     }
 
-    /// Checks ids for `rows` new rows.
-    pub fn admit<'a>(&self, ids: Option<&'a [u64]>, rows: usize) -> Result<NewIds<'a>> {
-        at_most("the number of rows", self.directory.rows + rows, MAX_ROWS)?;
-        if ids.is_some() && self.id_storage == IdStorage::None {
-            return Err(Error::invalid("ids", "cannot be kept: the index was built with `IdStorage::None`"));
-        }
-        let new = NewIds::new(ids, rows, self.next_id)?;
-        if self.id_storage == IdStorage::Device32 && new.end > 1 << 32 {
-            return Err(Error::invalid(
-                "ids",
-                format!("{} does not fit in the 32 bits of `IdStorage::Device32`", new.end - 1),
-            ));
-        }
-        let doubtful = new.below(self.next_id);
-        already_present(doubtful, &self.find(doubtful)?).map(|()| new)
+    /// Refuses ids that cannot be kept.
+    pub fn check_ids(&self, ids: &NewIds) -> Result<()> {
+        let problem = match self.id_storage {
+            IdStorage::None if ids.given.is_some() => {
+                "cannot be kept: the index was built with `IdStorage::None`".into()
+            }
+            IdStorage::Device32 if ids.end > 1 << 32 => {
+                format!("{} does not fit in the 32 bits of `IdStorage::Device32`", ids.end - 1)
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid("ids", problem))
     }
 
-    /// The slot of each of some ascending ids, or `NONE`.
-    pub fn find(&self, wanted: &[u64]) -> Result<Vec<u32>> {
-        let mut slots = vec![NONE; wanted.len()];
-        if wanted.is_empty() {
-            return Ok(slots);
-        }
-        if self.id_storage == IdStorage::Host {
-            for slot in (0..self.directory.lists()).flat_map(|list| self.directory.slots_of(list)) {
-                if let Ok(at) = wanted.binary_search(&self.host_id(slot)) {
-                    slots[at] = slot;
-                }
-            }
-            return Ok(slots);
-        }
-        self.device.blocking(|work| {
-            let (ids, found, slot_count) =
-                (work.upload_new(wanted)?, work.upload_new(&slots)?, self.directory.pages * PAGE_ROWS);
-            let find = Find {
-                lists: self.lists(work),
-                slot_count: slot_count as u32,
-                ids: self.ids(work),
-                wanted: work.view(&ids),
-                len: wanted.len() as u32,
-                found: work.view(&found),
-            };
-            // SAFETY: these pages have positions, `found` has a word for each id, and the kernel takes any grid.
-            unsafe { work.launch(find, self.device.hardware().strided_grid(slot_count)) }?;
-            work.read(&found)
-        })
+    /// Ids that are on the host are copied to the device for as long as `work` needs them.
+    pub fn slots(&self, work: &mut Work) -> Result<Slots> {
+        let copy = self.planes.on_host(Plane::Ids).map(|ids| work.upload_new(ids)).transpose()?;
+        let ids =
+            if copy.is_some() { Ids { wide: work.view_if(copy.as_ref()), ..Ids::ROW_NUMBERS } } else { self.ids(work) };
+        Ok(Slots { ids, count: (self.directory.pages() * PAGE_ROWS) as u32, lists: self.lists(work) })
     }
 
     pub fn host_id(&self, slot: u32) -> u64 {
@@ -195,16 +166,43 @@ impl Store {
     }
 
     pub fn ids_of(&self, list: usize) -> Result<Vec<u64>> {
-        let bytes = || self.planes.read(Plane::Ids, &Vec::from_iter(self.directory.slots_of(list)));
+        self.ids_in(&Vec::from_iter(self.directory.slots_of(list)))
+    }
+
+    pub fn ids_in(&self, slots: &[u32]) -> Result<Vec<u64>> {
+        let bytes = || self.planes.read(Plane::Ids, slots);
         Ok(match self.id_storage {
             IdStorage::Device64 | IdStorage::Host => bytemuck::pod_collect_to_vec(&bytes()?),
             IdStorage::Device32 => {
                 bytemuck::pod_collect_to_vec::<_, u32>(&bytes()?).into_iter().map(u64::from).collect()
             }
-            IdStorage::None => {
-                (0..self.directory.len(list) as u32).map(|offset| position(list as u32, offset)).collect()
-            }
+            IdStorage::None => slots
+                .iter()
+                .map(|slot| self.directory.place_of(*slot))
+                .map(|(list, offset)| position(list, offset))
+                .collect(),
         })
+    }
+
+    /// Queues the moves of rows, codes and ids, and shortens the lists. It takes no memory.
+    ///
+    /// # Safety
+    /// The directory planned the removal as it is now, and `moves` are its movers and holes.
+    pub unsafe fn remove(&mut self, removal: &Removal, moves: &[Buffer; 2], work: &mut Work) -> Result<()> {
+        for plane in [Plane::Rows, Plane::Codes, Plane::Ids] {
+            let row_bytes = self.planes.row_bytes(plane);
+            self.planes.move_on_host(plane, removal.movers.iter().copied().zip(removal.holes.iter().copied()));
+            if let Some([from, to]) = self
+                .planes
+                .on_device(plane)
+                .map(|rows| moves.each_ref().map(|slots| RowSet::new(rows, row_bytes).at(slots)))
+            {
+                // SAFETY: passed on to the caller. No mover is a hole.
+                unsafe { copy_rows(&from, &to, removal.holes.len(), row_bytes, work) }?;
+            }
+        }
+        self.directory.shorten(&removal.lens);
+        self.publish(removal.lens.iter().map(|(list, _)| *list), work)
     }
 
     /// Gives a slot at the end of its list to each of some rows, and writes their ids. The caller writes the rest.

@@ -3,11 +3,15 @@
 use super::quantizer::{Geometry, Quantizer};
 use super::rotation::Rotation;
 use super::{Ivf, IvfFlatParams, IvfPqParams, KeptRows};
+use crate::ids::NewIds;
+use crate::index::Change;
 use crate::limits::{MAX_DIM, MAX_ROWS, at_most};
 use crate::progress::Reporter;
 use crate::random::Random;
 use crate::{Device, Error, KMeans, KMeansParams, Matrix, MatrixView, Metric, Result};
 
+/// Progress is counted in thousandths, of which training takes these.
+const TRAINING_SHARE: usize = 400;
 const ROUNDS: usize = 10;
 const SAMPLES_PER_LIST: usize = 256;
 /// Wider than those of a balanced fit, since evening the lists out costs recall.
@@ -33,6 +37,15 @@ impl Source<'_> {
 }
 
 impl Ivf {
+    pub fn build(source: Source, ids: &NewIds, params: &IvfFlatParams, pq: Option<&IvfPqParams>) -> Result<Self> {
+        let [training, adding] =
+            [0..TRAINING_SHARE, TRAINING_SHARE..1000].map(|span| params.training.progress.part(span, 1000));
+        let mut ivf = Self::train(source, params, pq, &training)?;
+        ivf.change(Change { removed: &[], added: Some((source.rows, ids)) }, source.argument, &adding)?;
+        ivf.roster.next_id = ids.end;
+        Ok(ivf)
+    }
+
     pub fn train(
         source: Source,
         params: &IvfFlatParams,

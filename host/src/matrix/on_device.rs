@@ -3,11 +3,14 @@
 use std::ffi::c_void;
 use std::ops::Range;
 
-use nearwarp_kernels::rows::{Convert, Rows};
+use nearwarp_kernels::metric::TEAM;
+use nearwarp_kernels::rows::{Convert, Inspect, Rows};
 use nearwarp_simt::Global;
 
 use super::{ElementType, Layout, Matrix, MatrixView, RowSet, copy_rows};
 use crate::device::{Buffer, Work};
+use crate::limits::{largest_value, value_out_of_range};
+use crate::plan::covering_grid;
 use crate::{Device, Error, Result};
 
 /// Vectors in device memory, one to a row. The values never change, and clones and indexes share them.
@@ -171,6 +174,30 @@ impl DeviceMatrix {
         let problem = || format!("cannot be stored as {element}");
         let refuse = |row, column| Error::BadValue { argument, row, column, problem: problem() };
         self.checked(refuse, |misfit, work| self.copy_as(element, Some(misfit), work))
+    }
+
+    /// Refuses any value that is out of range, and fills in each row's inverse norm if there is room for them.
+    pub(crate) fn inspect(&self, argument: &'static str, inverse_norms: Option<&Buffer>) -> Result<()> {
+        assert!(inverse_norms.is_none_or(|norms| norms.bytes() == 4 * self.rows()));
+        let refuse = |row, column| value_out_of_range(argument, row, column, self.dim());
+        self.checked(refuse, |first_bad, work| {
+            let inspect = Inspect {
+                rows: self.kernel_rows(work),
+                count: self.rows() as u32,
+                limit: largest_value(self.dim()),
+                first_bad: work.view(first_bad),
+                inverse_norms: work.view_if(inverse_norms),
+            };
+            // SAFETY: each row has a team, and a place for its norm.
+            unsafe { work.launch(inspect, covering_grid(self.rows() * TEAM as usize, 256)) }
+        })
+    }
+
+    /// The same rows with their padding as more dimensions, if the buffer has the last row's.
+    pub(crate) fn with_padding(&self) -> Self {
+        let layout = Layout { dim: self.layout.stride / self.element_type().size(), ..self.layout };
+        assert!(layout.offset + layout.span() <= self.buffer.bytes());
+        Self { layout, ..self.clone() }
     }
 
     /// Runs work whose kernel lowers a word to the position of any element of this matrix that it refuses.

@@ -36,6 +36,7 @@ pub struct ListsShape {
     pub queries: usize,
     pub probes: usize,
     pub k: usize,
+    pub masked: bool,
     pub method: Option<Method>,
     pub scratch_limit: usize,
 }
@@ -64,6 +65,7 @@ pub struct ListsFilterPlan {
     pub members: Region<u32>,
     pub tasks: Region<[u32; 4]>,
     pub most_tasks: usize,
+    pub masked_biases: [Region<f32>; 2],
     pub candidates: CandidatesPlan,
 }
 
@@ -154,6 +156,7 @@ impl ListsFilterPlan {
             members: scratch.reserve(2 * pairs),
             tasks: scratch.reserve(most_tasks),
             most_tasks,
+            masked_biases: [(); 2].map(|()| scratch.reserve(if shape.masked { pages * TILE_ROWS as usize } else { 0 })),
             candidates: CandidatesPlan::new(queries, k, capacity, hardware, scratch),
         }
     }

@@ -81,7 +81,20 @@ fn lists_shape(rows: usize, lists: usize, dim: usize, queries: usize, probes: us
     let (pages, k, scratch_limit) = (rows / 256 + lists, 10, 1 << 30);
     let longest_pages = (4 * pages / lists).min(pages);
     let payload = Payload::Rows { bytes: 4 * dim };
-    ListsShape { rows, lists, pages, longest_pages, dim, payload, queries, probes, k, method: None, scratch_limit }
+    ListsShape {
+        rows,
+        lists,
+        pages,
+        longest_pages,
+        dim,
+        payload,
+        queries,
+        probes,
+        k,
+        masked: false,
+        method: None,
+        scratch_limit,
+    }
 }
 
 #[test]

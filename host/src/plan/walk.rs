@@ -22,6 +22,7 @@ const MOST_LOGGED_ROUNDS: usize = 256;
 const MOST_LANDMARK_BYTES: usize = 2 << 20;
 /// The registers of a multiprocessor hold this many threads of a walk.
 const RESIDENT_THREADS: usize = 1024;
+const LEAST_ALLOWED_EDGES: usize = 12;
 const LEAST_REFINED: usize = 16;
 const MOST_BLOCKS: usize = 1 << 22;
 
@@ -175,8 +176,9 @@ impl WalkPlan {
         if !shape.is_filtered() {
             return Ok((settings.algo.is_some() || settings.persistent || asked < shape.rows).then_some(plain));
         }
-        let walked_bytes = itopk.saturating_mul(shape.degree).saturating_mul(shape.walked_bytes());
-        Ok(walk(itopk).ok().filter(|_| walked_bytes < shape.allowed * shape.row_bytes))
+        // A walk keeps to the allowed rows, so it needs enough of its edges to lead to them.
+        let (edges, walked) = (shape.degree * shape.allowed / shape.rows, itopk.saturating_mul(shape.degree));
+        Ok(walk(itopk).ok().filter(|_| edges >= LEAST_ALLOWED_EDGES && walked < shape.allowed))
     }
 
     fn with(

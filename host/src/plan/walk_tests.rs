@@ -76,9 +76,9 @@ fn the_method_its_blocks_and_its_steps() {
         (SHAPE, with().max_iterations(5), (SingleCta, 64, 1, 5)),
         (SHAPE, with().max_iterations(5).min_iterations(7), (SingleCta, 64, 1, 7)),
         (batch(1), with().persistent(true), (SingleCta, 64, 1, 68)),
-        // 10 / 0.25 + 54 / 0.5, and 10 / 0.04 + 502 / 0.2, which is too wide for one block.
+        // 10 / 0.25 + 54 / 0.5, and 10 / 0.25 + 590 / 0.5, which is too wide for one block.
         (passing(250_000), with(), (SingleCta, 160, 1, 164)),
-        (WalkShape { rows: 100_000_000, ..passing(4_000_000) }, with().itopk_size(512), (MultiKernel, 2784, 1, 2790)),
+        (passing(250_000), with().itopk_size(600), (MultiKernel, 1248, 1, 1252)),
     ] {
         let plan = plan(shape, &params);
         assert_eq!((plan.algo, plan.beam.len, plan.blocks_per_query, plan.max_iterations), expected, "{params:?}");
@@ -90,7 +90,7 @@ fn when_the_plan_scans() {
     for (shape, params) in [
         (SHAPE, with().algo(Scan)),
         (passing(0), with()),
-        (passing(10_000), with()),
+        (passing(180_000), with()),
         (passing(250_000), with().itopk_size(1000).algo(SingleCta)),
         (WalkShape { rows: 64, allowed: 64, ..SHAPE }, with()),
         (WalkShape { k: 600_000, rows: 10_000_000, allowed: 10_000_000, ..SHAPE }, with()),

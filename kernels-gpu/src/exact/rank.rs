@@ -7,7 +7,6 @@ use crate::NONE;
 use crate::metric::{Measure, TEAM, cost};
 use crate::rows::Rows;
 use crate::score::TILE_ROWS;
-use crate::score::pack::is_allowed;
 use crate::select::{Key, Results, Shortlist, ShortlistSpace};
 
 /// Where rows' ids are. If all are absent, a row's id is its number.
@@ -157,7 +156,9 @@ pub struct Scan {
     pub ranking: Ranking,
     /// Whether to take every query, and not just those left over.
     pub all: bool,
-    /// If present, a bit for each row that may be returned.
+    /// If present, the rows that may be returned, which `row_count` then counts. A scan of lists goes by `mask`, which
+    /// has a bit for each.
+    pub chosen: Global<u32>,
     pub mask: Global<u32>,
     pub most_slices: u32,
     /// A row for each block.
@@ -167,7 +168,7 @@ pub struct Scan {
 kernel!(exact_scan<A>(Scan), threads: 256, blocks: 3, run: |args: Scan| {
     args.for_each_slice(|list, query, slice, slices| {
         let (first, len) = share_of(args.ranking.row_count, slice, slices);
-        let row_at = |at| if is_allowed(args.mask, first + at) { first + at } else { NONE };
+        let row_at = |at| if args.chosen.is_present() { args.chosen.get(first + at) } else { first + at };
         args.ranking.offer_rows(list, query, len, row_at, |row| args.ranking.cost(query, row));
     })
 });

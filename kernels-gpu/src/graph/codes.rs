@@ -6,7 +6,6 @@
 use nearwarp_simt::warp::{self, LANES};
 use nearwarp_simt::{Global, block, kernel, math, unroll};
 
-use crate::metric::{TEAM, inverse_norm};
 use crate::rows::Rows;
 
 #[repr(C)]
@@ -96,35 +95,6 @@ fn encode(Encode { rows, count, inverse_norms, coder, codes }: Encode) {
         let halves = bytes & HIGH_HALVES | (warp::shuffle_xor(bytes, 1) & HIGH_HALVES) >> 4;
         if quad < coder.quads() && !(coder.is_halved && quad % 2 == 1) {
             codes.set(quad >> u32::from(coder.is_halved), if coder.is_halved { halves } else { bytes });
-        }
-    }
-}
-
-/// Checks the rows' values, and works out their inverse norms if those are wanted. A team owns a row.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Inspect {
-    pub rows: Rows,
-    pub count: u32,
-    pub limit: f32,
-    /// Lowered to the position of any element beyond the limit.
-    pub first_bad: Global<u64>,
-    pub inverse_norms: Global<f32>,
-}
-
-kernel!(graph_inspect<A>(Inspect), threads: 256, blocks: 4, run: inspect);
-
-fn inspect(Inspect { rows, count, limit, first_bad, inverse_norms }: Inspect) {
-    let number = block::grid_team::<TEAM>();
-    let row = rows.row(number.min(count - 1).into());
-    let column = row.first_beyond::<TEAM>(limit);
-    let factor = if inverse_norms.is_present() { inverse_norm::<TEAM>(row, rows.quads()) } else { 0.0 };
-    if number < count && block::thread().is_multiple_of(TEAM) {
-        if column != crate::NONE {
-            first_bad.atomic_min(0, u64::from(number) * rows.dim + u64::from(column));
-        }
-        if inverse_norms.is_present() {
-            inverse_norms.set(number, factor);
         }
     }
 }

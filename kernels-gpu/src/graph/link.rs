@@ -21,18 +21,24 @@ kernel!(graph_reverse<A>(Reverse), threads: 64, blocks: 16, run: |Reverse { forw
     let source = node_at(order, block::index());
     block::for_each(forward.degree, |rank| {
         let target = forward.of(source).get(rank);
+        // This last of all offers only tells a later link that the source's edges are new.
+        if rank == 0 {
+            offers.row(source, slots).atomic_min(0, u64::from(NONE) << 32);
+        }
         if target != NONE {
             offers.row(target, slots).atomic_min(hash(source, slots), u64::from(rank) << 32 | u64::from(source));
         }
     })
 });
 
-/// A node's edges are, without repeats: the first half of its forward ones, the next node of a ring through all nodes,
-/// the best offers, and the other forward ones. A block owns a node.
+/// A node's edges are, without repeats: the first half of its forward ones, the best offers, and the other forward ones.
+/// The last leads to the next node of a ring through all nodes. A block owns a node.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Link {
     pub reverse: Reverse,
+    /// If absent, the forward edges are those of the graph itself, which has its ring. Its second halves were offers once,
+    /// and compete with the new ones by their places.
     pub ring: Global<u32>,
     pub graph: Edges,
 }
@@ -40,19 +46,23 @@ pub struct Link {
 impl Link {
     /// Each choice's node, and two copies of its priority.
     pub const fn shared_bytes(degree: u32, slots: u32) -> u32 {
-        12 * (degree + slots + 1).next_multiple_of(4)
+        12 * (degree + slots).next_multiple_of(4)
     }
 
     /// A node that may get an edge, and its priority. No two priorities are equal.
-    fn choice(&self, node: u32, next: u32, at: u32) -> (u32, u32) {
-        let Reverse { forward, offers, slots, .. } = self.reverse;
-        if at < forward.degree {
-            (forward.of(node).get(at), if at < forward.degree / 2 { at } else { 2 << 30 | at })
-        } else if at < forward.degree + slots {
-            let offer = offers.row(node, slots).get(at - forward.degree);
-            (offer as u32, 1 << 30 | ((offer >> 32) as u32 & 0xfff) << 16 | at)
-        } else {
-            (if at == forward.degree + slots { next } else { NONE }, at)
+    fn choice(&self, node: u32, at: u32) -> (u32, u32) {
+        let (Reverse { forward, offers, slots, .. }, half) = (self.reverse, self.graph.degree / 2);
+        let ranked = |rank: u32| 1 << 30 | rank << 16 | at;
+        match at {
+            _ if at < half => (forward.of(node).get(at), at),
+            _ if at < forward.degree => {
+                (forward.of(node).get(at), if self.ring.is_present() { 2 << 30 | at } else { ranked(at - half) })
+            }
+            _ if at < forward.degree + slots => {
+                let offer = offers.row(node, slots).get(at - forward.degree);
+                (if (offer >> 32) as u32 == NONE { NONE } else { offer as u32 }, ranked((offer >> 32) as u32 & 0xfff))
+            }
+            _ => (NONE, at),
         }
     }
 }
@@ -61,18 +71,28 @@ kernel!(graph_link<A>(Link), threads: 256, blocks: 4, run: link);
 
 fn link(args: Link) {
     let Link { reverse, ring, graph } = args;
-    let (node, next) = (ring.get(block::index()), ring.get((block::index() + 1) % graph.nodes.max(1)));
+    let node = node_at(ring, block::index());
+    let next = if ring.is_present() {
+        ring.get((block::index() + 1) % graph.nodes.max(1))
+    } else {
+        graph.of(node).get(graph.degree - 1)
+    };
+    let mut has_offers = false;
+    block::for_each(reverse.slots, |slot| has_offers |= reverse.offers.row(node, reverse.slots).get(slot) != u64::MAX);
+    if !block::sync_any(has_offers) {
+        return;
+    }
     let choices = Link::shared_bytes(graph.degree, reverse.slots) / 12;
     let [targets, priorities, survivors] = [0, 1, 2].map(|part| block::shared().cast::<u32>().row(part, choices));
     block::for_each(choices, |at| {
-        let (target, priority) = args.choice(node, next, at);
+        let (target, priority) = args.choice(node, at);
         targets.set(at, target);
         priorities.set(at, priority);
     });
     block::sync();
     block::for_each(choices, |at| {
         let (target, priority) = (targets.get(at), priorities.get(at));
-        let mut is_repeat = target == NONE;
+        let mut is_repeat = target == NONE || target == next;
         for quad in 0..choices / 4 {
             let (others, theirs) = (targets.cast::<[u32; 4]>().get(quad), priorities.cast::<[u32; 4]>().get(quad));
             nearwarp_simt::unroll!(at in 4 => { is_repeat |= (others[at] == target) & (theirs[at] < priority) });
@@ -84,13 +104,13 @@ fn link(args: Link) {
         let priority = survivors.get(at);
         let before = |quad| survivors.cast::<[u32; 4]>().get(quad).map(|other| u32::from(other < priority));
         let place = (0..choices / 4).map(|quad| before(quad).iter().sum::<u32>()).sum::<u32>();
-        if priority != NONE && place < graph.degree {
+        if priority != NONE && place < graph.degree - 1 {
             graph.of(node).set(place, targets.get(at));
         }
-        // A list that came out short leaves room, which repeats the ring's edge.
+        // The ring's edge also fills any room that is left.
         if at == choices - 1 {
             let used = (0..choices).map(|other| u32::from(survivors.get(other) != NONE)).sum::<u32>();
-            (used..graph.degree).for_each(|place| graph.of(node).set(place, next));
+            (used.min(graph.degree - 1)..graph.degree).for_each(|place| graph.of(node).set(place, next));
         }
     });
 }

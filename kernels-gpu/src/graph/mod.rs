@@ -8,14 +8,16 @@ mod entry;
 mod islands;
 mod link;
 mod lists;
+mod mend;
 mod prune;
 mod set;
 
-pub use codes::{Coder, Encode, Inspect};
+pub use codes::{Coder, Encode};
 pub use entry::{BestLandmarks, PackQueries};
 pub use islands::{FindRoots, Unite};
 pub use link::{Link, Reverse};
-pub use lists::{KeepLists, RandomLists};
+pub use lists::{KeepLists, MergeFound, RandomLists};
+pub use mend::{Mend, Splice};
 use nearwarp_simt::Global;
 pub use prune::Prune;
 pub use set::NodeSet;

@@ -13,6 +13,8 @@ use crate::NONE;
 #[derive(Clone, Copy)]
 pub struct Prune {
     pub lists: Edges,
+    /// Where the paths go on. If it is not the lists, those and `forward` are by block, and `order` is absent.
+    pub onward: Edges,
     pub order: Global<u32>,
     /// Fewest detours first, and then nearest.
     pub forward: Edges,
@@ -32,7 +34,7 @@ impl Prune {
 
 kernel!(graph_prune<A>(Prune), threads: 128, blocks: 12, run: prune);
 
-fn prune(Prune { lists, order, forward }: Prune) {
+fn prune(Prune { lists, onward, order, forward }: Prune) {
     const DETOUR: u32 = 1 << 16;
     let (node, len, slots) = (node_at(order, block::index()), lists.degree, Prune::map_slots(lists.degree));
     let map = NodeSet { slots: block::shared().cast(), len: slots };
@@ -49,10 +51,10 @@ fn prune(Prune { lists, order, forward }: Prune) {
     block::sync();
     let mut via = warp::index();
     while via < len && list.get(via) != NONE {
-        let (onward, mut first) = (lists.of(list.get(via)), warp::lane());
-        while first < len {
+        let (degree, onward, mut first) = (onward.degree, onward.of(list.get(via)), warp::lane());
+        while first < degree {
             let targets =
-                [0, 1, 2, 3].map(|at| first + at * LANES).map(|at| if at < len { onward.get(at) } else { NONE });
+                [0, 1, 2, 3].map(|at| first + at * LANES).map(|at| if at < degree { onward.get(at) } else { NONE });
             unroll!(at in 4 => {
                 if let Some(rank) = map.find(targets[at]).map(|slot| ranks.get(slot)).filter(|rank| *rank > via.max(first + at as u32 * LANES)) {
                     keys.atomic_add(rank, DETOUR);

@@ -129,29 +129,3 @@ kernel!(ivf_pack<A>(PackSlots), threads: 256, blocks: 4, run: |args: PackSlots| 
         args.facts.record(slot, &args.frame, &packed, factor);
     }
 });
-
-/// Looks for some ids among the rows, and writes the slot of each that is there.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Find {
-    pub lists: Lists,
-    pub slot_count: u32,
-    pub ids: Ids,
-    /// Ascending; at least one.
-    pub wanted: Global<u64>,
-    pub len: u32,
-    pub found: Global<u32>,
-}
-
-kernel!(ivf_find<A>(Find), threads: 256, blocks: 8, run: |args: Find| {
-    block::for_each_in_grid(args.slot_count.into(), |slot| {
-        let (id, mut first, mut len) = (args.ids.of(slot as u32), 0, args.len);
-        while len > 1 {
-            first += if args.wanted.get(first + len / 2) <= id { len / 2 } else { 0 };
-            len -= len / 2;
-        }
-        if args.wanted.get(first) == id && args.lists.holds_row(slot as u32) {
-            args.found.set(first, slot as u32);
-        }
-    })
-});

@@ -7,7 +7,7 @@ mod append;
 mod scan;
 mod schedule;
 
-pub use append::{Find, PackSlots, Place, Publish, Runs, SlotFacts};
+pub use append::{PackSlots, Place, Publish, Runs, SlotFacts};
 use nearwarp_simt::Global;
 pub use scan::{Refine, ScanLists};
 pub use schedule::{Inversion, Invert, ListTasks, MakeTasks, ReserveMembers};
@@ -30,6 +30,8 @@ pub const fn position(list: u32, offset: u32) -> u64 {
 }
 
 impl Lists {
+    pub const NONE: Self = Self { heads: Global::ABSENT, table: Global::ABSENT, positions: Global::ABSENT, count: 0 };
+
     /// The slot of a row of the list whose pages start at `start`.
     pub fn slot(&self, start: u32, offset: u32) -> u32 {
         self.table.get(start + offset / TILE_ROWS) * TILE_ROWS + offset % TILE_ROWS

@@ -7,6 +7,7 @@ use crate::NONE;
 use crate::exact::{Ids, Scan, offer_items, share_of};
 use crate::metric::{Measure, TEAM, cost, inverse_norm};
 use crate::rows::Rows;
+use crate::score::pack::is_allowed;
 use crate::select::{MISSING, Results, Shortlist, ShortlistSpace};
 
 /// [`Scan`] over the lists that each query probes.
@@ -35,7 +36,11 @@ impl ScanLists {
                         shortlist,
                         query,
                         len,
-                        |at| lists.slot(start, first + at),
+                        |at| {
+                            Some(lists.slot(start, first + at))
+                                .filter(|slot| is_allowed(scan.mask, *slot))
+                                .unwrap_or(NONE)
+                        },
                         evaluator(query, list),
                     );
                 }

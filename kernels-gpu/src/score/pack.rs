@@ -160,6 +160,8 @@ pub struct PackRows {
     pub count: u32,
     /// Slot `s` gets row `s * hop % count`, so any run of slots is a fair sample however the rows were sorted.
     pub hop: u32,
+    /// If present, that is a place in this list of rows.
+    pub chosen: Global<u32>,
     pub frame: Frame,
     pub tiles: Global<Cell>,
     pub biases: Biases,
@@ -179,6 +181,7 @@ fn pack_rows(args: PackRows) {
     let slot = block::grid_team::<TEAM>();
     // Slots past the end repeat a row, so that every lane reaches the shuffles. Their bias rules them out.
     let row = u64::from(slot) * u64::from(args.hop) % u64::from(args.count.max(1));
+    let row = if args.chosen.is_present() { args.chosen.get(row).into() } else { row };
     let (packed, factor) = frame.pack_row(args.rows.row(row), args.tiles, slot);
     if !block::thread().is_multiple_of(TEAM) {
         return;
@@ -190,7 +193,7 @@ fn pack_rows(args: PackRows) {
     if slot < args.count {
         args.widths.set(slot, upper - lower);
         args.row_of_slot.set(slot, row as u32);
-        if frame.measure == Measure::Cosine {
+        if args.inverse_norms.is_present() {
             args.inverse_norms.set(row, factor);
         }
         if packed.bad_column != NONE && args.first_bad.is_present() {
@@ -210,6 +213,7 @@ pub fn is_allowed(mask: Global<u32>, row: u32) -> bool {
 pub struct MaskBiases {
     pub from: Biases,
     pub to: Biases,
+    /// If absent, a slot is a row.
     pub row_of_slot: Global<u32>,
     pub count: u32,
     pub mask: Global<u32>,
@@ -219,7 +223,8 @@ kernel!(rows_mask<A>(MaskBiases), threads: TILE_ROWS, blocks: 4, run: mask_biase
 
 fn mask_biases(args: MaskBiases) {
     let slot = block::grid_thread();
-    let allowed = slot < args.count.into() && is_allowed(args.mask, args.row_of_slot.get(slot));
+    let row = || if args.row_of_slot.is_present() { args.row_of_slot.get(slot) } else { slot as u32 };
+    let allowed = slot < args.count.into() && is_allowed(args.mask, row());
     for (from, to) in [(args.from.upper, args.to.upper), (args.from.lower, args.to.lower)] {
         to.set(slot, if allowed { from.get(slot) } else { f32::NEG_INFINITY });
     }

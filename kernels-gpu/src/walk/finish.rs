@@ -1,13 +1,11 @@
 //! The end of a walk: ranking the beam's best in f32, and writing them.
 
-use nearwarp_simt::warp::{self, LANES};
 use nearwarp_simt::{Global, block};
 
 use super::beam::{Beam, CANDIDATES, node_of};
 use super::costs::Costs;
 use crate::NONE;
 use crate::exact::{ACCEPTED, Ids, LEFT_TO_SCAN};
-use crate::score::pack::is_allowed;
 use crate::select::{Key, MISSING, Results, cost_of};
 
 #[repr(C)]
@@ -15,8 +13,6 @@ use crate::select::{Key, MISSING, Results, cost_of};
 pub struct Finish {
     /// How many nodes are ranked.
     pub refined: u32,
-    /// If present, a bit for each node that may be returned.
-    pub mask: Global<u32>,
     pub ids: Ids,
     pub results: Results,
     /// The largest magnitude that a query may have.
@@ -37,23 +33,17 @@ impl Finish {
 
     pub(super) fn rank<const SPACE: u8>(&self, beam: &Beam<SPACE>, costs: &Costs, query: u32, row: u32, steps: u32) {
         let [nodes, ranks] = [0, 1].map(|half| beam.spare_list().cast::<u32>().row(half, beam.shape.len));
-        if warp::index() == 0 {
-            let (mut count, mut at) = (0, warp::lane());
-            while count < self.refined && at < beam.shape.len {
-                let node = node_of(beam.list().get(at));
-                let chosen = warp::ballot(node != NONE && is_allowed(self.mask, node));
-                if chosen >> warp::lane() & 1 == 1 {
-                    nodes.set(count + warp::rank_in(chosen), node);
-                }
-                (count, at) = (count + chosen.count_ones(), at + LANES);
+        let ids = beam.list();
+        block::for_each(self.refined, |at| {
+            let node = node_of(ids.get(at));
+            nodes.set(at, node);
+            if node != NONE {
+                beam.counters().atomic_add(CANDIDATES, 1);
+                ids.set(at, self.ids.of(node));
             }
-            if warp::lane() == 0 {
-                beam.counters().set(CANDIDATES, count.min(self.refined));
-            }
-        }
+        });
         block::sync();
-        let (count, ids) = (beam.counters().get(CANDIDATES), beam.list());
-        block::for_each(count, |at| ids.set(at, self.ids.of(nodes.get(at))));
+        let count = beam.counters().get(CANDIDATES);
         costs.evaluate(count, |at| nodes.get(at), |at, _, rank| ranks.set(at, rank));
         block::sync();
         let key_at = |at| Key { rank: ranks.get(at), id: ids.get(at) };

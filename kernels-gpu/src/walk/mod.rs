@@ -79,6 +79,8 @@ pub struct Walk {
     pub queries: Rows,
     /// If present, a node for each query that it never visits.
     pub left_out: Global<u32>,
+    /// If present, a bit for each node that may be visited. The landmarks are among them.
+    pub mask: Global<u32>,
     pub starts: Starts,
     pub beam: BeamShape,
     /// One for each block; if absent, in shared memory.

@@ -59,7 +59,7 @@ impl Serve {
             let (from, to) = (self.posted.row(block::index(), dim), queries.row(block::index(), dim));
             block::for_each(dim as u32, |at| to.set(at, from.poll(at)));
             block::sync();
-            Walk { crew: Crew::ALONE, left_out: Global::ABSENT, ..self.walk }.whole();
+            Walk { crew: Crew::ALONE, left_out: Global::ABSENT, mask: Global::ABSENT, ..self.walk }.whole();
             block::sync();
             if block::thread() == 0 {
                 let [started, answered] = self.notes.get(block::index());

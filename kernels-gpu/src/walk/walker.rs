@@ -8,6 +8,7 @@ use super::costs::Costs;
 use crate::NONE;
 use crate::exact::share_of;
 use crate::graph::NodeSet;
+use crate::score::pack::is_allowed;
 
 /// A block polls this often for a cost that another is to publish, and then works it out itself. So none depends on
 /// another's being resident, and the result is the same either way.
@@ -118,7 +119,9 @@ impl<const SPACE: u8> Walker<SPACE> {
         let (left_out, is_shared, mut at) = (self.left_out(), self.is_shared(), block::thread());
         while at < count {
             let places = [at, at + block::threads()];
-            let nodes = places.map(&node_at).map(|node| if node == left_out { NONE } else { node });
+            let nodes = places.map(&node_at).map(|node| {
+                if node == left_out || node != NONE && !is_allowed(self.walk.mask, node) { NONE } else { node }
+            });
             nearwarp_simt::unroll!(side in [0 1] => {
                 if is_shared && places[side] < count {
                     self.beam.candidates().set(places[side], nodes[side]);

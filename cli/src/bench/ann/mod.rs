@@ -24,11 +24,14 @@ pub struct Config {
     metric: Metric,
     query_file: PathBuf,
     truth_file: Option<PathBuf>,
+    filtering_rate: Option<f64>,
     entries: Vec<Entry>,
 }
 
 struct Entry {
     name: String,
+    /// Where it is saved or opened, if only one of those is to be done.
+    file: Option<PathBuf>,
     parameters: Map<String, Value>,
     /// Why the entry cannot run, if it names another library's algorithm.
     recipe: Result<Recipe, String>,
@@ -43,8 +46,12 @@ impl Config {
             metric: section.metric("distance")?.ok_or_else(|| section.problem("distance", "is missing"))?,
             query_file: folder.join(section.required::<PathBuf>("query_file")?),
             truth_file: section.optional::<PathBuf>("groundtruth_neighbors_file")?.map(|file| folder.join(file)),
+            filtering_rate: section.optional("filtering_rate")?,
             entries: Vec::new(),
         };
+        if config.filtering_rate.is_some_and(|rate| !(0.0..1.0).contains(&rate)) {
+            return Err(section.problem("filtering_rate", "must be from 0 to under 1"));
+        }
         section.finish();
         let mut basic = root.section("search_basic_param")?;
         let shape = (basic.required("batch_size")?, basic.required("k")?);
@@ -53,6 +60,12 @@ impl Config {
             arguments.override_kv.iter().cloned().partition(|change| BUILD_KEYS.contains(&change.key.as_str()));
         for mut entry in root.sections("index")? {
             let (name, algo): (String, String) = (entry.required("name")?, entry.required("algo")?);
+            let Options { build, search, index_prefix, .. } = &arguments.ann;
+            let file: Option<String> = if *build || *search {
+                Some(entry.required("file")?)
+            } else {
+                entry.optional::<String>("file")?.and(None)
+            };
             let listed =
                 if entry.entries.contains_key("search_params") { entry.sections("search_params")? } else { Vec::new() };
             for (suffix, mut build) in entry.section("build_param")?.overridden(&of_builds)? {
@@ -67,7 +80,8 @@ impl Config {
                     }
                 }
                 let recipe = recipe.ok_or_else(|| format!("algo: `{algo}` is not one of {NAMES}"));
-                config.entries.push(Entry { name, parameters, recipe, searches });
+                let file = file.as_ref().map(|file| index_prefix.join(format!("{file}{}", suffix.replace('/', "."))));
+                config.entries.push(Entry { name, file, parameters, recipe, searches });
             }
             entry.finish();
         }
@@ -86,15 +100,26 @@ impl Config {
 
 impl Entry {
     fn run(&self, base: &DeviceMatrix, workload: &Workload, runner: &mut Runner) -> Result<Line> {
-        let build = || self.recipe.as_ref().map_err(|problem| anyhow!("{problem}"))?.build(base.device(), base);
         let (mut index, mut points, options) = (None, Vec::new(), &runner.arguments.ann);
-        runner.case(&self.name, None, &self.parameters, |timer| {
-            index = None;
-            let (measured, built) = timer.time(build)?;
-            let (seconds, bytes) = (measured.seconds_each(), index.insert(built).memory_size() as f64);
-            Ok(measured.count("GPU", seconds).count("index_size", base.rows() as f64).count("index_bytes", bytes))
-        })?;
-        for search in &self.searches {
+        let build = || match (self.recipe.as_ref().map_err(|problem| anyhow!("{problem}"))?, &self.file) {
+            (_, Some(file)) if options.search => Ok(nearwarp::open(base.device(), file)?),
+            (recipe, _) => recipe.build(base.device(), base),
+        };
+        if let Some(file) = self.file.as_ref().filter(|file| options.build && !options.force && file.exists()) {
+            tracing::warn!("{} exists, so {} is not built; --force replaces it", file.display(), self.name);
+        } else if !options.search {
+            runner.case(&self.name, None, &self.parameters, |timer| {
+                index = None;
+                let (measured, built) = timer.time(build)?;
+                if let Some(file) = &self.file {
+                    file.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+                    built.save(file)?;
+                }
+                let (seconds, bytes) = (measured.seconds_each(), index.insert(built).memory_size() as f64);
+                Ok(measured.count("GPU", seconds).count("index_size", base.rows() as f64).count("index_bytes", bytes))
+            })?;
+        }
+        for search in self.searches.iter().filter(|_| !options.build) {
             for threads in options.thread_counts() {
                 runner.case(&search.name, threads, &search.parameters, |timer| {
                     // The filter may have left the build's own case out.

@@ -9,21 +9,37 @@ use std::{iter, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use nearwarp::{DeviceMatrix, DeviceNeighbors, Index, KnnParams, MISSING, SearchParams, Stream, io, knn};
+use nearwarp::{
+    DeviceMatrix, DeviceNeighbors, Filter, FlatIndex, FlatParams, IdSet, Index, MISSING, SearchParams, Stream, io,
+};
 use serde_json::{Map, Value};
 
 use super::Config;
 use super::algorithms::Recipe;
 use super::chart::Point;
+use crate::Setters;
 use crate::bench::config::Section;
 use crate::bench::report::Measured;
 use crate::bench::runner::{MinTime, Stopwatch};
 
+const FILTER_SEED: u64 = 42;
 const MOST_THREADS: usize = 1024;
 
 #[derive(Args)]
 #[command(next_help_heading = "For configs of indexes")]
 pub struct Options {
+    /// Only build the indexes, and save each to its `file`
+    #[arg(long, conflicts_with = "search")]
+    pub build: bool,
+    /// Only search the indexes, which --build has saved
+    #[arg(long)]
+    pub search: bool,
+    /// Have --build replace the files that exist, in place of skipping their indexes
+    #[arg(long, requires = "build")]
+    pub force: bool,
+    /// The folder that each index's `file` starts from
+    #[arg(long = "index_prefix", default_value = "index", value_name = "FOLDER")]
+    pub index_prefix: PathBuf,
     /// Whether one thread searches, or several at once
     #[arg(long, default_value = "latency")]
     mode: Mode,
@@ -68,6 +84,7 @@ pub struct Workload {
     queries: DeviceMatrix,
     truth: Vec<u64>,
     truth_columns: usize,
+    filter: Option<Filter>,
 }
 
 impl Workload {
@@ -75,7 +92,11 @@ impl Workload {
         let (device, path) = (base.device(), config.query_file.display());
         let queries = DeviceMatrix::new(device, &config.dataset.read_vectors(&config.query_file)?)?;
         ensure!(queries.dim() == base.dim(), "{path}: has {} dimensions, and the base {}", queries.dim(), base.dim());
-        let (truth, truth_columns) = if let Some(file) = &config.truth_file {
+        let mut random = fastrand::Rng::with_seed(FILTER_SEED);
+        let passed = |rate: f64| Filter::allow(IdSet::list((0..base.rows() as u64).filter(|_| random.f64() >= rate)));
+        // A file has the neighbours among all rows, so under a filter they are found anew.
+        let filter = config.filtering_rate.filter(|rate| *rate > 0.0).map(passed);
+        let (truth, truth_columns) = if let Some(file) = config.truth_file.as_ref().filter(|_| filter.is_none()) {
             let io::IdTable { ids, columns, .. } = io::read_ids(file)?;
             let (rows, file) = (ids.len() / columns.max(1), file.display());
             ensure!(rows == queries.rows(), "{file}: has {rows} rows, and there are {} queries", queries.rows());
@@ -83,24 +104,32 @@ impl Workload {
         } else {
             let searches = config.entries.iter().flat_map(|entry| &entry.searches);
             let k = searches.map(|search| search.k).max().unwrap_or(0).min(base.rows());
-            (knn(device, base, &queries, k, &KnnParams::new(config.metric))?.into_parts().0, k)
+            let (flat, params) =
+                (FlatIndex::build(device, base, None, &FlatParams::new(config.metric))?, SearchParams::new());
+            (flat.search(&queries, k, &params.with(filter.as_ref(), SearchParams::filter))?.into_parts().0, k)
         };
-        Ok(Self { queries, truth, truth_columns })
+        Ok(Self { queries, truth, truth_columns, filter })
+    }
+
+    fn params(&self, search: &Search) -> SearchParams {
+        search.params.clone().with(self.filter.as_ref(), SearchParams::filter)
     }
 
     fn recall(&self, index: &Index, search: &Search) -> Result<f64> {
         let (wanted, columns) = (search.k.min(index.len()), self.truth_columns);
         ensure!(wanted <= columns, "k is {}, and the ground truth has only {columns} neighbours", search.k);
-        let mut hits = 0;
+        let (mut hits, params) = (0, self.params(search));
         // The plan depends on the size of the batch.
         for first in (0..self.queries.rows()).step_by(search.batch) {
             let batch = self.queries.view().slice(first..self.queries.rows().min(first + search.batch))?;
-            for (query, found) in index.search(batch, search.k, &search.params)?.ids().chunks(search.k).enumerate() {
+            for (query, found) in index.search(batch, search.k, &params)?.ids().chunks(search.k).enumerate() {
                 let truth: HashSet<_> = self.truth[(first + query) * columns..][..wanted].iter().collect();
                 hits += found.iter().filter(|id| **id != MISSING && truth.contains(id)).count();
             }
         }
-        Ok(hits as f64 / (self.queries.rows() * wanted) as f64)
+        let true_ids =
+            self.truth.chunks(columns.max(1)).flat_map(|row| &row[..wanted]).filter(|id| **id != MISSING).count();
+        Ok(hits as f64 / true_ids.max(1) as f64)
     }
 }
 
@@ -142,16 +171,16 @@ impl Search {
         let (queries, device, threads) = (&workload.queries, index.device(), threads.unwrap_or(1));
         let batches = NonZeroUsize::new(queries.rows() / self.batch)
             .with_context(|| format!("a batch is {} queries, and there are only {}", self.batch, queries.rows()))?;
-        let recall = workload.recall(index, self)?;
+        let (recall, params) = (workload.recall(index, self)?, workload.params(self));
         let on_host = self.is_served.then(|| queries.to_host()).transpose()?;
         let queue = |number: usize, output: &mut DeviceNeighbors, stream: &Stream| {
             if let Some(queries) = &on_host {
                 return index
-                    .search(queries.view().slice(number % batches..number % batches + 1)?, self.k, &self.params)
+                    .search(queries.view().slice(number % batches..number % batches + 1)?, self.k, &params)
                     .map(drop);
             }
             let batch = queries.view().slice(number % batches * self.batch..(number % batches + 1) * self.batch)?;
-            index.search_into(batch, self.k, &self.params, output, stream)
+            index.search_into(batch, self.k, &params, output, stream)
         };
         let warm = |_| {
             let (mut output, stream) = (DeviceNeighbors::new(device, self.batch, self.k)?, device.stream()?);

@@ -36,6 +36,7 @@ const FAMILIES: &[(&str, &str, &str)] = &[
     family!("segments"),
     family!("select"),
     family!("serve"),
+    family!("slots"),
     family!("sort"),
     family!("spatial"),
     family!("step"),

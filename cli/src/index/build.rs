@@ -1,0 +1,168 @@
+//! `nearwarp build`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::{Args, ValueEnum};
+use nearwarp::{
+    BuildAlgo, CagraIndex, CagraParams, CodebookKind, Compression, Device, ElementType, FlatIndex, FlatParams, Index,
+    IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, Matrix, Metric, io,
+};
+
+use super::{blame, lock, read_ids};
+use crate::{DeviceArgument, Setters, one_of, progress, save};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Kind {
+    Flat,
+    IvfFlat,
+    IvfPq,
+    Cagra,
+}
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The vectors to index: a file, or a folder of shards that are read in name order
+    base: PathBuf,
+    /// The kind of index
+    #[arg(long)]
+    kind: Kind,
+    /// An id for each row: an integer .npy, or text [default: row numbers]
+    #[arg(long, value_name = "FILE")]
+    ids: Option<PathBuf>,
+    /// l2 (squared), ip or cosine
+    #[arg(long, default_value = "l2")]
+    metric: Metric,
+    /// The type in which rows are kept [default: the file's]
+    #[arg(long, value_parser = one_of(&[("f32", ElementType::F32), ("f16", ElementType::F16), ("bf16", ElementType::Bf16), ("i8", ElementType::I8), ("u8", ElementType::U8)]))]
+    storage: Option<ElementType>,
+    /// The seed of every random choice
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// The index file to write
+    #[arg(short, long)]
+    output: PathBuf,
+    #[command(flatten)]
+    device: DeviceArgument,
+    #[command(flatten)]
+    lists: Lists,
+    #[command(flatten)]
+    codes: Codes,
+    #[command(flatten)]
+    graph: Graph,
+}
+
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "For ivf-flat and ivf-pq")]
+struct Lists {
+    /// The number of lists [default: the root of the number of rows]
+    #[arg(long)]
+    n_lists: Option<usize>,
+    /// The rounds of k-means [default: 10]
+    #[arg(long)]
+    kmeans_n_iters: Option<usize>,
+    /// The share of the rows that trains [default: up to 256 for each list]
+    #[arg(long)]
+    kmeans_trainset_fraction: Option<f64>,
+}
+
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "For ivf-pq")]
+struct Codes {
+    /// The number of codes in a row [default: one for 2 dimensions, or above 128, for 4]
+    #[arg(long)]
+    pq_dim: Option<usize>,
+    /// The bits in a code, from 4 to 8 [default: 8]
+    #[arg(long)]
+    pq_bits: Option<u32>,
+    /// What shares a codebook [default: subspace]
+    #[arg(long, value_parser = one_of(&[("subspace", CodebookKind::PerSubspace), ("cluster", CodebookKind::PerCluster)]))]
+    codebook_kind: Option<CodebookKind>,
+    /// Turn the rows at random before coding them
+    #[arg(long)]
+    force_random_rotation: bool,
+    /// Also keep the rows themselves, to re-rank with
+    #[arg(long, value_parser = one_of(&[("device", KeptRows::Device), ("host", KeptRows::Host)]))]
+    keep_rows: Option<KeptRows>,
+}
+
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "For cagra")]
+struct Graph {
+    /// The edges from each row [default: 64]
+    #[arg(long)]
+    graph_degree: Option<usize>,
+    /// The nearest rows that they are chosen from [default: twice as many]
+    #[arg(long)]
+    intermediate_graph_degree: Option<usize>,
+    /// How those are found [default: exact or clusters, by size]
+    #[arg(long, value_parser = one_of(&[("exact", BuildAlgo::Exact), ("clusters", BuildAlgo::Clusters), ("ivf-pq", BuildAlgo::IvfPq), ("nn-descent", BuildAlgo::NnDescent)]))]
+    build_algo: Option<BuildAlgo>,
+    /// The bits for each value of the copy that a search walks on [default: as few as keep recall]
+    #[arg(long, value_parser = one_of(&[("none", Compression::None), ("8", Compression::Bits8), ("4", Compression::Bits4)]))]
+    compression: Option<Compression>,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { kind, lists, codes, graph, output, .. } = &arguments;
+    match () {
+        () if *lists != Lists::default() && !matches!(kind, Kind::IvfFlat | Kind::IvfPq) => {
+            bail!("--n-lists and the --kmeans flags are for --kind ivf-flat and ivf-pq")
+        }
+        () if *codes != Codes::default() && *kind != Kind::IvfPq => {
+            bail!("the flags of codes, such as --pq-dim, are for --kind ivf-pq")
+        }
+        () if *graph != Graph::default() && *kind != Kind::Cagra => {
+            bail!("the flags of a graph, such as --graph-degree, are for --kind cagra")
+        }
+        () => save::check(output)?,
+    }
+    let (base, ids) = (io::read_vectors(&arguments.base)?, arguments.ids.as_deref().map(read_ids).transpose()?);
+    let index = arguments.build(&arguments.device.open()?, &base, ids.as_deref());
+    let index = index.map_err(|error| blame(error, &arguments.base, arguments.ids.as_deref()))?;
+    let _lock = output.exists().then(|| lock(output)).transpose()?;
+    Ok(index.save(output)?)
+}
+
+impl Arguments {
+    fn build(&self, device: &Device, base: &Matrix, ids: Option<&[u64]>) -> nearwarp::Result<Index> {
+        let Self { metric, storage, seed, lists, codes, graph, .. } = self;
+        macro_rules! trained {
+            ($params:ident) => {
+                $params::new(*metric).with(*storage, $params::storage).seed(*seed).progress(progress::bar("building"))
+            };
+        }
+        macro_rules! listed {
+            ($params:ident) => {
+                trained!($params)
+                    .with(lists.n_lists, $params::n_lists)
+                    .with(lists.kmeans_n_iters, $params::kmeans_n_iters)
+                    .with(lists.kmeans_trainset_fraction, $params::kmeans_trainset_fraction)
+            };
+        }
+        Ok(match self.kind {
+            Kind::Flat => {
+                FlatIndex::build(device, base, ids, &FlatParams::new(*metric).with(*storage, FlatParams::storage))?
+                    .into()
+            }
+            Kind::IvfFlat => IvfFlatIndex::build(device, base, ids, &listed!(IvfFlatParams))?.into(),
+            Kind::IvfPq => {
+                let params = listed!(IvfPqParams)
+                    .with(codes.pq_dim, IvfPqParams::pq_dim)
+                    .with(codes.pq_bits, IvfPqParams::pq_bits)
+                    .with(codes.codebook_kind, IvfPqParams::codebook_kind)
+                    .with(codes.keep_rows, IvfPqParams::keep_rows)
+                    .force_random_rotation(codes.force_random_rotation);
+                IvfPqIndex::build(device, base, ids, &params)?.into()
+            }
+            Kind::Cagra => {
+                let params = trained!(CagraParams)
+                    .with(graph.graph_degree, CagraParams::graph_degree)
+                    .with(graph.intermediate_graph_degree, CagraParams::intermediate_graph_degree)
+                    .with(graph.build_algo, CagraParams::build_algo)
+                    .with(graph.compression, CagraParams::compression);
+                CagraIndex::build(device, base, ids, &params)?.into()
+            }
+        })
+    }
+}

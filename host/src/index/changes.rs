@@ -1,0 +1,117 @@
+//! Adding, replacing, removing and fetching rows by id, for every kind of index.
+
+use std::sync::{Arc, RwLockWriteGuard, Weak};
+
+use nearwarp_kernels::NONE;
+use nearwarp_kernels::slots::{Find, IdList};
+
+use super::Engine;
+use crate::device::Guarded;
+use crate::ids::{NewIds, already_present, ascending};
+use crate::limits::{MAX_ROWS, at_most};
+use crate::{Error, Matrix, MatrixView, Result};
+
+/// What an index keeps besides its rows.
+#[derive(Default)]
+pub struct Roster {
+    /// One more than the largest id so far.
+    pub next_id: u64,
+    pub metadata: Vec<u8>,
+    /// Replaced at each change.
+    version: Arc<()>,
+}
+
+impl Roster {
+    pub fn new(next_id: u64, metadata: Vec<u8>) -> Self {
+        Self { next_id, metadata, version: Arc::default() }
+    }
+
+    pub fn version(&self) -> Weak<()> {
+        Arc::downgrade(&self.version)
+    }
+}
+
+/// One call's change to an index, which happens whole or not at all.
+#[derive(Clone, Copy)]
+pub struct Change<'a> {
+    /// Slots that hold rows, ascending.
+    pub removed: &'a [u32],
+    pub added: Option<(MatrixView<'a>, &'a NewIds<'a>)>,
+}
+
+impl<E: Engine + ?Sized> Guarded<E> {
+    /// The index to itself, with what filters know of it made stale.
+    pub fn changing(&self) -> Result<RwLockWriteGuard<'_, E>> {
+        let mut index = self.write()?;
+        index.roster_mut().version = Arc::default();
+        Ok(index)
+    }
+}
+
+impl Guarded<dyn Engine> {
+    /// Rows whose ids are present are refused, unless they are to be replaced.
+    pub fn insert(&self, rows: MatrixView, ids: Option<&[u64]>, replaces: bool) -> Result<()> {
+        let mut index = self.changing()?;
+        rows.check_dim("rows", "the index", index.dim())?;
+        let ids = NewIds::new(ids, rows.rows(), index.roster().next_id)?;
+        let doubtful = ids.below(index.roster().next_id);
+        let found = index.find(doubtful)?;
+        if !replaces {
+            already_present(doubtful, &found)?;
+        }
+        at_most("the number of rows", index.len() + rows.rows(), MAX_ROWS)?;
+        if rows.rows() > 0 {
+            index.apply(Change { removed: &present(found), added: Some((rows, &ids)) })?;
+            index.roster_mut().next_id = ids.end;
+        }
+        Ok(())
+    }
+
+    pub fn remove(&self, ids: &[u64]) -> Result<usize> {
+        let mut index = self.changing()?;
+        let removed = present(index.find(&ascending(ids))?);
+        if !removed.is_empty() {
+            index.apply(Change { removed: &removed, added: None })?;
+        }
+        Ok(removed.len())
+    }
+
+    pub fn get(&self, ids: &[u64]) -> Result<Matrix> {
+        let (index, mut wanted) = (self.read(), ascending(ids).into_owned());
+        wanted.dedup();
+        let found = index.find(&wanted)?;
+        let slot_of = |id: &u64| match found[wanted.partition_point(|own| own < id)] {
+            NONE => Err(Error::invalid("ids", format!("{id} is not in the index"))),
+            slot => Ok(slot),
+        };
+        index.rows_in(&ids.iter().map(slot_of).collect::<Result<Vec<_>>>()?)
+    }
+}
+
+impl dyn Engine {
+    /// The slot of each of some ascending ids, or `NONE`. Of equal ids, one gets it.
+    fn find(&self, wanted: &[u64]) -> Result<Vec<u32>> {
+        if wanted.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.device().blocking(|work| {
+            let (slots, ids, found) =
+                (self.slots(work)?, work.upload_new(wanted)?, work.device.allocate::<u32>(wanted.len())?);
+            work.fill(&found, NONE)?;
+            let find = Find {
+                slots,
+                wanted: IdList { ids: work.view(&ids), len: wanted.len() as u64 },
+                found: work.view(&found),
+            };
+            // SAFETY: `found` has a word for each id, and the kernel takes any grid.
+            unsafe { work.launch(find, work.device.hardware().strided_grid(slots.count as usize)) }?;
+            work.read(&found)
+        })
+    }
+}
+
+fn present(mut slots: Vec<u32>) -> Vec<u32> {
+    slots.retain(|slot| *slot != NONE);
+    slots.sort_unstable();
+    slots
+}

@@ -1,0 +1,77 @@
+//! Search by radius, as searches for more and more neighbours of the queries that still have no row beyond it.
+
+use super::Engine;
+use crate::{Error, Filter, IdSet, MISSING, MatrixView, Ranges, Result, SearchAlgo, SearchParams};
+
+const FIRST_K: usize = 64;
+const GROWTH: usize = 6;
+/// For more results than this, tensor cores scan every row sooner than a graph is walked.
+const MOST_WALKED_K: usize = 512;
+/// The results of one search of some of the queries.
+const MOST_PIECE_RESULTS: usize = 1 << 23;
+const RESULT_BYTES: usize = size_of::<u64>() + size_of::<f32>();
+const DEFAULT_RESULT_LIMIT: usize = 4 << 30;
+
+impl dyn Engine {
+    pub fn range_search(&self, queries: MatrixView, radius: f32, params: &SearchParams) -> Result<Ranges> {
+        if radius.is_nan() {
+            return Err(Error::invalid("radius", "is NaN"));
+        }
+        queries.check_dim("queries", "the base", self.dim())?;
+        params.check_filters(queries.rows())?;
+        let (sign, limit) = (
+            if self.metric().largest_first() { -1.0 } else { 1.0 },
+            params.result_limit.unwrap_or(DEFAULT_RESULT_LIMIT),
+        );
+        let (mut rows, mut open) = (vec![Vec::new(); queries.rows()], Vec::from_iter(0..queries.rows() as u32));
+        let (mut k, mut counts, mut total, everything) =
+            (FIRST_K, vec![0; queries.rows()], 0, Filter::deny(IdSet::default()));
+        while !open.is_empty() {
+            let wanted = k.min(self.len()).max(1);
+            for piece in std::mem::take(&mut open).chunks((MOST_PIECE_RESULTS / wanted).max(1)) {
+                let (asked, search) = (queries.gather(piece)?, params.for_rung(piece, wanted, &everything));
+                let found = self.search_in_pieces(asked.view(), wanted, &search, &|_| Ok(()));
+                let found = found.map_err(|error| error.about("queries", |row| piece[row] as usize))?;
+                for (row, query) in piece.iter().map(|query| *query as usize).enumerate() {
+                    let within = || {
+                        found.row(row).take_while(|(id, distance)| *id != MISSING && sign * distance <= sign * radius)
+                    };
+                    let count = within().count();
+                    total = total + count - std::mem::replace(&mut counts[query], count);
+                    if count == wanted && wanted < self.len() {
+                        open.push(query as u32)
+                    } else {
+                        rows[query] = within().collect()
+                    }
+                }
+                if total > limit / RESULT_BYTES {
+                    let problem = format!(
+                        "holds at least {total} results, and result_limit, {limit} bytes, has room for {}",
+                        limit / RESULT_BYTES
+                    );
+                    return Err(Error::invalid("radius", problem));
+                }
+            }
+            params.progress.report(queries.rows() - open.len(), queries.rows())?;
+            k = k.saturating_mul(GROWTH);
+        }
+        let ends = counts.iter().scan(0, |end, count| Some(*end + *count as u64).inspect(|next| *end = *next));
+        let (ids, distances) = rows.into_iter().flatten().unzip();
+        Ok(Ranges { offsets: [0].into_iter().chain(ends).collect(), ids, distances })
+    }
+}
+
+impl SearchParams {
+    /// The settings for the `k` nearest of some of the queries. A graph's scan uses tensor cores only under a filter.
+    fn for_rung(&self, queries: &[u32], k: usize, everything: &Filter) -> Self {
+        let mut params = Self { start_nodes: None, ..self.clone() };
+        params.walk.itopk_size = params.walk.itopk_size.map(|size| size.max(k));
+        params.query_filters =
+            self.query_filters.as_ref().map(|all| queries.iter().map(|query| all[*query as usize].clone()).collect());
+        if k > MOST_WALKED_K {
+            params.walk.algo = Some(SearchAlgo::Scan);
+            params.filter.get_or_insert_with(|| everything.clone());
+        }
+        params
+    }
+}

@@ -1,0 +1,374 @@
+//! Changing, filtering and searching by radius, on every kind of index.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nearwarp::{
+    CagraIndex, CagraParams, Compression, Device, DeviceOptions, Error, Filter, FlatIndex, FlatParams, IdSet,
+    IdStorage, Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, MISSING, Matrix, Metric,
+    SearchParams,
+};
+
+use crate::graph::{assert_connected, assert_sound};
+use crate::oracle::verify;
+use crate::support::*;
+
+pub const DIM: usize = 6;
+/// Flat, IVF-Flat, IVF-PQ that re-ranks, and CAGRA.
+pub const KINDS: usize = 4;
+
+pub fn build(
+    device: &Device,
+    kind: usize,
+    base: &Matrix,
+    ids: Option<&[u64]>,
+    metric: Metric,
+) -> nearwarp::Result<Index> {
+    let lists = (base.rows() / 100).max(2);
+    Ok(match kind {
+        0 => FlatIndex::build(device, base, ids, &FlatParams::new(metric))?.into(),
+        1 => {
+            IvfFlatIndex::build(device, base, ids, &IvfFlatParams::new(metric).n_lists(lists).kmeans_n_iters(2))?.into()
+        }
+        2 => {
+            let params = IvfPqParams::new(metric).n_lists(lists).kmeans_n_iters(2).pq_dim(base.dim()).pq_bits(4);
+            IvfPqIndex::build(device, base, ids, &params.keep_rows(KeptRows::Device))?.into()
+        }
+        _ => CagraIndex::build(
+            device,
+            base,
+            ids,
+            &CagraParams::new(metric).graph_degree(12).compression(Compression::Bits8),
+        )?
+        .into(),
+    })
+}
+
+pub fn bytes_of(index: &Index) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    index.save_to(&mut bytes).unwrap();
+    bytes
+}
+
+/// Settings with which every kind is exact on a few hundred rows.
+fn thorough() -> SearchParams {
+    SearchParams::new().n_probes(usize::MAX).refine_ratio(1000.0).algo(nearwarp::SearchAlgo::Scan)
+}
+
+#[test]
+fn random_sequences_of_every_verb_agree_with_a_map() {
+    for kind in 0..KINDS {
+        let (mut dice, metric) = (fastrand::Rng::with_seed(kind as u64), METRICS[kind % 3]);
+        let (base, queries) = (random(280, DIM, 1), random(3, DIM, 2));
+        let mut index = build(device(), kind, &base, None, metric).unwrap();
+        let (mut map, mut next_id) =
+            (BTreeMap::from_iter((0..280).map(|row| (row as u64, base.row_f32(row).unwrap()))), 280);
+        // It stays valid through every change.
+        let odd = Filter::allow(IdSet::bitset(vec![0xaaaa_aaaa_aaaa_aaaa; 100]));
+        for step in 0..21 {
+            let mut ids = Vec::from_iter((0..dice.usize(1..70)).map(|_| dice.u64(..next_id + 9)));
+            ids.sort_unstable();
+            ids.dedup();
+            let (rows, is_new) = (random(ids.len(), DIM, dice.u64(..)), ids.iter().all(|id| !map.contains_key(id)));
+            let inserted = match if step < 7 { step } else { dice.usize(..7) } {
+                0 => index.add(&rows, None).map(|()| Vec::from_iter(next_id..next_id + ids.len() as u64)).unwrap(),
+                1 => index.upsert(&rows, &ids).map(|()| ids).unwrap(),
+                2 => {
+                    assert_eq!(index.add(&rows, Some(&ids)).is_ok(), is_new);
+                    if is_new { ids } else { Vec::new() }
+                }
+                3 | 4 => {
+                    assert_eq!(
+                        index.remove(&[&ids[..], &ids[..1]].concat()).unwrap(),
+                        ids.iter().filter_map(|id| map.remove(id)).count()
+                    );
+                    assert_fails(index.get(&ids[..1]), "is not in the index");
+                    Vec::new()
+                }
+                5 => index.compact().map(|()| Vec::new()).unwrap(),
+                _ => {
+                    index = nearwarp::open_from(device(), &bytes_of(&index)[..]).unwrap();
+                    Vec::new()
+                }
+            };
+            next_id = inserted.last().map_or(next_id, |last| next_id.max(last + 1));
+            map.extend(inserted.into_iter().zip(rows.to_f32_vec().chunks(DIM).map(Vec::from)));
+
+            let (ids, all) =
+                (Vec::from_iter(map.keys().copied()), matrix(map.values().flatten().copied().collect(), DIM));
+            assert!(
+                index.len() == map.len() && index.get(&ids).unwrap().to_f32_vec() == all.to_f32_vec(),
+                "kind {kind}, step {step}"
+            );
+            let truth = index.search(&queries, 8, &thorough()).unwrap();
+            verify(&truth, &all, &queries, metric, |_, row| Some(ids[row]));
+            verify(&index.search(&queries, 8, &thorough().filter(&odd)).unwrap(), &all, &queries, metric, |_, row| {
+                Some(ids[row]).filter(|id| id % 2 == 1)
+            });
+            assert!(
+                recall(&index.search(&queries, 8, &SearchParams::new()).unwrap(), &truth) >= 0.9,
+                "kind {kind}, step {step}"
+            );
+            if let Index::Cagra(graph) = &index {
+                assert_connected(&graph.graph().unwrap());
+            }
+        }
+    }
+}
+
+#[test]
+fn an_index_can_be_emptied_and_filled_again() {
+    for kind in 0..KINDS {
+        let (base, queries) = (random(60, DIM, 1), random(2, DIM, 2));
+        let index = build(device(), kind, &base, None, Metric::L2).unwrap();
+        assert_eq!(index.remove(&Vec::from_iter(0..99)).unwrap(), 60);
+        let index = nearwarp::open_from(device(), &bytes_of(&index)[..]).unwrap();
+        assert_eq!(index.search(&queries, 1, &SearchParams::new()).unwrap().ids(), [MISSING; 2]);
+        assert_eq!(index.range_search(&queries, 9.0, &SearchParams::new()).unwrap().offsets(), [0; 3]);
+        base.to_f32_vec().chunks(20 * DIM).for_each(|rows| index.add(&matrix(rows.to_vec(), DIM), None).unwrap());
+        verify(&index.search(&queries, 5, &thorough()).unwrap(), &base, &queries, Metric::L2, |_, row| {
+            Some(60 + row as u64)
+        });
+        if let Index::Cagra(graph) = &index {
+            assert_sound(&graph.graph().unwrap());
+            assert_eq!(graph.params().graph_degree, Some(12));
+        }
+    }
+}
+
+#[test]
+fn endless_churn_does_not_grow_an_index() {
+    for kind in [1, 3] {
+        let index = build(device(), kind, &random(200, DIM, 1), None, Metric::L2).unwrap();
+        let sizes = Vec::from_iter((0..12).map(|round| {
+            // Each round's rows drift on, so lists fill and empty.
+            index
+                .add(&map(&random(90, DIM, round), |_, _, value| value + if round % 4 < 2 { 2.0 } else { -2.0 }), None)
+                .unwrap();
+            assert_eq!(index.remove(&Vec::from_iter(90 * round..90 * (round + 1))).unwrap(), 90);
+            index.memory_size()
+        }));
+        assert!(sizes[11] <= sizes[..5].iter().max().unwrap() * 51 / 50, "kind {kind}: {sizes:?}");
+    }
+}
+
+#[test]
+fn a_graph_takes_rows_from_a_region_that_it_has_never_seen() {
+    let (rows, new_rows, degree) = if device().info().ordinal.is_some() { (100_000, 1000, 64) } else { (900, 200, 12) };
+    let base = map(&random(rows + new_rows, DIM, 1), |row, _, value| if row < rows { value } else { value + 300.0 });
+    let index = CagraIndex::build(
+        device(),
+        base.view().slice(0..rows).unwrap(),
+        None,
+        &CagraParams::new(Metric::L2).graph_degree(degree),
+    )
+    .unwrap();
+    let before = index.graph().unwrap();
+    index.add(base.view().slice(rows..rows + new_rows).unwrap(), None).unwrap();
+    let after = index.graph().unwrap();
+    assert_sound(&after);
+    assert!((0..rows).all(|row| before.row(row)[..degree / 2] == after.row(row)[..degree / 2]), "it was built again");
+    let queries = map(&random(16, DIM, 2), |row, _, value| value + 300.0 * (row % 2) as f32);
+    assert!(
+        recall(
+            &index.search(&queries, 10, &SearchParams::new()).unwrap(),
+            &exact(&base, None, &queries, 10, Metric::L2)
+        ) >= 0.95
+    );
+}
+
+#[test]
+fn filters_of_every_form_and_selectivity_keep_recall() {
+    let (rows, k) = (if device().info().ordinal.is_some() { 40_000 } else { 1300 }, 5);
+    let (base, queries, ids) =
+        (random(rows, DIM, 1), random(14, DIM, 2), Vec::from_iter((0..rows as u64).map(|row| 3 * row)));
+    let (near, flat) = (
+        exact(&base, Some(&ids), &random(1, DIM, 3), rows / 2, Metric::L2),
+        build(device(), 0, &base, Some(&ids), Metric::L2).unwrap(),
+    );
+    let near = BTreeSet::from_iter(near.into_parts().0);
+    let every = |step| IdSet::list(ids.iter().copied().step_by(step));
+    let filters = [
+        (Filter::deny(every(10)), Box::new(|id: u64| id % 30 != 0) as Box<dyn Fn(u64) -> bool>),
+        (Filter::allow(IdSet::range(100..2 * rows as u64)), Box::new(|id| (100..2 * rows as u64).contains(&id))),
+        (Filter::allow(IdSet::list(near.clone())), Box::new(|id| near.contains(&id))),
+        (Filter::allow(every(100)), Box::new(|id| id % 300 == 0)),
+        (Filter::allow(IdSet::bitset(vec![0b1011, 1 << 2])), Box::new(|id| [0, 3, 66].contains(&id))),
+        (Filter::deny(IdSet::range(0..u64::MAX)), Box::new(|_| false)),
+    ];
+    let truths =
+        filters.each_ref().map(|(filter, _)| flat.search(&queries, k, &SearchParams::new().filter(filter)).unwrap());
+    for (truth, (_, passes)) in truths.iter().zip(&filters) {
+        verify(truth, &base, &queries, Metric::L2, |_, row| Some(ids[row]).filter(|id| passes(*id)));
+    }
+    for kind in 1..KINDS {
+        let (index, params) = (build(device(), kind, &base, Some(&ids), Metric::L2).unwrap(), SearchParams::new());
+        let search = |params: SearchParams| index.search(&queries, k, &params).unwrap();
+        for (number, (truth, (filter, passes))) in truths.iter().zip(&filters).enumerate() {
+            let found = search(params.clone().filter(filter));
+            assert!(
+                found.ids().iter().all(|id| *id == MISSING || passes(*id)) && recall(&found, truth) >= 0.9,
+                "kind {kind}, filter {number}"
+            );
+            if kind < 3 {
+                assert_eq!(search(params.clone().filter(filter).tensor_cores(true)), found);
+            }
+        }
+        assert_eq!(search(params.clone().filter(&Filter::deny(IdSet::list([1])))), search(params.clone()));
+        let each = Vec::from_iter((0..14).map(|query| filters[3 + query / 2 % 3].0.clone()));
+        let found = search(thorough().filters(&each));
+        assert!((0..14).all(|query| found.row(query).eq(truths[3 + query / 2 % 3].row(query))), "kind {kind}");
+        assert_fails(index.search(&queries, k, &params.filters(&each[1..])), "there are 13 for 14 queries");
+    }
+}
+
+#[test]
+fn a_radius_has_no_cap() {
+    let (base, queries) = (random(700, DIM, 1), map(&random(3, DIM, 2), |row, _, value| value * (row * row) as f32));
+    for (kind, metric) in
+        [(0, Metric::L2), (0, Metric::InnerProduct), (1, Metric::L2), (2, Metric::Cosine), (3, Metric::L2)]
+    {
+        let (index, all) =
+            (build(device(), kind, &base, None, metric).unwrap(), exact(&base, None, &queries, 700, metric));
+        for held in [3, 450] {
+            let radius = all.row(1).nth(held - 1).unwrap().1;
+            let within = |query| {
+                all.row(query).filter(move |(_, distance)| {
+                    if metric == Metric::InnerProduct { *distance >= radius } else { *distance <= radius }
+                })
+            };
+            let found = index.range_search(&queries, radius, &SearchParams::new()).unwrap();
+            assert!(
+                (0..3).all(|query| found.row(query).eq(within(query))) && found.row(1).len() == held,
+                "kind {kind} under {metric}, {held} rows"
+            );
+            let evens = SearchParams::new().filter(&Filter::allow(IdSet::bitset(vec![0x5555_5555_5555_5555; 11])));
+            assert!(
+                index
+                    .range_search(&queries, radius, &evens)
+                    .unwrap()
+                    .row(1)
+                    .eq(within(1).filter(|(id, _)| id % 2 == 0))
+            );
+        }
+        let everything = if metric == Metric::InnerProduct { f32::NEG_INFINITY } else { f32::INFINITY };
+        assert_fails(
+            index.range_search(&queries, everything, &SearchParams::new().result_limit(1200)),
+            "at least 192 results",
+        );
+        assert_fails(index.range_search(&queries, f32::NAN, &SearchParams::new()), "radius");
+    }
+}
+
+/// Each change moves all of the first rows to one place, so a search that saw half of one would find two distances.
+#[test]
+fn searches_see_a_change_whole_or_not_at_all() {
+    for kind in 0..KINDS {
+        let (ids, query, is_over) = (Vec::from_iter(0..8), matrix(vec![0.0; DIM], DIM), AtomicBool::new(false));
+        let index = build(
+            device(),
+            kind,
+            &map(&random(70, DIM, 1), |row, _, value| if row < 8 { 0.0 } else { value + 9.0 }),
+            None,
+            Metric::L2,
+        )
+        .unwrap();
+        std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| {
+                    while !is_over.load(Ordering::Relaxed) {
+                        let found = index.search(&query, 8, &thorough()).unwrap();
+                        assert!(found.ids() == ids && found.distances()[0] == found.distances()[7], "{found:?}");
+                    }
+                });
+            }
+            let changed =
+                (1..5).try_for_each(|place| index.upsert(&matrix(vec![place as f32 / 8.0; 8 * DIM], DIM), &ids));
+            is_over.store(true, Ordering::Relaxed);
+            changed.unwrap();
+        });
+        assert_eq!(index.search(&query, 1, &thorough()).unwrap().distances(), [0.25 * DIM as f32]);
+    }
+}
+
+#[test]
+fn a_refused_change_leaves_the_index_as_it_was() {
+    for kind in 0..KINDS {
+        let (index, rows) = (build(device(), kind, &random(60, DIM, 1), None, Metric::L2).unwrap(), random(3, DIM, 2));
+        let before = bytes_of(&index);
+        assert_fails(
+            index.upsert(&map(&rows, |row, _, value| if row == 2 { f32::NAN } else { value }), &[1, 2, 99]),
+            "rows: row 2, column 0",
+        );
+        assert_fails(index.add(&rows, Some(&[70, 5, 71])), "5 is already in the index");
+        assert_fails(index.upsert(&rows, &[4, 4, 5]), "4 appears twice");
+        assert_fails(index.add(&random(3, DIM + 1, 2), None), "dimension");
+        assert!(bytes_of(&index) == before, "kind {kind}");
+    }
+}
+
+#[test]
+fn every_allocation_may_fail() {
+    for kind in 0..KINDS {
+        let (device, base, rows) = (open(DeviceOptions::new()), random(52, 2, 1), random(2, 2, 2));
+        let until_it_works = |call: &dyn Fn() -> nearwarp::Result<()>, is_intact: &dyn Fn() -> bool| {
+            for allowed in 0.. {
+                device.allow_allocations(allowed);
+                let outcome = call();
+                device.allow_allocations(usize::MAX);
+                let Err(error) = outcome else { return assert!(allowed > 2) };
+                assert!(
+                    matches!(error, Error::OutOfMemory { .. }) && is_intact(),
+                    "kind {kind}, allocation {allowed}: {error}"
+                );
+            }
+        };
+        let holds_nothing = || (device.release_scratch(), device.memory_in_use()).1 == 0;
+        until_it_works(&|| build(&device, kind, &base, None, Metric::L2).map(drop), &holds_nothing);
+        let saved = bytes_of(&build(&device, kind, &base, None, Metric::L2).unwrap());
+        until_it_works(&|| nearwarp::open_from(&device, &saved[..]).map(drop), &holds_nothing);
+        let index = nearwarp::open_from(&device, &saved[..]).unwrap();
+        let found = index.search(&rows, 52, &thorough()).unwrap();
+        until_it_works(&|| index.upsert(&rows, &[3, 90]), &|| {
+            bytes_of(&index) == saved && index.search(&rows, 52, &thorough()).unwrap() == found
+        });
+        assert_eq!((index.len(), index.get(&[3, 90]).unwrap().to_f32_vec()), (53, rows.to_f32_vec()));
+    }
+}
+
+#[test]
+fn ivf_reports_uneven_lists_and_retrains_in_place() {
+    let (params, drifted) =
+        (IvfFlatParams::new(Metric::L2).n_lists(8), map(&random(400, DIM, 2), |_, _, value| value + 30.0));
+    let index = IvfFlatIndex::build(device(), &random(200, DIM, 1), None, &params).unwrap();
+    index.add(&drifted, None).unwrap();
+    index.remove(&Vec::from_iter(0..200)).unwrap();
+    let (found, uneven) = (index.search(&random(2, DIM, 3), 5, &thorough()).unwrap(), index.lists().imbalance());
+    index.retrain(&params).unwrap();
+    assert!(uneven > 4.0 && index.lists().imbalance() < 1.3, "{uneven}, and then {}", index.lists().imbalance());
+    assert_eq!(index.search(&random(2, DIM, 3), 5, &thorough()).unwrap(), found);
+    index.add(&random(1, DIM, 4), None).unwrap();
+    assert_eq!(index.get(&[600]).unwrap().to_f32_vec(), random(1, DIM, 4).to_f32_vec());
+}
+
+#[test]
+fn ids_and_rows_on_the_host_or_nowhere() {
+    let (base, params) = (random(300, DIM, 1), IvfPqParams::new(Metric::L2).n_lists(2).pq_dim(DIM).pq_bits(6));
+    let build = |params: IvfPqParams| IvfPqIndex::build(device(), &base, None, &params).unwrap();
+    let (on_host, only_codes) =
+        (build(params.clone().id_storage(IdStorage::Host).keep_rows(KeptRows::Host)), build(params.clone()));
+    for index in [&on_host, &only_codes] {
+        assert_eq!(index.remove(&Vec::from_iter(0..100)).unwrap(), 100);
+        let few = SearchParams::new().filter(&Filter::allow(IdSet::list([7, 299])));
+        assert_eq!(index.search(&random(1, DIM, 2), 2, &few).unwrap().ids(), [299, MISSING]);
+        let (got, truth) =
+            (index.get(&[299, 100]).unwrap().to_f32_vec(), base.select_rows(&[299, 100]).unwrap().to_f32_vec());
+        assert!(
+            got.iter().zip(&truth).all(|(got, truth)| (got - truth).abs() < 0.3)
+                && (got == truth) == std::ptr::eq(index, &on_host)
+        );
+    }
+    only_codes.retrain(&params.clone().n_lists(3)).unwrap();
+    assert_eq!((only_codes.len(), only_codes.lists().count()), (200, 3));
+    assert_fails(build(params.id_storage(IdStorage::None)).remove(&[0]), "positions are their ids");
+}

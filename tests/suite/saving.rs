@@ -1,0 +1,171 @@
+//! Index files: round trips, the files of earlier releases, and damage of every kind.
+
+use std::io::{self, Write};
+use std::ops::Range;
+
+use nearwarp::{
+    CagraIndex, CagraParams, CodebookKind, Compression, DeviceOptions, ElementType, Error, IdStorage, Index,
+    IvfPqIndex, IvfPqParams, KeptRows, Metric, SearchParams, open_from,
+};
+
+use crate::living::{DIM, KINDS, build, bytes_of};
+use crate::support::*;
+
+/// Format version 1. Each has 40 rows, and its metadata is what [`result_bits`] gave when it was saved.
+/// They are never written again.
+const FIXTURES: [&[u8]; KINDS] = [
+    include_bytes!("../fixtures/v1-flat.nw"),
+    include_bytes!("../fixtures/v1-ivf-flat.nw"),
+    include_bytes!("../fixtures/v1-ivf-pq.nw"),
+    include_bytes!("../fixtures/v1-cagra.nw"),
+];
+
+fn result_bits(index: &Index) -> Vec<u8> {
+    let queries = matrix((0..2 * DIM).map(|at| (at * 5 % 7) as f32 / 3.0 - 1.0).collect(), DIM);
+    let found = index.search(&queries, 4, &SearchParams::new()).unwrap();
+    [bytemuck::cast_slice(found.ids()), bytemuck::cast_slice(found.distances())].concat()
+}
+
+/// Where each section is, from its tag to the end of its checksum.
+fn sections(file: &[u8]) -> Vec<Range<usize>> {
+    let at = |start: usize| {
+        file.get(start + 4..start + 12).map(|len| start..start + 16 + bytemuck::pod_read_unaligned::<u64>(len) as usize)
+    };
+    std::iter::successors(at(12), |section| at(section.end)).collect()
+}
+
+#[test]
+fn the_files_of_format_version_1_open_whole() {
+    for (kind, file) in FIXTURES.into_iter().enumerate() {
+        let index = open_from(device(), file).unwrap();
+        assert_eq!((index.len(), index.metric(), result_bits(&index)), (40, METRICS[kind % 3], index.metadata()));
+        assert_eq!(index.get(&scattered_ids(40)).unwrap().rows(), 40);
+    }
+}
+
+#[test]
+fn results_are_the_same_after_a_round_trip() {
+    // Many rows are near-ties.
+    let (base, queries) = (map(&random(300, 10, 1), |_, _, value| value.round() + value / 1e6), random(5, 10, 2));
+    let pq = IvfPqParams::new(Metric::Cosine).n_lists(3).pq_dim(4).pq_bits(5).codebook_kind(CodebookKind::PerCluster);
+    let graph = CagraParams::new(Metric::InnerProduct)
+        .graph_degree(6)
+        .compression(Compression::Bits4)
+        .storage(ElementType::Bf16);
+    let others: [Index; _] = [
+        IvfPqIndex::build(device(), &base, None, &pq.clone().id_storage(IdStorage::None)).unwrap().into(),
+        IvfPqIndex::build(device(), &base, None, &pq.id_storage(IdStorage::Host).keep_rows(KeptRows::Host))
+            .unwrap()
+            .into(),
+        CagraIndex::build(device(), &base, None, &graph).unwrap().into(),
+    ];
+    let (folder, params) =
+        (tempfile::tempdir().unwrap(), SearchParams::new().n_probes(1).itopk_size(32).max_iterations(3));
+    for index in (0..KINDS)
+        .map(|kind| build(device(), kind, &base, Some(&scattered_ids(300)), Metric::L2).unwrap())
+        .chain(others)
+    {
+        index.set_metadata("any bytes \0").unwrap();
+        index.save(folder.path().join("index.nw")).unwrap();
+        let opened = nearwarp::open(both_targets()[1], folder.path().join("index.nw")).unwrap();
+        assert_eq!(
+            opened.search(&queries, 9, &params).unwrap(),
+            index.search(&queries, 9, &params).unwrap(),
+            "{index:?}"
+        );
+        assert!(bytes_of(&opened) == bytes_of(&index) && opened.metadata() == b"any bytes \0", "{index:?}");
+    }
+}
+
+#[test]
+fn a_large_index_passes_in_pieces() {
+    let base = typed(&random(if device().info().ordinal.is_some() { 3000 } else { 600 }, 16_000, 1), ElementType::I8);
+    let index = build(device(), 0, &base, None, Metric::L2).unwrap();
+    let file = [bytes_of(&index), b"rest".to_vec()].concat();
+    let (mut reader, last) = (&file[..], [0, base.rows() as u64 - 1]);
+    assert_eq!(
+        open_from(device(), &mut reader).unwrap().get(&last).unwrap().to_f32_vec(),
+        index.get(&last).unwrap().to_f32_vec()
+    );
+    assert!(reader == b"rest" && sections(&file).len() > 8);
+}
+
+#[test]
+fn a_cut_or_a_flipped_byte_is_refused() {
+    for file in FIXTURES {
+        let is_refused = |bytes: &[u8]| matches!(open_from(device(), bytes), Err(Error::BadFile { .. }));
+        for section in sections(file) {
+            assert_fails(open_from(device(), &file[..section.start]), "truncated at section");
+            assert_fails(open_from(device(), &file[..section.end - 1]), "truncated at section");
+            for at in [
+                section.start,
+                section.start + 4,
+                section.start + 11,
+                section.start.midpoint(section.end),
+                section.end - 1,
+            ] {
+                let mut flipped = file.to_vec();
+                flipped[at] ^= 0x40;
+                assert!(is_refused(&flipped), "byte {at}");
+            }
+        }
+    }
+    assert_fails(open_from(device(), &b"\x93NUMPY and more"[..]), "not an index file");
+    assert_fails(open_from(device(), &b"NEARWARP\x02\0\0\0"[..]), "its format version is 2");
+    assert_fails(nearwarp::open(device(), "no/such.nw"), "no/such.nw");
+}
+
+/// The fuzzer's work in brief. The emulator checks every access, and the limit shows a huge allocation.
+#[test]
+fn damage_with_valid_checksums_is_refused_or_harmless() {
+    let (device, mut dice, mut opened) =
+        (open(DeviceOptions::new().memory_limit(64 << 20)), fastrand::Rng::with_seed(1), 0);
+    for round in 0..240 {
+        let mut file = FIXTURES[round % KINDS].to_vec();
+        let section =
+            dice.choice(sections(&file).into_iter().filter(|section| section.len() >= 20).collect::<Vec<_>>()).unwrap();
+        let at = section.start + 12 + 4 * dice.usize(..(section.len() - 16) / 4);
+        let word =
+            [0, 1, 2, 3, 39, 40, 41, 1 << 20, 0x7f7f_ffff, 0x7fc0_0000, u32::MAX, dice.u32(..)][dice.usize(..12)];
+        file[at..at + 4].copy_from_slice(&word.to_le_bytes());
+        let checksum = crc32fast::hash(&file[section.start..section.end - 4]);
+        file[section.end - 4..section.end].copy_from_slice(&checksum.to_le_bytes());
+        match open_from(&device, &file[..]) {
+            Ok(index) => {
+                index.search(&random(1, index.dim(), 2), 3, &SearchParams::new().itopk_size(32)).unwrap();
+                opened += 1;
+            }
+            Err(error) => assert!(matches!(error, Error::BadFile { .. }), "round {round}: {error}"),
+        }
+    }
+    assert!((40..200).contains(&opened), "{opened} opened");
+}
+
+#[test]
+fn a_failed_write_is_an_error_and_spares_the_old_file() {
+    struct Full(usize);
+    impl Write for Full {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 = self.0.checked_sub(bytes.len()).ok_or(io::ErrorKind::StorageFull)?;
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let (folder, index) = (tempfile::tempdir().unwrap(), open_from(device(), FIXTURES[1]).unwrap());
+    sections(FIXTURES[1])
+        .into_iter()
+        .for_each(|section| assert_fails(index.save_to(Full(section.end - 1)), "no storage space"));
+    let path = folder.path().join("index.nw");
+    index.save(&path).unwrap();
+    assert_fails(
+        nearwarp::io::replace_file(&path, |out| index.save_to(out).and_then(|()| index.save_to(Full(9)))),
+        "no storage space",
+    );
+    assert!(
+        std::fs::read(&path).unwrap() == bytes_of(&index) && std::fs::read_dir(folder.path()).unwrap().count() == 1
+    );
+    assert_fails(index.save(folder.path().join("no/such.nw")), "no/such.nw");
+}
