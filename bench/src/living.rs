@@ -123,7 +123,7 @@ pub fn churn(bench: &mut Bench, name: SetName) -> Result<Measurement> {
     let (index, step, mut leaving) =
         (Kind::Cagra.build(bench, &set, all.slice(0..half)?, None)?, half / 100, Vec::from_iter(0..half as u64));
     fastrand::Rng::with_seed(1).shuffle(&mut leaving);
-    let (started, bytes) = (Instant::now(), index.memory_size());
+    let started = Instant::now();
     for round in 0..50 {
         ensure!(index.remove(&leaving[round * step..][..step])? == step, "some rows were not found");
         index.add(all.slice(half + round * step..half + (round + 1) * step)?, None)?;
@@ -135,9 +135,7 @@ pub fn churn(bench: &mut Bench, name: SetName) -> Result<Measurement> {
     let (rows, truth) = (DeviceMatrix::new(&bench.device, &index.get(&live)?)?, truth_among(bench, &set, &live)?);
     let fresh = Kind::Cagra.build(bench, &set, rows.view(), Some(&live))?;
     let times = [r95(bench, &set, &index, &truth, None)?, r95(bench, &set, &fresh, &truth, None)?];
-    Ok(Measurement::ratio(times[0], times[1])
-        .with("ms_a_round", each)
-        .with("growth", index.memory_size() as f64 / bytes as f64))
+    Ok(Measurement::ratio(times[0], times[1]).with("ms_a_round", each))
 }
 
 /// The time for the first queries, at the radius that holds `held` rows for the median one. It must find 95%.

@@ -166,7 +166,7 @@ fn a_graph_takes_rows_from_a_region_that_it_has_never_seen() {
     let before = index.graph().unwrap();
     index.add(base.view().slice(rows..rows + new_rows).unwrap(), None).unwrap();
     let after = index.graph().unwrap();
-    assert_sound(&after);
+    assert_connected(&after);
     assert!((0..rows).all(|row| before.row(row)[..degree / 2] == after.row(row)[..degree / 2]), "it was built again");
     let queries = map(&random(16, DIM, 2), |row, _, value| value + 300.0 * (row % 2) as f32);
     assert!(

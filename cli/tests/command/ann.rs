@@ -87,7 +87,7 @@ fn building_and_searching_apart_and_under_a_filter() {
     let mut entry = ivf_flat("ivf", json!([{"nprobe": 2}]));
     entry["file"] = json!("sub/ivf");
     let folder = folder_with(json!([entry]));
-    assert_eq!(column(&report(&folder, "--search config.json").0, "error_occurred"), json!([true]));
+    assert!(!folder.run("bench --data_prefix=. --search config.json").status.success());
     assert_eq!(column(&report(&folder, "--build config.json").0, "index_size"), json!([40.0]));
     assert!(folder.path("index/sub/ivf").exists());
     assert!(

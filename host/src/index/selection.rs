@@ -1,7 +1,7 @@
 //! The rows of one version of an index that a filter passes.
 
 use std::fmt;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use nearwarp_kernels::exact::Ids;
 use nearwarp_kernels::ivf::Lists;
@@ -21,10 +21,10 @@ pub struct Selection {
     /// The same slots, ascending.
     pub chosen: Buffer,
     /// How many are in each list, if the index has lists.
-    pub by_list: Vec<u32>,
+    pub by_list: Buffer,
     /// What a search makes of them when it first needs it: their own tiles, the lists that hold any, and landmarks.
     pub tiles: OnceLock<Tiles>,
-    pub lists: OnceLock<(std::sync::Arc<Self>, usize)>,
+    pub lists: OnceLock<(Arc<Self>, usize)>,
     pub landmarks: OnceLock<Landmarks>,
 }
 
@@ -67,7 +67,7 @@ impl Selection {
             work.launch(listing, device.hardware().strided_grid(32 * words)).map(|()| chosen)
         }?;
         let (tiles, lists, landmarks) = Default::default();
-        Ok(Self { mask, chosen, by_list: work.read(&by_list)?, tiles, lists, landmarks })
+        Ok(Self { mask, chosen, by_list, tiles, lists, landmarks })
     }
 
     pub fn len(&self) -> usize {

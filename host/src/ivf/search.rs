@@ -173,8 +173,7 @@ impl Engine for Ivf {
             let (rest, inner) = (first..plan.batch, self.lists_plan(plan.batch - first, &shape, &plan, params));
             let probes = Probes { lists: work.view(&lists).skip(first * shape.probes), per_query: shape.probes as u32 };
             let found = DeviceNeighbors::over(device, found.parts(rest.clone()), k);
-            let mask = work.view_if(selection.map(|selection| &selection.mask));
-            self.queue_lists(&inner, &asked.slice(rest), (probes, mask), named, &found, work)?;
+            self.queue_lists(&inner, &asked.slice(rest), (probes, selection), named, &found, work)?;
             first += inner.ranking.batch;
         }
         if shape.candidates > 0 {
@@ -209,9 +208,10 @@ impl Ivf {
     /// The lists that hold any of the selected rows, and how many rows they hold in all.
     fn lists_holding<'a>(&self, selection: &'a Selection) -> Result<&'a (Arc<Selection>, usize)> {
         made(&selection.lists, || {
-            let lists = || (0..selection.by_list.len()).filter(|list| selection.by_list[*list] > 0);
+            let by_list: Vec<u32> = self.device().read(&selection.by_list)?;
+            let lists = || (0..by_list.len()).filter(|list| by_list[*list] > 0);
             let numbers = IdSet::list(lists().map(|list| list as u64));
-            let holding = self.device().blocking(|work| Selection::of_rows(selection.by_list.len(), &numbers, work))?;
+            let holding = self.device().blocking(|work| Selection::of_rows(by_list.len(), &numbers, work))?;
             Ok((Arc::new(holding), lists().map(|list| self.store.directory.len(list)).sum()))
         })
     }
@@ -275,7 +275,7 @@ impl Ivf {
         &self,
         plan: &ListsPlan,
         queries: &DeviceMatrix,
-        (probes, mask): (Probes, Global<u32>),
+        (probes, selection): (Probes, Option<&Selection>),
         ids: Ids,
         output: &DeviceNeighbors,
         work: &mut Work,
@@ -296,7 +296,7 @@ impl Ivf {
         unsafe {
             let batch = Batch::prepare(plans, searched, queries, output, work)?;
             if let Some(filter) = &plan.filter {
-                self.queue_filter(&batch, filter, (probes, mask), work)?;
+                self.queue_filter(&batch, filter, (probes, selection), work)?;
                 let (rerank, grid) =
                     (batch.rerank(&filter.candidates, facts.widths, Global::ABSENT), filter.candidates.rerank.grid);
                 match coded {
@@ -304,6 +304,7 @@ impl Ivf {
                     None => work.launch(rerank, grid),
                 }?;
             }
+            let mask = work.view_if(selection.map(|selection| &selection.mask));
             let scan =
                 ScanLists { scan: Scan { mask, ..batch.scan(Global::ABSENT) }, lists: self.store.lists(work), probes };
             match coded {
@@ -323,7 +324,7 @@ impl Ivf {
         &self,
         batch: &Batch,
         plan: &ListsFilterPlan,
-        (probes, mask): (Probes, Global<u32>),
+        (probes, selection): (Probes, Option<&Selection>),
         work: &mut Work,
     ) -> Result<()> {
         let (Batch { scratch, candidates, .. }, hardware) = (*batch, self.device().hardware());
@@ -340,6 +341,7 @@ impl Ivf {
             probes,
             queries: batch.plan.batch as u32,
             seed_rows: plan.seed_rows as u32,
+            allowed: work.view_if(selection.map(|selection| &selection.by_list)),
             inversion,
             fills: false,
         };
@@ -347,7 +349,8 @@ impl Ivf {
         // SAFETY: the plan has room for every member and task, and the grids have a warp for each query or list.
         unsafe {
             let mut biases = facts.biases;
-            if mask.is_present() {
+            if let Some(selection) = selection {
+                let mask = work.view(&selection.mask);
                 let [upper, lower] = plan.masked_biases.map(|region| region.of(scratch));
                 let (count, row_of_slot) = (pages as u32 * TILE_ROWS, Global::ABSENT);
                 biases = Biases { upper, lower };

@@ -232,7 +232,9 @@ impl WalkPlan {
         let needs_full = match algo {
             SearchAlgo::MultiKernel => Some("MultiKernel"),
             SearchAlgo::MultiCtaRacing => Some("MultiCtaRacing"),
-            _ => shape.is_filtered().then_some("a filter"),
+            // cuVS also needs one under a filter. Here no rejected node enters the beam, so a small one is as right, and
+            // a full one took 1.6 to 1.8 times as long.
+            _ => None,
         };
         let rounds = start_rounds + max_iterations;
         let traffic = Traffic { nodes: shape.rows, beam: itopk, per_round: capacity, rounds };

@@ -129,7 +129,7 @@ fn the_visited_table() {
         (SHAPE, hashing(with().max_iterations(1), full, None, None), (false, 11, 15)),
         (SHAPE, with().max_iterations(usize::MAX), (true, 10, 7)),
         (SHAPE, hashing(with().max_iterations(usize::MAX), full, None, None), (false, 20, 8191)),
-        (passing(900_000), with(), (false, 14, 126)),
+        (passing(900_000), with(), (true, 10, 6)),
         (batch(1), with().algo(MultiCtaRacing), (false, 12, 31)),
     ] {
         let table = plan(shape, &params).visited;
@@ -163,7 +163,7 @@ fn every_wrong_setting_is_named() {
         (SHAPE, with().itopk_size(20_000).algo(MultiCta), &["shared memory", "use MultiKernel"]),
         (SHAPE, hashing(with().algo(SingleCta), small, Some(14), None), &["small table cannot hold"]),
         (SHAPE, hashing(with(), small, Some(14), None), &["small table cannot hold"]),
-        (passing(900_000), hashing(with(), small, None, None), &["Small with a filter"]),
+        (SHAPE, hashing(with().algo(MultiKernel), small, None, None), &["Small with MultiKernel"]),
         (SHAPE, hashing(with().algo(MultiCtaRacing), small, None, None), &["Small with MultiCtaRacing"]),
         (huge, with().itopk_size(600_000), &["overfill a table of 2^20"]),
         (huge, with().algo(MultiCtaRacing).max_iterations(1 << 24), &["shared table of 2^25"]),

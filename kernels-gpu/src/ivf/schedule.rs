@@ -35,13 +35,15 @@ pub struct Invert {
     pub queries: u32,
     /// A query seeds from its lists until they hold this many rows.
     pub seed_rows: u32,
+    /// If present, how many rows of each list count, since a filter passes them.
+    pub allowed: Global<u32>,
     pub inversion: Inversion,
     pub fills: bool,
 }
 
 kernel!(ivf_invert<A>(Invert), threads: 128, blocks: 8, run: invert);
 
-fn invert(Invert { lists, probes, queries, seed_rows, inversion, fills }: Invert) {
+fn invert(Invert { lists, probes, queries, seed_rows, allowed, inversion, fills }: Invert) {
     let (query, mut rows) = (block::grid_team::<LANES>(), 0);
     let join = |key: u32| match fills {
         true => inversion.members.set(inversion.cursors.atomic_add(key, 1), query),
@@ -50,7 +52,7 @@ fn invert(Invert { lists, probes, queries, seed_rows, inversion, fills }: Invert
     for turn in 0..if query < queries { probes.per_query.div_ceil(LANES) } else { 0 } {
         let probe = turn * LANES + warp::lane();
         let found = if probe < probes.per_query { probes.get(&lists, query, probe) } else { None };
-        let len = found.map_or(0, |(_, [_, len])| len);
+        let len = found.map_or(0, |(list, [_, len])| if allowed.is_present() { allowed.get(list) } else { len });
         let through = rows + warp::running_sum(len);
         rows = warp::shuffle(through, LANES - 1);
         if let Some((list, _)) = found {
