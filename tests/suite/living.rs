@@ -189,7 +189,7 @@ fn filters_of_every_form_and_selectivity_keep_recall() {
     let near = BTreeSet::from_iter(near.into_parts().0);
     let every = |step| IdSet::list(ids.iter().copied().step_by(step));
     let filters = [
-        (Filter::deny(every(10)), Box::new(|id: u64| id % 30 != 0) as Box<dyn Fn(u64) -> bool>),
+        (Filter::deny(every(10)), Box::new(|id: u64| !id.is_multiple_of(30)) as Box<dyn Fn(u64) -> bool>),
         (Filter::allow(IdSet::range(100..2 * rows as u64)), Box::new(|id| (100..2 * rows as u64).contains(&id))),
         (Filter::allow(IdSet::list(near.clone())), Box::new(|id| near.contains(&id))),
         (Filter::allow(every(100)), Box::new(|id| id % 300 == 0)),

@@ -58,6 +58,7 @@ fn main() -> Result<()> {
 
 fn ci() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
+    run(&mut cargo("fmt --check --manifest-path fuzz/Cargo.toml"))?;
     run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
     run(&mut cargo_with_cuda("clippy --workspace --all-targets --all-features -- -D warnings")?)?;
     run(cargo("doc --no-deps --package nearwarp").env("RUSTDOCFLAGS", "-D warnings"))?;

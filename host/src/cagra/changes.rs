@@ -170,11 +170,10 @@ impl Cagra {
     /// Writes the best `count` of each list over its node's first edges, and offers their reverses.
     fn take_edges(&self, nodes: &Buffer, lists: DeviceGraph, count: usize) -> Result<()> {
         let (device, graph) = (self.device(), RowSet::new(&self.graph.targets, 4 * self.graph.degree).at(nodes));
-        // SAFETY: each node has a list, of at least `count` edges, which is less than the graph's degree.
         let write = |from: &DeviceGraph| {
-            device.blocking(|work| unsafe {
-                copy_rows(&RowSet::new(&from.targets, 4 * from.degree), &graph, from.nodes, 4 * count, work)
-            })
+            let lists = RowSet::new(&from.targets, 4 * from.degree);
+            // SAFETY: each node has a list, of at least `count` edges, which is less than the graph's degree.
+            device.blocking(|work| unsafe { copy_rows(&lists, &graph, from.nodes, 4 * count, work) })
         };
         // Detours may pass through these nodes too.
         write(&lists)?;

@@ -4,6 +4,7 @@ mod build;
 mod changes;
 mod codes;
 mod descent;
+mod engine;
 mod file;
 mod graph;
 mod join;

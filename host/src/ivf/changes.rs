@@ -73,6 +73,12 @@ impl Ivf {
     /// An index of the same rows and ids, trained on them.
     pub(super) fn retrained(&self, params: &IvfFlatParams, pq: Option<&IvfPqParams>) -> Result<Self> {
         self.needs_ids()?;
+        if params.metric != self.metric() {
+            return Err(Error::invalid(
+                "metric",
+                format!("is {}, and the index's is {}", params.metric, self.metric()),
+            ));
+        }
         let slots =
             Vec::from_iter((0..self.store.directory.lists()).flat_map(|list| self.store.directory.slots_of(list)));
         let rows = match self.stored_rows() {

@@ -2,6 +2,7 @@
 
 mod changes;
 mod directory;
+mod engine;
 mod file;
 mod indexes;
 mod lists;
@@ -11,6 +12,7 @@ mod rotation;
 mod search;
 mod store;
 mod training;
+mod widening;
 
 use nearwarp_kernels::ivf::PackSlots;
 use nearwarp_kernels::metric::TEAM;

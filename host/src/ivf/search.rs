@@ -1,34 +1,26 @@
 //! Searching: find each query's lists, search them, and re-rank if asked.
 
-use std::fmt::Debug;
-use std::sync::Arc;
-
 use nearwarp_kernels::exact::{Collect, Ids, SEEDS_PER_TILE, Scan, Seed, Tighten};
 use nearwarp_kernels::ivf::{Inversion, Invert, ListTasks, MakeTasks, Probes, Refine, ReserveMembers, ScanLists};
 use nearwarp_kernels::pq::{Decode, RerankCodes, SLICE_DIMS, ScanCodes};
 use nearwarp_kernels::score::pack::{Biases, MaskBiases};
 use nearwarp_kernels::score::{Product, TILE_ROWS};
-use nearwarp_kernels::slots::Slots;
 use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::warp::LANES;
 use rayon::prelude::*;
 
-use super::{IdStorage, Ivf, KeptRows};
+use super::{Ivf, KeptRows};
 use crate::batch::{Batch, Searched};
 use crate::device::{Buffer, Work};
-use crate::file::Writer;
 use crate::flat::Exact;
 use crate::frame::padded;
-use crate::index::{Change, Engine, Roster, Selection, made};
+use crate::index::{Engine, Selection};
 use crate::limits::MAX_K;
 use crate::matrix::Layout;
 use crate::plan::{ListsFilterPlan, ListsPlan, ListsShape, Payload, ProbePlan, ProbeShape, covering_grid, tile_grid};
 use crate::planes::Plane;
-use crate::progress::Reporter;
-use crate::{
-    Device, DeviceMatrix, DeviceNeighbors, Error, IdSet, MISSING, Matrix, Metric, Neighbors, Result, SearchParams,
-};
+use crate::{DeviceMatrix, DeviceNeighbors, MISSING, Result, SearchParams};
 
 const REFINE_RATIO: f64 = 4.0;
 /// By default a query probes this many times the square root of the number of lists,
@@ -36,92 +28,11 @@ const PROBES_PER_ROOT: f64 = 2.5;
 /// and enough of them to hold this many rows in all, and this many for each result.
 const LEAST_PROBED_ROWS: usize = 4096;
 const PROBED_ROWS_PER_RESULT: usize = 32;
-/// An exact search gets through this many rows in the time that a probed one takes.
-const SCANNED_PER_PROBED: usize = 4;
 const DECODING_BLOCKS_PER_MULTIPROCESSOR: usize = 8;
 
-impl Engine for Ivf {
-    fn device(&self) -> &Device {
-        &self.store.device
-    }
-
-    fn metric(&self) -> Metric {
-        self.model.metric()
-    }
-
-    fn dim(&self) -> usize {
-        self.model.dim()
-    }
-
-    fn len(&self) -> usize {
-        self.store.directory.rows
-    }
-
-    fn memory_size(&self) -> usize {
-        let centroids = self.model.memory_size() + self.coarse.memory_size() - self.coarse.rows().bytes_held();
-        centroids
-            + self.frame.bytes()
-            + self.store.device_bytes()
-            + self.quantizer.as_ref().map_or(0, |quantizer| quantizer.bytes())
-    }
-
-    fn roster(&self) -> &Roster {
-        &self.roster
-    }
-
-    fn roster_mut(&mut self) -> &mut Roster {
-        &mut self.roster
-    }
-
-    fn slots(&self, work: &mut Work) -> Result<Slots> {
-        self.store.slots(work)
-    }
-
-    fn apply(&mut self, change: Change) -> Result<()> {
-        self.change(change, "rows", &Reporter::default())
-    }
-
-    fn compact(&mut self) -> Result<()> {
-        self.store.reclaim(true).map(drop)
-    }
-
-    fn rows_in(&self, slots: &[u32]) -> Result<Matrix> {
-        self.fetch_slots(slots)
-    }
-
-    fn write(&self, out: &mut Writer) -> Result<()> {
-        self.write_file(out)
-    }
-
-    fn check_search(&self, _: usize, k: usize, params: &SearchParams, may_wait: bool) -> Result<()> {
-        let refines = self.candidates(k, params) > 0;
-        let (argument, problem) = match () {
-            () if params.n_probes == Some(0) => ("n_probes", "must be at least 1"),
-            () if params.refine_ratio.is_some_and(|ratio| !(1.0..f64::INFINITY).contains(&ratio)) => {
-                ("refine_ratio", "must be finite, and at least 1")
-            }
-            () if refines && self.kept_rows() == KeptRows::None => {
-                ("refine_ratio", "needs the rows themselves: build the index with `keep_rows`")
-            }
-            () if !may_wait && refines && self.kept_rows() == KeptRows::Host => {
-                ("search_into", "cannot re-rank with rows in host memory: use `search`, or a `refine_ratio` of 1")
-            }
-            () if !may_wait && self.store.id_storage == IdStorage::Host => {
-                ("search_into", "cannot give ids that are in host memory: use `search`")
-            }
-            () => return Ok(()),
-        };
-        Err(Error::invalid(argument, problem))
-    }
-
-    fn plan(&self, queries: usize, k: usize, params: &SearchParams) -> Result<Box<dyn Debug>> {
-        self.check_search(queries, k, params, true)?;
-        let shape = self.probe_shape(queries, k, params)?;
-        let outer = ProbePlan::new(shape);
-        Ok(Box::new((shape, self.lists_plan(outer.batch, &shape, &outer, params), outer)))
-    }
-
-    fn queue_batch(
+impl Ivf {
+    /// As [`Engine::queue_batch`].
+    pub(super) fn queue_probed(
         &self,
         queries: &DeviceMatrix,
         params: &SearchParams,
@@ -182,16 +93,8 @@ impl Engine for Ivf {
         Ok(plan.batch)
     }
 
-    fn finish(&self, found: &mut Neighbors) {
-        if self.store.id_storage == IdStorage::Host {
-            found.map_ids(|position| self.store.host_id(self.store.directory.slot(position)));
-        }
-    }
-}
-
-impl Ivf {
     /// How many estimates are re-ranked for each query; 0 if none are.
-    fn candidates(&self, k: usize, params: &SearchParams) -> usize {
+    pub(super) fn candidates(&self, k: usize, params: &SearchParams) -> usize {
         let ratio = params.refine_ratio.unwrap_or(if self.kept_rows() == KeptRows::None { 1.0 } else { REFINE_RATIO });
         let refines = self.quantizer.is_some() && ratio > 1.0;
         if refines { ((k as f64 * ratio).ceil() as usize).min(self.len()).clamp(1, MAX_K) } else { 0 }
@@ -205,32 +108,7 @@ impl Ivf {
             .min(lists)
     }
 
-    /// The lists that hold any of the selected rows, and how many rows they hold in all.
-    fn lists_holding<'a>(&self, selection: &'a Selection) -> Result<&'a (Arc<Selection>, usize)> {
-        made(&selection.lists, || {
-            let by_list: Vec<u32> = self.device().read(&selection.by_list)?;
-            let lists = || (0..by_list.len()).filter(|list| by_list[*list] > 0);
-            let numbers = IdSet::list(lists().map(|list| list as u64));
-            let holding = self.device().blocking(|work| Selection::of_rows(by_list.len(), &numbers, work))?;
-            Ok((Arc::new(holding), lists().map(|list| self.store.directory.len(list)).sum()))
-        })
-    }
-
-    /// Under a filter, enough more that they hold as many of the allowed rows.
-    fn probes(&self, k: usize, params: &SearchParams) -> Result<usize> {
-        let probes = params.n_probes.unwrap_or_else(|| self.default_probes(k)).min(self.store.directory.lists());
-        let Some(selection) = params.narrowing(self.len()) else { return Ok(probes) };
-        let (lists, rows) = self.lists_holding(selection)?;
-        Ok((probes * rows).div_ceil(selection.len().max(1)).min(lists.len()).max(1))
-    }
-
-    /// Whether an exact search of the selected rows is quicker than so many probes.
-    fn is_scanned(&self, selection: &Selection, probes: usize) -> bool {
-        self.quantizer.is_none()
-            && selection.len() <= SCANNED_PER_PROBED * probes * self.len() / self.store.directory.lists()
-    }
-
-    fn probe_shape(&self, queries: usize, k: usize, params: &SearchParams) -> Result<ProbeShape> {
+    pub(super) fn probe_shape(&self, queries: usize, k: usize, params: &SearchParams) -> Result<ProbeShape> {
         let rotation =
             self.quantizer.as_ref().map(|quantizer| &quantizer.rotation).filter(|rotation| !rotation.is_identity());
         Ok(ProbeShape {
@@ -248,7 +126,13 @@ impl Ivf {
         })
     }
 
-    fn lists_plan(&self, queries: usize, shape: &ProbeShape, outer: &ProbePlan, params: &SearchParams) -> ListsPlan {
+    pub(super) fn lists_plan(
+        &self,
+        queries: usize,
+        shape: &ProbeShape,
+        outer: &ProbePlan,
+        params: &SearchParams,
+    ) -> ListsPlan {
         let directory = &self.store.directory;
         let payload = match self.quantizer.as_ref().map(|quantizer| quantizer.geometry) {
             Some(geometry) => Payload::Codes { subspaces: geometry.subspaces, bits: geometry.bits },

@@ -39,7 +39,7 @@ kernel!(spatial_bounds<A>(BoundSegments), threads: 256, blocks: 4, run: |args: B
     let (values, segment) = (args.row(row), args.offsets.segment_of(row));
     let is_one_segment = warp::min(segment) == warp::max(segment);
     unroll!(at in 8 => {
-        let (mut rank, bounds) = (rank_of(if at % 2 == 0 { values[at / 2] } else { -values[at / 2] }), args.bounds.row(segment, 8));
+        let (mut rank, bounds) = (rank_of(if at.is_multiple_of(2) { values[at / 2] } else { -values[at / 2] }), args.bounds.row(segment, 8));
         if is_one_segment {
             rank = warp::min_u64(rank);
         }
