@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 use nearwarp::{
-    CagraIndex, CagraParams, CodebookKind, Compression, DeviceOptions, ElementType, Error, IdStorage, Index,
+    CagraIndex, CagraParams, CodebookKind, Compression, Device, DeviceOptions, ElementType, Error, IdStorage, Index,
     IvfPqIndex, IvfPqParams, KeptRows, Metric, SearchParams, open_from,
 };
 
@@ -74,6 +74,8 @@ fn results_are_the_same_after_a_round_trip() {
             "{index:?}"
         );
         assert!(bytes_of(&opened) == bytes_of(&index) && opened.metadata() == b"any bytes \0", "{index:?}");
+        let emulated = nearwarp::open(&Device::emulator().unwrap(), folder.path().join("index.nw")).unwrap();
+        assert!(bytes_of(&emulated) == bytes_of(&index), "{index:?}");
     }
 }
 
