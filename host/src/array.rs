@@ -55,7 +55,7 @@ impl<T: Number> DeviceArray<T> {
         Ok(Self::over(device, device.allocate::<T>(len)?))
     }
 
-    fn over(device: &Device, buffer: Buffer) -> Self {
+    pub(crate) fn over(device: &Device, buffer: Buffer) -> Self {
         Self { device: device.clone(), buffer, number: PhantomData }
     }
 
@@ -67,6 +67,11 @@ impl<T: Number> DeviceArray<T> {
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// The device that holds them.
+    pub fn device(&self) -> &Device {
+        &self.device
     }
 
     /// The device address of the first.

@@ -6,7 +6,7 @@ use crate::flat::Flat;
 use crate::index::Engine;
 use crate::limits::{MAX_DIM, MAX_ROWS, at_most};
 use crate::tiles::Tiles;
-use crate::{Device, FlatParams, MatrixView, Metric, Neighbors, Progress, Result, SearchParams};
+use crate::{Device, DeviceNeighbors, FlatParams, MatrixView, Metric, Neighbors, Progress, Result, SearchParams};
 
 /// The settings of [`knn`] and [`knn_graph`].
 #[derive(Clone, Debug, Default)]
@@ -64,6 +64,23 @@ pub fn knn_graph<'a>(
     params: &KnnParams,
 ) -> Result<Neighbors> {
     search_parts(device, base.into(), None, k, params, params.exclude_self.unwrap_or(true))
+}
+
+/// [`knn`], with the results left on the device. For a graph, give the base twice and set `exclude_self`.
+pub fn knn_on_device<'a, 'b>(
+    device: &Device,
+    base: impl Into<MatrixView<'a>>,
+    queries: impl Into<MatrixView<'b>>,
+    k: usize,
+    params: &KnnParams,
+) -> Result<DeviceNeighbors> {
+    let (base, queries) = (base.into(), queries.into());
+    if part_rows(device, base, params)? < base.rows() {
+        return DeviceNeighbors::upload(device, &knn(device, base, queries, k, params)?);
+    }
+    let search = SearchParams { own_row: params.exclude_self.unwrap_or(false).then_some(0), ..params.search.clone() };
+    let report = |done| search.progress.report(done, queries.rows());
+    Flat::build(device, base, None, &FlatParams::new(params.metric))?.search_on_device(queries, k, &search, &report)
 }
 
 /// With no `queries`, the base is searched for itself.

@@ -1,11 +1,6 @@
 //! How nearness is measured.
 
-use std::fmt;
-use std::str::FromStr;
-
 use nearwarp_kernels::metric::Measure;
-
-use crate::Error;
 
 /// How nearness is measured. Its text forms are `l2`, `ip` and `cosine`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -29,26 +24,8 @@ impl Metric {
         }
     }
 
-    pub(crate) fn largest_first(self) -> bool {
+    /// Whether a larger value is nearer, as under `ip`.
+    pub fn largest_first(self) -> bool {
         self.measure().largest_first()
-    }
-}
-
-impl fmt::Display for Metric {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::L2 => "l2",
-            Self::InnerProduct => "ip",
-            Self::Cosine => "cosine",
-        })
-    }
-}
-
-impl FromStr for Metric {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let found = [Self::L2, Self::InnerProduct, Self::Cosine].into_iter().find(|metric| metric.to_string() == name);
-        found.ok_or_else(|| Error::invalid("metric", format!("`{name}` is not one of l2, ip and cosine")))
     }
 }

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use crate::device::{Buffer, Work};
 use crate::limits::{MAX_K, at_most, value_out_of_range};
-use crate::{Device, Error, Result, Stream};
+use crate::{Device, DeviceArray, Error, Result, Stream};
 
 /// The id that pads a row with fewer than k results. Its distance is the worst there is.
 pub const MISSING: u64 = nearwarp_kernels::select::MISSING;
@@ -142,7 +142,11 @@ impl DeviceNeighbors {
         Self::assemble(device, ids, Buffer::foreign(distances as u64, 4 * rows * k, None), rows, k)
     }
 
-    /// Results that live in scratch memory.
+    pub(crate) fn upload(device: &Device, found: &Neighbors) -> Result<Self> {
+        Self::assemble(device, device.upload(&found.ids)?, device.upload(&found.distances)?, found.rows, found.k)
+    }
+
+    /// Results that live in the memory of others, or in scratch.
     pub(crate) fn over(device: &Device, [ids, distances, verdicts]: [Buffer; 3], k: usize) -> Self {
         let rows = verdicts.bytes() / 4;
         assert!(ids.bytes() >= 8 * rows * k && distances.bytes() >= 4 * rows * k);
@@ -168,6 +172,11 @@ impl DeviceNeighbors {
     /// The number of results for each query.
     pub fn k(&self) -> usize {
         self.k
+    }
+
+    /// The ids and the distances, row after row. The work that writes them must have run before they are read.
+    pub fn into_parts(self) -> (DeviceArray<u64>, DeviceArray<f32>) {
+        (DeviceArray::over(&self.device, self.ids), DeviceArray::over(&self.device, self.distances))
     }
 
     /// The device address of the ids.
@@ -209,7 +218,7 @@ impl DeviceNeighbors {
         work.download(&self.verdicts, &mut verdicts).map(|()| verdicts)
     }
 
-    fn check_queries(&self, work: &mut Work) -> Result<()> {
+    pub(crate) fn check_queries(&self, work: &mut Work) -> Result<()> {
         let refused = self.read_verdicts(work)?.into_iter().enumerate().find(|(_, verdict)| *verdict < LEFT_TO_SCAN);
         match refused.zip(self.checked_dim) {
             Some(((row, column), dim)) => Err(value_out_of_range("queries", row, column as usize, dim)),

@@ -252,10 +252,17 @@ fn a_radius_has_no_cap() {
             );
         }
         let everything = if metric == Metric::InnerProduct { f32::NEG_INFINITY } else { f32::INFINITY };
-        assert_fails(
-            index.range_search(&queries, everything, &SearchParams::new().result_limit(1200)),
-            "at least 192 results",
-        );
+        let first = |rows| Filter::allow(IdSet::range(0..rows));
+        for (radius, params) in [
+            (everything, SearchParams::new()),
+            (all.row(1).nth(300).unwrap().1, SearchParams::new()),
+            (everything, SearchParams::new().filters(&[first(90), first(700), first(0)])),
+        ] {
+            let count = index.range_search(&queries, radius, &params).unwrap().ids().len();
+            assert!(index.range_search(&queries, radius, &params.clone().result_limit(12 * count)).is_ok());
+            let refused = index.range_search(&queries, radius, &params.result_limit(1200));
+            assert_fails(refused, &format!("holds {count} results"));
+        }
         assert_fails(index.range_search(&queries, f32::NAN, &SearchParams::new()), "radius");
     }
 }

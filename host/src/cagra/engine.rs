@@ -8,6 +8,7 @@ use nearwarp_kernels::slots::Slots;
 use super::{Cagra, SearchAlgo};
 use crate::device::{Buffer, Work};
 use crate::file::Writer;
+use crate::flat::Exact;
 use crate::index::{Change, Engine, Roster};
 use crate::plan::Entry;
 use crate::{
@@ -50,9 +51,7 @@ impl Engine for Cagra {
     }
 
     fn apply(&mut self, change: Change) -> Result<()> {
-        let changed = self.changed(change)?;
-        *self = Self { roster: std::mem::take(&mut self.roster), ..changed };
-        Ok(())
+        self.changed(change).map(|changed| self.take_over(changed))
     }
 
     fn rows_in(&self, slots: &[u32]) -> Result<Matrix> {
@@ -92,6 +91,10 @@ impl Engine for Cagra {
         work: &mut Work,
     ) -> Result<usize> {
         self.queue_planned(queries, params, output, work)
+    }
+
+    fn scanned<'a>(&'a self, params: &'a SearchParams) -> Option<Exact<'a>> {
+        Some(self.exact(params))
     }
 
     fn answer_at_once(&self, query: MatrixView, k: usize, params: &SearchParams) -> Result<Option<Neighbors>> {

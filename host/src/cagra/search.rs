@@ -56,7 +56,7 @@ impl Cagra {
         }
     }
 
-    fn exact<'a>(&'a self, params: &'a SearchParams) -> Exact<'a> {
+    pub(super) fn exact<'a>(&'a self, params: &'a SearchParams) -> Exact<'a> {
         let (inverse_norms, selection) = (self.rows.inverse_norms.as_ref(), params.selection.as_deref());
         Exact { rows: &self.rows.matrix, inverse_norms, frame: &self.landmarks.frame, tiles: None, selection }
     }

@@ -20,6 +20,11 @@ pub trait Backend: Send + Sync {
     /// Gives up any freed memory that is kept for reuse.
     fn trim(&self) {}
 
+    /// Waits for all the work that other libraries have queued on the device.
+    fn wait_for_others(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Bytes that could still be allocated.
     fn available(&self) -> Result<usize>;
 

@@ -35,7 +35,7 @@ impl Heap {
         let before = self.in_use.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within_limit).map_err(exhausted)?;
         let address = self.backend.allocate(bytes).and_then(|address| address.ok_or(exhausted(before)));
         let address = address.inspect_err(|_| _ = self.in_use.fetch_sub(bytes, Ordering::Relaxed))?;
-        Ok(Buffer::whole(Allocation { address, bytes, heap: Some(self.clone()), ready: None }))
+        Ok(Buffer::whole(Allocation { address, bytes, heap: Some(self.clone()), ready: None, _owner: None }))
     }
 }
 
@@ -46,6 +46,8 @@ struct Allocation {
     heap: Option<Arc<Heap>>,
     /// When foreign memory has been written.
     ready: Option<Arc<dyn Event>>,
+    /// What keeps foreign memory valid.
+    _owner: Option<Box<dyn Send + Sync>>,
 }
 
 impl Drop for Allocation {
@@ -72,7 +74,13 @@ impl Buffer {
 
     /// Memory that a user of an `unsafe` constructor vouches for.
     pub fn foreign(address: u64, bytes: usize, ready: Option<Arc<dyn Event>>) -> Self {
-        Self::whole(Allocation { address, bytes, heap: None, ready })
+        Self::whole(Allocation { address, bytes, heap: None, ready, _owner: None })
+    }
+
+    /// The same memory, which also holds on to `owner`.
+    pub fn keeping(self, owner: impl Send + Sync + 'static) -> Self {
+        let (address, bytes, ready) = (self.address(), self.bytes(), self.allocation.ready.clone());
+        Self::whole(Allocation { address, bytes, heap: None, ready, _owner: Some(Box::new((self, owner))) })
     }
 
     pub fn address(&self) -> u64 {

@@ -22,7 +22,7 @@ pub fn open(target: Target, seed: u64) -> Opened {
     let shared_bytes = if target == Target::Hopper { 227 << 10 } else { Hardware::PORTABLE_SHARED_BYTES };
     Opened {
         backend: Box::new(Emulator { target, seed }),
-        hardware: Hardware { target, multiprocessors: 3, shared_bytes, memory: MEMORY },
+        hardware: Hardware { target, multiprocessors: 3, shared_bytes, memory: MEMORY, work_per_piece: 1 << 28 },
         info: DeviceInfo { name: "emulator".into(), ordinal: None, architecture: target.name(), memory: MEMORY },
     }
 }

@@ -113,6 +113,12 @@ impl Device {
         self.0.heap.backend.trim();
     }
 
+    /// Waits for all the work that other libraries have queued on the GPU. Memory of ours that they read can then be
+    /// dropped.
+    pub fn wait_for_others(&self) -> Result<()> {
+        self.0.heap.backend.wait_for_others()
+    }
+
     /// Has every allocation after this many more fail, to test what exhausted memory does. `usize::MAX` ends that.
     #[cfg(feature = "unstable")]
     pub fn allow_allocations(&self, count: usize) {

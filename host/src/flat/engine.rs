@@ -63,6 +63,10 @@ impl Engine for Flat {
         self.exact(params).queue_batch(self.slots(work)?.ids, queries, params, output, work)
     }
 
+    fn scanned<'a>(&'a self, params: &'a SearchParams) -> Option<Exact<'a>> {
+        Some(self.exact(params))
+    }
+
     fn apply(&mut self, change: Change) -> Result<()> {
         let (device, storage) = (self.device().clone(), self.rows.element_type());
         let new =
@@ -74,7 +78,7 @@ impl Engine for Flat {
         );
         let changed =
             Self::of(rows, ids, self.metric()).map_err(|error| error.about("rows", |row| row - shuffle.kept))?;
-        *self = Self { roster: std::mem::take(&mut self.roster), ..changed };
+        self.take_over(changed);
         Ok(())
     }
 

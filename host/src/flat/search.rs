@@ -1,9 +1,10 @@
 //! Carrying out an exact search's plan, over all of some rows or those that a filter passes.
 
-use nearwarp_kernels::exact::{Collect, Ids, Seed, Tighten};
+use nearwarp_kernels::exact::{Collect, CountWithin, Ids, Seed, Tighten};
 use nearwarp_kernels::score::Product;
 use nearwarp_kernels::score::pack::Biases;
 use nearwarp_simt::Global;
+use nearwarp_simt::emulator::Grid;
 
 use crate::batch::{Batch, Searched};
 use crate::device::{Buffer, Work};
@@ -98,6 +99,25 @@ impl<'a> Exact<'a> {
         let scan = batch.scan(work.view_if(self.selection.map(|selection| &selection.chosen)));
         // SAFETY: the plan sized the scan's shortlists for its grid, and the chosen rows are as many as it counts.
         unsafe { work.launch(scan, plan.ranking.scan.grid) }.map(|()| plan.ranking.batch)
+    }
+
+    /// Adds to `total` the rows that cost at most `most_cost` for each of the first queries. Returns how many it took.
+    pub fn queue_count(
+        &self,
+        queries: &DeviceMatrix,
+        most_cost: f32,
+        total: &Buffer,
+        work: &mut Work,
+    ) -> Result<usize> {
+        let plan = self.plan(queries.rows(), 1, &SearchParams { method: Some(Method::Scan), ..SearchParams::new() });
+        let (count, unused) = (plan.ranking.batch, DeviceNeighbors::new(work.device, plan.ranking.batch, 1)?);
+        let ranking = self.prepare((&plan, Ids::ROW_NUMBERS, None), queries, &unused, work)?.ranking;
+        let chosen = work.view_if(self.selection.map(|selection| &selection.chosen));
+        let slices = (8 * work.device.hardware().multiprocessors as usize).div_ceil(count);
+        let grid = Grid { blocks: (count * slices) as u32, threads: 256, shared_bytes: 0 };
+        let counting = CountWithin { ranking, chosen, most_cost, total: work.view(total) };
+        // SAFETY: the queries were prepared, each has as many blocks, and the chosen rows are as many as it counts.
+        unsafe { work.launch(counting, grid) }.map(|()| count)
     }
 }
 

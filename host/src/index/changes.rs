@@ -77,18 +77,28 @@ impl Guarded<dyn Engine> {
     }
 
     pub fn get(&self, ids: &[u64]) -> Result<Matrix> {
-        let (index, mut wanted) = (self.read(), ascending(ids).into_owned());
-        wanted.dedup();
-        let found = index.find(&wanted)?;
-        let slot_of = |id: &u64| match found[wanted.partition_point(|own| own < id)] {
-            NONE => Err(Error::invalid("ids", format!("{id} is not in the index"))),
-            slot => Ok(slot),
-        };
-        index.rows_in(&ids.iter().map(slot_of).collect::<Result<Vec<_>>>()?)
+        let index = self.read();
+        let slots = index.slots_of(ids)?;
+        match slots.iter().position(|slot| *slot == NONE) {
+            Some(at) => Err(Error::invalid("ids", format!("{} is not in the index", ids[at]))),
+            None => index.rows_in(&slots),
+        }
+    }
+
+    pub fn contains(&self, ids: &[u64]) -> Result<Vec<bool>> {
+        Ok(self.read().slots_of(ids)?.into_iter().map(|slot| slot != NONE).collect())
     }
 }
 
 impl dyn Engine {
+    /// The slot of each of any ids, or `NONE`.
+    fn slots_of(&self, ids: &[u64]) -> Result<Vec<u32>> {
+        let mut wanted = ascending(ids).into_owned();
+        wanted.dedup();
+        let found = self.find(&wanted)?;
+        Ok(ids.iter().map(|id| found[wanted.partition_point(|own| own < id)]).collect())
+    }
+
     /// The slot of each of some ascending ids, or `NONE`. Of equal ids, one gets it.
     fn find(&self, wanted: &[u64]) -> Result<Vec<u32>> {
         if wanted.is_empty() {

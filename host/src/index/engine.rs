@@ -7,12 +7,8 @@ use nearwarp_kernels::slots::Slots;
 use super::{Change, Roster};
 use crate::device::Work;
 use crate::file::Writer;
+use crate::flat::Exact;
 use crate::{Device, DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Metric, Neighbors, Result, SearchParams};
-
-/// A blocking search reports progress after about this many multiplications, a twentieth of a second on an H100.
-const WORK_PER_PIECE: usize = 1 << 44;
-/// Fewer queries than this would leave the tensor cores waiting for memory.
-const LEAST_PIECE: usize = 3072;
 
 /// The state of one kind of index.
 pub(crate) trait Engine: Send + Sync {
@@ -30,6 +26,15 @@ pub(crate) trait Engine: Send + Sync {
 
     /// The new rows have the index's dimension, and ids that no row keeps.
     fn apply(&mut self, change: Change) -> Result<()>;
+
+    /// Takes the rows of another index, and keeps its own roster.
+    fn take_over(&mut self, mut other: Self)
+    where
+        Self: Sized,
+    {
+        std::mem::swap(self.roster_mut(), other.roster_mut());
+        *self = other;
+    }
 
     /// Gives up spare memory.
     fn compact(&mut self) -> Result<()> {
@@ -59,7 +64,12 @@ pub(crate) trait Engine: Send + Sync {
         work: &mut Work,
     ) -> Result<usize>;
 
-    /// The results of a blocking search that was checked, if there is a way to them that needs no stream.
+    /// Its rows, if a search for many results ends in a scan of them.
+    fn scanned<'a>(&'a self, _params: &'a SearchParams) -> Option<Exact<'a>> {
+        None
+    }
+
+    /// The results of a blocking search, if its settings hold and there is a way to them that needs no stream.
     fn answer_at_once(&self, _queries: MatrixView, _k: usize, _params: &SearchParams) -> Result<Option<Neighbors>> {
         Ok(None)
     }
@@ -92,12 +102,23 @@ pub(crate) trait Engine: Send + Sync {
         output: &mut DeviceNeighbors,
         work: &mut Work,
     ) -> Result<()> {
-        queries.check_dim("queries", "the base", self.dim())?;
-        params.check_filters(queries.rows())?;
+        self.check_queries(queries, params)?;
         self.check_search(queries.rows(), k, params, false)?;
         let queries = queries.resident("queries", self.device())?;
         output.claim(self.device(), queries.rows(), k, (k > 0).then_some(self.dim()))?;
         self.queue_search(&queries, params, output, work)
+    }
+
+    fn check_queries(&self, queries: MatrixView, params: &SearchParams) -> Result<()> {
+        queries.check_dim("queries", "the base", self.dim())?;
+        params.check_filters(queries.rows())
+    }
+
+    /// How many queries a blocking search takes at a time.
+    fn piece_rows(&self, k: usize, params: &SearchParams) -> usize {
+        let hardware = self.device().hardware();
+        let by_memory = hardware.scratch_limit(params.scratch_limit) / (4 * self.dim() + 12 * k);
+        by_memory.min(hardware.queries_per_piece(self.len() * self.dim())).max(1)
     }
 
     /// A blocking search. `report` hears how many queries are done.
@@ -108,18 +129,15 @@ pub(crate) trait Engine: Send + Sync {
         params: &SearchParams,
         report: &dyn Fn(usize) -> Result<()>,
     ) -> Result<Neighbors> {
-        queries.check_dim("queries", "the base", self.dim())?;
-        params.check_filters(queries.rows())?;
-        self.check_search(queries.rows(), k, params, true)?;
+        self.check_queries(queries, params)?;
         report(0)?;
         if let Some(found) = self.answer_at_once(queries, k, params)? {
             return report(queries.rows()).map(|()| found);
         }
+        self.check_search(queries.rows(), k, params, true)?;
         let device = self.device();
         let mut found = Neighbors::missing(queries.rows(), k, self.metric().largest_first())?;
-        let by_memory = device.hardware().scratch_limit(params.scratch_limit) / (4 * self.dim() + 12 * k);
-        let by_time = (WORK_PER_PIECE / (self.len() * self.dim()).max(1)).max(LEAST_PIECE);
-        for (first, piece) in queries.pieces(by_memory.min(by_time).max(1)) {
+        for (first, piece) in queries.pieces(self.piece_rows(k, params)) {
             let piece = piece.on_device("queries", device)?;
             let mut output = DeviceNeighbors::new(device, piece.rows(), k)?;
             output.claim(device, piece.rows(), k, (k > 0).then_some(self.dim()))?;
@@ -130,6 +148,35 @@ pub(crate) trait Engine: Send + Sync {
             report(first + piece.rows())?;
         }
         self.finish(&mut found);
+        Ok(found)
+    }
+
+    /// The same, with the results left on the device.
+    fn search_on_device(
+        &self,
+        queries: MatrixView,
+        k: usize,
+        params: &SearchParams,
+        report: &dyn Fn(usize) -> Result<()>,
+    ) -> Result<DeviceNeighbors> {
+        let device = self.device();
+        self.check_queries(queries, params)?;
+        // A search that cannot be queued either ends on the host, or fails there for its true reason.
+        if self.check_search(queries.rows(), k, params, false).is_err() {
+            return DeviceNeighbors::upload(device, &self.search_in_pieces(queries, k, params, report)?);
+        }
+        report(0)?;
+        let found = DeviceNeighbors::new(device, queries.rows(), k)?;
+        for (first, piece) in queries.pieces(self.piece_rows(k, params)) {
+            let piece = piece.on_device("queries", device)?;
+            let mut output = DeviceNeighbors::over(device, found.parts(first..first + piece.rows()), k);
+            output.claim(device, piece.rows(), k, (k > 0).then_some(self.dim()))?;
+            device.blocking(|work| {
+                self.queue_search(&piece, &params.for_queries_from(first, queries.rows()), &output, work)?;
+                output.check_queries(work).map_err(|error| error.in_part_from(first))
+            })?;
+            report(first + piece.rows())?;
+        }
         Ok(found)
     }
 }

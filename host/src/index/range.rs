@@ -17,20 +17,23 @@ impl dyn Engine {
         if radius.is_nan() {
             return Err(Error::invalid("radius", "is NaN"));
         }
-        queries.check_dim("queries", "the base", self.dim())?;
-        params.check_filters(queries.rows())?;
-        let (sign, limit) = (
-            if self.metric().largest_first() { -1.0 } else { 1.0 },
-            params.result_limit.unwrap_or(DEFAULT_RESULT_LIMIT),
-        );
+        self.check_queries(queries, params)?;
+        let sign = if self.metric().largest_first() { -1.0 } else { 1.0 };
+        let limit = params.result_limit.unwrap_or(DEFAULT_RESULT_LIMIT);
+        let too_many = |total: u64| {
+            let room = limit / RESULT_BYTES;
+            let problem = format!("holds {total} results, and result_limit, {limit} bytes, has room for {room}");
+            Error::invalid("radius", problem)
+        };
         let (mut rows, mut open) = (vec![Vec::new(); queries.rows()], Vec::from_iter(0..queries.rows() as u32));
-        let (mut k, mut counts, mut total, everything) =
-            (FIRST_K, vec![0; queries.rows()], 0, Filter::deny(IdSet::default()));
+        let (mut counts, mut total) = (vec![0; queries.rows()], 0);
+        let (mut k, everything) = (FIRST_K, Filter::deny(IdSet::default()));
         while !open.is_empty() {
-            let wanted = k.min(self.len()).max(1);
+            let (wanted, settled) = (k.min(self.len()).max(1), queries.rows() - open.len());
             for piece in std::mem::take(&mut open).chunks((MOST_PIECE_RESULTS / wanted).max(1)) {
                 let (asked, search) = (queries.gather(piece)?, params.for_rung(piece, wanted, &everything));
-                let found = self.search_in_pieces(asked.view(), wanted, &search, &|_| Ok(()));
+                let report = |_| params.progress.report(settled, queries.rows());
+                let found = self.search_in_pieces(asked.view(), wanted, &search, &report);
                 let found = found.map_err(|error| error.about("queries", |row| piece[row] as usize))?;
                 for (row, query) in piece.iter().map(|query| *query as usize).enumerate() {
                     let within = || {
@@ -40,24 +43,38 @@ impl dyn Engine {
                     total = total + count - std::mem::replace(&mut counts[query], count);
                     if count == wanted && wanted < self.len() {
                         open.push(query as u32)
-                    } else {
+                    } else if total <= limit / RESULT_BYTES {
                         rows[query] = within().collect()
                     }
                 }
-                if total > limit / RESULT_BYTES {
-                    let problem = format!(
-                        "holds at least {total} results, and result_limit, {limit} bytes, has room for {}",
-                        limit / RESULT_BYTES
-                    );
-                    return Err(Error::invalid("radius", problem));
+                // Past the limit only the count matters. Where no scan gives it, the searches go on and keep nothing.
+                if total > limit / RESULT_BYTES && self.scanned(params).is_some() {
+                    return Err(too_many(self.count_by_scan(queries, sign * radius, params)?));
                 }
             }
-            params.progress.report(queries.rows() - open.len(), queries.rows())?;
             k = k.saturating_mul(GROWTH);
+        }
+        params.progress.report(queries.rows(), queries.rows())?;
+        if total > limit / RESULT_BYTES {
+            return Err(too_many(total as u64));
         }
         let ends = counts.iter().scan(0, |end, count| Some(*end + *count as u64).inspect(|next| *end = *next));
         let (ids, distances) = rows.into_iter().flatten().unzip();
         Ok(Ranges { offsets: [0].into_iter().chain(ends).collect(), ids, distances })
+    }
+
+    fn count_by_scan(&self, queries: MatrixView, most_cost: f32, params: &SearchParams) -> Result<u64> {
+        let (device, mut first) = (self.device(), 0);
+        let total = device.upload(&[0u64])?;
+        while first < queries.rows() {
+            params.progress.report(first, queries.rows())?;
+            let most = self.piece_rows(1, params).min(queries.rows() - first);
+            let (params, run) = params.for_queries_from(first, queries.rows()).selecting(self, most)?;
+            let piece = queries.slice(first..first + run)?.on_device("queries", device)?;
+            let exact = self.scanned(&params).expect("the index has rows to scan");
+            first += device.blocking(|work| exact.queue_count(&piece, most_cost, &total, work))?;
+        }
+        Ok(device.read(&total)?[0])
     }
 }
 

@@ -19,6 +19,18 @@ macro_rules! common_verbs {
                     self.engine().read().search_in_pieces(queries, k, params, &report)
                 }
 
+                /// The same, with the results left on the device. It waits for them.
+                pub fn search_on_device<'a>(
+                    &self,
+                    queries: impl Into<MatrixView<'a>>,
+                    k: usize,
+                    params: &SearchParams,
+                ) -> Result<DeviceNeighbors> {
+                    let queries = queries.into();
+                    let report = |done| params.progress.report(done, queries.rows());
+                    self.engine().read().search_on_device(queries, k, params, &report)
+                }
+
                 /// Queues a search of queries that are on the device. Once the stream is warm, this neither allocates
                 /// device memory nor waits.
                 ///
@@ -72,6 +84,11 @@ macro_rules! common_verbs {
                 /// rows gives those that their codes stand for.
                 pub fn get(&self, ids: &[u64]) -> Result<crate::Matrix> {
                     self.engine().get(ids)
+                }
+
+                /// Whether each of these ids is present.
+                pub fn contains(&self, ids: &[u64]) -> Result<Vec<bool>> {
+                    self.engine().contains(ids)
                 }
 
                 /// Saves the index, for [`crate::open`]. Any old file stays intact until the new one is whole.

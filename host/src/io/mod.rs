@@ -75,14 +75,24 @@ fn io_error(path: &Path) -> impl Fn(std::io::Error) -> Error {
     |cause| Error::Io { path: path.into(), cause }
 }
 
-fn read_shards(folder: &Path) -> Result<Matrix> {
+/// The files that [`read_vectors`] reads for this path: a folder's shards in name order, or else the path itself.
+pub fn shard_files(path: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+    let folder = path.as_ref();
+    if !folder.is_dir() {
+        return Ok(vec![folder.into()]);
+    }
     let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = entries.map_err(io_error(folder))?;
     // Notes, checksums and the hidden files that other programs leave are not shards.
     paths.retain(|path| headers::is_shard(path));
     paths.sort();
+    if paths.is_empty() { Err(bad_file(folder, "the folder holds no files of vectors")) } else { Ok(paths) }
+}
+
+fn read_shards(folder: &Path) -> Result<Matrix> {
+    let paths = shard_files(folder)?;
     let shards: Vec<Matrix> = paths.iter().map(read_vectors).collect::<Result<_>>()?;
-    let first = shards.first().ok_or_else(|| bad_file(folder, "the folder holds no files of vectors"))?;
+    let first = &shards[0];
     let kind = |shard: &Matrix| format!("{} x {}", shard.dim(), shard.element_type());
     if let Some((path, odd)) = paths.iter().zip(&shards).find(|(_, shard)| kind(shard) != kind(first)) {
         return Err(bad_file(path, format!("its rows are {}, and the first shard's are {}", kind(odd), kind(first))));

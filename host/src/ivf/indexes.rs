@@ -55,9 +55,7 @@ macro_rules! ivf_verbs {
             /// rows starts from those that their codes stand for. For a while this takes twice the index's memory.
             pub fn retrain(&self, params: &$params) -> Result<()> {
                 let (mut ivf, (common, pq)) = (self.0.changing()?, $split(params));
-                let retrained = ivf.retrained(&common, pq)?;
-                *ivf = Ivf { roster: std::mem::take(&mut ivf.roster), ..retrained };
-                Ok(())
+                ivf.retrained(&common, pq).map(|retrained| ivf.take_over(retrained))
             }
 
             /// The lists.

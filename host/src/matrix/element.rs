@@ -1,7 +1,5 @@
 //! The types that a vector's elements may have.
 
-use std::fmt;
-
 use half::{bf16, f16};
 use nearwarp_kernels::rows::Format;
 
@@ -41,12 +39,6 @@ impl ElementType {
             Self::I8 => (bytes[0] as i8).into(),
             Self::U8 => bytes[0].into(),
         }
-    }
-}
-
-impl fmt::Display for ElementType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
     }
 }
 

@@ -52,6 +52,12 @@ impl DeviceMatrix {
         Ok(Self::assemble(device, unsafe { device.borrow(pointer as u64, layout.span(), stream) }?, layout))
     }
 
+    /// Has the matrix hold on to whatever owns its foreign memory. That is dropped, on any thread, once no clone, index or
+    /// queued work uses the rows.
+    pub fn keeping(self, owner: impl Send + Sync + 'static) -> Self {
+        Self { buffer: self.buffer.keeping(owner), ..self }
+    }
+
     pub(crate) fn assemble(device: &Device, buffer: Buffer, layout: Layout) -> Self {
         Self { device: device.clone(), buffer, layout }
     }

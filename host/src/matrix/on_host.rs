@@ -100,6 +100,13 @@ impl Matrix {
         values
     }
 
+    /// Every value as it is stored, little-endian, row after row.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.rows() * self.layout.row_bytes());
+        (0..self.rows()).for_each(|row| bytes.extend_from_slice(self.row_bytes(row)));
+        bytes
+    }
+
     fn decoded(&self, row: usize) -> impl Iterator<Item = f32> {
         let element = self.element_type();
         self.row_bytes(row).chunks_exact(element.size()).map(move |bytes| element.decode(bytes))

@@ -48,11 +48,22 @@ pub struct Hardware {
     /// The most shared memory for one block.
     pub shared_bytes: u32,
     pub memory: usize,
+    /// The multiplications of a search between two reports of progress.
+    pub work_per_piece: usize,
 }
 
 impl Hardware {
     /// What consumer cards have.
     pub const PORTABLE_SHARED_BYTES: u32 = 99 << 10;
+
+    /// A twentieth of a second on an H100.
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    pub const GPU_WORK_PER_PIECE: usize = 1 << 44;
+
+    /// How many queries to search between two reports. Too few would leave the tensor cores waiting for memory.
+    pub fn queries_per_piece(&self, work_per_query: usize) -> usize {
+        (self.work_per_piece / work_per_query.max(1)).max((64 * self.multiprocessors as usize).min(3072))
+    }
 
     /// The user's cap on scratch, or the default: 1 GiB, and less on a small card.
     pub fn scratch_limit(&self, asked: Option<usize>) -> usize {

@@ -8,10 +8,20 @@ use super::{
     SelectShape,
 };
 
-pub const H100: Hardware =
-    Hardware { target: Target::Hopper, multiprocessors: 132, shared_bytes: 227 << 10, memory: 80 << 30 };
-pub const CONSUMER: Hardware =
-    Hardware { target: Target::Portable, multiprocessors: 28, shared_bytes: 99 << 10, memory: 8 << 30 };
+pub const H100: Hardware = Hardware {
+    target: Target::Hopper,
+    multiprocessors: 132,
+    shared_bytes: 227 << 10,
+    memory: 80 << 30,
+    work_per_piece: 1 << 44,
+};
+pub const CONSUMER: Hardware = Hardware {
+    target: Target::Portable,
+    multiprocessors: 28,
+    shared_bytes: 99 << 10,
+    memory: 8 << 30,
+    work_per_piece: 1 << 44,
+};
 
 /// From 1 to `2^bits`, with small numbers as likely as large.
 pub fn size(random: &mut fastrand::Rng, bits: u32) -> usize {

@@ -1,9 +1,6 @@
 //! The settings of a segmented search.
 
-use std::fmt;
-use std::str::FromStr;
-
-use crate::{Error, Metric};
+use crate::Metric;
 
 /// How segments are searched. All give the same bits.
 ///
@@ -24,25 +21,6 @@ pub enum SegmentedMethod {
 
 impl SegmentedMethod {
     pub(crate) const ALL: [Self; 4] = [Self::Direct, Self::Tiled, Self::Tensor, Self::Spatial];
-}
-
-impl fmt::Display for SegmentedMethod {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
-
-impl FromStr for SegmentedMethod {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let refuse = || Error::invalid("method", format!("`{name}` is not one of direct, tiled, tensor and spatial"));
-        match name {
-            "bruteforce" => Ok(Self::Direct),
-            "bruteforce-sharemem" => Ok(Self::Tiled),
-            _ => Self::ALL.into_iter().find(|method| method.to_string() == name).ok_or_else(refuse),
-        }
-    }
 }
 
 /// The settings of [`crate::segmented_knn`] and [`crate::segmented_range_search`].

@@ -5,11 +5,13 @@
 //! filter kept too many rows, and all of them when the rows are few.
 
 mod candidates;
+mod count;
 mod filter;
 mod prepare;
 mod rank;
 
 pub use candidates::{Candidates, Tighten};
+pub use count::CountWithin;
 pub use filter::{COLLECT_CELLS, Collect, SEEDS_PER_TILE, Seed, Sweep};
 pub use prepare::PrepareQueries;
 pub use rank::{Ids, Ranking, Rerank, Scan, offer_items, share_of};

@@ -43,6 +43,7 @@ forward! {
     cuDevicePrimaryCtxRelease_v2(device: i32);
     cuCtxPushCurrent_v2(context: Pointer);
     cuCtxPopCurrent_v2(context: Pointer);
+    cuCtxSynchronize();
     cuStreamCreate(stream: Pointer, flags: u32);
     cuStreamDestroy_v2(stream: Pointer);
     cuStreamSynchronize(stream: Pointer);

@@ -11,9 +11,10 @@ mod queue;
 mod staging;
 mod status;
 
+use std::collections::VecDeque;
 use std::ffi::{CStr, c_void};
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use cust::sys::CUdevice_attribute as Attribute;
 use cust::sys::{self, CUmemPool_attribute as PoolAttribute};
@@ -26,13 +27,17 @@ use self::staging::PinnedMemory;
 use self::status::{check, driver, fetch};
 use super::backend::{Backend, PinnedWords, Queue};
 use super::choice::{machine_has_gpu, unavailable};
-use super::{DeviceInfo, Opened};
+use super::{DeviceInfo, Opened, lock};
 use crate::Result;
 use crate::plan::Hardware;
 
 /// The pool keeps freed memory for reuse, up to one part in this many of the card's. The rest goes back to the driver,
 /// for other libraries to have.
 const POOL_SHARE: usize = 8;
+/// The driver takes microseconds over each block and threads queue for it, so this many that were freed wait here for
+/// a request of the same size.
+const RECENT_BLOCKS: usize = 256;
+const MOST_RECENT_BYTES: usize = 1 << 20;
 /// CUDA 12.0, the first to read PTX 8.0.
 const OLDEST_DRIVER: i32 = 12_000;
 
@@ -71,7 +76,13 @@ pub(super) fn open(ordinal: usize, portable: bool, pooled: bool) -> Result<Optio
     let multiprocessors = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
     Ok(Some(Opened {
         backend: Box::new(Gpu::new(device, target, shared_bytes, if pooled { memory / POOL_SHARE } else { 0 })?),
-        hardware: Hardware { target, multiprocessors, shared_bytes, memory },
+        hardware: Hardware {
+            target,
+            multiprocessors,
+            shared_bytes,
+            memory,
+            work_per_piece: Hardware::GPU_WORK_PER_PIECE,
+        },
         info: DeviceInfo { name, ordinal: Some(ordinal), architecture: target.name(), memory },
     }))
 }
@@ -94,6 +105,8 @@ struct Gpu {
     spare_bytes: usize,
     /// Carries only allocations and frees, so waiting for it is immediate.
     service: Handle<sys::CUstream_st>,
+    /// Sizes and addresses, oldest first.
+    recent: Mutex<VecDeque<(usize, u64)>>,
 }
 
 impl Gpu {
@@ -110,7 +123,21 @@ impl Gpu {
         // SAFETY: the pool is new, and ours to destroy.
         let pool = unsafe { context.own(fetch!(cuMemPoolCreate(&properties))?, sys::cuMemPoolDestroy) };
         let modules = Arc::new(Modules::new(context.clone(), target, shared_bytes));
-        Ok(Self { service: context.new_stream()?, context: context.clone(), modules, pool, spare_bytes })
+        let (service, recent) = (context.new_stream()?, Mutex::default());
+        Ok(Self { service, context: context.clone(), modules, pool, spare_bytes, recent })
+    }
+
+    /// # Safety
+    /// As for [`Backend::free`].
+    unsafe fn give_to_pool(&self, addresses: impl IntoIterator<Item = u64>) {
+        if let Ok(_current) = self.context.enter() {
+            // SAFETY: the caller vouches for the addresses. The wait is what lets the pool give memory back.
+            unsafe {
+                addresses.into_iter().for_each(|address| _ = sys::cuMemFreeAsync(address, self.service.raw()));
+                _ = self.keep_spare_bytes();
+                sys::cuStreamSynchronize(self.service.raw());
+            }
+        }
     }
 
     /// The driver's threshold counts the memory that is in use too.
@@ -130,8 +157,20 @@ impl Gpu {
     }
 }
 
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        self.trim();
+    }
+}
+
 impl Backend for Gpu {
     fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
+        let mut recent = lock(&self.recent);
+        if let Some((_, address)) = recent.iter().rposition(|(size, _)| *size == bytes).and_then(|at| recent.remove(at))
+        {
+            return Ok(Some(address));
+        }
+        drop(recent);
         let _current = self.context.enter()?;
         let mut address = 0;
         // SAFETY: the pool and the stream are live.
@@ -145,18 +184,30 @@ impl Backend for Gpu {
         Ok(Some(address))
     }
 
-    unsafe fn free(&self, address: u64, _: usize) {
-        if let Ok(_current) = self.context.enter() {
-            // SAFETY: the caller vouches for the address. The wait is what lets the pool give memory back.
-            unsafe {
-                sys::cuMemFreeAsync(address, self.service.raw());
-                _ = self.keep_spare_bytes();
-                sys::cuStreamSynchronize(self.service.raw());
-            }
+    unsafe fn free(&self, address: u64, bytes: usize) {
+        let unwanted = if bytes > MOST_RECENT_BYTES || self.spare_bytes == 0 {
+            Some(address)
+        } else {
+            let mut recent = lock(&self.recent);
+            recent.push_back((bytes, address));
+            (recent.len() > RECENT_BLOCKS).then(|| recent.pop_front()).flatten().map(|(_, oldest)| oldest)
+        };
+        if unwanted.is_some() {
+            // SAFETY: it was freed, now or before.
+            unsafe { self.give_to_pool(unwanted) }
         }
     }
 
+    fn wait_for_others(&self) -> Result<()> {
+        let _current = self.context.enter()?;
+        // SAFETY: takes no pointer.
+        unsafe { driver!(cuCtxSynchronize()) }
+    }
+
     fn trim(&self) {
+        let recent = std::mem::take(&mut *lock(&self.recent));
+        // SAFETY: they were freed.
+        unsafe { self.give_to_pool(recent.into_iter().map(|(_, address)| address)) };
         if let Ok(_current) = self.context.enter() {
             // SAFETY: the pool is live, and gives up only what is not in use.
             unsafe { sys::cuMemPoolTrimTo(self.pool.raw(), 0) };
