@@ -33,6 +33,21 @@ pub fn search(bench: &mut Bench, name: SetName, batch: usize, k: usize) -> Resul
     Ok(Measurement::milliseconds(run.milliseconds).with("queries_left_to_scan", run.left_to_scan as f64))
 }
 
+/// One query through a call that waits, checks the query and allocates its results, as Python's do.
+pub fn blocking(bench: &mut Bench, name: SetName, on_device: bool) -> Result<Measurement> {
+    let (set, params) = (bench.sets.load(&bench.device, name)?, SearchParams::new());
+    let index = FlatIndex::build(&bench.device, &set.base, None, &FlatParams::new(set.metric))?;
+    let (milliseconds, found) = if on_device {
+        let query = set.queries.view().slice(0..1)?;
+        let (milliseconds, found) = bench.time_making(|| index.search_on_device(query, 10, &params))?;
+        (milliseconds, found.to_host(&bench.device.stream()?)?)
+    } else {
+        let query = set.host_queries.view().slice(0..1)?;
+        bench.time_making(|| index.search(query, 10, &params))?
+    };
+    check_against_truth(&set, &found).map(|()| Measurement::milliseconds(milliseconds))
+}
+
 /// The time with a few very long rows, over the time without.
 pub fn outliers(bench: &mut Bench, name: SetName) -> Result<Measurement> {
     let set = bench.sets.load(&bench.device, name)?;

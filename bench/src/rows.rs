@@ -34,6 +34,8 @@ pub const ROWS: &[Row] = &[
     row("exact/embed-1q", 0.62, 0.35, |bench| exact::search(bench, EMBED, 1, 10)),
     row("exact/outliers", 1.3, 1.05, |bench| exact::outliers(bench, EMBED)),
     row("exact/growth", 1.1, 1.0, |bench| exact::growth(bench, DEEP)),
+    untargeted("calls/on-host", |bench| exact::blocking(bench, SIFT, false)),
+    untargeted("calls/on-device", |bench| exact::blocking(bench, SIFT, true)),
     row("select/k10", 0.4, 0.25, |bench| select::run(bench, 10_000, 16_384, 10)),
     row("select/k256", 0.9, 0.35, |bench| select::run(bench, 10_000, 16_384, 256)),
     row("select/wide", 0.35, 0.16, |bench| select::run(bench, 100, 1_000_000, 100)),

@@ -51,7 +51,7 @@ fn describe(index: &Index) -> String {
         Index::IvfPq(ivf) => {
             let params = ivf.params();
             let codes = format!(
-                "\ncodes: {} of {} bits\nkept rows: {:?}",
+                "\ncodes: {} of {} bits\nkept rows: {}",
                 params.pq_dim.unwrap_or(0),
                 params.pq_bits,
                 params.kept_rows

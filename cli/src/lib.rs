@@ -1,4 +1,4 @@
-//! The `nearwarp` command.
+//! The `nearwarp` command. It is a library only so that the Python package can install the command too.
 
 mod bench;
 mod index;
@@ -10,11 +10,10 @@ mod progress;
 mod save;
 mod text;
 
+use std::ffi::OsString;
 use std::io;
 use std::path::Path;
-use std::process::ExitCode;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser};
 use nearwarp::{Device, DeviceOptions};
 
@@ -65,12 +64,6 @@ trait Setters: Sized {
 
 impl<T> Setters for T {}
 
-/// Parses a flag that takes one of some names.
-fn one_of<T: Copy + Send + Sync + 'static>(choices: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
-    let value = |name: String| choices.iter().find(|(known, _)| *known == name).expect("clap has checked the name").1;
-    PossibleValuesParser::new(choices.iter().map(|(name, _)| *name)).map(value)
-}
-
 /// The error, after the name of any file that it is about.
 fn naming(file: Option<&Path>, error: nearwarp::Error) -> anyhow::Error {
     match file {
@@ -79,9 +72,10 @@ fn naming(file: Option<&Path>, error: nearwarp::Error) -> anyhow::Error {
     }
 }
 
-fn main() -> ExitCode {
-    tracing_subscriber::fmt().with_writer(io::stderr).without_time().with_target(false).init();
-    let outcome = match Command::parse() {
+/// Runs the command line of a process, whose first word is the program's name, and returns its exit status.
+pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
+    _ = tracing_subscriber::fmt().with_writer(io::stderr).without_time().with_target(false).try_init();
+    let outcome = match Command::parse_from(words) {
         Command::Knn(arguments) => knn::run(arguments),
         Command::Build(arguments) => index::build::run(arguments),
         Command::Search(arguments) => index::search::run(arguments),
@@ -97,9 +91,9 @@ fn main() -> ExitCode {
             if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) => {}
         Err(error) => {
             eprintln!("error: {error:#}");
-            return ExitCode::FAILURE;
+            return 1;
         }
         Ok(()) => {}
     }
-    ExitCode::SUCCESS
+    0
 }

@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use clap::Parser;
 
-use shell::{cargo, cargo_with_cuda, run};
+use shell::{cargo, run};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -44,14 +44,14 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Demo => run(&mut cargo_with_cuda("run --package nearwarp --example demo --features dynamic-driver")?),
-        Task::Test { arguments } => run(cargo_with_cuda("test --workspace --all-features")?.args(arguments)),
+        Task::Demo => run(&mut cargo("run --package nearwarp --example demo --features dynamic-driver")),
+        Task::Test { arguments } => run(cargo("test --workspace --all-features").args(arguments)),
         Task::Ptx { check } => ptx::run(check),
         Task::Ci => ci(),
         Task::Bench { arguments } => {
-            run(cargo_with_cuda("run --release --package nearwarp-bench --features cuda --")?.args(arguments))
+            run(cargo("run --release --package nearwarp-bench --features cuda --").args(arguments))
         }
-        Task::Install => run(&mut cargo_with_cuda("install --locked --path cli --features cuda")?),
+        Task::Install => run(&mut cargo("install --locked --path cli --features cuda")),
         Task::Dist => dist(),
     }
 }
@@ -60,7 +60,7 @@ fn ci() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     run(&mut cargo("fmt --check --manifest-path fuzz/Cargo.toml"))?;
     run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
-    run(&mut cargo_with_cuda("clippy --workspace --all-targets --all-features -- -D warnings")?)?;
+    run(&mut cargo("clippy --workspace --all-targets --all-features -- -D warnings"))?;
     run(cargo("doc --no-deps --package nearwarp").env("RUSTDOCFLAGS", "-D warnings"))?;
     ptx::run(true)?;
     run(&mut cargo("package --allow-dirty -p nearwarp-simt -p nearwarp-kernels -p nearwarp -p nearwarp-cli"))
@@ -71,7 +71,7 @@ fn dist() -> Result<()> {
     fs::create_dir_all(folder.join("tests"))?;
     let build =
         "build --workspace --exclude xtask --all-features --bins --tests --message-format json-render-diagnostics";
-    for line in shell::read(&mut cargo_with_cuda(build)?)?.lines() {
+    for line in shell::read(&mut cargo(build))?.lines() {
         let message: serde_json::Value = serde_json::from_str(line)?;
         let Some(program) = message["executable"].as_str() else { continue };
         let name = message["target"]["name"].as_str().context("a target has no name")?;

@@ -1,8 +1,8 @@
 //! Running cargo and other programs from the workspace's root.
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -18,20 +18,6 @@ pub fn cargo(arguments: &str) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     command.current_dir(root()).args(arguments.split_whitespace());
     command
-}
-
-/// Cargo, able to link `cust` with no CUDA toolkit. An empty archive stands in for the driver, whose symbols the
-/// library's `dynamic-driver` feature defines.
-pub fn cargo_with_cuda(arguments: &str) -> Result<Command> {
-    let stub = target_folder().join("driver-stub");
-    let archive = stub.join("lib64/libcuda.a");
-    if !archive.exists() {
-        fs::create_dir_all(stub.join("lib64"))?;
-        fs::write(archive, "!<arch>\n")?;
-    }
-    let mut command = cargo(arguments);
-    command.env("CUDA_LIBRARY_PATH", stub);
-    Ok(command)
 }
 
 pub fn run(command: &mut Command) -> Result<()> {

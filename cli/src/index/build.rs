@@ -10,7 +10,7 @@ use nearwarp::{
 };
 
 use super::{blame, lock, read_ids};
-use crate::{DeviceArgument, Setters, one_of, progress, save};
+use crate::{DeviceArgument, Setters, progress, save};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Kind {
@@ -33,8 +33,8 @@ pub struct Arguments {
     /// l2 (squared), ip or cosine
     #[arg(long, default_value = "l2")]
     metric: Metric,
-    /// The type in which rows are kept [default: the file's]
-    #[arg(long, value_parser = one_of(&[("f32", ElementType::F32), ("f16", ElementType::F16), ("bf16", ElementType::Bf16), ("i8", ElementType::I8), ("u8", ElementType::U8)]))]
+    /// The type in which rows are kept: f32, f16, bf16, i8 or u8 [default: the file's]
+    #[arg(long)]
     storage: Option<ElementType>,
     /// The seed of every random choice
     #[arg(long, default_value_t = 0)]
@@ -75,14 +75,14 @@ struct Codes {
     /// The bits in a code, from 4 to 8 [default: 8]
     #[arg(long)]
     pq_bits: Option<u32>,
-    /// What shares a codebook [default: subspace]
-    #[arg(long, value_parser = one_of(&[("subspace", CodebookKind::PerSubspace), ("cluster", CodebookKind::PerCluster)]))]
+    /// What shares a codebook: subspace or cluster [default: subspace]
+    #[arg(long)]
     codebook_kind: Option<CodebookKind>,
     /// Turn the rows at random before coding them
     #[arg(long)]
     force_random_rotation: bool,
-    /// Also keep the rows themselves, to re-rank with
-    #[arg(long, value_parser = one_of(&[("device", KeptRows::Device), ("host", KeptRows::Host)]))]
+    /// Also keep the rows themselves, to re-rank with: device or host
+    #[arg(long)]
     keep_rows: Option<KeptRows>,
 }
 
@@ -95,11 +95,11 @@ struct Graph {
     /// The nearest rows that they are chosen from [default: twice as many]
     #[arg(long)]
     intermediate_graph_degree: Option<usize>,
-    /// How those are found [default: exact or clusters, by size]
-    #[arg(long, value_parser = one_of(&[("exact", BuildAlgo::Exact), ("clusters", BuildAlgo::Clusters), ("ivf-pq", BuildAlgo::IvfPq), ("nn-descent", BuildAlgo::NnDescent)]))]
+    /// How those are found: exact, clusters, ivf-pq or nn-descent [default: exact or clusters, by size]
+    #[arg(long)]
     build_algo: Option<BuildAlgo>,
-    /// The bits for each value of the copy that a search walks on [default: as few as keep recall]
-    #[arg(long, value_parser = one_of(&[("none", Compression::None), ("8", Compression::Bits8), ("4", Compression::Bits4)]))]
+    /// The bits for each value of the copy that a search walks on: 8, 4 or none [default: as few as keep recall]
+    #[arg(long)]
     compression: Option<Compression>,
 }
 

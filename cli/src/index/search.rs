@@ -9,7 +9,7 @@ use nearwarp::{Filter, IdSet, MISSING, SearchAlgo, SearchParams, io};
 
 use super::{blame, read_ids};
 use crate::output::Output;
-use crate::{DeviceArgument, Setters, one_of, progress};
+use crate::{DeviceArgument, Setters, progress};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("wanted").required(true).args(["k", "radius"])))]
@@ -48,8 +48,8 @@ pub struct Arguments {
     /// For CAGRA, the limit on a walk's steps
     #[arg(long)]
     max_iterations: Option<usize>,
-    /// For CAGRA, how the graph is searched [default: by the batch]
-    #[arg(long, value_parser = one_of(&[("single-cta", SearchAlgo::SingleCta), ("multi-cta", SearchAlgo::MultiCta), ("multi-kernel", SearchAlgo::MultiKernel), ("scan", SearchAlgo::Scan)]))]
+    /// For CAGRA, how the graph is searched: single-cta, multi-cta, multi-kernel or scan [default: by the batch]
+    #[arg(long)]
     algo: Option<SearchAlgo>,
     /// The most memory for the results of a radius, in MiB [default: 4096]
     #[arg(long, value_name = "MIB", requires = "radius")]

@@ -1,0 +1,41 @@
+"""Vector search on NVIDIA GPUs.
+
+Every call takes NumPy arrays or anything with DLPack, and returns its results where its queries were.
+
+>>> import numpy as np, nearwarp
+>>> index = nearwarp.FlatIndex.build(np.array([[0, 0], [3, 4], [1, 0]], np.float32))
+>>> ids, distances = index.search([[3.0, 3.0]], k=2)
+>>> ids.tolist(), distances.tolist()
+([[1, 2]], [[1.0, 13.0]])
+"""
+
+from . import _native
+from ._device import Device
+from ._filter import Filter
+from ._functions import knn, knn_graph, read_vectors, segmented_knn, segmented_range_search, select_k
+from ._index import CagraIndex, FlatIndex, Index, IvfFlatIndex, IvfPqIndex, open
+from ._kmeans import KMeans
+from ._results import MISSING, Neighbors, Ranges
+
+__version__: str = _native.VERSION
+
+__all__ = [
+    "MISSING",
+    "CagraIndex",
+    "Device",
+    "Filter",
+    "FlatIndex",
+    "Index",
+    "IvfFlatIndex",
+    "IvfPqIndex",
+    "KMeans",
+    "Neighbors",
+    "Ranges",
+    "knn",
+    "knn_graph",
+    "open",
+    "read_vectors",
+    "segmented_knn",
+    "segmented_range_search",
+    "select_k",
+]

@@ -1,0 +1,265 @@
+"""The indexes."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._arrays import Array, floats, id_list, matrix, returning
+from ._device import Device, DeviceLike, resolve
+from ._native import Index as NativeIndex
+from ._results import Neighbors, Ranges
+from ._settings import CagraSettings, FlatSettings, IvfPqSettings, IvfSettings, Metric, SearchSettings
+
+
+class Index:
+    """What every kind of index does. Get one from a kind's `build`, or from `nearwarp.open`.
+
+    Any thread may call any method. A search sees the whole of a change or none of it, and a call that fails leaves the
+    index as it was. A pickle holds the index's file, and opens on the automatic device.
+    """
+
+    kind: ClassVar[str]
+    """`flat`, `ivf-flat`, `ivf-pq` or `cagra`."""
+    device: Device
+    """The device that holds the index."""
+    _native: NativeIndex
+
+    def __init__(self) -> None:
+        raise TypeError("an index comes from `build`, such as `FlatIndex.build(base)`, or from `nearwarp.open`")
+
+    @classmethod
+    def _wrap(cls, native: NativeIndex, device: Device) -> Self:
+        index = cls.__new__(cls)
+        index._native, index.device = native, device
+        return index
+
+    @classmethod
+    def _build(
+        cls, base: Array, ids: Array | None, metric: str, device: DeviceLike, settings: Mapping[str, Any], trains: bool
+    ) -> Self:
+        rows = matrix("sample" if trains else "base", base)
+        chosen, given = resolve(device, rows), None if ids is None else id_list(ids)
+        native = NativeIndex.build(cls.kind, metric, trains, chosen._native, rows, given, _for_native(settings))
+        return cls._wrap(native, chosen)
+
+    def search(self, queries: Array, k: int, **settings: Unpack[SearchSettings]) -> Neighbors:
+        """Find the `k` nearest rows to each query. One vector counts as a batch of one.
+
+        The usual settings are `filter`, `n_probes` for IVF and `itopk_size` for CAGRA; `SearchSettings` has them all.
+        """
+        ids, distances = self._native.search(matrix("queries", queries), k, settings)
+        give = returning(queries)
+        return Neighbors(give(ids), give(distances))
+
+    def range_search(self, queries: Array, radius: float, **settings: Unpack[SearchSettings]) -> Ranges:
+        """Find every row within `radius`, edge included: for `l2` a squared distance, for `ip` the least product."""
+        return Ranges(*map(returning(queries), self._native.range_search(matrix("queries", queries), radius, settings)))
+
+    def add(self, rows: Array, ids: Array | None = None) -> None:
+        """Add rows. Unless given, ids count on from the largest so far. An id that is present is a ValueError."""
+        self._native.add(matrix("rows", rows), None if ids is None else id_list(ids))
+
+    def upsert(self, rows: Array, ids: Array) -> None:
+        """Add rows, each in place of any that has its id."""
+        self._native.upsert(matrix("rows", rows), id_list(ids))
+
+    def remove(self, ids: Array) -> int:
+        """Remove the rows with these ids, and return how many were found."""
+        return self._native.remove(id_list(ids))
+
+    def get(self, ids: Array) -> NDArray[np.float32]:
+        """Copy the stored rows with these ids to the host. An id that is absent is a ValueError."""
+        return self._native.get(id_list(ids))
+
+    def contains(self, ids: Array) -> NDArray[np.bool_]:
+        """Tell whether each id is present."""
+        return self._native.contains(id_list(ids))
+
+    def compact(self) -> None:
+        """Give up the memory that the index keeps for later rows."""
+        self._native.compact()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file for `nearwarp.open`. Any old file stays intact until the new one is whole."""
+        self._native.save(path)
+
+    @property
+    def dim(self) -> int:
+        """The number of elements in a row."""
+        return self._native.facts()[1]
+
+    @property
+    def metric(self) -> Metric:
+        """How nearness is measured."""
+        return self._native.facts()[2]
+
+    @property
+    def memory_size(self) -> int:
+        """The bytes of device memory that the index holds, shared rows included."""
+        return self._native.facts()[3]
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The settings in force, as keywords of `build`."""
+        return {"metric": self.metric, **self._native.params()[1]}
+
+    @property
+    def metadata(self) -> bytes:
+        """Any bytes of the caller's, which are kept in the index's file."""
+        return self._native.metadata()
+
+    @metadata.setter
+    def metadata(self, value: bytes) -> None:
+        self._native.set_metadata(value)
+
+    def __len__(self) -> int:
+        return self._native.facts()[0]
+
+    def __contains__(self, id: int) -> bool:
+        return 0 <= id < 2**63 and bool(self.contains([id])[0])
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self)} x {self.dim}, {self.metric}, on {self.device}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_bytes, (self._native.to_bytes(),)
+
+
+class FlatIndex(Index):
+    """An index that returns each query's true nearest rows."""
+
+    kind = "flat"
+
+    @classmethod
+    def build(
+        cls,
+        base: Array,
+        ids: Array | None = None,
+        *,
+        metric: Metric = "l2",
+        device: DeviceLike = None,
+        **settings: Unpack[FlatSettings],
+    ) -> Self:
+        """Index `base`. Ids are row numbers unless given; given ones are distinct and below 2**63.
+
+        Rows on the GPU are shared, not copied, so they must not be changed while the index lives. `storage` sets the
+        type in which they are kept.
+        """
+        return cls._build(base, ids, metric, device, settings, False)
+
+
+class _IvfIndex(Index):
+    @property
+    def imbalance(self) -> float:
+        """How uneven the lists are. It is 1 for even ones, and a search takes about this many times as long."""
+        return self._native.imbalance()
+
+    def _retrain(self, settings: Mapping[str, Any]) -> None:
+        kept = {name: value for name, value in self._native.params()[1].items() if name != "n_lists"}
+        self._native.retrain(self.metric, _for_native({**kept, **settings}))
+
+
+class IvfFlatIndex(_IvfIndex):
+    """An index that sorts its rows into lists by k-means, and searches exactly those nearest to each query."""
+
+    kind = "ivf-flat"
+
+    @classmethod
+    def build(
+        cls,
+        base: Array,
+        ids: Array | None = None,
+        *,
+        metric: Metric = "l2",
+        device: DeviceLike = None,
+        **settings: Unpack[IvfSettings],
+    ) -> Self:
+        """Train on a sample of `base`, and add all of it. The usual setting is `n_lists`; see `IvfSettings`."""
+        return cls._build(base, ids, metric, device, settings, False)
+
+    @classmethod
+    def train(
+        cls, sample: Array, *, metric: Metric = "l2", device: DeviceLike = None, **settings: Unpack[IvfSettings]
+    ) -> Self:
+        """Make an empty index that is trained on `sample`. Set `n_lists` to suit the rows that are to come."""
+        return cls._build(sample, None, metric, device, settings, True)
+
+    def retrain(self, **settings: Unpack[IvfSettings]) -> None:
+        """Train on the rows that are in the index, and file them anew. Unless given, `n_lists` is chosen again."""
+        self._retrain(settings)
+
+
+class IvfPqIndex(_IvfIndex):
+    """An IVF index that keeps a short code for each row. Its distances are estimates, unless it keeps the rows too."""
+
+    kind = "ivf-pq"
+
+    @classmethod
+    def build(
+        cls,
+        base: Array,
+        ids: Array | None = None,
+        *,
+        metric: Metric = "l2",
+        device: DeviceLike = None,
+        **settings: Unpack[IvfPqSettings],
+    ) -> Self:
+        """Train on a sample of `base`, and add all of it. See `IvfPqSettings` for `n_lists`, `pq_dim` and others."""
+        return cls._build(base, ids, metric, device, settings, False)
+
+    @classmethod
+    def train(
+        cls, sample: Array, *, metric: Metric = "l2", device: DeviceLike = None, **settings: Unpack[IvfPqSettings]
+    ) -> Self:
+        """Make an empty index that is trained on `sample`. Set `n_lists` to suit the rows that are to come."""
+        return cls._build(sample, None, metric, device, settings, True)
+
+    def retrain(self, **settings: Unpack[IvfPqSettings]) -> None:
+        """Train on the rows that are in the index, and file them anew. Unless given, `n_lists` is chosen again."""
+        self._retrain(settings)
+
+
+class CagraIndex(Index):
+    """An index that links each row to rows near it, and walks along the links. Each distance is the exact one."""
+
+    kind = "cagra"
+
+    @classmethod
+    def build(
+        cls,
+        base: Array,
+        ids: Array | None = None,
+        *,
+        metric: Metric = "l2",
+        device: DeviceLike = None,
+        **settings: Unpack[CagraSettings],
+    ) -> Self:
+        """Index `base`, whose rows on the GPU are shared as by `FlatIndex`. See `CagraSettings` for `graph_degree`."""
+        return cls._build(base, ids, metric, device, settings, False)
+
+
+KINDS: dict[str, type[Index]] = {each.kind: each for each in (FlatIndex, IvfFlatIndex, IvfPqIndex, CagraIndex)}
+
+
+def open(path: str | os.PathLike[str], *, device: DeviceLike = None) -> Index:
+    """Open an index file of any kind, whichever device it was saved from."""
+    chosen = resolve(device)
+    return _of_its_kind(NativeIndex.open(chosen._native, path), chosen)
+
+
+def _from_bytes(file: bytes) -> Index:
+    """Pickles name this function, so it keeps its name and its module."""
+    chosen = resolve(None)
+    return _of_its_kind(NativeIndex.from_bytes(chosen._native, file), chosen)
+
+
+def _of_its_kind(native: NativeIndex, device: Device) -> Index:
+    return KINDS[native.params()[0]]._wrap(native, device)
+
+
+def _for_native(settings: Mapping[str, Any]) -> dict[str, Any]:
+    centroids = settings.get("centroids")
+    return dict(settings) if centroids is None else {**settings, "centroids": floats(centroids)}

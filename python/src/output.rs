@@ -1,0 +1,141 @@
+//! Arrays that go out: NumPy's on the host, and on a GPU our own, for DLPack.
+
+use std::sync::{Arc, Mutex};
+
+use nearwarp::{Device, DeviceArray, DeviceNeighbors, Matrix, Neighbors, Number};
+use numpy::{PyArray1, PyArrayMethods};
+use pyo3::prelude::*;
+
+use crate::call::detached;
+use crate::dlpack::{self, DataType, Layout};
+
+/// A consumer gives memory back while its kernels may still be queued to read it, on any stream. So what comes back is
+/// set aside, and freed after one wait for the GPU once there is this much.
+const MOST_RETURNED: (usize, usize) = (64, 256 << 20);
+
+struct Memory {
+    device: Device,
+    bytes: usize,
+    _array: Box<dyn Send + Sync>,
+}
+
+static RETURNED: Mutex<Vec<Memory>> = Mutex::new(Vec::new());
+
+pub fn free_returned() {
+    let returned = RETURNED.lock().map(|mut returned| std::mem::take(&mut *returned)).unwrap_or_default();
+    for same_gpu in returned.chunk_by(|a, b| a.device.info().ordinal == b.device.info().ordinal) {
+        // A GPU that cannot be waited for runs nothing more.
+        _ = same_gpu[0].device.wait_for_others();
+    }
+}
+
+struct Shared(Option<Memory>);
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let is_full = RETURNED.lock().is_ok_and(|mut returned| {
+            returned.extend(self.0.take());
+            returned.len() >= MOST_RETURNED.0
+                || returned.iter().map(|memory| memory.bytes).sum::<usize>() >= MOST_RETURNED.1
+        });
+        if is_full {
+            free_returned();
+        }
+    }
+}
+
+/// Results on a GPU. They are complete, so any stream may read them.
+#[pyclass(frozen, module = "nearwarp._native")]
+pub struct Array {
+    layout: Layout,
+    memory: Arc<Shared>,
+}
+
+#[pymethods]
+impl Array {
+    fn capsule(&self, py: Python) -> PyResult<Py<PyAny>> {
+        dlpack::lend(py, self.layout.clone(), self.memory.clone())
+    }
+
+    #[pyo3(signature = (**_options))]
+    fn __dlpack__(&self, py: Python, _options: Option<&Bound<pyo3::types::PyDict>>) -> PyResult<Py<PyAny>> {
+        self.capsule(py)
+    }
+
+    fn __dlpack_device__(&self) -> (i32, i32) {
+        self.layout.device.into()
+    }
+}
+
+/// A number as Python gets it. Ids become signed, so that padding is -1.
+pub trait Outgoing: Number {
+    type Host: numpy::Element + bytemuck::Pod;
+    const DTYPE: DataType;
+}
+
+macro_rules! outgoing {
+    ($($number:ty => $host:ty, $dtype:ident;)*) => {$(
+        impl Outgoing for $number {
+            type Host = $host;
+            const DTYPE: DataType = DataType::$dtype;
+        }
+    )*};
+}
+outgoing! { u64 => i64, I64; i32 => i32, I32; f32 => f32, F32; f64 => f64, F64; }
+
+pub type Object = Py<PyAny>;
+
+pub fn on_host<T: Outgoing>(py: Python, values: Vec<T>, shape: &[usize]) -> PyResult<Object> {
+    Ok(PyArray1::<T::Host>::from_vec(py, bytemuck::cast_vec(values)).reshape(shape)?.into_any().unbind())
+}
+
+pub fn on_gpu<T: Outgoing>(py: Python, array: DeviceArray<T>, shape: &[usize]) -> PyResult<Object> {
+    let (device, shape) = (array.device().clone(), Vec::from_iter(shape.iter().map(|len| *len as i64)));
+    let layout = Layout {
+        address: array.as_ptr() as usize,
+        device: [dlpack::CUDA, device.info().ordinal.unwrap_or(0) as i32],
+        dtype: T::DTYPE,
+        strides: dlpack::dense_strides(&shape),
+        shape,
+    };
+    let memory = Memory { device, bytes: array.len() * size_of::<T>(), _array: Box::new(array) };
+    Ok(Py::new(py, Array { layout, memory: Arc::new(Shared(Some(memory))) })?.into_any())
+}
+
+/// Where a call's results go: to the GPU that has its queries, or else to the host.
+#[derive(Clone, Copy)]
+pub struct Destination<'a>(pub Option<&'a Device>);
+
+impl<'a> Destination<'a> {
+    pub fn like(queries: &crate::input::Tensor, device: &'a Device) -> Self {
+        Self(queries.gpu().map(|_| device))
+    }
+
+    pub fn send<T: Outgoing>(self, py: Python, values: Vec<T>, shape: &[usize]) -> PyResult<Object> {
+        match self.0 {
+            Some(device) => on_gpu(py, detached(py, || DeviceArray::new(device, &values))?, shape),
+            None => on_host(py, values, shape),
+        }
+    }
+
+    pub fn fetch<T: Outgoing>(self, py: Python, array: &DeviceArray<T>, shape: &[usize]) -> PyResult<Object> {
+        match self.0 {
+            Some(_) => on_gpu(py, array.clone(), shape),
+            None => on_host(py, detached(py, || array.to_host())?, shape),
+        }
+    }
+
+    pub fn matrix(self, py: Python, matrix: &Matrix) -> PyResult<Object> {
+        self.send(py, py.detach(|| matrix.to_f32_vec()), &[matrix.rows(), matrix.dim()])
+    }
+
+    pub fn neighbors(self, py: Python, found: Neighbors) -> PyResult<(Object, Object)> {
+        let (shape, (ids, distances)) = ([found.rows(), found.k()], found.into_parts());
+        Ok((self.send(py, ids, &shape)?, self.send(py, distances, &shape)?))
+    }
+}
+
+pub fn device_neighbors(py: Python, found: DeviceNeighbors) -> PyResult<(Object, Object)> {
+    let (shape, (ids, distances)) = ([found.rows(), found.k()], found.into_parts());
+    Ok((on_gpu(py, ids, &shape)?, on_gpu(py, distances, &shape)?))
+}

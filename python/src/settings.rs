@@ -1,0 +1,163 @@
+//! Keyword arguments as the library's settings.
+
+use std::str::FromStr;
+
+use nearwarp::{
+    CagraParams, Error, FlatParams, IdSet, IvfFlatParams, IvfPqParams, KMeansInit, KMeansParams, KnnParams, Matrix,
+    Metric, SearchParams, SegmentedParams,
+};
+use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
+use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::call::{Watch, exception};
+
+#[pyclass(frozen, module = "nearwarp._native")]
+pub struct Filter(nearwarp::Filter);
+
+#[pymethods]
+impl Filter {
+    #[new]
+    fn new(form: &str, words: PyReadonlyArray1<u64>, denies: bool) -> PyResult<Self> {
+        let ids = match (form, words.as_slice()?) {
+            ("range", [start, end]) => IdSet::range(*start..*end),
+            ("bitset", words) => IdSet::bitset(words.to_vec()),
+            (_, ids) => IdSet::list(ids.iter().copied()),
+        };
+        Ok(Self(if denies { nearwarp::Filter::deny(ids) } else { nearwarp::Filter::allow(ids) }))
+    }
+}
+
+/// The value of one keyword.
+pub struct Value<'py> {
+    name: &'py str,
+    object: &'py Bound<'py, PyAny>,
+}
+
+impl<'py> Value<'py> {
+    pub fn new(name: &'py str, object: &'py Bound<'py, PyAny>) -> Self {
+        Self { name, object }
+    }
+
+    pub fn get<T: FromPyObjectOwned<'py>>(&self) -> PyResult<T> {
+        self.object.extract::<T>().map_err(|error| {
+            let (py, error): (_, PyErr) = (self.object.py(), error.into());
+            if error.is_instance_of::<PyOverflowError>(py) {
+                PyValueError::new_err(format!("{}: {} is negative, or too large", self.name, self.object))
+            } else {
+                PyTypeError::new_err(format!("{}: {}", self.name, error.value(py)))
+            }
+        })
+    }
+
+    fn named<T: FromStr<Err = Error>>(&self) -> PyResult<T> {
+        parse(&self.object.str()?.to_cow()?)
+    }
+
+    fn matrix(&self) -> PyResult<Matrix> {
+        let array: PyReadonlyArray2<f32> = self.get()?;
+        Matrix::new(array.as_slice()?.to_vec(), array.shape()[1]).map_err(exception)
+    }
+
+    fn filter(&self) -> PyResult<nearwarp::Filter> {
+        let refuse = |_| PyTypeError::new_err(format!("{}: a nearwarp.Filter is needed", self.name));
+        Ok(self.object.getattr("_native").map_err(refuse)?.cast::<Filter>()?.get().0.clone())
+    }
+
+    fn filters(&self) -> PyResult<Vec<nearwarp::Filter>> {
+        self.object.try_iter()?.map(|filter| Value::new(self.name, &filter?).filter()).collect()
+    }
+}
+
+pub fn parse<T: FromStr<Err = Error>>(name: &str) -> PyResult<T> {
+    name.parse().map_err(exception)
+}
+
+pub trait Settings: Sized {
+    /// `None` if there is no such setting.
+    fn set(self, value: &Value) -> PyResult<Option<Self>>;
+
+    fn watched(self, _watch: &Watch) -> Self {
+        self
+    }
+
+    /// A keyword whose value is `None` is left automatic.
+    fn read(mut self, keywords: &Bound<PyDict>) -> PyResult<(Self, Watch)> {
+        let mut callback = None;
+        for (name, object) in keywords.iter().filter(|(_, object)| !object.is_none()) {
+            let name: &str = name.extract()?;
+            let unknown = || PyTypeError::new_err(format!("unexpected keyword argument '{name}'"));
+            match name {
+                "progress" => callback = Some(object.unbind()),
+                _ => self = self.set(&Value::new(name, &object))?.ok_or_else(unknown)?,
+            }
+        }
+        let watch = Watch::new(callback);
+        Ok((self.watched(&watch), watch))
+    }
+}
+
+/// Each keyword has the name of its setter, and is read by a method of [`Value`] or by an expression.
+macro_rules! settings {
+    ($params:ty, $(watched by $progress:ident,)? |$value:ident| { $($setter:ident($($argument:expr),*)),* $(,)? }) => {
+        impl Settings for $params {
+            fn set(self, $value: &Value) -> PyResult<Option<Self>> {
+                Ok(Some(match $value.name {
+                    $(stringify!($setter) => self.$setter($($argument),*),)*
+                    _ => return Ok(None),
+                }))
+            }
+
+            $(fn watched(self, watch: &Watch) -> Self {
+                self.$progress(watch.callback())
+            })?
+        }
+    };
+}
+
+macro_rules! ivf_settings {
+    ($params:ty, |$value:ident| { $($more:tt)* }) => {
+        settings!($params, watched by progress, |$value| {
+            n_lists($value.get()?), centroids($value.matrix()?), kmeans_n_iters($value.get()?),
+            kmeans_trainset_fraction($value.get()?), seed($value.get()?), storage($value.named()?),
+            id_storage($value.named()?), $($more)*
+        });
+    };
+}
+
+settings!(FlatParams, |value| { storage(value.named()?) });
+ivf_settings!(IvfFlatParams, |value| {});
+ivf_settings!(IvfPqParams, |value| {
+    pq_dim(value.get()?), pq_bits(value.get()?), codebook_kind(value.named()?), force_random_rotation(value.get()?),
+    keep_rows(value.named()?),
+});
+settings!(CagraParams, watched by progress, |value| {
+    graph_degree(value.get()?), intermediate_graph_degree(value.get()?), build_algo(value.named()?),
+    compression(value.named()?), storage(value.named()?), seed(value.get()?),
+});
+settings!(SearchParams, watched by progress, |value| {
+    n_probes(value.get()?), refine_ratio(value.get()?), filter(&value.filter()?), filters(&value.filters()?),
+    result_limit(value.get()?), scratch_limit(value.get()?), itopk_size(value.get()?), search_width(value.get()?),
+    min_iterations(value.get()?), max_iterations(value.get()?), algo(value.named()?), max_queries(value.get()?),
+    persistent(value.get()?),
+});
+settings!(KnnParams, watched by progress, |value| { exclude_self(value.get()?), scratch_limit(value.get()?) });
+settings!(SegmentedParams, |value| { exclude_self(value.get()?), method(value.named()?), scratch_limit(value.get()?) });
+settings!(KMeansParams, watched by progress, |value| {
+    max_iter(value.get()?), tol(value.get()?), n_init(value.get()?), seed(value.get()?), balanced(value.get()?),
+    init(start(value)?),
+});
+
+fn start(value: &Value) -> PyResult<KMeansInit> {
+    match value.object.extract::<&str>() {
+        Ok("k-means++" | "k-means||") => Ok(KMeansInit::KMeansParallel),
+        Ok("random") => Ok(KMeansInit::Random),
+        Ok(name) => Err(PyValueError::new_err(format!("init: `{name}` is not k-means++, random or an array"))),
+        Err(_) => value.matrix().map(KMeansInit::Centroids),
+    }
+}
+
+pub fn of_metric<P: Settings>(new: fn(Metric) -> P, metric: &str, keywords: &Bound<PyDict>) -> PyResult<(P, Watch)> {
+    new(parse(metric)?).read(keywords)
+}
