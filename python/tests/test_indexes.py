@@ -1,0 +1,109 @@
+import copy
+import pickle
+
+import nearwarp
+import numpy as np
+import pytest
+from nearwarp import CagraIndex, Filter, FlatIndex, IvfFlatIndex, IvfPqIndex
+from numpy.testing import assert_allclose, assert_array_equal
+
+THOROUGH = {"n_probes": 99, "itopk_size": 128, "refine_ratio": 20}
+KINDS = [
+    (FlatIndex, {}),
+    (IvfFlatIndex, {"n_lists": 4}),
+    (IvfPqIndex, {"n_lists": 4, "pq_bits": 5, "keep_rows": "device"}),
+    (CagraIndex, {"graph_degree": 16}),
+]
+
+
+@pytest.fixture(params=KINDS, ids=lambda kind: kind[0].kind)
+def build(request):
+    kind, settings = request.param
+    return lambda *arguments, **more: kind.build(*arguments, **settings, **more)
+
+
+@pytest.mark.parametrize("metric", ["l2", "ip", "cosine"])
+def test_search_agrees_with_float64(build, base, queries, truth, metric):
+    found = build(base, metric=metric).search(queries, 5, **THOROUGH)
+    ids, distances = found
+    assert (ids is found.ids, ids.dtype, distances.dtype, ids.flags.writeable) == (True, np.int64, np.float32, True)
+    assert_array_equal(ids, truth(base, queries, 5, metric)[0])
+    assert_allclose(distances, truth(base, queries, 5, metric)[1], rtol=1e-5, atol=1e-6)
+
+
+def test_rows_are_changed_by_id(build, base, queries):
+    index = build(base, np.arange(300) * 10)
+    index.add(queries[:2])
+    index.upsert(queries[2], [50])
+    assert index.remove({0, 10, 11}) == 2
+    index.compact()
+    assert index.search(queries[:3], 1, **THOROUGH).ids.tolist() == [[2991], [2992], [50]]
+    assert_array_equal(index.get([50, 20]), [queries[2], base[2]])
+    assert (len(index), 50 in index, 10 in index, -1 in index) == (300, True, False, False)
+    with pytest.raises(ValueError, match="20"):
+        index.add(queries[0], [20])
+
+
+def test_files_and_pickles_give_the_same_index(build, base, queries, tmp_path):
+    index = build(base, metric="cosine")
+    index.metadata = b"\0titles"
+    index.save(tmp_path / "é.nw")
+    for again in nearwarp.open(tmp_path / "é.nw"), pickle.loads(pickle.dumps(index)), copy.deepcopy(index):
+        assert (type(again), again.params, again.metadata, again.dim) == (type(index), index.params, b"\0titles", 12)
+        assert_array_equal(again.search(queries, 7), index.search(queries, 7))
+    assert type(index).build(base, **index.params).params == index.params
+
+
+def test_every_form_of_filter(base, queries):
+    index, mask = FlatIndex.build(base), (np.arange(70) >= 5) & (np.arange(70) < 67)
+    wanted = nearwarp.knn(base[5:67], queries, 4).ids + 5
+    others = Filter.deny([*range(5), *range(67, 300)])
+    for passing in Filter.allow(range(5, 67)), Filter.allow(mask), Filter.allow(set(range(5, 67))), others:
+        assert_array_equal(index.search(queries, 4, filter=pickle.loads(pickle.dumps(passing))).ids, wanted)
+    each = index.search(queries[:2], 2, filters=[Filter.allow([7]), Filter.allow([])])
+    assert each.ids.tolist() == [[7, nearwarp.MISSING], [-1, -1]] and each.distances[1, 0] == np.inf
+
+
+def test_a_radius_gives_offsets(base, queries, truth):
+    ids, distances = truth(base, queries, 300)
+    found = FlatIndex.build(base).range_search(queries, 14)
+    assert_array_equal(np.diff(found.offsets), (distances <= 14).sum(1))
+    assert_array_equal(found.ids, ids[distances <= 14])
+
+
+def test_ivf_starts_empty_and_retrains(base, queries):
+    index = IvfFlatIndex.train(base[:50], centroids=base[:3].astype(np.float64), storage="float16")
+    index.add(base + 5)
+    uneven = index.imbalance
+    index.retrain(n_lists=5)
+    assert (index.params["n_lists"], index.params["storage"], len(index)) == (5, "f16", 300)
+    assert index.imbalance < uneven
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "words"),
+    [
+        (lambda index: index.search(np.ones((1, 3)), 1), ValueError, "queries: have dimension 3"),
+        (lambda index: index.search(np.ones((1, 2, 12)), 1), ValueError, r"queries: its shape is \[1, 2, 12\]"),
+        (lambda index: index.search(np.full(12, 1e300), 1), ValueError, "queries: row 0, column 0"),
+        (lambda index: index.search([["a"] * 12], 1), TypeError, "real numbers"),
+        (lambda index: index.search(np.ones(12), -1), ValueError, "k: -1"),
+        (lambda index: index.search(np.ones(12), 1, nprobe=2), TypeError, "nprobe"),
+        (lambda index: index.search(np.ones(12), 1, n_probes="2"), TypeError, "n_probes"),
+        (lambda index: index.search(np.ones(12), 1, filter=[1]), TypeError, "Filter"),
+        (lambda index: index.add(np.ones(12), [-1]), ValueError, "ids: -1 is negative"),
+        (lambda index: index.remove([1.5]), TypeError, "integers"),
+        (lambda index: index.save("/nowhere/index.nw"), OSError, "nowhere"),
+        (lambda index: nearwarp.open("/nowhere/index.nw"), FileNotFoundError, "nowhere"),
+        (lambda index: nearwarp.open(__file__), ValueError, "test_indexes.py"),
+        (lambda index: FlatIndex.build(np.ones((2, 2)), metric="l1"), ValueError, "l2, ip and cosine"),
+        (lambda index: FlatIndex.build(np.ones((2, 0))), ValueError, "no dimensions"),
+        (lambda index: FlatIndex(), TypeError, "build"),
+        (lambda index: FlatIndex.build(np.ones((99, 99)), device=nearwarp.Device(memory_limit=99)), MemoryError, "out"),
+    ],
+)
+def test_errors_are_ordinary_exceptions(base, call, kind, words):
+    index = FlatIndex.build(base)
+    with pytest.raises(kind, match=words):
+        call(index)
+    assert len(index) == 300

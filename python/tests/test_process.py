@@ -1,0 +1,59 @@
+"""The package among threads, signals and other programs."""
+
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import nearwarp
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+
+def test_ctrl_c_from_a_python_thread_cancels_long_work(random):
+    """The thread runs only if the GIL is free, and the search would take hours."""
+    index = nearwarp.FlatIndex.build(random.normal(size=(20_000, 32)), device="emulator")
+    timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
+    queries = np.ones((4_000_000, 32), np.uint8)
+    with pytest.raises(KeyboardInterrupt):
+        timer.start()
+        index.search(queries, 1)
+    assert len(index) == 20_000
+
+
+def test_a_callback_hears_progress_and_can_cancel(base):
+    heard = []
+    nearwarp.knn(base, base, 1, progress=lambda done, total: heard.append((done, total)))
+    assert (heard[0], heard[-1]) == ((0, 300), (300, 300))
+    with pytest.raises(ZeroDivisionError):
+        nearwarp.CagraIndex.build(base, progress=lambda done, total: 1 / 0)
+
+
+def test_threads_search_during_changes(base, queries):
+    index = nearwarp.FlatIndex.build(base)
+    wanted = index.search(queries, 3)
+
+    def work(turn):
+        return index.search(queries, 3, progress=lambda *_: None) if turn % 4 else index.add(base[:2] + 100)
+
+    for found in filter(None, ThreadPoolExecutor(4).map(work, range(16))):
+        assert_array_equal(found, wanted)
+    assert len(index) == 308
+
+
+def test_importing_needs_numpy_alone():
+    check = "import sys, nearwarp; assert not {'torch', 'ray', 'sklearn'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_the_command_is_installed(tmp_path, base):
+    np.save(tmp_path / "base.npy", base)
+    command = [f"{sysconfig.get_path('scripts')}/nearwarp", "knn", "base.npy", "base.npy", "-k", "2", "-o"]
+    subprocess.run([*command, "out.npz"], check=True, cwd=tmp_path)
+    assert_array_equal(np.load(tmp_path / "out.npz")["ids"], nearwarp.knn(base, base, 2).ids)
+    failed = subprocess.run([*command, "out.jpg"], cwd=tmp_path, capture_output=True, text=True)
+    assert failed.returncode == 1 and "out.jpg" in failed.stderr

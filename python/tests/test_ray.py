@@ -1,0 +1,168 @@
+"""These start a real Ray on this machine."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import nearwarp
+import numpy as np
+import pytest
+import ray
+from nearwarp.ray import ShardedIndex, ShardUnavailableError, kmeans
+from numpy.testing import assert_allclose, assert_array_equal
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False, log_to_driver=False, object_store_memory=1 << 28)
+    yield
+    ray.shutdown()
+
+
+@pytest.fixture
+def folder(tmp_path, base):
+    (tmp_path / "vectors").mkdir()
+    for at, part in enumerate(np.split(base, [70, 70, 220])):
+        np.save(tmp_path / "vectors" / f"{at}.npy", part)
+    return tmp_path / "vectors"
+
+
+def assert_same(sharded, single, queries, k=400):
+    assert len(sharded) == len(single)
+    for ours, theirs in zip(sharded.search(queries, k), single.search(queries, k)):
+        assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize(("metric", "radius"), [("l2", 12), ("ip", 3)])
+def test_exact_search_equals_one_index_with_ties(tmp_path, random, metric, radius):
+    base, queries = (random.integers(-2, 3, (rows, 6)).astype(np.float32) for rows in (300, 600))
+    np.save(tmp_path / "base.npy", base)
+    single, odd = nearwarp.FlatIndex.build(base, metric=metric), nearwarp.Filter.allow(range(1, 300, 2))
+    with ShardedIndex.build(tmp_path, metric=metric, n_shards=2, replicas=2) as sharded:
+        assert_same(sharded, single, queries, 7)
+        assert_same(sharded, single, queries[:0], 7)
+        filters = [odd] * 400 + [nearwarp.Filter.allow([5])] * 200
+        assert_array_equal(sharded.search(queries, 3, filters=filters), single.search(queries, 3, filters=filters))
+        for ours, theirs in zip(*(index.range_search(queries, radius, filter=odd) for index in (sharded, single))):
+            assert_array_equal(ours, theirs, strict=True)
+
+
+def test_a_dataset_with_ids_or_without(base, queries):
+    rows = ray.data.from_items([{"key": 7 * at, "vector": row} for at, row in enumerate(base)], override_num_blocks=4)
+    with ShardedIndex.build(rows, n_shards=3, id_column="key", kind="ivf-flat", n_lists=3) as sharded:
+        sharded.retrain(n_lists=1)
+        assert_same(sharded, nearwarp.FlatIndex.build(base, np.arange(300) * 7), queries)
+    with ShardedIndex.build(rows.map_batches(lambda batch: batch), n_shards=2) as sharded:
+        assert_array_equal(sharded.get(range(300)), base)
+    with pytest.raises(ValueError, match=r"column: must name one of .*\['vector'\]"):
+        ShardedIndex.build(rows, column="key")
+
+
+@pytest.mark.parametrize("kind", ["ivf-pq", "cagra"])
+def test_a_shard_may_start_with_no_rows(tmp_path, base, kind):
+    np.save(tmp_path / "one.npy", base[:1])
+    with ShardedIndex.build(tmp_path, kind=kind, n_shards=2) as sharded:
+        sharded.add(base[1:40])
+        assert sorted(sharded.search(base[0], 40).ids[0]) == list(range(40))
+
+
+def test_killing_actors_loses_no_acknowledged_change(folder, base, queries, random, monkeypatch):
+    monkeypatch.setattr("nearwarp.ray._index._MOST_LOG", (1 << 30, 5))
+    single = nearwarp.FlatIndex.build(base)
+    with ShardedIndex.build(folder, n_shards=2) as sharded:
+        for turn in range(12):
+            ids, rows = random.choice(330, 9, replace=False), random.normal(size=(9, 12))
+            verb, arguments = [("add", [rows]), ("remove", [ids]), ("upsert", [rows, ids])][turn % 3]
+            assert getattr(sharded, verb)(*arguments) == getattr(single, verb)(*arguments)
+            if turn % 4 == 3 or turn == 6:
+                ray.kill(sharded.actors[turn % 2][0])
+            if turn % 2:
+                assert_same(sharded, single, queries)
+        assert_array_equal(sharded.contains(range(400)), single.contains(range(400)))
+
+
+def test_a_refused_change_leaves_every_shard_as_it_was(folder, base, queries):
+    with ShardedIndex.build(folder, n_shards=2) as sharded:
+        for rows, ids, words in [
+            (queries[:2], [900, 5], "5 is already"),
+            (queries[:2], [900, 900], "distinct"),
+            (np.vstack([queries, [np.nan] * 12]), None, "row 9, column 0"),
+            (np.vstack([queries, [1e30] * 12]), None, "column 0"),
+        ]:
+            with pytest.raises(ValueError, match=words):
+                sharded.add(rows, ids)
+        assert_same(sharded, nearwarp.FlatIndex.build(base), queries)
+
+
+def test_searches_see_a_change_on_all_shards_or_none(folder):
+    with ShardedIndex.build(folder, n_shards=2) as sharded:
+
+        def work(turn):
+            if turn % 3 == 0:
+                return sharded.upsert(np.full((8, 12), 100 + turn), range(8))
+            return len(set(sharded.search(np.full(12, 99), 8).distances[0]))
+
+        work(0)
+        assert set(ThreadPoolExecutor(3).map(work, range(30))) == {None, 1}
+
+
+def test_a_lost_shard_is_an_error_unless_it_has_a_replica(folder, base, queries, tmp_path):
+    single, saved = nearwarp.FlatIndex.build(base), tmp_path / "saved"
+    with ShardedIndex.build(folder, n_shards=2, replicas=2) as sharded:
+        sharded.save(saved)
+        saved.rename(tmp_path / "away")
+        ray.kill(sharded.actors[1][0])
+        for _ in range(3):
+            assert_same(sharded, single, queries)
+        ray.kill(sharded.actors[1][1])
+        with pytest.raises(ShardUnavailableError, match="shard 1"):
+            sharded.search(queries, 1)
+        (tmp_path / "away").rename(saved)
+        assert_same(sharded, single, queries)
+
+
+def test_a_save_replaces_the_last_only_once_it_is_whole(folder, base, queries, tmp_path, monkeypatch):
+    single, saved = nearwarp.FlatIndex.build(base), tmp_path / "saved"
+    with ShardedIndex.build(folder, n_shards=2) as sharded:
+        sharded.save(saved)
+        sharded.metadata = b"kept"
+        assert sharded.remove([299]) == single.remove([299])
+        sharded.save(saved)
+        sharded.remove([0])
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr("json.dump", lambda *_, **__: 1 / 0)
+            sharded.save(saved)
+    assert len(list(saved.iterdir())) == 3
+    with ShardedIndex.open(saved) as again:
+        again.add(queries), single.add(queries)
+        assert_same(again, single, queries)
+        assert (again.metadata, again.kind, again.dim) == (b"kept", "flat", 12)
+
+
+def test_the_first_format_of_folder_opens(tmp_path):
+    saved = shutil.copytree(Path(__file__).with_name("v1-sharded"), tmp_path / "saved")
+    with ShardedIndex.open(saved) as sharded:
+        assert sharded.get(range(10)).tolist() == [[2 * at, 2 * at + 1] for at in range(10)]
+    manifest = json.loads((saved / "manifest.json").read_text())
+    for change, words in [({"format_version": 2}, "version is 2"), ({"files": ["../x.nw", "y.nw"]}, "files")]:
+        (saved / "manifest.json").write_text(json.dumps(manifest | change))
+        with pytest.raises(ValueError, match=words):
+            ShardedIndex.open(saved)
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+def test_distributed_kmeans_equals_one_fit(folder, base, metric):
+    settings = {"init": base[:6], "max_iter": 40, "tol": 0, "metric": metric}
+    shared, single = kmeans(folder, 6, n_shards=2, **settings), nearwarp.KMeans(6, **settings).fit(base)
+    assert_allclose(shared.cluster_centers_, single.cluster_centers_, atol=1e-6)
+    assert_allclose(shared.inertia_, single.inertia_, rtol=1e-6)
+    assert_array_equal(shared.predict(base), single.labels_)
+
+
+def test_seeding_does_not_depend_on_the_shards(folder, base):
+    one, three = (kmeans(folder, 4, n_shards=shards) for shards in (1, 3))
+    assert_allclose(one.cluster_centers_, three.cluster_centers_, atol=1e-6)
+    assert one.inertia_ < 1.05 * nearwarp.KMeans(4).fit(base).inertia_
