@@ -6,6 +6,9 @@ from typing import Any, Final, Literal, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
+__all__ = ["VERSION", "Array", "Device", "Filter", "Index", "KMeans", "Resident", "Tensor"]
+__all__ += ["command", "knn", "merge", "read_vectors", "segmented", "select_k", "shard_files"]
+
 VERSION: Final[str]
 
 _Ids: TypeAlias = NDArray[np.uint64]

@@ -33,6 +33,7 @@ class Blocks:
 
 def read(source: Source, column: str | None, id_column: str | None) -> Blocks:
     """Have workers read the source and check it."""
+    made: list[Any]
     if isinstance(source, str | os.PathLike):
         files = _native.shard_files(Path(source).absolute())
         made = [_read_file.remote(file, column, id_column) for file in files]
