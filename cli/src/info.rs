@@ -9,6 +9,7 @@ use clap::Args;
 use nearwarp::{Index, InvertedLists};
 
 use crate::DeviceArgument;
+use crate::input::Reading;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -16,13 +17,15 @@ pub struct Arguments {
     file: Option<PathBuf>,
     #[command(flatten)]
     device: DeviceArgument,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let facts = match &arguments.file {
         Some(file) if is_index(file) => describe(&nearwarp::open(&arguments.device.open()?, file)?),
         Some(file) => {
-            let vectors = nearwarp::io::read_vectors(file)?;
+            let vectors = arguments.reading.first().read_vectors(file)?.rows;
             format!("rows: {}\ndimension: {}\ntype: {}", vectors.rows(), vectors.dim(), vectors.element_type())
         }
         None => {

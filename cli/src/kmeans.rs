@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use nearwarp::{Error, KMeans, KMeansInit, KMeansParams, Metric, io};
 
-use crate::output::{Output, VectorsOutput};
-use crate::{DeviceArgument, Setters, progress};
+use crate::input::{Reading, naming};
+use crate::output::Output;
+use crate::{DeviceArgument, Setters, progress, save};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Init {
@@ -62,24 +63,29 @@ pub struct Arguments {
     /// Also write the centroids, to an .npy or .fbin file
     #[arg(long, value_name = "FILE")]
     centroids_out: Option<PathBuf>,
-    /// An .npz or .csv file. Without it, the labels print as a table
+    /// An .npz, .csv, .parquet or .ibin file. Without it, the labels print as a table
     #[arg(short, long)]
     output: Option<PathBuf>,
     #[command(flatten)]
     device: DeviceArgument,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let output = Output::new(arguments.output.as_deref())?;
-    let centroids_output = arguments.centroids_out.as_deref().map(VectorsOutput::new).transpose()?;
-    let (base, weights) = (io::read_vectors(&arguments.base)?, arguments.read_weights()?);
+    if let Some(path) = &arguments.centroids_out {
+        io::check_vectors_name(path)?;
+        save::check(path)?;
+    }
+    let (base, weights) = (arguments.reading.first().read_vectors(&arguments.base)?.rows, arguments.read_weights()?);
     let params = arguments.params()?.progress(progress::bar("clustering"));
     let fit = KMeans::fit(&arguments.device.open()?, &base, weights.as_deref(), &params);
     drop(params);
     let fit = fit.map_err(|error| arguments.name_the_file(error))?;
     let (centroids, mut sizes) = (fit.model.centroids().to_host()?, fit.sizes()?);
     output.write_clusters(&centroids, &fit.labels()?)?;
-    centroids_output.map_or(Ok(()), |output| output.write(&centroids))?;
+    arguments.centroids_out.iter().try_for_each(|path| io::write_vectors(path, &centroids))?;
 
     sizes.sort_unstable();
     let [least, median, most] = [0, sizes.len() / 2, sizes.len() - 1].map(|at| sizes[at]);
@@ -92,14 +98,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
 impl Arguments {
     fn read_weights(&self) -> Result<Option<Vec<f32>>> {
         let Some(path) = &self.weights else { return Ok(None) };
-        let weights = io::read_vectors(path)?;
+        let weights = self.reading.other().read_vectors(path)?.rows;
         ensure!(weights.rows() == 1 || weights.dim() == 1, "{}: weights are one row or one column", path.display());
         Ok(Some(weights.to_f32_vec()))
     }
 
     fn params(&self) -> Result<KMeansParams> {
         let init = match (&self.init_centroids, self.init) {
-            (Some(path), _) => Some(KMeansInit::Centroids(io::read_vectors(path)?)),
+            (Some(path), _) => Some(KMeansInit::Centroids(self.reading.other().read_vectors(path)?.rows)),
             (None, Some(Init::KmeansParallel)) => Some(KMeansInit::KMeansParallel),
             (None, Some(Init::Random)) => Some(KMeansInit::Random),
             (None, None) => None,
@@ -127,6 +133,6 @@ impl Arguments {
             Error::LimitExceeded { what: "the dimension", .. } => Some(&self.base),
             _ => None,
         };
-        file.map_or_else(|| anyhow!("{error}"), |file| anyhow!("{}: {error}", file.display()))
+        naming(file.map(PathBuf::as_path), error)
     }
 }

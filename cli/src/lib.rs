@@ -3,16 +3,15 @@
 mod bench;
 mod index;
 mod info;
+mod input;
 mod kmeans;
 mod knn;
 mod output;
 mod progress;
 mod save;
-mod text;
 
 use std::ffi::OsString;
 use std::io;
-use std::path::Path;
 
 use clap::{Args, Parser};
 use nearwarp::{Device, DeviceOptions};
@@ -31,6 +30,10 @@ enum Command {
     Add(index::change::Addition),
     /// Remove rows from a saved index, by id
     Remove(index::change::Removal),
+    /// Make an index of one that Faiss saved
+    Import(index::exchange::Import),
+    /// Write an index as a file for hnswlib or Faiss
+    Export(index::exchange::Export),
     /// Cluster the rows of BASE
     Kmeans(kmeans::Arguments),
     /// Run a config of cuVS's benchmarks
@@ -64,14 +67,6 @@ trait Setters: Sized {
 
 impl<T> Setters for T {}
 
-/// The error, after the name of any file that it is about.
-fn naming(file: Option<&Path>, error: nearwarp::Error) -> anyhow::Error {
-    match file {
-        Some(file) => anyhow::anyhow!("{}: {error}", file.display()),
-        None => error.into(),
-    }
-}
-
 /// Runs the command line of a process, whose first word is the program's name, and returns its exit status.
 pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     _ = tracing_subscriber::fmt().with_writer(io::stderr).without_time().with_target(false).try_init();
@@ -81,6 +76,8 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Search(arguments) => index::search::run(arguments),
         Command::Add(arguments) => index::change::add(arguments),
         Command::Remove(arguments) => index::change::remove(arguments),
+        Command::Import(arguments) => index::exchange::import(arguments),
+        Command::Export(arguments) => index::exchange::export(arguments),
         Command::Kmeans(arguments) => kmeans::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
         Command::Info(arguments) => info::run(arguments),
@@ -90,7 +87,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
         Err(error)
             if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) => {}
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", input::with_flags(&error));
             return 1;
         }
         Ok(()) => {}

@@ -50,9 +50,18 @@ pub enum Error {
     #[non_exhaustive]
     BadFile { path: PathBuf, problem: String },
 
+    /// A file can be read in more than one way. Each remedy is a setting of [`crate::io::ReadOptions`], and a value for it.
+    #[error("{}: {problem}; set {}", path.display(), either(remedies))]
+    #[non_exhaustive]
+    UnclearFile { path: PathBuf, problem: String, remedies: Vec<(&'static str, String)> },
+
     /// The progress callback asked to stop.
     #[error("cancelled")]
     Cancelled,
+}
+
+fn either(remedies: &[(&str, String)]) -> String {
+    Vec::from_iter(remedies.iter().map(|(setting, value)| format!("`{setting}` to {value}"))).join(", or ")
 }
 
 impl Error {

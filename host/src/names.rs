@@ -4,7 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::{
-    BuildAlgo, CodebookKind, Compression, ElementType, Error, IdStorage, KeptRows, Metric, SearchAlgo, SegmentedMethod,
+    BuildAlgo, CodebookKind, Compression, ElementType, Error, ExportFormat, IdStorage, KeptRows, Metric, SearchAlgo,
+    SegmentedMethod,
 };
 
 fn unknown(argument: &'static str, name: &str, known: &[&str]) -> Error {
@@ -42,6 +43,7 @@ names! {
     ElementType, "storage": {
         F32 = "f32" | "float32", F16 = "f16" | "float16", Bf16 = "bf16" | "bfloat16", I8 = "i8" | "int8", U8 = "u8" | "uint8"
     }
+    ExportFormat, "format": { Hnswlib = "hnswlib", Faiss = "faiss" }
     IdStorage, "id_storage": { Device64 = "device64", Device32 = "device32", Host = "host", None = "none" }
     CodebookKind, "codebook_kind": { PerSubspace = "subspace", PerCluster = "cluster" }
     KeptRows, "keep_rows": { None = "none", Device = "device", Host = "host" }

@@ -57,6 +57,11 @@ impl<T: Copy> Neighbors<T> {
         &self.distances
     }
 
+    /// Replaces each id that is not padding, such as a row's number with a key of the caller's. The order stays.
+    pub fn map_ids(&mut self, id: impl Fn(u64) -> u64 + Sync) {
+        self.ids.par_iter_mut().with_min_len(4096).filter(|own| **own != MISSING).for_each(|own| *own = id(*own));
+    }
+
     /// The ids and the distances.
     pub fn into_parts(self) -> (Vec<u64>, Vec<T>) {
         (self.ids, self.distances)
@@ -84,11 +89,6 @@ impl Neighbors {
         let range = first_row * self.k..(first_row + source.rows) * self.k;
         work.download(&source.ids, &mut self.ids[range.clone()])?;
         work.download(&source.distances, &mut self.distances[range])
-    }
-
-    /// Replaces each id that is not padding.
-    pub(crate) fn map_ids(&mut self, id: impl Fn(u64) -> u64 + Sync) {
-        self.ids.par_iter_mut().with_min_len(4096).filter(|own| **own != MISSING).for_each(|own| *own = id(*own));
     }
 
     /// Keeps the best of these and of `other`, whose ids count from `first_id`.

@@ -11,9 +11,10 @@ Every call takes NumPy arrays or anything with DLPack, and returns its results w
 
 from . import _native
 from ._device import Device
+from ._files import read_vectors, read_vectors_and_ids
 from ._filter import Filter
-from ._functions import knn, knn_graph, read_vectors, segmented_knn, segmented_range_search, select_k
-from ._index import CagraIndex, FlatIndex, Index, IvfFlatIndex, IvfPqIndex, open
+from ._functions import knn, knn_graph, segmented_knn, segmented_range_search, select_k
+from ._index import CagraIndex, FlatIndex, Index, IvfFlatIndex, IvfPqIndex, import_faiss, open
 from ._kmeans import KMeans
 from ._results import MISSING, Neighbors, Ranges
 
@@ -31,10 +32,12 @@ __all__ = [
     "KMeans",
     "Neighbors",
     "Ranges",
+    "import_faiss",
     "knn",
     "knn_graph",
     "open",
     "read_vectors",
+    "read_vectors_and_ids",
     "segmented_knn",
     "segmented_range_search",
     "select_k",

@@ -1,9 +1,6 @@
 """The calls that need no index."""
 
-import os
 from typing import Any, Unpack
-
-from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import Array, id_list, matrix, offset_list, returning
@@ -120,9 +117,3 @@ def _segmented(
     chosen = resolve(device, rows, asked[0] if asked else None)._native
     found = _native.segmented(chosen, (rows, offset_list("offsets", offsets)), asked, *wanted, metric, settings)
     return list(map(returning(points if queries is None else queries), found))
-
-
-def read_vectors(path: str | os.PathLike[str]) -> NDArray[Any]:
-    """Read a file of vectors, or a folder of them in name order, as the `nearwarp` command does."""
-    values, element = _native.read_vectors(path)
-    return values.view({"f32": "float32", "f16": "float16", "i8": "int8", "u8": "uint8"}[element])

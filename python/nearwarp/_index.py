@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self, Unpack
+from typing import Any, ClassVar, Literal, Self, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,6 +85,10 @@ class Index:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `nearwarp.open`. Any old file stays intact until the new one is whole."""
         self._native.save(path)
+
+    def export(self, path: str | os.PathLike[str], format: Literal["hnswlib", "faiss"]) -> None:
+        """Write a file for hnswlib from a graph, or for Faiss from another kind. What it lacks is a ValueError."""
+        self._native.export(path, format)
 
     @property
     def dim(self) -> int:
@@ -248,6 +252,12 @@ def open(path: str | os.PathLike[str], *, device: DeviceLike = None) -> Index:
     """Open an index file of any kind, whichever device it was saved from."""
     chosen = resolve(device)
     return _of_its_kind(NativeIndex.open(chosen._native, path), chosen)
+
+
+def import_faiss(path: str | os.PathLike[str], *, device: DeviceLike = None) -> Index:
+    """Read a Flat, IVFFlat or IVFPQ index that Faiss wrote, with its ids, lists and codes as they are."""
+    chosen = resolve(device)
+    return _of_its_kind(NativeIndex.from_faiss(chosen._native, path), chosen)
 
 
 def _from_bytes(file: bytes) -> Index:

@@ -23,7 +23,8 @@ pub fn exception(error: Error) -> PyErr {
         Error::InvalidArgument { .. }
         | Error::BadValue { .. }
         | Error::LimitExceeded { .. }
-        | Error::BadFile { .. } => PyValueError::new_err(error.to_string()),
+        | Error::BadFile { .. }
+        | Error::UnclearFile { .. } => PyValueError::new_err(error.to_string()),
         _ => PyRuntimeError::new_err(error.to_string()),
     }
 }

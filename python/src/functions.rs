@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use nearwarp::io::{ReadOptions, Vectors};
 use nearwarp::{DeviceNeighbors, ElementType, KnnParams, SelectParams};
 use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
@@ -14,7 +15,7 @@ use crate::call::detached;
 use crate::device::Device;
 use crate::input::Tensor;
 use crate::output::{Destination, Object, device_neighbors, on_host};
-use crate::settings::{Value, of_metric};
+use crate::settings::{Settings, Value, of_metric};
 
 /// With no queries, the base is searched for itself.
 #[pyfunction]
@@ -88,16 +89,18 @@ pub fn merge(
     Ok((on_host(py, ids, &[rows, k])?, on_host(py, distances, &[rows, k])?))
 }
 
-/// The bytes of the rows, and the name of their type.
+/// The bytes of the rows, the name of their type, and any ids.
 #[pyfunction]
-pub fn read_vectors(py: Python, path: PathBuf) -> PyResult<(Object, String)> {
-    let matrix = detached(py, || nearwarp::io::read_vectors(path))?;
-    if matrix.element_type() == ElementType::Bf16 {
-        return Ok((Destination(None).matrix(py, &matrix)?, ElementType::F32.to_string()));
+pub fn read_vectors(path: PathBuf, keywords: &Bound<PyDict>) -> PyResult<(Object, String, Option<Object>)> {
+    let (options, py) = (ReadOptions::new().read(keywords)?.0, keywords.py());
+    let Vectors { rows, ids, .. } = detached(py, || options.read_vectors(path))?;
+    let ids = ids.map(|ids| on_host(py, ids, &[rows.rows()])).transpose()?;
+    if rows.element_type() == ElementType::Bf16 {
+        return Ok((Destination(None).matrix(py, &rows)?, ElementType::F32.to_string(), ids));
     }
-    let bytes = PyArray1::from_vec(py, py.detach(|| matrix.to_bytes()));
-    let bytes = bytes.reshape([matrix.rows(), matrix.dim() * matrix.element_type().size()])?;
-    Ok((bytes.into_any().unbind(), matrix.element_type().to_string()))
+    let bytes = PyArray1::from_vec(py, py.detach(|| rows.to_bytes()));
+    let bytes = bytes.reshape([rows.rows(), rows.dim() * rows.element_type().size()])?;
+    Ok((bytes.into_any().unbind(), rows.element_type().to_string(), ids))
 }
 
 #[pyfunction]

@@ -14,7 +14,7 @@ use crate::call::{Watch, detached};
 use crate::device::Device;
 use crate::input::Tensor;
 use crate::output::{Destination, Object, device_neighbors};
-use crate::settings::{Settings, Value, of_metric};
+use crate::settings::{Settings, Value, of_metric, parse};
 
 type Ids<'py> = PyReadonlyArray1<'py, u64>;
 
@@ -61,6 +61,15 @@ impl Index {
     #[staticmethod]
     fn from_bytes(py: Python, device: &Device, bytes: &[u8]) -> PyResult<Self> {
         detached(py, || nearwarp::open_from(&device.0, bytes)).map(Self)
+    }
+
+    #[staticmethod]
+    fn from_faiss(py: Python, device: &Device, path: PathBuf) -> PyResult<Self> {
+        detached(py, || nearwarp::import(&device.0, path)).map(Self)
+    }
+
+    fn export(&self, py: Python, path: PathBuf, format: &str) -> PyResult<()> {
+        parse(format).and_then(|format| detached(py, || self.0.export(path, format)))
     }
 
     fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use nearwarp::io::ReadOptions;
 use nearwarp::{
     CagraParams, Error, FlatParams, IdSet, IvfFlatParams, IvfPqParams, KMeansInit, KMeansParams, KnnParams, Matrix,
     Metric, SearchParams, SegmentedParams,
@@ -147,6 +148,11 @@ settings!(SegmentedParams, |value| { exclude_self(value.get()?), method(value.na
 settings!(KMeansParams, watched by progress, |value| {
     max_iter(value.get()?), tol(value.get()?), n_init(value.get()?), seed(value.get()?), balanced(value.get()?),
     init(start(value)?),
+});
+
+settings!(ReadOptions, |value| {
+    column(value.get::<String>()?), id_column(value.get::<String>()?), header(value.get()?), row_numbers(value.get()?),
+    decimal_comma(value.get()?),
 });
 
 fn start(value: &Value) -> PyResult<KMeansInit> {

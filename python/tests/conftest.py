@@ -1,5 +1,8 @@
 """The tests run on the automatic device: a GPU if there is one, and else the emulator."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -39,3 +42,17 @@ def truth():
         return ids, np.take_along_axis(costs, ids, 1) * (-1 if metric == "ip" else 1)
 
     return search
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Runs the command in `tmp_path`. Returns its output, or with `fails`, checks its message."""
+
+    def run(words, fails=None):
+        done = subprocess.run(
+            [sys.executable, "-m", "nearwarp", *words.split()], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode == (fails is not None) and (fails or "") in done.stderr, done.stderr
+        return done.stdout + done.stderr
+
+    return run

@@ -80,7 +80,7 @@ fn nothing_to_find() {
     for metric in METRICS {
         assert_eq!(check(device(), &none, &some, 2, metric).found.ids(), [MISSING; 6]);
         assert_eq!(check(device(), &some, &none, 2, metric).found.rows(), 0);
-        assert_eq!(knn(device(), &some, &some, 0, &KnnParams::new(metric)).unwrap().ids(), []);
+        assert_eq!(knn(device(), &some, &some, 0, &KnnParams::new(metric)).unwrap().ids().len(), 0);
         assert_eq!(knn(device(), &none, &some, 1, &KnnParams::new(metric)).unwrap().ids(), [MISSING; 3]);
     }
 }

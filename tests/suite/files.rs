@@ -11,7 +11,7 @@ use crate::support::{assert_fails, cases, device};
 const VALUES: [f32; 6] = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
 const BYTES: [u8; 6] = [1, 2, 3, 4, 5, 6];
 
-fn with_file<T>(name: &str, bytes: &[u8], read: impl Fn(std::path::PathBuf) -> T) -> T {
+pub fn with_file<T>(name: &str, bytes: &[u8], read: impl Fn(std::path::PathBuf) -> T) -> T {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join(name), bytes).unwrap();
     read(folder.path().join(name))

@@ -2,6 +2,7 @@
 
 mod calls;
 mod contract;
+mod exchange;
 mod files;
 mod filter;
 mod graph;
@@ -19,4 +20,5 @@ mod saving;
 mod segmented;
 mod select;
 mod support;
+mod text;
 mod walk;

@@ -22,7 +22,9 @@ pub struct Section {
 
 impl Section {
     pub fn open(path: &Path) -> Result<Self> {
-        let (text, mut json) = (crate::text::read(path)?, String::new());
+        let (bytes, mut json) = (std::fs::read(path)?, String::new());
+        let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
+        anyhow::ensure!(!is_garbled && !text.contains('\0'), "it is not UTF-8 text; save it as UTF-8");
         StripComments::new(text.as_bytes()).read_to_string(&mut json).context("a string or a comment is malformed")?;
         Ok(Self { prefix: String::new(), entries: serde_json::from_str(&json).context("it is not a JSON object")? })
     }

@@ -6,10 +6,11 @@ use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use nearwarp::{
     BuildAlgo, CagraIndex, CagraParams, CodebookKind, Compression, Device, ElementType, FlatIndex, FlatParams, Index,
-    IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, Matrix, Metric, io,
+    IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, Matrix, Metric,
 };
 
-use super::{blame, lock, read_ids};
+use super::{blame, save_locked};
+use crate::input::Reading;
 use crate::{DeviceArgument, Setters, progress, save};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -44,6 +45,8 @@ pub struct Arguments {
     output: PathBuf,
     #[command(flatten)]
     device: DeviceArgument,
+    #[command(flatten)]
+    reading: Reading,
     #[command(flatten)]
     lists: Lists,
     #[command(flatten)]
@@ -117,11 +120,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
         }
         () => save::check(output)?,
     }
-    let (base, ids) = (io::read_vectors(&arguments.base)?, arguments.ids.as_deref().map(read_ids).transpose()?);
-    let index = arguments.build(&arguments.device.open()?, &base, ids.as_deref());
-    let index = index.map_err(|error| blame(error, &arguments.base, arguments.ids.as_deref()))?;
-    let _lock = output.exists().then(|| lock(output)).transpose()?;
-    Ok(index.save(output)?)
+    let base = arguments.reading.rows(&arguments.base, arguments.ids.as_deref())?;
+    let index = arguments.build(&arguments.device.open()?, &base.rows, base.ids.as_deref());
+    save_locked(&index.map_err(|error| blame(error, &arguments.base, arguments.ids.as_deref()))?, output)
 }
 
 impl Arguments {

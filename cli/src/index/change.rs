@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
-use nearwarp::{Index, io};
+use nearwarp::Index;
+use nearwarp::io::Vectors;
 
-use super::{blame, lock, read_ids};
+use super::{blame, lock};
 use crate::DeviceArgument;
+use crate::input::Reading;
 
 #[derive(Args)]
 pub struct Addition {
@@ -19,10 +21,12 @@ pub struct Addition {
     #[arg(long, value_name = "FILE")]
     ids: Option<PathBuf>,
     /// Replace the rows whose ids are present, in place of refusing them
-    #[arg(long, requires = "ids")]
+    #[arg(long)]
     replace: bool,
     #[command(flatten)]
     device: DeviceArgument,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 #[derive(Args)]
@@ -33,10 +37,13 @@ pub struct Removal {
     ids: PathBuf,
     #[command(flatten)]
     device: DeviceArgument,
+    #[command(flatten)]
+    reading: Reading,
 }
 
-pub fn add(Addition { index, vectors, ids: id_file, replace, device }: Addition) -> Result<()> {
-    let (rows, ids) = (io::read_vectors(&vectors)?, id_file.as_deref().map(read_ids).transpose()?);
+pub fn add(Addition { index, vectors, ids: id_file, replace, device, reading }: Addition) -> Result<()> {
+    let Vectors { rows, ids, .. } = reading.rows(&vectors, id_file.as_deref())?;
+    ensure!(!replace || ids.is_some(), "--replace needs --ids or --id-column");
     change(&index, &device, |index| {
         let added = match ids.as_deref() {
             Some(ids) if replace => index.upsert(&rows, ids),
@@ -47,8 +54,8 @@ pub fn add(Addition { index, vectors, ids: id_file, replace, device }: Addition)
     })
 }
 
-pub fn remove(Removal { index, ids, device }: Removal) -> Result<()> {
-    let ids = read_ids(&ids)?;
+pub fn remove(Removal { index, ids, device, reading }: Removal) -> Result<()> {
+    let ids = reading.id_list(&ids, true)?;
     change(&index, &device, |index| Ok(format!("removed {} of the {} ids", index.remove(&ids)?, ids.len())))
 }
 

@@ -2,16 +2,17 @@
 
 pub mod build;
 pub mod change;
+pub mod exchange;
 pub mod search;
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
-use nearwarp::Error;
+use anyhow::{Context, Result};
+use nearwarp::{Error, Index};
 
-use crate::text;
+use crate::input::naming;
 
 /// Holds back other commands that change the file, until the result is dropped.
 fn lock(path: &Path) -> Result<File> {
@@ -29,20 +30,20 @@ fn lock(path: &Path) -> Result<File> {
     lock().with_context(|| path.display().to_string())
 }
 
-fn read_ids(path: &Path) -> Result<Vec<u64>> {
-    let id =
-        |id: i64| u64::try_from(id).map_err(|_| anyhow!("{}: {id} is no id, since it is negative", path.display()));
-    text::read_integers(path)?.into_iter().map(id).collect()
+/// Waits for any command that is changing a file of this name.
+fn save_locked(index: &Index, path: &Path) -> Result<()> {
+    let _lock = path.exists().then(|| lock(path)).transpose()?;
+    Ok(index.save(path)?)
 }
 
 /// Puts before an error the name of the file that it is about.
 fn blame(error: Error, vectors: &Path, ids: Option<&Path>) -> anyhow::Error {
     let file = match error {
-        Error::InvalidArgument { argument: "ids", .. } => ids,
+        Error::InvalidArgument { argument: "ids", .. } => ids.or(Some(vectors)),
         Error::InvalidArgument { argument: "base" | "rows" | "queries", .. }
         | Error::BadValue { .. }
         | Error::LimitExceeded { what: "the dimension", .. } => Some(vectors),
         _ => None,
     };
-    crate::naming(file, error)
+    naming(file, error)
 }

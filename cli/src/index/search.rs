@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args};
 use nearwarp::{Filter, IdSet, MISSING, SearchAlgo, SearchParams, io};
 
-use super::{blame, read_ids};
+use super::blame;
+use crate::input::Reading;
 use crate::output::Output;
 use crate::{DeviceArgument, Setters, progress};
 
@@ -54,17 +55,23 @@ pub struct Arguments {
     /// The most memory for the results of a radius, in MiB [default: 4096]
     #[arg(long, value_name = "MIB", requires = "radius")]
     result_limit: Option<u32>,
-    /// An .npz or .csv file. Without it, results print as a table
+    /// An .npz, .csv, .parquet or .ibin file. Without it, results print as a table
     #[arg(short, long)]
     output: Option<PathBuf>,
     #[command(flatten)]
     device: DeviceArgument,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let (output, queries) = (Output::new(arguments.output.as_deref())?, io::read_vectors(&arguments.queries)?);
-    let truth =
-        arguments.truth.as_deref().zip(arguments.k).map(|(path, k)| read_truth(path, queries.rows(), k)).transpose()?;
+    let (output, reading) = (Output::new(arguments.output.as_deref())?, &arguments.reading);
+    // Beside a file of ids, --id-column is about that file.
+    let has_id_file = arguments.allow.is_some() || arguments.deny.is_some();
+    let options = if has_id_file { reading.without_ids() } else { reading.first() };
+    let queries = options.queries(true).read_vectors(&arguments.queries)?.rows;
+    let truth = arguments.truth.as_deref().zip(arguments.k);
+    let truth = truth.map(|(path, k)| read_truth(path, reading, queries.rows(), k)).transpose()?;
     let (params, index) = (arguments.params()?, nearwarp::open(&arguments.device.open()?, &arguments.index)?);
     let name_the_file = |error| blame(error, &arguments.queries, None);
     if let Some(radius) = arguments.radius {
@@ -87,8 +94,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
 }
 
 /// Each query's first `k` ids.
-fn read_truth(path: &Path, queries: usize, k: usize) -> Result<Vec<HashSet<u64>>> {
-    let io::IdTable { ids, columns, .. } = io::read_ids(path)?;
+fn read_truth(path: &Path, reading: &Reading, queries: usize, k: usize) -> Result<Vec<HashSet<u64>>> {
+    let io::IdTable { ids, columns, .. } = reading.layout().lenient(true).read_ids(path)?;
     let rows = ids.len() / columns.max(1);
     ensure!(
         rows == queries && columns >= k,
@@ -100,7 +107,9 @@ fn read_truth(path: &Path, queries: usize, k: usize) -> Result<Vec<HashSet<u64>>
 
 impl Arguments {
     fn params(&self) -> Result<SearchParams> {
-        let listed = |file: &Option<PathBuf>| file.as_deref().map(|file| read_ids(file).map(IdSet::list)).transpose();
+        let listed = |file: &Option<PathBuf>| {
+            file.as_deref().map(|file| self.reading.id_list(file, false).map(IdSet::list)).transpose()
+        };
         let filter = listed(&self.allow)?.map(Filter::allow).or(listed(&self.deny)?.map(Filter::deny));
         Ok(SearchParams::new()
             .with(filter.as_ref(), SearchParams::filter)

@@ -1,18 +1,21 @@
 //! The graph index's part of each verb.
 
 use std::fmt::Debug;
+use std::io::Write;
 
 use nearwarp_kernels::ivf::Lists;
 use nearwarp_kernels::slots::Slots;
 
 use super::{Cagra, SearchAlgo};
 use crate::device::{Buffer, Work};
+use crate::exchange::write_hnswlib;
 use crate::file::Writer;
 use crate::flat::Exact;
 use crate::index::{Change, Engine, Roster};
 use crate::plan::Entry;
 use crate::{
-    Device, DeviceMatrix, DeviceNeighbors, Error, Matrix, MatrixView, Metric, Neighbors, Result, SearchParams,
+    Device, DeviceMatrix, DeviceNeighbors, Error, ExportFormat, Matrix, MatrixView, Metric, Neighbors, Result,
+    SearchParams,
 };
 
 impl Engine for Cagra {
@@ -56,6 +59,14 @@ impl Engine for Cagra {
 
     fn rows_in(&self, slots: &[u32]) -> Result<Matrix> {
         self.rows.matrix.gather(slots)?.to_host()
+    }
+
+    fn export(&self, format: ExportFormat, out: &mut dyn Write) -> Result<()> {
+        if format != ExportFormat::Hnswlib {
+            return Err(format.refuse("a CAGRA index: export it to hnswlib"));
+        }
+        let ids = self.ids.as_ref().map(|ids| self.device().read(ids)).transpose()?;
+        write_hnswlib(self, (&self.rows.matrix, &self.graph.download(self.device())?), ids.as_deref(), out)
     }
 
     fn write(&self, out: &mut Writer) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The flat index's part of each verb.
 
 use std::fmt::Debug;
+use std::io::Write;
 
 use nearwarp_kernels::exact::Ids;
 use nearwarp_kernels::ivf::Lists;
@@ -8,9 +9,10 @@ use nearwarp_kernels::slots::Slots;
 
 use super::{Exact, Flat};
 use crate::device::{Buffer, Work};
+use crate::exchange::FaissWriter;
 use crate::file::{Dense, Header, Kind, Reader, Writer};
 use crate::index::{Change, Engine, Roster, Shuffle};
-use crate::{Device, DeviceMatrix, DeviceNeighbors, Matrix, Metric, Result, SearchParams};
+use crate::{Device, DeviceMatrix, DeviceNeighbors, ExportFormat, Matrix, Metric, Result, SearchParams};
 
 impl Engine for Flat {
     fn device(&self) -> &Device {
@@ -84,6 +86,16 @@ impl Engine for Flat {
 
     fn rows_in(&self, slots: &[u32]) -> Result<Matrix> {
         self.rows.gather(slots)?.to_host()
+    }
+
+    fn export(&self, format: ExportFormat, out: &mut dyn Write) -> Result<()> {
+        if format != ExportFormat::Faiss {
+            return Err(format.refuse("a flat index: export it to faiss, or build a CAGRA index"));
+        }
+        let ids = self.ids.as_ref().map(|ids| self.device().read(ids)).transpose()?;
+        FaissWriter::new(out, self)?.with_ids(ids.as_deref(), |out| {
+            out.flat_head(self.len()).and_then(|()| out.rows(&Vec::from_iter(0..self.len() as u32)))
+        })
     }
 
     fn write(&self, out: &mut Writer) -> Result<()> {

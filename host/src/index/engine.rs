@@ -1,6 +1,7 @@
 //! What each kind of index supplies, and the work that is the same for all.
 
 use std::fmt::Debug;
+use std::io::Write;
 
 use nearwarp_kernels::slots::Slots;
 
@@ -8,7 +9,9 @@ use super::{Change, Roster};
 use crate::device::Work;
 use crate::file::Writer;
 use crate::flat::Exact;
-use crate::{Device, DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Metric, Neighbors, Result, SearchParams};
+use crate::{
+    Device, DeviceMatrix, DeviceNeighbors, ExportFormat, Matrix, MatrixView, Metric, Neighbors, Result, SearchParams,
+};
 
 /// The state of one kind of index.
 pub(crate) trait Engine: Send + Sync {
@@ -45,6 +48,8 @@ pub(crate) trait Engine: Send + Sync {
     fn rows_in(&self, slots: &[u32]) -> Result<Matrix>;
 
     fn write(&self, out: &mut Writer) -> Result<()>;
+
+    fn export(&self, format: ExportFormat, out: &mut dyn Write) -> Result<()>;
 
     /// Refuses settings that cannot hold. `may_wait` tells a blocking search from a queued one.
     fn check_search(&self, _queries: usize, _k: usize, _params: &SearchParams, _may_wait: bool) -> Result<()> {

@@ -102,6 +102,13 @@ macro_rules! common_verbs {
                     self.engine().read().save_to(&mut writer)
                 }
 
+                /// Writes the index as another library's file, with its rows as f32. What that library cannot represent
+                /// is an error. Any old file stays intact until the new one is whole.
+                pub fn export(&self, path: impl AsRef<std::path::Path>, format: crate::ExportFormat) -> Result<()> {
+                    let exported = crate::io::replace_file(&path, |out| self.engine().read().export(format, out));
+                    exported.map_err(|error| error.in_file(path.as_ref()))
+                }
+
                 /// The bytes that [`Self::set_metadata`] was last given.
                 pub fn metadata(&self) -> Vec<u8> {
                     self.engine().read().roster().metadata.clone()

@@ -1,22 +1,22 @@
-//! A table of numbers in a mapped file, and its conversion to vectors or ids.
+//! A table of numbers in a file, and its conversion to vectors or ids.
 
-use std::fs::File;
-use std::path::Path;
+use bytes::Bytes;
 
-use memmap2::Mmap;
-
-use super::{IdTable, bad_file, io_error};
+use super::IdTable;
+use super::flaw::Outcome;
 use crate::matrix::Layout;
-use crate::{ElementType, MISSING, Matrix, Result};
+use crate::{ElementType, MISSING, Matrix};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Float,
+    /// bfloat16.
+    Brain,
     Signed,
     Unsigned,
 }
 
-/// A type of number, with its size in bytes: 1, 2, 4 or 8, and at least 2 for a float.
+/// A type of number, with its size in bytes: 1, 2, 4 or 8; for a float at least 2, or 16 for x86's long double.
 pub type Number = (Kind, usize);
 
 /// Where each number is. A reader returns one only after checking it against the file's length.
@@ -24,6 +24,8 @@ pub type Number = (Kind, usize);
 pub struct Table {
     pub number: Number,
     pub big_endian: bool,
+    /// The number of axes that the file gave it. One axis is one row.
+    pub rank: usize,
     pub rows: usize,
     pub columns: usize,
     pub offset: usize,
@@ -33,54 +35,108 @@ pub struct Table {
 
 impl Table {
     pub fn row_major(number: Number, rows: usize, columns: usize, offset: usize) -> Self {
-        Self { number, big_endian: false, rows, columns, offset, strides: (columns.saturating_mul(number.1), number.1) }
+        let strides = (columns.saturating_mul(number.1), number.1);
+        Self { number, big_endian: false, rank: 2, rows, columns, offset, strides }
+    }
+
+    pub fn of_shape(number: Number, shape: &[u64], offset: usize) -> Outcome<Self> {
+        match *shape {
+            [columns] => Ok(Self { rank: 1, ..Self::row_major(number, 1, columns as usize, offset) }),
+            [rows, columns] => Ok(Self::row_major(number, rows as usize, columns as usize, offset)),
+            _ => Err(format!("its shape is {shape:?}, and rows by columns is needed").into()),
+        }
+    }
+
+    /// That of a file with this many bytes for each value.
+    pub fn length(&self, bytes_per_value: usize) -> u128 {
+        (self.rows as u128 * self.columns as u128)
+            .saturating_mul(bytes_per_value as u128)
+            .saturating_add(self.offset as u128)
+    }
+
+    pub fn check_length(self, length: usize) -> Outcome<Self> {
+        let (expected, Self { rows, columns, number: (_, size), .. }) = (self.length(self.number.1), self);
+        if expected == length as u128 {
+            return Ok(self);
+        }
+        let verdict = if (length as u128) < expected { "truncated" } else { "too long" };
+        Err(format!(
+            "{verdict}: its header gives {rows} rows of {columns} {size}-byte values, {expected} bytes in all, and it has {length}"
+        )
+        .into())
     }
 }
 
 pub struct Array {
-    file: Mmap,
-    table: Table,
+    pub bytes: Bytes,
+    pub table: Table,
+}
+
+struct Words(Vec<u64>);
+
+impl AsRef<[u8]> for Words {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+/// The x87 format: 64 bits of significand with its leading 1, and then the sign and 15 bits of exponent.
+fn long_double(bits: u128) -> f64 {
+    let (significand, exponent, is_negative) = (bits as u64, (bits >> 64) as i32 & 0x7fff, bits >> 79 & 1 == 1);
+    let magnitude = match (exponent, significand >> 63) {
+        (0, _) => 0.0,
+        (0x7fff, _) | (_, 0) => f64::NAN,
+        _ => significand as f64 / 2f64.powi(63) * 2f64.powi(exponent - 0x3fff),
+    };
+    if is_negative { -magnitude } else { magnitude }
 }
 
 impl Array {
-    pub fn open(path: &Path, header: impl Fn(&Path, &[u8]) -> Result<Table, String>) -> Result<Self> {
-        let file = File::open(path).map_err(io_error(path))?;
-        // SAFETY: the module's documentation asks that the file not change while it is in use.
-        let file = unsafe { Mmap::map(&file) }.map_err(io_error(path))?;
-        let table = header(path, &file).map_err(|problem| bad_file(path, problem))?;
-        Ok(Self { file, table })
+    pub fn checked(bytes: Bytes, table: Table) -> Outcome<Self> {
+        Ok(Self { table: table.check_length(bytes.len())?, bytes })
+    }
+
+    pub fn of_words(words: Vec<u64>, table: Table) -> Self {
+        Self { bytes: Bytes::from_owner(Words(words)), table }
     }
 
     /// The bits of each number, row after row.
-    fn bits(&self) -> impl Iterator<Item = u64> {
-        let Table { number: (_, size), big_endian, rows, columns, offset, strides } = self.table;
+    fn bits(&self) -> impl Iterator<Item = u128> {
+        let Table { number: (_, size), big_endian, rows, columns, offset, strides, .. } = self.table;
         (0..rows * columns).map(move |at| {
-            let bytes = self.file[offset + at / columns * strides.0 + at % columns * strides.1..][..size].iter();
-            let append = |bits, byte: &u8| bits << 8 | u64::from(*byte);
+            let bytes = self.bytes[offset + at / columns * strides.0 + at % columns * strides.1..][..size].iter();
+            let append = |bits, byte: &u8| bits << 8 | u128::from(*byte);
             if big_endian { bytes.fold(0, append) } else { bytes.rev().fold(0, append) }
         })
     }
 
-    fn integer(&self, bits: u64) -> i128 {
+    fn integer(&self, bits: u128) -> i128 {
+        let bits = bits as u64;
         let spare = 64 - 8 * self.table.number.1;
         if self.table.number.0 == Kind::Signed { ((bits << spare) as i64 >> spare).into() } else { bits.into() }
     }
 
-    fn dim(&self) -> Result<usize, String> {
+    /// Of a float of 8 bytes or more.
+    fn double(&self, bits: u128) -> f64 {
+        if self.table.number.1 == 8 { f64::from_bits(bits as u64) } else { long_double(bits) }
+    }
+
+    fn dim(&self) -> Outcome<usize> {
         Some(self.table.columns).filter(|dim| *dim > 0).ok_or("its vectors have no dimensions".into())
     }
 
     /// The file's own bytes, which hold little-endian rows of `element`.
-    pub fn into_matrix_of(self, element: ElementType) -> Result<Matrix, String> {
+    pub fn into_matrix_of(self, element: ElementType) -> Outcome<Matrix> {
         let (Table { rows, offset, strides, .. }, dim) = (self.table, self.dim()?);
-        Ok(Matrix::from_bytes(self.file, Layout { rows, dim, element, offset, stride: strides.0 }))
+        Ok(Matrix::from_bytes(self.bytes, Layout { rows, dim, element, offset, stride: strides.0 }))
     }
 
-    pub fn into_matrix(self) -> Result<Matrix, String> {
+    pub fn into_matrix(self) -> Outcome<Matrix> {
         let (Table { number, big_endian, rows, strides, .. }, dim) = (self.table, self.dim()?);
         let element = match number {
             (Kind::Float, 4) => Some(ElementType::F32),
             (Kind::Float, 2) => Some(ElementType::F16),
+            (Kind::Brain, _) => Some(ElementType::Bf16),
             (Kind::Signed, 1) => Some(ElementType::I8),
             (Kind::Unsigned, 1) => Some(ElementType::U8),
             _ => None,
@@ -93,9 +149,8 @@ impl Array {
                 Matrix::from_bytes(bytes, Layout::dense(rows, dim, element))
             }
             None => {
-                let round = |bits| {
-                    if number.0 == Kind::Float { f64::from_bits(bits) as f32 } else { self.integer(bits) as f32 }
-                };
+                let round =
+                    |bits| if number.0 == Kind::Float { self.double(bits) as f32 } else { self.integer(bits) as f32 };
                 Matrix::from_bytes(
                     self.bits().map(round).collect::<Vec<_>>(),
                     Layout::dense(rows, dim, ElementType::F32),
@@ -105,13 +160,14 @@ impl Array {
     }
 
     /// The values and the dimension, if they are f64.
-    pub fn to_f64(&self) -> Result<Option<(Vec<f64>, usize)>, String> {
+    pub fn to_f64(&self) -> Outcome<Option<(Vec<f64>, usize)>> {
         let dim = self.dim()?;
-        Ok((self.table.number == (Kind::Float, 8)).then(|| (self.bits().map(f64::from_bits).collect(), dim)))
+        let is_wide = matches!(self.table.number, (Kind::Float, 8..));
+        Ok(is_wide.then(|| (self.bits().map(|bits| self.double(bits)).collect(), dim)))
     }
 
-    pub fn to_ids(&self) -> Result<IdTable, String> {
-        if self.table.number.0 == Kind::Float {
+    pub fn to_ids(&self) -> Outcome<IdTable> {
+        if matches!(self.table.number.0, Kind::Float | Kind::Brain) && self.table.rows * self.table.columns > 0 {
             return Err("it holds floating-point numbers, and ids are integers".into());
         }
         let id = |bits| match self.integer(bits) {

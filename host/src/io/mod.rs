@@ -1,107 +1,74 @@
-//! Reading vectors and ids from files. A file's name tells its format.
+//! Reading vectors and ids from files, and writing results. A file's name tells its format, in either case.
 //!
-//! | Name | Vectors | Ids |
+//! | Format | Names | Feature |
 //! |---|---|---|
-//! | NumPy | `.npy` | `.npy` |
-//! | big-ann-benchmarks | `.fbin`, `.f16bin`, `.hbin`, `.fp16.fbin`, `.u8bin`, `.i8bin` | `.ibin`, `.u64bin` |
-//! | TEXMEX | `.fvecs`, `.bvecs`, `.ivecs` | `.ivecs` |
+//! | NumPy | `.npy` | |
+//! | big-ann-benchmarks | `.fbin`, `.f16bin`, `.hbin`, `.fp16.fbin`, `.u8bin`, `.i8bin`; for ids `.ibin`, `.u64bin` | |
+//! | TEXMEX | `.fvecs`, `.bvecs`, `.ivecs` | |
+//! | NumPy's archive | `.npz` | `npz` |
+//! | safetensors | `.safetensors` | `safetensors` |
+//! | Parquet and Arrow, with a column of lists | `.parquet`, `.pq`, `.arrow`, `.arrows`, `.feather`, `.ipc` | `parquet` |
+//! | HDF5, as ann-benchmarks writes it | `.hdf5`, `.h5` | `hdf5` |
+//! | Text | `.csv`, `.tsv` | `csv` |
 //!
-//! Files are mapped into memory, so one must not change while a [`Matrix`] read from it is in use.
+//! The `formats` feature brings all of them. Files are mapped into memory, so one must not change while a [`Matrix`] read
+//! from it is in use.
+//!
+//! ```
+//! use nearwarp::{Matrix, io};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! let path = folder.path().join("base.npy");
+//! io::write_vectors(&path, &Matrix::new(vec![1.0f32, 2.0, 3.0, 4.0], 2)?)?;
+//! assert_eq!(io::read_vectors(&path)?.row_f32(1), Some(vec![3.0, 4.0]));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![cfg_attr(not(feature = "formats"), allow(dead_code, unused_variables, reason = "other formats' readers use them"))]
 
 mod array;
+#[cfg(feature = "parquet")]
+mod arrow;
+mod container;
+mod flaw;
+mod format;
+#[cfg(feature = "hdf5")]
+mod hdf5;
 mod headers;
+#[cfg(feature = "npz")]
+mod npz;
+mod options;
+#[cfg(feature = "parquet")]
+mod parquet_table;
+mod read;
 mod replace;
+#[cfg(feature = "safetensors")]
+mod tensors;
+#[cfg(feature = "csv")]
+mod text;
+mod write;
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use self::array::{Array, Kind};
+pub(crate) use self::format::map;
+pub use self::options::ReadOptions;
+pub use self::read::{IdTable, Vectors, read_big_ann, shard_files};
 pub use self::replace::replace_file;
-use crate::matrix::Layout;
-use crate::{ElementType, Error, Matrix, Result};
+pub use self::write::{ResultFormat, check_vectors_name, write_clusters, write_neighbors, write_ranges, write_vectors};
+use crate::{Error, Matrix, Result};
 
-/// Reads a file of vectors, or a folder of such files in name order.
+/// Reads a file of vectors, or a folder of such files in name order. [`ReadOptions`] has the settings.
 ///
 /// f64 values, and integers wider than a byte, are rounded to f32.
 pub fn read_vectors(path: impl AsRef<Path>) -> Result<Matrix> {
-    let path = path.as_ref();
-    if path.is_dir() {
-        read_shards(path)
-    } else {
-        Array::open(path, headers::read)?.into_matrix().map_err(|problem| bad_file(path, problem))
-    }
+    ReadOptions::new().read_vectors(path).map(|vectors| vectors.rows)
 }
 
-/// Reads a file of f64 vectors with no rounding, for [`crate::Segments::from_f64`]: its values and its dimension. Any other
-/// file or folder gives `None`.
-pub fn read_f64(path: impl AsRef<Path>) -> Result<Option<(Vec<f64>, usize)>> {
-    let path = path.as_ref();
-    if path.is_dir() {
-        Ok(None)
-    } else {
-        Array::open(path, headers::read)?.to_f64().map_err(|problem| bad_file(path, problem))
-    }
-}
-
-/// Reads a big-ann-benchmarks file whose elements have this type, whatever its name.
-pub fn read_big_ann(path: impl AsRef<Path>, element: ElementType) -> Result<Matrix> {
-    let path = path.as_ref();
-    let array =
-        Array::open(path, |_, bytes| headers::big_ann(bytes, (Kind::Unsigned, element.size()), &[element.size()]))?;
-    array.into_matrix_of(element).map_err(|problem| bad_file(path, problem))
-}
-
-/// Ids in rows of equal length, such as the true neighbours of each query.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct IdTable {
-    /// Row after row. A file's -1 is [`crate::MISSING`].
-    pub ids: Vec<u64>,
-    /// The length of a row.
-    pub columns: usize,
-}
-
-/// Reads a file of integer ids. The distances that may follow them in an `.ibin` are ignored.
+/// Reads rows of integer ids, such as a ground truth. The distances that may follow them in an `.ibin` are ignored.
 pub fn read_ids(path: impl AsRef<Path>) -> Result<IdTable> {
-    let path = path.as_ref();
-    Array::open(path, headers::read)?.to_ids().map_err(|problem| bad_file(path, problem))
-}
-
-fn bad_file(path: &Path, problem: impl Into<String>) -> Error {
-    Error::BadFile { path: path.into(), problem: problem.into() }
+    ReadOptions::new().read_ids(path)
 }
 
 fn io_error(path: &Path) -> impl Fn(std::io::Error) -> Error {
     |cause| Error::Io { path: path.into(), cause }
-}
-
-/// The files that [`read_vectors`] reads for this path: a folder's shards in name order, or else the path itself.
-pub fn shard_files(path: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
-    let folder = path.as_ref();
-    if !folder.is_dir() {
-        return Ok(vec![folder.into()]);
-    }
-    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> = entries.map_err(io_error(folder))?;
-    // Notes, checksums and the hidden files that other programs leave are not shards.
-    paths.retain(|path| headers::is_shard(path));
-    paths.sort();
-    if paths.is_empty() { Err(bad_file(folder, "the folder holds no files of vectors")) } else { Ok(paths) }
-}
-
-fn read_shards(folder: &Path) -> Result<Matrix> {
-    let paths = shard_files(folder)?;
-    let shards: Vec<Matrix> = paths.iter().map(read_vectors).collect::<Result<_>>()?;
-    let first = &shards[0];
-    let kind = |shard: &Matrix| format!("{} x {}", shard.dim(), shard.element_type());
-    if let Some((path, odd)) = paths.iter().zip(&shards).find(|(_, shard)| kind(shard) != kind(first)) {
-        return Err(bad_file(path, format!("its rows are {}, and the first shard's are {}", kind(odd), kind(first))));
-    }
-    let layout = Layout::dense(shards.iter().map(Matrix::rows).sum(), first.dim(), first.element_type());
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(layout.span()).map_err(|_| bad_file(folder, "the shards do not fit in host memory"))?;
-    for shard in &shards {
-        (0..shard.rows()).for_each(|row| bytes.extend_from_slice(shard.row_bytes(row)));
-    }
-    Ok(Matrix::from_bytes(bytes, layout))
 }

@@ -79,8 +79,7 @@ impl Ivf {
                 format!("is {}, and the index's is {}", params.metric, self.metric()),
             ));
         }
-        let slots =
-            Vec::from_iter((0..self.store.directory.lists()).flat_map(|list| self.store.directory.slots_of(list)));
+        let slots = Vec::from_iter(self.store.directory.all_slots());
         let rows = match self.stored_rows() {
             Some(stored) => OwnedMatrix::Device(stored.gather(&slots)?),
             None => OwnedMatrix::Host(self.fetch_slots(&slots)?),

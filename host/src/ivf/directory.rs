@@ -107,6 +107,11 @@ impl Directory {
         (0..self.len(list) as u32).map(move |offset| self.slot(position(list as u32, offset)))
     }
 
+    /// List after list.
+    pub fn all_slots(&self) -> impl Iterator<Item = u32> {
+        (0..self.lists()).flat_map(|list| self.slots_of(list))
+    }
+
     /// The value of `pages` after these lists have each gained this many rows.
     pub fn pages_after(&self, gains: &[(u32, usize)]) -> usize {
         let new_pages = |(list, gain): &(u32, usize)| {

@@ -1,16 +1,20 @@
 //! The IVF indexes' part of each verb.
 
 use std::fmt::Debug;
+use std::io::Write;
 
 use nearwarp_kernels::slots::Slots;
 
 use super::{IdStorage, Ivf, KeptRows};
 use crate::device::Work;
+use crate::exchange::FaissWriter;
 use crate::file::Writer;
 use crate::index::{Change, Engine, Roster};
 use crate::plan::ProbePlan;
 use crate::progress::Reporter;
-use crate::{Device, DeviceMatrix, DeviceNeighbors, Error, Matrix, Metric, Neighbors, Result, SearchParams};
+use crate::{
+    Device, DeviceMatrix, DeviceNeighbors, Error, ExportFormat, Matrix, Metric, Neighbors, Result, SearchParams,
+};
 
 impl Engine for Ivf {
     fn device(&self) -> &Device {
@@ -59,6 +63,13 @@ impl Engine for Ivf {
 
     fn rows_in(&self, slots: &[u32]) -> Result<Matrix> {
         self.fetch_slots(slots)
+    }
+
+    fn export(&self, format: ExportFormat, out: &mut dyn Write) -> Result<()> {
+        match format {
+            ExportFormat::Faiss => self.write_faiss(&mut FaissWriter::new(out, self)?),
+            _ => Err(format.refuse("an IVF index: export it to faiss, or build a CAGRA index")),
+        }
     }
 
     fn write(&self, out: &mut Writer) -> Result<()> {

@@ -3,6 +3,7 @@
 use super::quantizer::{Geometry, Quantizer};
 use super::rotation::Rotation;
 use super::{CodebookKind, IdStorage, Ivf, IvfPqParams, KeptRows, LEAST_FRAME_ROWS};
+use crate::device::Buffer;
 use crate::file::{Header, Kind, Reader, Writer, code_of, corrupt, from_code};
 use crate::ids::NewIds;
 use crate::index::Engine;
@@ -68,7 +69,13 @@ impl Ivf {
             if id_storage != IdStorage::None {
                 ids.extend(input.values::<u64>(b"IDS ", piece.len())?);
             }
-            ivf.read_piece(&labels, &NewIds::new(ids.get(piece), labels.len(), 0)?, header, input)?;
+            let mut payload = |tag, plane| {
+                let bytes = labels.len() * ivf.store.planes.row_bytes(plane);
+                (bytes > 0).then(|| device.upload(input.sized(tag, bytes)?)).transpose()
+            };
+            let payload = [payload(b"ROWS", Plane::Rows)?, payload(b"CODE", Plane::Codes)?];
+            let ids = NewIds::new(ids.get(piece), labels.len(), 0)?;
+            ivf.place_piece(&labels, &ids, payload, labels.len() == header.rows)?;
         }
         if id_storage != IdStorage::None {
             header.check_ids(&ids)?;
@@ -76,23 +83,31 @@ impl Ivf {
         Ok(ivf)
     }
 
-    /// Each label is a list.
-    fn read_piece(&mut self, labels: &[u32], ids: &NewIds, header: &Header, input: &mut Reader) -> Result<()> {
+    /// Puts rows and codes, as they are stored, into the lists that the labels name.
+    pub(super) fn place_piece(
+        &mut self,
+        labels: &[u32],
+        ids: &NewIds,
+        [rows, codes]: [Option<Buffer>; 2],
+        is_whole: bool,
+    ) -> Result<()> {
         let (device, count, code_bytes) =
             (self.device().clone(), labels.len(), self.store.planes.row_bytes(Plane::Codes));
+        let has = |buffer: &Option<Buffer>, plane| {
+            buffer.as_ref().map_or(0, Buffer::bytes) == count * self.store.planes.row_bytes(plane)
+        };
+        assert!(has(&rows, Plane::Rows) && has(&codes, Plane::Codes));
+        assert!(labels.iter().all(|label| (*label as usize) < self.model.n_clusters()));
         self.store.check_ids(ids)?;
-        let mut rows = None;
-        if self.kept_rows() != KeptRows::None {
-            let buffer = device.upload(input.sized(b"ROWS", count * header.row_bytes())?)?;
-            let piece =
-                rows.insert(DeviceMatrix::assemble(&device, buffer, Layout::dense(count, header.dim, header.storage)));
-            piece.inspect("rows", None)?;
+        let rows =
+            rows.map(|rows| DeviceMatrix::assemble(&device, rows, Layout::dense(count, self.dim(), self.storage)));
+        if let Some(rows) = &rows {
+            rows.inspect("rows", None)?;
             // The first lists of several pieces would be no fair sample.
-            if count == header.rows || self.model.n_clusters() < LEAST_FRAME_ROWS {
-                self.fit_frame(piece.view())?;
+            if is_whole || self.model.n_clusters() < LEAST_FRAME_ROWS {
+                self.fit_frame(rows.view())?;
             }
         }
-        let codes = (code_bytes > 0).then(|| device.upload(input.sized(b"CODE", count * code_bytes)?)).transpose()?;
         let mut journal = self.store.directory.journal();
         // SAFETY: there is a label for each row and each row of codes, and the store placed them.
         unsafe {

@@ -3,6 +3,7 @@
 mod changes;
 mod directory;
 mod engine;
+mod faiss;
 mod file;
 mod indexes;
 mod lists;

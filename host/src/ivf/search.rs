@@ -22,7 +22,7 @@ use crate::plan::{ListsFilterPlan, ListsPlan, ListsShape, Payload, ProbePlan, Pr
 use crate::planes::Plane;
 use crate::{DeviceMatrix, DeviceNeighbors, MISSING, Result, SearchParams};
 
-const REFINE_RATIO: f64 = 4.0;
+pub(super) const REFINE_RATIO: f64 = 4.0;
 /// By default a query probes this many times the square root of the number of lists,
 const PROBES_PER_ROOT: f64 = 2.5;
 /// and enough of them to hold this many rows in all, and this many for each result.

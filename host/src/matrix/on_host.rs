@@ -19,7 +19,7 @@ impl<T: Element> Bytes for Vec<T> {
     }
 }
 
-impl Bytes for memmap2::Mmap {
+impl Bytes for bytes::Bytes {
     fn bytes(&self) -> &[u8] {
         self
     }

@@ -27,7 +27,7 @@ impl<'a> MatrixView<'a> {
         Ok(Self::of_host(bytemuck::cast_slice(values), Layout::of_values(values.len(), dim, T::TYPE)?))
     }
 
-    pub(super) fn of_host(bytes: &'a [u8], layout: Layout) -> Self {
+    pub(crate) fn of_host(bytes: &'a [u8], layout: Layout) -> Self {
         Self { place: Place::Host(bytes), layout }
     }
 

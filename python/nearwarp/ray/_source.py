@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .. import _native
 from .._arrays import host_rows, id_list
-from .._functions import read_vectors
+from .._files import read_vectors, read_vectors_and_ids
 from ._cluster import fetch
 
 Source: TypeAlias = Any
@@ -65,11 +65,12 @@ def check_finite(name: str, rows: NDArray[Any], first: int = 0) -> None:
 
 @ray.remote(num_returns=2)
 def _read_file(path: Path, column: str | None, id_column: str | None) -> tuple[Block, tuple[int, ...]]:
-    if column or id_column:
-        raise ValueError("column and id_column are for a Dataset")
-    rows = read_vectors(path)
+    if id_column is None:
+        rows, ids = read_vectors(path, column=column), None
+    else:
+        rows, ids = read_vectors_and_ids(path, id_column, column=column)
     check_finite(str(path), rows)
-    return (rows, None), rows.shape
+    return (rows, None if ids is None else id_list(ids)), rows.shape
 
 
 @ray.remote(num_returns=2)

@@ -1,0 +1,127 @@
+//! The flags for reading files, and naming a file in an error.
+
+use std::path::Path;
+
+use clap::Args;
+use nearwarp::Error;
+use nearwarp::io::{ReadOptions, Vectors};
+
+use crate::Setters;
+
+/// They are about a command's first file of vectors. Its other files take them only where those leave the same choice.
+#[derive(Args)]
+#[command(next_help_heading = "For reading files")]
+pub struct Reading {
+    /// The column or array that holds the vectors. For text, also several names or positions, as in x,y,z
+    #[arg(long, value_name = "NAME")]
+    column: Option<String>,
+    /// The column or array that holds the ids: in the file of ids if there is one, and else beside the vectors
+    #[arg(long, value_name = "NAME")]
+    id_column: Option<String>,
+    /// Whether the first line of text is a header
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    header: Option<bool>,
+    /// Whether text has a column that numbers or labels its rows, to pass over
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    row_numbers: Option<bool>,
+    /// Text writes a half as 0,5
+    #[arg(long)]
+    decimal_comma: bool,
+}
+
+impl Reading {
+    pub fn layout(&self) -> ReadOptions {
+        ReadOptions::new()
+            .with(self.header, ReadOptions::header)
+            .with(self.row_numbers, ReadOptions::row_numbers)
+            .decimal_comma(self.decimal_comma)
+    }
+
+    pub fn without_ids(&self) -> ReadOptions {
+        self.layout().with(self.column.as_ref(), ReadOptions::column)
+    }
+
+    pub fn first(&self) -> ReadOptions {
+        self.without_ids().with(self.id_column.as_ref(), ReadOptions::id_column)
+    }
+
+    pub fn other(&self) -> ReadOptions {
+        self.first().lenient(true)
+    }
+
+    pub fn id_list(&self, path: &Path, is_first: bool) -> nearwarp::Result<Vec<u64>> {
+        self.first().lenient(!is_first).read_id_list(path)
+    }
+
+    /// With the ids of a file of their own, if there is one.
+    pub fn rows(&self, path: &Path, ids: Option<&Path>) -> nearwarp::Result<Vectors> {
+        let Some(ids) = ids else { return self.first().read_vectors(path) };
+        let mut vectors = self.without_ids().read_vectors(path)?;
+        vectors.ids = Some(self.id_list(ids, false)?);
+        Ok(vectors)
+    }
+}
+
+/// For queries that are not laid out like the base.
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "For reading queries that differ from the base")]
+pub struct QueryReading {
+    /// As --column
+    #[arg(long, value_name = "NAME")]
+    query_column: Option<String>,
+    /// As --header
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    query_header: Option<bool>,
+    /// As --row-numbers
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    query_row_numbers: Option<bool>,
+    /// As --decimal-comma
+    #[arg(long)]
+    query_decimal_comma: bool,
+}
+
+impl QueryReading {
+    pub fn options(&self, of_base: &Reading) -> ReadOptions {
+        let own = Reading {
+            column: self.query_column.clone(),
+            id_column: None,
+            header: self.query_header,
+            row_numbers: self.query_row_numbers,
+            decimal_comma: self.query_decimal_comma,
+        };
+        if *self == Self::default() { of_base.other() } else { own.first() }.queries(true)
+    }
+
+    /// Has an error name these flags.
+    pub fn blame(mut error: Error) -> Error {
+        if let Error::UnclearFile { remedies, .. } = &mut error {
+            let own = ["query_column", "query_header", "query_row_numbers", "query_decimal_comma"];
+            let renamed = |(setting, value): (&str, _)| {
+                Some((own.into_iter().find(|own| own.strip_prefix("query_") == Some(setting))?, value))
+            };
+            *remedies = remedies.drain(..).filter_map(renamed).collect();
+        }
+        error
+    }
+}
+
+/// The error, after the name of any file that it is about.
+pub fn naming(file: Option<&Path>, error: Error) -> anyhow::Error {
+    match file {
+        Some(file) => anyhow::anyhow!("{}: {error}", file.display()),
+        None => error.into(),
+    }
+}
+
+/// The message, with flags in place of the library's settings.
+pub fn with_flags(error: &anyhow::Error) -> String {
+    let Some(Error::UnclearFile { path, problem, remedies, .. }) = error.downcast_ref() else {
+        return format!("{error:#}");
+    };
+    let flag = |(setting, value): &(&str, String)| match (setting.replace('_', "-"), value.as_str()) {
+        (flag, "true") => format!("--{flag}"),
+        (flag, "false") => format!("--{flag}=false"),
+        (flag, value) => format!("--{flag} {value}"),
+    };
+    format!("{}: {problem}; give {}", path.display(), Vec::from_iter(remedies.iter().map(flag)).join(", or "))
+}

@@ -1,0 +1,123 @@
+//! Parquet and Arrow tables. A column of lists holds vectors, and one of integers holds ids.
+
+use std::io::Cursor;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array as _, ArrayRef, RecordBatchReader};
+use arrow_ipc::reader::{FileReader, StreamReader};
+use arrow_schema::{DataType, SchemaRef};
+use bytes::Bytes;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+use super::array::Kind::{Float, Signed, Unsigned};
+use super::array::{Array, Number, Table};
+use super::container::{Container, Entry};
+use super::flaw::Outcome;
+use super::format::Format;
+
+const ARROW_MAGIC: &[u8] = b"ARROW1";
+
+pub struct Columns {
+    file: Bytes,
+    format: Format,
+    schema: SchemaRef,
+}
+
+impl Columns {
+    pub fn open(file: Bytes, format: Format) -> Outcome<Self> {
+        let schema = batches(&file, format, None).map(|reader| reader.schema());
+        let schema = schema.map_err(|problem| format!("it is truncated, or not of its format: {problem}"))?;
+        Ok(Self { file, format, schema })
+    }
+}
+
+/// Of one column, or of all.
+fn batches(
+    file: &Bytes,
+    format: Format,
+    column: Option<usize>,
+) -> Result<Box<dyn RecordBatchReader>, Box<dyn std::error::Error>> {
+    let (source, projection) = (Cursor::new(file.clone()), column.map(|column| vec![column]));
+    if format == Format::Parquet {
+        let builder = ParquetRecordBatchReaderBuilder::try_new(file.clone())?;
+        let mask =
+            projection.map_or(ProjectionMask::all(), |roots| ProjectionMask::roots(builder.parquet_schema(), roots));
+        return Ok(Box::new(builder.with_projection(mask).build()?));
+    }
+    if !file.starts_with(ARROW_MAGIC) {
+        return Ok(Box::new(StreamReader::try_new(source, projection)?));
+    }
+    // The reader would allocate whatever length the footer claims.
+    let footer = file.strip_suffix(ARROW_MAGIC).and_then(|rest| rest.last_chunk()).map(|len| u32::from_le_bytes(*len));
+    footer.filter(|len| (*len as usize) < file.len()).ok_or("it has no footer")?;
+    Ok(Box::new(FileReader::try_new(source, projection)?))
+}
+
+/// The type of its numbers, and whether they are in lists.
+fn numbers_in(column: &DataType) -> Option<(Number, bool)> {
+    let (item, is_list) = match column {
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => (item.data_type(), true),
+        other => (other, false),
+    };
+    let kinds =
+        [(item.is_floating(), Float), (item.is_signed_integer(), Signed), (item.is_unsigned_integer(), Unsigned)];
+    Some(((kinds.into_iter().find(|(is, _)| *is)?.1, item.primitive_width()?), is_list))
+}
+
+fn list_at(column: &ArrayRef, row: usize) -> ArrayRef {
+    match column.data_type() {
+        DataType::List(_) => column.as_list::<i32>().value(row),
+        DataType::LargeList(_) => column.as_list::<i64>().value(row),
+        _ => column.as_fixed_size_list().value(row),
+    }
+}
+
+fn append(values: &ArrayRef, size: usize, bytes: &mut Vec<u8>) -> Outcome<()> {
+    let data = values.to_data();
+    bytes.try_reserve(data.len() * size).map_err(|_| "it does not fit in host memory")?;
+    bytes.extend_from_slice(&data.buffers()[0][data.offset() * size..][..data.len() * size]);
+    Ok(())
+}
+
+impl Container for Columns {
+    fn entries(&self) -> Outcome<Vec<Entry>> {
+        let entries = self.schema.fields().iter().map(|field| {
+            let facts =
+                numbers_in(field.data_type()).map(|((kind, _), is_list)| (1 + usize::from(is_list), kind != Float));
+            let (rank, is_integer) = facts.unwrap_or_default();
+            Entry { name: field.name().clone(), rank, is_integer }
+        });
+        Ok(entries.collect())
+    }
+
+    fn load(&self, name: &str) -> Outcome<Array> {
+        let (place, field) = self.schema.column_with_name(name).ok_or("it is missing")?;
+        let refuse = || format!("its type is {}, and numbers or lists of them are needed", field.data_type());
+        let (number, is_list) = numbers_in(field.data_type()).ok_or_else(refuse)?;
+        let mut dim = if let DataType::FixedSizeList(_, len) = field.data_type() { Some(*len as usize) } else { None };
+        let (mut bytes, mut rows) = (Vec::new(), 0);
+        for batch in batches(&self.file, self.format, Some(place))? {
+            let column = batch?.column(0).clone();
+            if let Some(row) = (0..column.len()).find(|row| column.is_null(*row)) {
+                return Err(format!("row {} is null", rows + row).into());
+            }
+            if !is_list {
+                append(&column, number.1, &mut bytes)?;
+            }
+            for row in (0..column.len()).filter(|_| is_list) {
+                let (values, at) = (list_at(&column, row), rows + row);
+                match *dim.get_or_insert(values.len()) {
+                    dim if dim != values.len() => {
+                        Err(format!("row {at} has {} values, and row 0 has {dim}", values.len()))
+                    }
+                    _ if values.null_count() > 0 => Err(format!("row {at} has a null")),
+                    _ => Ok(()),
+                }?;
+                append(&values, number.1, &mut bytes)?;
+            }
+            rows += column.len();
+        }
+        Array::checked(bytes.into(), Table::row_major(number, rows, dim.unwrap_or(1), 0))
+    }
+}

@@ -1,0 +1,78 @@
+//! Files that hold several named arrays, and the choice among them.
+
+use super::array::Array;
+use super::flaw::{Flaw, Outcome};
+
+pub struct Entry {
+    pub name: String,
+    /// 2 for rows of numbers, 1 for a number in each row, and anything else for what cannot be read.
+    pub rank: usize,
+    pub is_integer: bool,
+}
+
+pub trait Container {
+    fn entries(&self) -> Outcome<Vec<Entry>>;
+
+    fn load(&self, name: &str) -> Outcome<Array>;
+}
+
+/// What is wanted of a file.
+#[derive(Clone, Copy)]
+pub enum Role {
+    Base,
+    Queries,
+    Truth,
+    IdList,
+}
+
+impl Role {
+    fn suits(self, entry: &Entry) -> bool {
+        match self {
+            Self::Base | Self::Queries => entry.rank == 2,
+            Self::Truth => entry.rank == 2 && entry.is_integer,
+            Self::IdList => entry.rank == 1 && entry.is_integer,
+        }
+    }
+
+    /// What it is called in a message, the setting that names it, and its customary names.
+    fn words(self) -> (&'static str, &'static str, &'static [&'static str]) {
+        match self {
+            Self::Base => ("rows of numbers", "column", &["train", "base"]),
+            Self::Queries => ("rows of numbers", "column", &["test", "queries"]),
+            Self::Truth => ("rows of integers", "column", &["neighbors", "ids"]),
+            Self::IdList => ("a list of integers", "id_column", &["id", "ids"]),
+        }
+    }
+}
+
+impl dyn Container {
+    pub fn has(&self, name: &str) -> Outcome<bool> {
+        Ok(self.entries()?.iter().any(|entry| entry.name == name))
+    }
+
+    /// The array that was named, or else the only one that suits, or else the one with a customary name.
+    pub fn choose(&self, named: Option<&str>, role: Role) -> Outcome<Array> {
+        let (entries, (what, setting, customary)) = (self.entries()?, role.words());
+        let list = |entries: &mut dyn Iterator<Item = &Entry>| {
+            Vec::from_iter(entries.take(20).map(|entry| format!("`{}`", entry.name.escape_debug()))).join(", ")
+        };
+        let suited = Vec::from_iter(entries.iter().filter(|entry| role.suits(entry)));
+        let usual = Vec::from_iter(suited.iter().filter(|entry| customary.contains(&&*entry.name)));
+        let name = match (named, &suited[..], &usual[..]) {
+            (Some(name), ..) if entries.iter().any(|entry| entry.name == name) => name,
+            (Some(name), ..) => return Err(format!("it has no `{name}`, only {}", list(&mut entries.iter())).into()),
+            (None, [only], _) => &only.name,
+            (None, _, [only]) => &only.name,
+            (None, [], _) if entries.is_empty() => return Err("it holds no arrays".into()),
+            (None, [], _) => return Err(format!("none of {} is {what}", list(&mut entries.iter())).into()),
+            (None, ..) => {
+                let problem = format!("each of {} is {what}", list(&mut suited.into_iter()));
+                return Err(Flaw::unclear(problem, [(setting, "NAME")]));
+            }
+        };
+        self.load(name).map_err(|flaw| match flaw {
+            Flaw::Wrong(problem) => format!("`{}`: {problem}", name.escape_debug()).into(),
+            unclear => unclear,
+        })
+    }
+}

@@ -1,0 +1,40 @@
+//! Why a file was refused, before the error has its name.
+
+use std::fmt::Display;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
+
+use crate::Error;
+
+pub enum Flaw {
+    Wrong(String),
+    /// Each remedy is a setting of [`super::ReadOptions`], and its value.
+    Unclear(String, Vec<(&'static str, String)>),
+}
+
+pub type Outcome<T> = Result<T, Flaw>;
+
+impl<T: Display> From<T> for Flaw {
+    fn from(problem: T) -> Self {
+        Self::Wrong(problem.to_string())
+    }
+}
+
+impl Flaw {
+    pub fn unclear<const N: usize>(problem: impl Into<String>, remedies: [(&'static str, &str); N]) -> Self {
+        Self::Unclear(problem.into(), remedies.map(|(setting, value)| (setting, value.into())).into())
+    }
+
+    pub fn of(self, path: &Path) -> Error {
+        match self {
+            Self::Wrong(problem) => Error::BadFile { path: path.into(), problem },
+            Self::Unclear(problem, remedies) => Error::UnclearFile { path: path.into(), problem, remedies },
+        }
+    }
+}
+
+/// Runs a reader of which a part is another crate's, and may panic on a damaged file.
+pub fn attempt<T>(path: &Path, read: impl FnOnce() -> Outcome<T>) -> crate::Result<T> {
+    let outcome = panic::catch_unwind(AssertUnwindSafe(read));
+    outcome.unwrap_or_else(|_| Err("it is damaged".into())).map_err(|flaw| flaw.of(path))
+}

@@ -1,0 +1,79 @@
+//! What a reader is told where a file leaves a choice.
+
+/// Settings for reading a file, and the calls that read with them.
+///
+/// Where a file can be read in more than one way and no setting says which, the error is [`crate::Error::UnclearFile`].
+///
+/// ```
+/// # #[cfg(feature = "csv")] {
+/// use nearwarp::io::ReadOptions;
+///
+/// # let folder = tempfile::tempdir()?;
+/// let path = folder.path().join("points.csv");
+/// std::fs::write(&path, "key;x;y\n7;0,5;1\n9;2;3\n")?;
+/// let read = ReadOptions::new().id_column("key").decimal_comma(true).read_vectors(&path)?;
+/// assert_eq!((read.ids, read.rows.to_f32_vec()), (Some(vec![7, 9]), vec![0.5, 1.0, 2.0, 3.0]));
+/// # }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    pub(super) column: Option<String>,
+    pub(super) id_column: Option<String>,
+    pub(super) header: Option<bool>,
+    pub(super) row_numbers: Option<bool>,
+    pub(super) decimal_comma: bool,
+    pub(super) queries: bool,
+    pub(super) lenient: bool,
+}
+
+impl ReadOptions {
+    /// Everything automatic.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The column, array, tensor or dataset that holds the vectors. For text it may be several names or positions from 0,
+    /// with commas between them.
+    pub fn column(mut self, name: impl Into<String>) -> Self {
+        self.column = Some(name.into());
+        self
+    }
+
+    /// The one that holds an integer id for each row. For text it may be a position from 0.
+    pub fn id_column(mut self, name: impl Into<String>) -> Self {
+        self.id_column = Some(name.into());
+        self
+    }
+
+    /// Whether the first line of text is a header. It is needed if that line has numbers that may be names.
+    pub fn header(mut self, has_one: bool) -> Self {
+        self.header = Some(has_one);
+        self
+    }
+
+    /// Whether text has a column that numbers or labels its rows, which is then passed over.
+    pub fn row_numbers(mut self, has_them: bool) -> Self {
+        self.row_numbers = Some(has_them);
+        self
+    }
+
+    /// Whether text writes a half as `0,5`.
+    pub fn decimal_comma(mut self, has_them: bool) -> Self {
+        self.decimal_comma = has_them;
+        self
+    }
+
+    /// Of several arrays, takes the one called `test` or `queries`, and not `train` or `base`.
+    pub fn queries(mut self, wanted: bool) -> Self {
+        self.queries = wanted;
+        self
+    }
+
+    /// Applies each setting only where the file leaves that choice, as suits settings that were given for another file.
+    pub fn lenient(mut self, lenient: bool) -> Self {
+        self.lenient = lenient;
+        self
+    }
+}

@@ -1,0 +1,134 @@
+"""Index files, held to the real faiss-cpu and hnswlib."""
+
+import os
+from pathlib import Path
+
+import faiss
+import hnswlib
+import nearwarp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+METRICS = {"l2": faiss.METRIC_L2, "ip": faiss.METRIC_INNER_PRODUCT}
+IDS = np.arange(300) * 7 + 2**40
+
+
+def assert_same_search(ours, theirs, queries):
+    if (lists := faiss.try_extract_index_ivf(theirs)) is not None:
+        lists.nprobe = 2
+    distances, ids = theirs.search(queries, 6)
+    found = ours.search(queries, 6, n_probes=2)
+    assert (len(ours), ours.dim) == (theirs.ntotal, theirs.d)
+    assert_allclose(found.distances, distances, rtol=1e-4, atol=1e-4)
+    assert_array_equal(found.ids, ids)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(
+    ("kind", "ids", "settings"),
+    [
+        (nearwarp.FlatIndex, None, {}),
+        (nearwarp.FlatIndex, IDS, {"storage": "float16"}),
+        (nearwarp.IvfFlatIndex, IDS, {"n_lists": 5}),
+        (nearwarp.IvfPqIndex, IDS, {"n_lists": 5, "pq_dim": 6}),
+        (nearwarp.IvfPqIndex, None, {"n_lists": 5, "pq_dim": 6, "pq_bits": 5}),
+        (nearwarp.IvfPqIndex, IDS, {"n_lists": 5, "pq_dim": 6, "keep_rows": "device"}),
+    ],
+)
+def test_faiss_searches_what_we_export(tmp_path, base, queries, metric, kind, ids, settings):
+    ours = kind.build(base, ids, metric=metric, **settings)
+    ours.remove([IDS[3]])
+    ours.export(tmp_path / "a.faiss", "faiss")
+    assert_same_search(ours, faiss.read_index(str(tmp_path / "a.faiss")), queries)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("recipe", ["Flat", "IDMap2,Flat", "IVF5,Flat", "IDMap,IVF5,PQ6x5np", "IVF5,PQ6x6np,RFlat"])
+def test_we_search_what_faiss_wrote(tmp_path, base, queries, metric, recipe):
+    theirs = faiss.index_factory(12, recipe, METRICS[metric])
+    theirs.train(base)
+    if recipe.endswith("RFlat"):
+        theirs.k_factor = 4
+    if recipe == "IVF5,Flat":
+        theirs.set_direct_map_type(faiss.DirectMap.Hashtable)
+    theirs.add(base) if recipe == "Flat" or recipe.endswith("RFlat") else theirs.add_with_ids(base, IDS)
+    faiss.write_index(theirs, str(tmp_path / "a.faiss"))
+    assert_same_search(nearwarp.import_faiss(tmp_path / "a.faiss"), theirs, queries)
+
+
+def test_the_commands_keep_sparse_lists(tmp_path, command, base):
+    theirs = faiss.index_factory(12, "IVF20,Flat")
+    theirs.train(base)
+    theirs.add(base[:3])
+    faiss.write_index(theirs, str(tmp_path / "a.faiss"))
+    command("import a.faiss -o a.nw")
+    command("export a.nw --format faiss -o b.faiss")
+    assert faiss.read_index(str(tmp_path / "b.faiss")).search(base[:3], 1)[1].tolist() == [[0], [1], [2]]
+    command("export a.nw --format hnswlib -o b.bin", fails="a.nw: format: hnswlib cannot represent")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "words"),
+    [
+        ("HNSW8", "IHNf"),
+        ("PCA4,Flat", "IxPT"),
+        ("IVF4_HNSW8,Flat", "quantiser"),
+        ("IVF2,PQ2x3np", "3 bits"),
+        ("IVF2,SQ8", "IwSq"),
+    ],
+)
+def test_what_we_cannot_represent_is_named(tmp_path, base, recipe, words):
+    theirs = faiss.index_factory(12, recipe)
+    theirs.train(base)
+    faiss.write_index(theirs, str(tmp_path / "a.faiss"))
+    with pytest.raises(ValueError, match=words):
+        nearwarp.import_faiss(tmp_path / "a.faiss")
+
+
+def load(index, path):
+    index.export(path, "hnswlib")
+    theirs = hnswlib.Index(index.metric, index.dim)
+    theirs.load_index(str(path), max_elements=len(index) + 9)
+    theirs.set_ef(64)
+    return theirs
+
+
+@pytest.mark.parametrize("metric", ["l2", "ip", "cosine"])
+def test_hnswlib_searches_a_changed_graph_and_adds_to_it(tmp_path, base, queries, metric):
+    ours = nearwarp.CagraIndex.build(base, IDS, metric=metric, graph_degree=15)
+    ours.remove(IDS[:20])
+    theirs, wanted = (
+        load(ours, tmp_path / "a.bin"),
+        nearwarp.FlatIndex.build(base[20:], IDS[20:], metric=metric).search(queries, 3),
+    )
+    ids, distances = theirs.knn_query(queries, 3)
+    assert_array_equal(ids, wanted.ids)
+    assert_allclose(1 - distances if metric == "ip" else distances, wanted.distances, rtol=1e-4, atol=1e-5)
+    assert theirs.__getstate__()[0]["max_level"] == 2
+    theirs.add_items(9 * queries, range(9))
+    assert theirs.knn_query(9 * queries, 1)[0].ravel().tolist() == list(range(9))
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2, 9])
+def test_hnswlib_takes_a_tiny_graph(tmp_path, base, rows):
+    theirs = load(nearwarp.CagraIndex.build(base[:rows]), tmp_path / "a.bin")
+    theirs.add_items(base[rows : rows + 1], [rows])
+    assert sorted(theirs.knn_query(base[0], rows + 1)[0][0]) == list(range(rows + 1))
+
+
+@pytest.mark.skipif("NEARWARP_TEST_DATA" not in os.environ, reason="needs the published data")
+def test_hnswlib_searches_published_data_as_well_as_with_its_own_graph(tmp_path):
+    data = Path(os.environ["NEARWARP_TEST_DATA"])
+    base, queries = (nearwarp.read_vectors(data / f"bigann10k.{part}.u8bin") for part in ("base", "query"))
+    truth = nearwarp.read_vectors(data / "bigann10k.gt.ibin")[:, :10]
+    own = hnswlib.Index("l2", 128)
+    own.init_index(len(base), M=16)
+    own.add_items(base, num_threads=1)
+    own.set_ef(64)
+    exported = load(nearwarp.CagraIndex.build(base, graph_degree=32, compression="none"), tmp_path / "a.bin")
+    ours, theirs = (
+        (index.knn_query(queries, 10)[0][:, :, None] == truth[:, None]).sum() / truth.size for index in (exported, own)
+    )
+    print(f"recall {ours}, and with its own graph {theirs}")
+    assert ours >= max(0.95, theirs - 0.01)
