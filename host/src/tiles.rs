@@ -20,7 +20,7 @@ pub enum Order {
     Mixed,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Tiles {
     count: usize,
     hop: usize,

@@ -30,9 +30,20 @@ impl Measure {
 /// `query` gives groups of four dimensions. For cosine they are already scaled to unit length, and `row_scale` is the
 /// row's [`inverse_norm`]. Swapping the two vectors gives the same bits.
 pub fn cost(measure: Measure, query: impl Fn(u32) -> [f32; 4], quads: u32, row: Row, row_scale: f32) -> f32 {
+    cost_loading::<4>(measure, query, quads, row, row_scale)
+}
+
+/// The same bits. A lane has `LOADS` of an f32 row's groups in flight, for as long as that many are left.
+pub fn cost_loading<const LOADS: usize>(
+    measure: Measure,
+    query: impl Fn(u32) -> [f32; 4],
+    quads: u32,
+    row: Row,
+    row_scale: f32,
+) -> f32 {
     let part = match measure {
-        Measure::L2 => lane_sum(query, quads, row, |q, x, sum| fma(q - x, q - x, sum)),
-        _ => lane_sum(query, quads, row, |q, x, sum| fma(q, x * row_scale, sum)),
+        Measure::L2 => lane_sum::<LOADS>(query, quads, row, |q, x, sum| fma(q - x, q - x, sum)),
+        _ => lane_sum::<LOADS>(query, quads, row, |q, x, sum| fma(q, x * row_scale, sum)),
     };
     let sum = warp::team_sum::<TEAM>(part);
     match measure {
@@ -42,18 +53,23 @@ pub fn cost(measure: Measure, query: impl Fn(u32) -> [f32; 4], quads: u32, row: 
     }
 }
 
-fn lane_sum(query: impl Fn(u32) -> [f32; 4], quads: u32, row: Row, term: impl Fn(f32, f32, f32) -> f32) -> f32 {
+fn lane_sum<const LOADS: usize>(
+    query: impl Fn(u32) -> [f32; 4],
+    quads: u32,
+    row: Row,
+    term: impl Fn(f32, f32, f32) -> f32,
+) -> f32 {
     let add = |quad: u32, x: [f32; 4], sum: f32| {
         let q = query(quad);
         term(q[3], x[3], term(q[2], x[2], term(q[1], x[1], term(q[0], x[0], sum))))
     };
     let (mut quad, mut sum) = (warp::lane() % TEAM, 0.0);
     if let Some(words) = row.as_f32_quads() {
-        // The same order as below, with four loads in flight.
-        while quad + 3 * TEAM < quads {
-            let x = [0, 1, 2, 3].map(|at| words.skip(quad).get(at * TEAM));
-            unroll!(at in 4 => { sum = add(quad + at as u32 * TEAM, x[at], sum) });
-            quad += 4 * TEAM;
+        // The same order as below.
+        while quad + (LOADS as u32 - 1) * TEAM < quads {
+            let x: [_; LOADS] = core::array::from_fn(|at| words.skip(quad).get(at as u32 * TEAM));
+            unroll!(at in 4 => { if let Some(x) = x.get(at) { sum = add(quad + at as u32 * TEAM, *x, sum) } });
+            quad += LOADS as u32 * TEAM;
         }
     }
     while quad < quads {

@@ -60,7 +60,10 @@ fn sizes_around_every_edge() {
         let found = check((&points, &sizes), Some((&queries, &asked)), 5, metric);
         assert_eq!(found.ids()[..10], [MISSING; 10]);
     }
-    check((&random(1100, 3, 3), &[513, 587]), None, 20, Metric::L2);
+    for (dim, k, levels) in [(3, 20, 1e4), (4, 27, 1e4), (2, 6, 3.0), (4, 28, 3.0)] {
+        let points = map(&random(1227, dim, 3), |_, _, value| (value * levels).round());
+        check((&points, &[513, 63, 64, 587]), None, k, Metric::L2);
+    }
 }
 
 #[test]

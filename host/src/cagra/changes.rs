@@ -49,7 +49,10 @@ impl Cagra {
 
         let (graph, damaged) = self.mended(&shuffle)?;
         let random = &mut Random::new(self.asked.seed);
-        let landmarks = Landmarks::new(&rows, &graph.without_last(shuffle.added), random)?;
+        let landmarks = match change.removed {
+            [] => self.landmarks.clone(),
+            _ => Landmarks::new(&rows, &graph.without_last(shuffle.added), random)?,
+        };
         let codes = self
             .codes
             .as_ref()

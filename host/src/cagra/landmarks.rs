@@ -26,6 +26,7 @@ const SAMPLE_PER_ROOT: usize = 2;
 const SHORT_EDGES: usize = 8;
 const MOST_ISLANDS: usize = 1 << 16;
 
+#[derive(Clone)]
 pub struct Landmarks {
     pub nodes: Buffer,
     pub frame: Frame,

@@ -11,6 +11,9 @@ use crate::matrix::{RowSet, copy_rows};
 use crate::sort::sort;
 use crate::{Device, Result};
 
+/// After a change, most nodes have no offer, and finding that out takes less than starting a block.
+const RELINKED_PER_BLOCK: usize = 16;
+
 /// The `degree` edges of each list that have the fewest detours. They are those of all nodes, of which `order` is a
 /// permutation, or else of some nodes of a graph, along which paths go `onward`.
 pub fn prune(
@@ -46,19 +49,17 @@ pub fn link(device: &Device, forward: &DeviceGraph, order: Option<&Buffer>, degr
     let (nodes, slots) = (forward.nodes, degree);
     let (offers, firsts) = (device.allocate::<u64>(nodes * slots)?, device.allocate::<u32>(nodes)?);
     let graph = DeviceGraph::allocate(device, nodes, degree)?;
-    let shared_bytes = Link::shared_bytes(degree as u32, slots as u32);
-    let grid = |threads: u32, shared_bytes| Grid { blocks: nodes as u32, threads, shared_bytes };
     device.blocking(|work| {
         work.fill(&offers, NONE)?;
         let (order, offers) = (work.view_if(order), work.view(&offers));
         let reverse = Reverse { forward: forward.first(degree, work), order, offers, slots: slots as u32 };
         // SAFETY: each node has a block, a first edge and its slots, and the sort's order is a permutation.
         unsafe {
-            work.launch(reverse, grid(64, 0))?;
+            work.launch(reverse, reverse_grid(nodes))?;
             copy_rows(&RowSet::new(&forward.targets, 4 * forward.degree), &RowSet::new(&firsts, 4), nodes, 4, work)?;
             let ring = sort(&firsts, nodes, work)?.order;
             let link = Link { reverse, ring: work.view(&ring), graph: graph.view(work) };
-            work.launch(link, grid((shared_bytes / 12).next_multiple_of(32).min(256), shared_bytes))
+            work.launch(link, link_grid(&link, nodes))
         }
     })?;
     Ok(graph)
@@ -67,24 +68,25 @@ pub fn link(device: &Device, forward: &DeviceGraph, order: Option<&Buffer>, degr
 /// Offers the reverses of some nodes' edges, which are new, to their targets.
 pub fn relink(device: &Device, graph: &DeviceGraph, nodes: &Buffer) -> Result<()> {
     let slots = graph.degree / 2;
-    let (offers, shared_bytes) =
-        (device.allocate::<u64>(graph.nodes * slots)?, Link::shared_bytes(graph.degree as u32, slots as u32));
+    let offers = device.allocate::<u64>(graph.nodes * slots)?;
     device.blocking(|work| {
         work.fill(&offers, NONE)?;
         let (forward, order, offers) = (graph.first(graph.degree - 1, work), work.view(nodes), work.view(&offers));
         let reverse = Reverse { forward, order, offers, slots: slots as u32 };
         let link = Link { reverse, ring: Global::ABSENT, graph: graph.view(work) };
-        // SAFETY: each of the nodes has a block in the first grid, and every node has its slots and a block in the second.
+        // SAFETY: each of the nodes has a block in the first grid, and every node has its slots.
         unsafe {
-            work.launch(reverse, Grid { blocks: (nodes.bytes() / 4) as u32, threads: 64, shared_bytes: 0 })?;
-            work.launch(
-                link,
-                Grid {
-                    blocks: graph.nodes as u32,
-                    threads: (shared_bytes / 12).next_multiple_of(32).min(256),
-                    shared_bytes,
-                },
-            )
+            work.launch(reverse, reverse_grid(nodes.bytes() / 4))?;
+            work.launch(link, link_grid(&link, graph.nodes.div_ceil(RELINKED_PER_BLOCK)))
         }
     })
+}
+
+fn reverse_grid(nodes: usize) -> Grid {
+    Grid { blocks: nodes as u32, threads: 64, shared_bytes: 0 }
+}
+
+fn link_grid(link: &Link, blocks: usize) -> Grid {
+    let shared_bytes = Link::shared_bytes(link.graph.degree, link.reverse.slots);
+    Grid { blocks: blocks as u32, threads: (shared_bytes / 12).next_multiple_of(32).min(256), shared_bytes }
 }

@@ -21,6 +21,8 @@ use crate::{Device, Error, Result};
 const MOST_PAGES: usize = MAX_ROWS / PAGE_ROWS;
 /// Unless it is to be exact, `reclaim` leaves this share of the pages in use as spare room.
 const SLACK_SHARE: usize = 8;
+/// The first rows get this share of their pages as spare room, so that a small addition need not copy them all.
+const FIRST_SLACK_SHARE: usize = 32;
 
 pub struct Store {
     pub device: Device,
@@ -106,16 +108,21 @@ impl Store {
     /// Makes room for `rows` in all, however they fall into lists.
     pub fn reserve(&mut self, rows: usize) -> Result<()> {
         at_most("the number of rows", rows, MAX_ROWS)?;
-        self.grow((rows / PAGE_ROWS + self.directory.lists().min(rows)).min(MOST_PAGES), true)
+        let pages = self.most_pages(rows);
+        self.grow(pages, pages)
     }
 
-    fn grow(&mut self, pages: usize, is_exact: bool) -> Result<()> {
+    fn most_pages(&self, rows: usize) -> usize {
+        (rows / PAGE_ROWS + self.directory.lists().min(rows)).min(MOST_PAGES)
+    }
+
+    /// Makes room for `pages`, and for `roomy` if there is the memory.
+    fn grow(&mut self, pages: usize, roomy: usize) -> Result<()> {
         if pages <= self.planes.capacity {
             return Ok(());
         }
         at_most("the number of rows, with each list rounded up to whole pages,", pages * PAGE_ROWS, MAX_ROWS)?;
-        let used = Vec::from_iter(0..self.directory.pages() as u32);
-        let roomy = if is_exact { pages } else { pages.max(self.planes.capacity * 3 / 2).min(MOST_PAGES) };
+        let (used, roomy) = (Vec::from_iter(0..self.directory.pages() as u32), roomy.clamp(pages, MOST_PAGES));
         self.planes = self.planes.copy(&used, roomy).or_else(|_| self.planes.copy(&used, pages))?;
         Ok(())
     }
@@ -236,7 +243,12 @@ impl Store {
         found[0] = [0, 0];
         found.sort_unstable();
         let gains: Vec<_> = found.windows(2).map(|runs| (runs[1][0], (runs[1][1] - runs[0][1]) as usize)).collect();
-        self.grow(self.directory.pages_after(&gains), false)?;
+        let pages = self.directory.pages_after(&gains);
+        let roomy = match self.planes.capacity {
+            0 => (pages + pages / FIRST_SLACK_SHARE).min(self.most_pages(count)),
+            capacity => capacity * 3 / 2,
+        };
+        self.grow(pages, roomy)?;
         let mut changes = Changes::default();
         gains.iter().for_each(|(list, gain)| self.directory.extend(*list, *gain, &mut changes, journal));
         device.blocking(|work| {

@@ -24,6 +24,8 @@ const LEAST_TENSOR_VALUES: usize = 4096;
 /// A block's queries then share most of a tile, and a row is long enough for the L1 cache to miss it.
 const LEAST_TILED_POINTS: usize = 128;
 const LEAST_TILED_BYTES: usize = 32;
+/// In shorter segments, most points are offered anyway.
+const LEAST_SIEVED_POINTS: usize = 64;
 /// Larger heaps go to global memory, where they do not crowd warps out.
 const MOST_HEAP_BYTES: usize = 72 << 10;
 const TILE_BYTES: usize = 8 << 10;
@@ -148,6 +150,8 @@ impl SegmentedPlan {
 pub struct ThreadsPlan {
     pub method: SegmentedMethod,
     pub grid: Grid,
+    /// Whether the direct method goes through a sieve.
+    pub sieves: bool,
     pub heap_len: usize,
     pub spill: Region<u8>,
     /// Where the tile starts in shared memory, and its points.
@@ -224,6 +228,8 @@ impl ThreadsPlan {
                 threads: THREADS as u32,
                 shared_bytes: (tile_offset + tile_rows * row_bytes) as u32,
             },
+            sieves: (shape.quads(), shape.value_bytes, shape.metric) == (1, 4, Metric::L2)
+                && shape.points / shape.segments.max(1) >= LEAST_SIEVED_POINTS,
             heap_len,
             spill: scratch.reserve(if spills { blocks * heap_bytes } else { 0 }),
             tile: (tile_offset, tile_rows.saturating_sub(OVERREAD as usize) / 4 * 4),

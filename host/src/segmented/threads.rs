@@ -4,7 +4,7 @@ use nearwarp_kernels::NONE;
 use nearwarp_kernels::metric::Measure;
 use nearwarp_kernels::segmented::{
     BoundSegments, BoxLevel, Direct, FindHomes, Goal, Heaps, Keys, LEAF_POINTS, MakeKeys, Normalize, Prepare, Search,
-    Spatial, Status, Tiled, Tree,
+    Sieved, Spatial, Status, Tiled, Tree,
 };
 use nearwarp_kernels::sort::DIGIT_BITS;
 use nearwarp_simt::Global;
@@ -75,6 +75,7 @@ impl Call {
                 let (tile_offset, tile_points) = (plan.tile.0 as u32, plan.tile.1 as u32);
                 return match plan.method {
                     SegmentedMethod::Tiled => work.launch(Tiled { search, tile_offset, tile_points }, plan.grid),
+                    _ if plan.sieves => work.launch(Sieved { search, dim: self.shape.dim as u32 }, plan.grid),
                     _ if search.quads == 1 && search.measure == Measure::L2 => {
                         work.launch(Direct::<true> { search }, plan.grid)
                     }

@@ -4,7 +4,7 @@ use nearwarp_simt::{Global, block, kernel, warp};
 
 use super::{LEFT_TO_SCAN, Tighten};
 use crate::NONE;
-use crate::metric::{Measure, TEAM, cost};
+use crate::metric::{Measure, TEAM, cost_loading};
 use crate::rows::Rows;
 use crate::score::TILE_ROWS;
 use crate::select::{Key, Results, Shortlist, ShortlistSpace};
@@ -93,10 +93,14 @@ impl Ranking {
 
     /// The f32 evaluation, as [`offer_items`] calls it.
     pub fn cost(&self, query: u32, row: u32) -> f32 {
+        self.cost_loading::<4>(query, row)
+    }
+
+    pub fn cost_loading<const LOADS: usize>(&self, query: u32, row: u32) -> f32 {
         let (row, quads) = if row == NONE { (0, 0) } else { (row, self.rows.quads()) };
         let scale = if self.measure == Measure::Cosine { self.inverse_norms.get(row) } else { 1.0 };
         let values = self.queries.row(query, self.query_quads);
-        cost(self.measure, |quad| values.get(quad), quads, self.rows.row(row.into()), scale)
+        cost_loading::<LOADS>(self.measure, |quad| values.get(quad), quads, self.rows.row(row.into()), scale)
     }
 
     pub fn offer_rows(

@@ -32,7 +32,7 @@ kernel!(graph_reverse<A>(Reverse), threads: 64, blocks: 16, run: |Reverse { forw
 });
 
 /// A node's edges are, without repeats: the first half of its forward ones, the best offers, and the other forward ones.
-/// The last leads to the next node of a ring through all nodes. A block owns a node.
+/// The last leads to the next node of a ring through all nodes. A block takes a node at a time.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Link {
@@ -67,13 +67,20 @@ impl Link {
     }
 }
 
-kernel!(graph_link<A>(Link), threads: 256, blocks: 4, run: link);
+kernel!(graph_link<A>(Link), threads: 256, blocks: 4, run: |args: Link| {
+    let mut turn = block::index();
+    while turn < args.graph.nodes {
+        link(args, turn);
+        turn += block::count();
+    }
+});
 
-fn link(args: Link) {
+/// The first barrier also keeps the last node's shared memory until all have read it.
+fn link(args: Link, turn: u32) {
     let Link { reverse, ring, graph } = args;
-    let node = node_at(ring, block::index());
+    let node = node_at(ring, turn);
     let next = if ring.is_present() {
-        ring.get((block::index() + 1) % graph.nodes.max(1))
+        ring.get((turn + 1) % graph.nodes.max(1))
     } else {
         graph.of(node).get(graph.degree - 1)
     };
@@ -100,16 +107,19 @@ fn link(args: Link) {
         survivors.set(at, if is_repeat { NONE } else { priority });
     });
     block::sync();
+    let place_of = |priority: u32| {
+        let before = |quad| survivors.cast::<[u32; 4]>().get(quad).map(|other| u32::from(other < priority));
+        (0..choices / 4).map(|quad| before(quad).iter().sum::<u32>()).sum::<u32>()
+    };
     block::for_each(choices, |at| {
         let priority = survivors.get(at);
-        let before = |quad| survivors.cast::<[u32; 4]>().get(quad).map(|other| u32::from(other < priority));
-        let place = (0..choices / 4).map(|quad| before(quad).iter().sum::<u32>()).sum::<u32>();
+        let place = place_of(priority);
         if priority != NONE && place < graph.degree - 1 {
             graph.of(node).set(place, targets.get(at));
         }
         // The ring's edge also fills any room that is left.
         if at == choices - 1 {
-            let used = (0..choices).map(|other| u32::from(survivors.get(other) != NONE)).sum::<u32>();
+            let used = if priority == NONE { place } else { place_of(NONE) };
             (used.min(graph.degree - 1)..graph.degree).for_each(|place| graph.of(node).set(place, next));
         }
     });

@@ -96,7 +96,7 @@ fn run<A: Arch>(product: Product, schedule: impl Schedule, ending: impl Ending) 
         }
     } else {
         A::take_registers();
-        multiply::<A>(product, schedule, ending, stages, slots, warp - COPYING_WARPS);
+        multiply::<A, _>(product, schedule, ending, stages, slots, warp - COPYING_WARPS);
     }
 }
 
@@ -119,8 +119,8 @@ fn copy_queries<A: Arch, S: Schedule>(
         let tile = product.queries.skip(u64::from(task.first_place) * u64::from(query_cells));
         return A::copy(to, tile.skip(first_slab * slab_cells), slabs * slab_cells, full);
     }
-    // Eight threads share a query. Places past the task's end repeat its last.
-    for group in 0..product.pipeline.groups {
+    // Eight threads share a query. Places past the task's end repeat its last, to the end of its group.
+    for group in 0..task.places.div_ceil(GROUP_ROWS) {
         let first = group * GROUP_ROWS + block::thread() / 8;
         let queries = [0, 16, 32, 48].map(|row| schedule.query(task.first_place + (first + row).min(task.places - 1)));
         warp::for_each::<8>(slabs, |slab| {
@@ -170,9 +170,23 @@ fn streamed_queries(pipeline: Pipeline, stage: Shared<Cell>) -> Shared<Cell> {
     stage.skip(Pipeline::BIAS_CELLS + 2 * pipeline.stage_steps * TILE_ROWS)
 }
 
-fn multiply<A: Arch>(
+/// What a group does in a task that has no place for it.
+fn sit_out<A: Arch>(pipeline: Pipeline, task: Task, stages: &mut Ring, slots: &mut Ring) {
+    let mut stages_left = (task.end_tile - task.first_tile) * pipeline.steps.div_ceil(pipeline.stage_steps.max(1));
+    if pipeline.query_slots > 0 {
+        slots.wait_full();
+        slots.release::<A>();
+    }
+    while stages_left > 0 {
+        stages.wait_full();
+        stages.release::<A>();
+        stages_left -= 1;
+    }
+}
+
+fn multiply<A: Arch, S: Schedule>(
     product: Product,
-    schedule: impl Schedule,
+    schedule: S,
     ending: impl Ending,
     mut stages: Ring,
     mut slots: Ring,
@@ -180,6 +194,9 @@ fn multiply<A: Arch>(
 ) {
     let (pipeline, group) = (product.pipeline, warp / 4);
     for_each_task(product, schedule, |index, task| {
+        if S::GATHERS && group * GROUP_ROWS >= task.places {
+            return sit_out::<A>(pipeline, task, &mut stages, &mut slots);
+        }
         let mut state = ending.begin(index, task, task.first_place + 16 * warp + warp::lane() / 4);
         if pipeline.query_slots > 0 {
             slots.wait_full();

@@ -81,6 +81,17 @@ impl<T: Real> Best<T> {
         best
     }
 
+    /// How many points the heap is waiting for, with the query itself if that will not count.
+    pub fn wanted(&self) -> u32 {
+        self.len + u32::from(self.goal.excludes_self)
+    }
+
+    /// Before any offer: [`Self::wanted`] points are known to cost at most `bound`.
+    pub fn tighten(&mut self, bound: T) {
+        self.worst.cost = if bound < self.worst.cost { bound } else { self.worst.cost };
+        (0..self.len).for_each(|at| self.set(at, self.worst));
+    }
+
     fn close(&mut self) {
         self.worst.cost = T::of(f64::NEG_INFINITY);
     }

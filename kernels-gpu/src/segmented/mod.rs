@@ -11,6 +11,7 @@ mod ranges;
 mod real;
 mod scan;
 mod search;
+mod sieve;
 mod tensor;
 mod tree;
 
@@ -20,6 +21,6 @@ pub use edges::{CountResults, Found, ListEdges};
 pub use inputs::{Normalize, Prepare, Source};
 pub use ranges::{CheckOffsets, FindRanges, Offsets, Status};
 pub use scan::OVERREAD;
-pub use search::{Direct, Search, Spatial, Tiled};
+pub use search::{Direct, Search, Sieved, Spatial, Tiled};
 pub use tensor::{CollectInRange, Filtering, RankListed, SeedInRange};
 pub use tree::{BoxLevel, FANOUT, LEAF_POINTS, Tree};

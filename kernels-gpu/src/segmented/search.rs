@@ -5,6 +5,7 @@ use nearwarp_simt::{Global, block, kernel, warp};
 use super::best::{Best, Goal, Heaps};
 use super::real::Real;
 use super::scan::{OVERREAD, Query};
+use super::sieve::Sieve;
 use super::tree::{LEAF_POINTS, Tree};
 use crate::NONE;
 use crate::metric::Measure;
@@ -82,6 +83,29 @@ impl<const IS_FLAT: bool> Direct<IS_FLAT> {
         let search = if IS_FLAT { self.search.flat() } else { self.search };
         search.for_each_query::<T>([Global::ABSENT; 2], |_, query, [start, end], best| {
             query.scan(search.points_from(start), start, end - start, best)
+        })
+    }
+}
+
+/// As a flat [`Direct`] in f32, for segments that are long enough for a [`Sieve`].
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Sieved {
+    pub search: Search,
+    pub dim: u32,
+}
+
+kernel!(spatial_sieved<A>(Sieved), threads: Search::MOST_THREADS, blocks: 6, run: |args: Sieved| {
+    if args.dim <= 3 { args.run::<3>() } else { args.run::<4>() }
+});
+
+impl Sieved {
+    fn run<const DIMS: usize>(self) {
+        let search = self.search.flat();
+        search.for_each_query::<f32>([Global::ABSENT; 2], |_, query, [start, end], best| {
+            let sieve = Sieve::<DIMS> { query: query.first_quad, points: search.points_from(start) };
+            let rest = start + sieve.scan(start, end - start, best);
+            query.scan(search.points_from(rest), rest, end - rest, best)
         })
     }
 }

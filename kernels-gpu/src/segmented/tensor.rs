@@ -264,16 +264,25 @@ fn rank_listed(RankListed { filtered, ranking, first_bad, first_position }: Rank
             let is_owner = at < new && warp::lane().is_multiple_of(TEAM);
             let point =
                 warp::shuffle(if is_owner { keys.get(kept + at) as u32 } else { NONE }, warp::lane() / TEAM * TEAM);
-            let (rank, is_own) =
-                (rank_of(ranking.cost(query, point)), i64::from(point) - i64::from(query) == ranking.own_row);
+            // Feature spaces are often too short for four loads a lane.
+            let (rank, is_own) = (
+                rank_of(ranking.cost_loading::<2>(query, point)),
+                i64::from(point) - i64::from(query) == ranking.own_row,
+            );
             if is_owner {
                 keys.set(kept + at, u64::from(if is_own { NONE } else { rank }) << 32 | u64::from(point));
             }
         }
+        // Keys are counted four at a time, so the last four are filled up with the worst.
+        warp::for_each::<LANES>((kept + new).wrapping_neg() % 4, |at| keys.set(kept + new + at, u64::MAX));
         warp::sync();
         warp::for_each::<LANES>(kept + new, |at| {
-            let key = keys.get(at);
-            ranked.set((0..kept + new).map(|other| u32::from(keys.get(other) < key)).sum::<u32>(), key);
+            let (key, pairs) = (keys.get(at), keys.cast::<[u64; 2]>());
+            let before = |pair: u32| pairs.get(pair).iter().map(|other| u32::from(*other < key)).sum::<u32>();
+            ranked.set(
+                (0..(kept + new).div_ceil(4)).map(|quad| before(2 * quad) + before(2 * quad + 1)).sum::<u32>(),
+                key,
+            );
         });
         warp::sync();
         (keys, ranked, kept) = (ranked, keys, results.width.min(kept + new));
