@@ -60,7 +60,7 @@ fn recall_is_printed_and_mistakes_are_named() {
     folder.fails("build base.fbin --kind flat --graph-degree 4 -o other.nw", "are for --kind cagra");
     folder.fails("build query.fbin --kind flat --ids ids.txt -o other.nw", "ids.txt: ids: there are 40 for 1 rows");
     fs::write(folder.path("negative.txt"), "-1").unwrap();
-    folder.fails("remove index.nw negative.txt", "negative.txt: -1 is no id");
+    folder.fails("remove index.nw negative.txt", "negative.txt: line 1, column 0: `-1` is negative");
 }
 
 #[test]

@@ -16,8 +16,9 @@ impl Text {
         let first = Vec::from_iter(lines.by_ref().take(SAMPLE));
         // A list that starts with 0 is far likelier than one whose header is 0.
         let is_list = first.iter().all(|line| line.cells.len() == 1);
+        let starts_list = first.first().is_some_and(|line| line.cells.len() == 1 && cell::is_data(&line.cells[0]));
         let told = match options.header.filter(|_| !options.lenient) {
-            None if is_list => ReadOptions::new().header(false).lenient(true),
+            None if is_list || starts_list => ReadOptions::new().header(false).lenient(true),
             _ => options.clone(),
         };
         let (start, header) = header::find(&first, &told)?;
