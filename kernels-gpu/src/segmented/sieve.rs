@@ -37,7 +37,7 @@ impl<const DIMS: usize> Sieve<DIMS> {
             while warp::ballot(hits != 0) != 0 {
                 if hits != 0 {
                     let at = run * RUN + hits.trailing_zeros();
-                    best.offer(true, self.cost(self.points, at), first + at);
+                    best.offer(true, self.cost(f32::quad(self.points, at)), first + at);
                     hits &= hits - 1;
                 }
                 best.make_room();
@@ -46,8 +46,8 @@ impl<const DIMS: usize> Sieve<DIMS> {
         len
     }
 
-    fn cost(&self, points: Global<f32>, at: u32) -> f32 {
-        let (point, mut sum) = (f32::quad(points, at), 0.0);
+    fn cost(&self, point: [f32; 4]) -> f32 {
+        let mut sum = 0.0;
         unroll!(dim in 4 => {
             if dim < DIMS {
                 sum = (self.query[dim] - point[dim]).fma(self.query[dim] - point[dim], sum);
@@ -60,13 +60,12 @@ impl<const DIMS: usize> Sieve<DIMS> {
     fn within(&self, run: u32, len: u32, bound: f32) -> u32 {
         let (mut at, mut hits) = (0, 0);
         while at < len {
-            let (points, mut batch) = (self.points.row((run * RUN + at) / BATCH, 4 * BATCH), 0);
-            unroll!(member in 8 => {
-                if self.cost(points, member as u32) <= bound {
-                    batch |= 1 << member;
-                }
+            let (points, mut misses) = (self.points.row((run * RUN + at) / BATCH, 4 * BATCH), 0);
+            // Signs stand in for comparisons, for which `ptxas` has too few predicates to overlap the loads.
+            unroll!(member in [7 6 5 4 3 2 1 0] => {
+                misses = misses << 1 | (bound - self.cost(f32::quad(points, member as u32))).to_bits() >> 31;
             });
-            (hits, at) = (hits | batch << at, at + BATCH);
+            (hits, at) = (hits | (misses ^ 0xff) << at, at + BATCH);
         }
         hits
     }
@@ -79,7 +78,7 @@ impl<const DIMS: usize> Sieve<DIMS> {
             for run in 0..runs {
                 unroll!(member in 4 => {
                     let group = 4 * eighth + member;
-                    nearest[group] = nearest[group].min(self.cost(self.points.row(run, 4 * RUN), group as u32));
+                    nearest[group] = nearest[group].min(self.cost(f32::quad(self.points.row(run, 4 * RUN), group as u32)));
                 });
             }
         });
