@@ -9,9 +9,11 @@ mod indexes;
 mod lists;
 mod params;
 mod quantizer;
+mod refine;
 mod rotation;
 mod search;
 mod store;
+mod tiled;
 mod training;
 mod widening;
 

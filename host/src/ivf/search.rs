@@ -1,26 +1,20 @@
 //! Searching: find each query's lists, search them, and re-rank if asked.
 
-use nearwarp_kernels::exact::{Collect, Ids, SEEDS_PER_TILE, Scan, Seed, Tighten};
-use nearwarp_kernels::ivf::{Inversion, Invert, ListTasks, MakeTasks, Probes, Refine, ReserveMembers, ScanLists};
-use nearwarp_kernels::pq::{Decode, RerankCodes, SLICE_DIMS, ScanCodes};
-use nearwarp_kernels::score::pack::{Biases, MaskBiases};
-use nearwarp_kernels::score::{Product, TILE_ROWS};
+use nearwarp_kernels::exact::{Ids, Scan};
+use nearwarp_kernels::ivf::{Probes, ScanLists};
+use nearwarp_kernels::pq::{RerankCodes, ScanCodes};
 use nearwarp_simt::Global;
-use nearwarp_simt::emulator::Grid;
-use nearwarp_simt::warp::LANES;
-use rayon::prelude::*;
 
 use super::{Ivf, KeptRows};
 use crate::batch::{Batch, Searched};
-use crate::device::{Buffer, Work};
+use crate::device::Work;
 use crate::flat::Exact;
 use crate::frame::padded;
 use crate::index::{Engine, Selection};
 use crate::limits::MAX_K;
-use crate::matrix::Layout;
-use crate::plan::{ListsFilterPlan, ListsPlan, ListsShape, Payload, ProbePlan, ProbeShape, covering_grid, tile_grid};
+use crate::plan::{ListsPlan, ListsShape, Payload, ProbePlan, ProbeShape};
 use crate::planes::Plane;
-use crate::{DeviceMatrix, DeviceNeighbors, MISSING, Result, SearchParams};
+use crate::{DeviceMatrix, DeviceNeighbors, Result, SearchParams};
 
 pub(super) const REFINE_RATIO: f64 = 4.0;
 /// By default a query probes this many times the square root of the number of lists,
@@ -28,7 +22,6 @@ const PROBES_PER_ROOT: f64 = 2.5;
 /// and enough of them to hold this many rows in all, and this many for each result.
 const LEAST_PROBED_ROWS: usize = 4096;
 const PROBED_ROWS_PER_RESULT: usize = 32;
-const DECODING_BLOCKS_PER_MULTIPROCESSOR: usize = 8;
 
 impl Ivf {
     /// As [`Engine::queue_batch`].
@@ -198,174 +191,5 @@ impl Ivf {
                 None => work.launch(scan, plan.ranking.scan.grid),
             }
         }
-    }
-
-    /// Seeds each query's threshold from its nearest lists, and collects candidates from all of them.
-    ///
-    /// # Safety
-    /// The batch was prepared with this plan, and has these probes.
-    unsafe fn queue_filter(
-        &self,
-        batch: &Batch,
-        plan: &ListsFilterPlan,
-        (probes, selection): (Probes, Option<&Selection>),
-        work: &mut Work,
-    ) -> Result<()> {
-        let (Batch { scratch, candidates, .. }, hardware) = (*batch, self.device().hardware());
-        let (lists, facts, pages) = (self.store.lists(work), self.store.facts(work), self.store.directory.pages());
-        let (count, zeroed) = (lists.count as usize, plan.zeroed.of(scratch));
-        let inversion = Inversion {
-            counts: zeroed,
-            cursors: plan.cursors.of(scratch),
-            members: plan.members.of(scratch),
-            len: zeroed.skip(2 * count),
-        };
-        let invert = Invert {
-            lists,
-            probes,
-            queries: batch.plan.batch as u32,
-            seed_rows: plan.seed_rows as u32,
-            allowed: work.view_if(selection.map(|selection| &selection.by_list)),
-            inversion,
-            fills: false,
-        };
-        let warps = |count: usize| covering_grid(count * LANES as usize, 128);
-        // SAFETY: the plan has room for every member and task, and the grids have a warp for each query or list.
-        unsafe {
-            let mut biases = facts.biases;
-            if let Some(selection) = selection {
-                let mask = work.view(&selection.mask);
-                let [upper, lower] = plan.masked_biases.map(|region| region.of(scratch));
-                let (count, row_of_slot) = (pages as u32 * TILE_ROWS, Global::ABSENT);
-                biases = Biases { upper, lower };
-                work.launch(
-                    MaskBiases { from: facts.biases, to: biases, row_of_slot, count, mask },
-                    covering_grid(count as usize, TILE_ROWS),
-                )?;
-            }
-            work.fill_view(zeroed, plan.zeroed_words, 0)?;
-            work.launch(invert, warps(batch.plan.batch))?;
-            work.launch(ReserveMembers { inversion, lists: lists.count }, hardware.strided_grid(2 * count))?;
-            work.launch(Invert { fills: true, ..invert }, warps(batch.plan.batch))?;
-            let mut task_counts = inversion.len;
-            for (phase, pipeline) in plan.pipelines.into_iter().enumerate() {
-                for first_page in (0..pages).step_by(plan.piece_pages) {
-                    let [first_page, end_page] =
-                        [first_page, pages.min(first_page + plan.piece_pages)].map(|page| page as u32);
-                    // One piece is decoded once, for both phases.
-                    if phase == 0 || plan.piece_pages < pages {
-                        let members = zeroed.row(if plan.piece_pages < pages { phase } else { 1 }, count);
-                        self.queue_decode(batch, plan, members, [first_page, end_page], work)?;
-                    }
-                    task_counts = task_counts.skip(1);
-                    let schedule =
-                        ListTasks { members: inversion.members, tasks: plan.tasks.of(scratch), len: task_counts };
-                    let (counts, ends, tile_queries) =
-                        (zeroed.row(phase, count), inversion.cursors.row(phase, count), pipeline.tile_queries());
-                    work.launch(
-                        MakeTasks { lists, counts, ends, first_page, end_page, tile_queries, schedule },
-                        warps(count),
-                    )?;
-                    let product = Product {
-                        queries: batch.plan.query_tiles.of(scratch),
-                        rows: if self.quantizer.is_some() {
-                            plan.decoded.of(scratch)
-                        } else {
-                            self.store.planes.view(Plane::Tiles, work)
-                        },
-                        first_tile: first_page,
-                        biases: [biases.lower, biases.upper][phase],
-                        pipeline,
-                    };
-                    let grid = tile_grid(&pipeline, plan.most_tasks, hardware);
-                    match phase {
-                        0 => work.launch(Seed { product, schedule, candidates, per_tile: SEEDS_PER_TILE[1] }, grid),
-                        _ => work.launch(Collect { product, schedule, candidates }, grid),
-                    }?;
-                }
-                if phase == 0 {
-                    work.launch(
-                        Tighten { seeds: true, ..batch.tighten(&plan.candidates, facts.widths) },
-                        plan.candidates.tighten,
-                    )?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// # Safety
-    /// The pages are one of the plan's pieces, and `members` has a count for each list.
-    unsafe fn queue_decode(
-        &self,
-        batch: &Batch,
-        plan: &ListsFilterPlan,
-        members: Global<u32>,
-        [first_page, end_page]: [u32; 2],
-        work: &mut Work,
-    ) -> Result<()> {
-        let Some(quantizer) = &self.quantizer else { return Ok(()) };
-        let decode = Decode {
-            coded: quantizer.coded(&self.store, work),
-            frame: batch.frame,
-            inverse_norms: batch.ranking.inverse_norms,
-            members,
-            first_page,
-            end_page,
-            tiles: plan.decoded.of(batch.scratch),
-        };
-        let slices = batch.frame.padded_dim().div_ceil(SLICE_DIMS);
-        let wanted = DECODING_BLOCKS_PER_MULTIPROCESSOR as u32 * self.device().hardware().multiprocessors;
-        let blocks = slices * (wanted / slices).clamp(1, end_page - first_page);
-        // SAFETY: every slice has the same number of blocks, with room for its codewords.
-        unsafe {
-            work.launch(
-                decode,
-                Grid { blocks, threads: TILE_ROWS, shared_bytes: (4 * SLICE_DIMS) << quantizer.geometry.bits },
-            )
-        }
-    }
-
-    fn queue_refine(
-        &self,
-        (shape, plan, outer): (&ProbeShape, &ProbePlan, &Buffer),
-        queries: &DeviceMatrix,
-        output: &DeviceNeighbors,
-        work: &mut Work,
-    ) -> Result<()> {
-        let (positions, stored) = (plan.positions.part_of(outer), self.stored_rows());
-        let gathered = stored.is_none();
-        let rows = stored.map_or_else(|| self.fetch(&positions, &plan.fetched.part_of(outer), work), Ok)?;
-        let refine = Refine {
-            queries: queries.kernel_rows(work),
-            measure: self.metric().measure(),
-            candidates: work.view(&positions),
-            per_query: shape.candidates as u32,
-            lists: self.store.lists(work),
-            rows: rows.kernel_rows(work),
-            gathered,
-            ids: self.store.ids(work),
-            space: plan.refine.space(work.view(outer)),
-            results: output.results(work, 0..plan.batch, self.metric().largest_first()),
-        };
-        // SAFETY: the candidates are positions in this store, and the plan gave each query a block and a shortlist.
-        unsafe { work.launch(refine, plan.refine.grid) }
-    }
-
-    /// Waits for the positions, and copies their rows from host memory.
-    fn fetch(&self, positions: &Buffer, to: &Buffer, work: &mut Work) -> Result<DeviceMatrix> {
-        let positions: Vec<u64> = work.read(positions)?;
-        let (layout, directory) = (Layout::dense(positions.len(), self.dim(), self.storage), &self.store.directory);
-        let (kept, mut rows) =
-            (self.store.planes.on_host(Plane::Rows).expect("the search was checked"), vec![0u8; layout.span()]);
-        rows.par_chunks_mut(layout.stride)
-            .zip(positions)
-            .with_min_len(256)
-            .filter(|(_, position)| *position != MISSING)
-            .for_each(|(row, position)| {
-                row.copy_from_slice(&kept[directory.slot(position) as usize * layout.stride..][..layout.stride]);
-            });
-        work.upload(to, &rows)?;
-        Ok(DeviceMatrix::assemble(self.device(), to.clone(), layout))
     }
 }
