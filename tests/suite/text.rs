@@ -97,6 +97,7 @@ fn lists_read_as_people_save_them() {
         "\u{feff}offset\r\n0\r\n\r\n3\r\n12",
         "[0, 3,\n 12]\n",
         "0 3 12",
+        "id,\r\n0,\r\n3,\r\n12",
         "ids\n0,3,12",
         "# from savetxt\n0.0\n3.00e+00\n1.2e1\n",
         "\"0\"\r\"3\"\r\"12\"",

@@ -18,7 +18,7 @@ impl Text {
         let is_list = first.iter().all(|line| line.cells.len() == 1);
         let starts_list = first.first().is_some_and(|line| line.cells.len() == 1 && cell::is_data(&line.cells[0]));
         let told = match options.header.filter(|_| !options.lenient) {
-            None if is_list || starts_list => ReadOptions::new().header(false).lenient(true),
+            None if is_list || starts_list => ReadOptions { header: Some(false), lenient: true, ..ReadOptions::new() },
             _ => options.clone(),
         };
         let (start, header) = header::find(&first, &told)?;

@@ -32,14 +32,18 @@ impl Text {
         Ok(Self(text.into_owned()))
     }
 
-    /// The first that cuts the last lines of a sample alike, or else a space.
+    /// The first that cuts most lines of a sample, or that ends a line of a list; or else a space.
     fn delimiter(&self, decimal_comma: bool) -> u8 {
         let cuts = |delimiter: &u8| {
             let sample = Vec::from_iter(self.cut_at(*delimiter).take(20).map(|line| line.cells.len()));
             2 * sample.iter().filter(|cells| **cells > 1).count() > sample.len().saturating_sub(1).max(1)
         };
         let has_commas = !decimal_comma || self.0.contains("\",") || self.0.contains(",\"");
-        b"\t;|,".iter().copied().filter(|delimiter| *delimiter != b',' || has_commas).find(cuts).unwrap_or(b' ')
+        let ends = |delimiter: &u8| {
+            self.0.lines().take(20).any(|line| line.strip_suffix(char::from(*delimiter)).is_some_and(cell::is_data))
+        };
+        let mut delimiters = b"\t;|,".iter().copied().filter(|delimiter| *delimiter != b',' || has_commas);
+        delimiters.clone().find(cuts).or_else(|| delimiters.find(ends)).unwrap_or(b' ')
     }
 
     fn lines(&self, decimal_comma: bool) -> impl Iterator<Item = Line> {
