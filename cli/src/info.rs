@@ -57,7 +57,7 @@ fn describe(index: &Index) -> String {
                 "\ncodes: {} of {} bits\nkept rows: {}",
                 params.pq_dim.unwrap_or(0),
                 params.pq_bits,
-                params.kept_rows
+                params.keep_rows
             );
             ("ivf-pq", params.storage, of_lists(ivf.lists()) + &codes)
         }

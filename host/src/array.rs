@@ -29,9 +29,6 @@ pub struct DeviceArray<T> {
     number: PhantomData<T>,
 }
 
-/// 64-bit ids in device memory.
-pub type DeviceIds = DeviceArray<u64>;
-
 impl<T: Number> DeviceArray<T> {
     /// Copies numbers to the device.
     pub fn new(device: &Device, values: &[T]) -> Result<Self> {

@@ -52,6 +52,16 @@ impl IdSet {
 /// Make one and reuse it: its first search of an index, and its first after each change, works out which rows pass. That
 /// is kept on the device until the filter is dropped, and takes 4 bytes for each such row, or an f16 copy of them if they
 /// are few enough to be scanned.
+///
+/// ```
+/// use nearwarp::{Device, Filter, FlatIndex, FlatParams, IdSet, Matrix, Metric, SearchParams};
+///
+/// let base = Matrix::new(vec![0.0f32, 5.0, 9.0], 1)?;
+/// let index = FlatIndex::build(&Device::auto()?, &base, None, &FlatParams::new(Metric::L2))?;
+/// let params = SearchParams::new().filter(&Filter::deny(IdSet::list([1])));
+/// assert_eq!(index.search(&base, 1, &params)?.ids(), [0, 2, 2]);
+/// # Ok::<(), nearwarp::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Filter(Arc<Shared>);
 

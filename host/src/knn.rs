@@ -46,6 +46,15 @@ impl KnnParams {
 ///
 /// A base that does not fit on the device is searched in parts, each copied while the one before is searched. The
 /// results are the same.
+///
+/// ```
+/// use nearwarp::{Device, KnnParams, Matrix, Metric, knn};
+///
+/// let (base, queries) = (Matrix::new(vec![0.0f32, 5.0, 9.0], 1)?, Matrix::new(vec![8.0f32], 1)?);
+/// let found = knn(&Device::auto()?, &base, &queries, 2, &KnnParams::new(Metric::L2))?;
+/// assert_eq!((found.ids(), found.distances()), (&[2, 1][..], &[1.0, 9.0][..]));
+/// # Ok::<(), nearwarp::Error>(())
+/// ```
 pub fn knn<'a, 'b>(
     device: &Device,
     base: impl Into<MatrixView<'a>>,
@@ -57,6 +66,14 @@ pub fn knn<'a, 'b>(
 }
 
 /// The `k` nearest other rows to each row of `base`, exactly.
+///
+/// ```
+/// use nearwarp::{Device, KnnParams, Matrix, Metric, knn_graph};
+///
+/// let base = Matrix::new(vec![0.0f32, 5.0, 9.0], 1)?;
+/// assert_eq!(knn_graph(&Device::auto()?, &base, 1, &KnnParams::new(Metric::L2))?.ids(), [1, 2, 1]);
+/// # Ok::<(), nearwarp::Error>(())
+/// ```
 pub fn knn_graph<'a>(
     device: &Device,
     base: impl Into<MatrixView<'a>>,

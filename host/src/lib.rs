@@ -51,7 +51,7 @@ mod select;
 mod sort;
 mod tiles;
 
-pub use array::{ArrayView, DeviceArray, DeviceIds, Number};
+pub use array::{ArrayView, DeviceArray, Number};
 #[cfg(feature = "unstable")]
 pub use cagra::HashmapMode;
 pub use cagra::{BuildAlgo, CagraIndex, CagraParams, Compression, Graph, SearchAlgo, SearchPlan};

@@ -5,7 +5,7 @@ use nearwarp_kernels::select::SelectValues;
 use crate::device::Work;
 use crate::plan::{SelectPlan, SelectShape};
 use crate::{
-    Device, DeviceIds, DeviceMatrix, DeviceNeighbors, ElementType, Error, MatrixView, Neighbors, Result, Stream,
+    Device, DeviceArray, DeviceMatrix, DeviceNeighbors, ElementType, Error, MatrixView, Neighbors, Result, Stream,
 };
 
 /// The settings of [`select_k`].
@@ -38,6 +38,14 @@ impl SelectParams {
 ///
 /// A value's id is its column, unless `ids` gives one for each value. Ties go by ascending id. NaN comes last, before
 /// any padding.
+///
+/// ```
+/// use nearwarp::{Device, MatrixView, SelectParams, select_k};
+///
+/// let scores = MatrixView::new(&[0.5f32, 2.0, -1.0, 2.0], 4)?;
+/// assert_eq!(select_k(&Device::auto()?, scores, None, 3, &SelectParams::largest())?.ids(), [1, 3, 0]);
+/// # Ok::<(), nearwarp::Error>(())
+/// ```
 pub fn select_k<'a>(
     device: &Device,
     values: impl Into<MatrixView<'a>>,
@@ -50,7 +58,7 @@ pub fn select_k<'a>(
     let mut found = Neighbors::missing(values.rows(), k, params.largest)?;
     let piece_rows = device.hardware().scratch_limit(params.scratch_limit) / (12 * (values.dim() + k));
     for (first, piece) in values.pieces(piece_rows.max(1)) {
-        let ids = ids.map(|ids| DeviceIds::new(device, &ids[first * values.dim()..][..piece.rows() * values.dim()]));
+        let ids = ids.map(|ids| DeviceArray::new(device, &ids[first * values.dim()..][..piece.rows() * values.dim()]));
         let (piece, ids) = (piece.on_device("values", device)?, ids.transpose()?);
         let mut output = DeviceNeighbors::new(device, piece.rows(), k)?;
         device.blocking(|work| {
@@ -65,14 +73,14 @@ pub fn select_k<'a>(
 /// nor waits.
 pub fn select_k_into<'a>(
     values: impl Into<MatrixView<'a>>,
-    ids: Option<&DeviceIds>,
+    ids: Option<&DeviceArray<u64>>,
     k: usize,
     params: &SelectParams,
     output: &mut DeviceNeighbors,
     stream: &Stream,
 ) -> Result<()> {
     let values = values.into();
-    check_id_count(values, ids.map(DeviceIds::len))?;
+    check_id_count(values, ids.map(DeviceArray::len))?;
     ids.map_or(Ok(()), |ids| stream.device().check_same("ids", &ids.device))?;
     queue_select(&values.resident("values", stream.device())?, ids, k, params, output, &mut stream.work())
 }
@@ -88,7 +96,7 @@ fn check_id_count(values: MatrixView, ids: Option<usize>) -> Result<()> {
 
 fn queue_select(
     matrix: &DeviceMatrix,
-    ids: Option<&DeviceIds>,
+    ids: Option<&DeviceArray<u64>>,
     k: usize,
     params: &SelectParams,
     output: &mut DeviceNeighbors,

@@ -183,7 +183,7 @@ impl Index {
             nearwarp::Index::IvfPq(index) => listed!("ivf-pq", index, |set| {
                 n_lists: set.n_lists, id_storage: set.id_storage.to_string(), pq_dim: set.pq_dim, pq_bits: set.pq_bits,
                 codebook_kind: set.codebook_kind.to_string(), force_random_rotation: set.force_random_rotation,
-                keep_rows: set.kept_rows.to_string()
+                keep_rows: set.keep_rows.to_string()
             }),
             nearwarp::Index::Cagra(index) => listed!("cagra", index, |set| {
                 graph_degree: set.graph_degree, intermediate_graph_degree: set.intermediate_graph_degree,

@@ -1,6 +1,6 @@
 //! `select_k`, against a sort.
 
-use nearwarp::{DeviceIds, DeviceMatrix, DeviceNeighbors, MISSING, Matrix, SelectParams, select_k, select_k_into};
+use nearwarp::{DeviceArray, DeviceMatrix, DeviceNeighbors, MISSING, Matrix, SelectParams, select_k, select_k_into};
 
 use crate::support::{ELEMENTS, assert_fails, both_targets, device, map, matrix, random, typed};
 
@@ -96,7 +96,7 @@ fn every_element_type() {
 fn the_queued_form_in_pieces_equals_the_blocking_one() {
     let (values, ids) = (typed(&random(9, 400, 8), nearwarp::ElementType::F16), (0..3600).rev().collect::<Vec<u64>>());
     let (resident, resident_ids) =
-        (DeviceMatrix::new(device(), &values).unwrap(), DeviceIds::new(device(), &ids).unwrap());
+        (DeviceMatrix::new(device(), &values).unwrap(), DeviceArray::new(device(), &ids).unwrap());
     let (stream, mut output) = (device().stream().unwrap(), DeviceNeighbors::new(device(), 9, 5).unwrap());
     let (whole, pieces) = (SelectParams::largest(), SelectParams::largest().scratch_limit(4000));
     select_k_into(&resident, Some(&resident_ids), 5, &pieces, &mut output, &stream).unwrap();

@@ -1,5 +1,6 @@
 //! The project's own commands: `cargo xtask --help`.
 
+mod api;
 mod ptx;
 mod shell;
 
@@ -28,7 +29,13 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Check formatting, lints, docs, packaging and the PTX
+    /// List the library's public items and the command's flags in api/
+    Api {
+        /// Write nothing, and fail if the committed lists differ
+        #[arg(long)]
+        check: bool,
+    },
+    /// Check formatting, lints, docs, the PTX and the public interface
     Ci,
     /// Run the scoreboard
     Bench {
@@ -47,6 +54,7 @@ fn main() -> Result<()> {
         Task::Demo => run(&mut cargo("run --package nearwarp --example demo --features dynamic-driver")),
         Task::Test { arguments } => run(cargo("test --workspace --all-features").args(arguments)),
         Task::Ptx { check } => ptx::run(check),
+        Task::Api { check } => api::run(check),
         Task::Ci => ci(),
         Task::Bench { arguments } => {
             run(cargo("run --release --package nearwarp-bench --features cuda --").args(arguments))
@@ -61,9 +69,12 @@ fn ci() -> Result<()> {
     run(&mut cargo("fmt --check --manifest-path fuzz/Cargo.toml"))?;
     run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
     run(&mut cargo("clippy --workspace --all-targets --all-features -- -D warnings"))?;
+    for feature in ["", "csv", "cuda", "hdf5", "npz", "parquet", "safetensors"] {
+        run(cargo("clippy --package nearwarp --features").args([feature, "--", "-D", "warnings"]))?;
+    }
     run(cargo("doc --no-deps --package nearwarp").env("RUSTDOCFLAGS", "-D warnings"))?;
     ptx::run(true)?;
-    run(&mut cargo("package --allow-dirty -p nearwarp-simt -p nearwarp-kernels -p nearwarp -p nearwarp-cli"))
+    api::run(true)
 }
 
 fn dist() -> Result<()> {

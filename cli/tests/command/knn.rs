@@ -50,7 +50,10 @@ fn a_failure_names_its_file_and_keeps_the_old_output() {
     ] {
         folder.fails(&format!("knn {files} -k 1 -o out.csv"), words);
     }
-    folder.fails("knn base.fbin query.fbin -k 1 -o out.txt", "out.txt: the output's name must end in .npz, .csv, .parquet or .ibin");
+    folder.fails(
+        "knn base.fbin query.fbin -k 1 -o out.txt",
+        "out.txt: the output's name must end in .npz, .csv, .parquet or .ibin",
+    );
     folder.fails("knn base.fbin query.fbin -k 1 -o nowhere/out.csv", "nowhere/out.csv: No such file");
     folder.fails("knn base.fbin query.fbin -k 9999999999 -o out.csv", "k is 9999999999, and the limit is");
     assert_eq!(folder.read("out.csv"), "precious");

@@ -9,7 +9,7 @@ use crate::{ElementType, Error, Metric, Progress, Result};
 const DEFAULT_DEGREE: usize = 64;
 
 /// How a build finds each row's nearest rows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum BuildAlgo {
     /// An exact search of the rows for themselves. It is the automatic choice for a small set.
@@ -23,7 +23,7 @@ pub enum BuildAlgo {
 }
 
 /// What a search walks on. Its results are ranked by the rows themselves, whichever this is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Compression {
     /// The rows themselves.

@@ -7,7 +7,7 @@ use crate::plan::WalkPlan;
 use crate::{Device, Error, Result, SearchParams};
 
 /// How a graph is searched.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum SearchAlgo {
     /// One block for each query, with an `itopk_size` of up to 1,024. It suits large batches.
@@ -23,7 +23,7 @@ pub enum SearchAlgo {
 }
 
 /// Where a walk notes the nodes that it has visited.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[cfg_attr(not(feature = "unstable"), allow(dead_code))]
 pub enum HashmapMode {

@@ -51,6 +51,14 @@ struct Opened {
 }
 
 /// A GPU, or the emulator. Clones are the same device, and are cheap.
+///
+/// ```
+/// use nearwarp::{Device, DeviceOptions};
+///
+/// let device = Device::open("auto", &DeviceOptions::new().memory_limit(1 << 30))?;
+/// println!("{device}, with {} kernels", device.info().architecture);
+/// # Ok::<(), nearwarp::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Device(Arc<Shared>);
 

@@ -19,6 +19,18 @@ use crate::ivf::Ivf;
 use crate::{CagraIndex, Device, Error, FlatIndex, Index, IvfFlatIndex, IvfPqIndex, Result};
 
 /// Opens an index file of any kind, whichever device it was saved from. Results are the same as before the save.
+///
+/// ```
+/// use nearwarp::{Device, FlatIndex, FlatParams, Index, Matrix, Metric};
+///
+/// # let folder = tempfile::tempdir()?;
+/// let base = Matrix::new(vec![0.0f32, 5.0, 9.0], 1)?;
+/// let index = FlatIndex::build(&Device::auto()?, &base, None, &FlatParams::new(Metric::L2))?;
+/// index.save(folder.path().join("base.nw"))?;
+/// let opened = nearwarp::open(index.device(), folder.path().join("base.nw"))?;
+/// assert!(matches!(opened, Index::Flat(_)) && opened.len() == 3);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn open(device: &Device, path: impl AsRef<Path>) -> Result<Index> {
     let open = || {
         let file = File::open(&path).map_err(Error::unnamed_io)?;

@@ -39,6 +39,17 @@ impl FlatParams {
 ///
 /// It holds the rows, and an f16 copy of them that tensor cores use to rule most rows out. What is left is ranked in
 /// f32, so the results are those of a plain f32 search.
+///
+/// ```
+/// use nearwarp::{Device, FlatIndex, FlatParams, Matrix, Metric, SearchParams};
+///
+/// let base = Matrix::new(vec![0.0f32, 5.0, 9.0], 1)?;
+/// let index = FlatIndex::build(&Device::auto()?, &base, None, &FlatParams::new(Metric::L2))?;
+/// index.upsert(&Matrix::new(vec![1.0f32], 1)?, &[2])?;
+/// let near = index.range_search(&Matrix::new(vec![0.0f32], 1)?, 4.0, &SearchParams::new())?;
+/// assert_eq!(Vec::from_iter(near.row(0)), [(0, 0.0), (2, 1.0)]);
+/// # Ok::<(), nearwarp::Error>(())
+/// ```
 pub struct FlatIndex(pub(crate) Guarded<Flat>);
 
 kind_of_index!(FlatIndex, Flat);

@@ -53,8 +53,12 @@ use std::path::Path;
 pub(crate) use self::format::map;
 pub use self::options::ReadOptions;
 pub use self::read::{IdTable, Vectors, read_big_ann, shard_files};
-pub use self::replace::replace_file;
-pub use self::write::{ResultFormat, check_vectors_name, write_clusters, write_neighbors, write_ranges, write_vectors};
+pub use self::write::{ResultFormat, write_clusters, write_neighbors, write_ranges, write_vectors};
+// These serve the command and the Python package.
+#[cfg(not(feature = "unstable"))]
+pub(crate) use self::replace::replace_file;
+#[cfg(feature = "unstable")]
+pub use self::{replace::replace_file, write::check_vectors_name};
 use crate::{Error, Matrix, Result};
 
 /// Reads a file of vectors, or a folder of such files in name order. [`ReadOptions`] has the settings.

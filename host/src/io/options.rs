@@ -72,6 +72,7 @@ impl ReadOptions {
     }
 
     /// Applies each setting only where the file leaves that choice, as suits settings that were given for another file.
+    #[cfg(feature = "unstable")]
     pub fn lenient(mut self, lenient: bool) -> Self {
         self.lenient = lenient;
         self

@@ -26,6 +26,17 @@ pub struct IvfFlatIndex(pub(crate) Guarded<Ivf>);
 ///
 /// Its distances are estimates: those to the rows that the codes stand for. If it also keeps the rows themselves, it
 /// re-ranks the best estimates exactly.
+///
+/// ```
+/// use nearwarp::{Device, IvfPqIndex, IvfPqParams, KeptRows, Matrix, Metric, SearchParams};
+///
+/// let base = Matrix::new(Vec::from_iter((0..200).map(|value| value as f32)), 2)?;
+/// let params = IvfPqParams::new(Metric::L2).pq_bits(4).keep_rows(KeptRows::Device);
+/// let index = IvfPqIndex::build(&Device::auto()?, &base, None, &params)?;
+/// let found = index.search(&Matrix::new(vec![14.0f32, 15.0], 2)?, 3, &SearchParams::new())?;
+/// assert_eq!(Vec::from_iter(found.row(0)), [(7, 0.0), (6, 8.0), (8, 8.0)]);
+/// # Ok::<(), nearwarp::Error>(())
+/// ```
 pub struct IvfPqIndex(pub(crate) Guarded<Ivf>);
 
 macro_rules! ivf_verbs {

@@ -6,7 +6,7 @@ use crate::progress::Reporter;
 use crate::{ElementType, Matrix, Metric, Progress};
 
 /// Where an IVF index keeps its rows' ids.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum IdStorage {
     /// In 64 bits, on the device.
@@ -21,7 +21,7 @@ pub enum IdStorage {
 }
 
 /// What shares a codebook.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CodebookKind {
     /// One subspace of every list.
@@ -32,7 +32,7 @@ pub enum CodebookKind {
 }
 
 /// Where IVF-PQ keeps the rows themselves, with which it re-ranks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum KeptRows {
     /// Nowhere, so its results are estimates.
@@ -147,7 +147,7 @@ ivf_params! {
         /// Whether rows are turned even if `pq_dim` divides their dimension.
         force_random_rotation: bool = false,
         /// Where the rows themselves are kept.
-        kept_rows: KeptRows = KeptRows::None,
+        keep_rows: KeptRows = KeptRows::None,
     }
 }
 
@@ -179,7 +179,7 @@ impl IvfPqParams {
 
     /// Also keeps the rows themselves, and re-ranks with them; see [`crate::SearchParams::refine_ratio`].
     pub fn keep_rows(mut self, place: KeptRows) -> Self {
-        self.kept_rows = place;
+        self.keep_rows = place;
         self
     }
 

@@ -82,7 +82,7 @@ impl Ivf {
                 // SAFETY: these are the chosen rows, and their labels.
                 unsafe { quantizer.train(&sample, &labels) }.map(|()| (model, quantizer))
             })?;
-        Self::assemble(model, Some(quantizer), pq.kept_rows, storage, params.id_storage)
+        Self::assemble(model, Some(quantizer), pq.keep_rows, storage, params.id_storage)
     }
 }
 

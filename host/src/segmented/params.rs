@@ -6,7 +6,7 @@ use crate::Metric;
 ///
 /// The text forms are `direct`, `tiled`, `tensor` and `spatial`. DGL's `bruteforce` and `bruteforce-sharemem` are read as
 /// the first two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum SegmentedMethod {
     /// Every pair, from global memory. It serves any shape.

@@ -89,7 +89,7 @@ impl Recipe {
             Self::IvfPq(build) => {
                 let ratio = search.optional("refine_ratio")?.unwrap_or(1.0);
                 if ratio > 1.0 {
-                    build.kept_rows = KeptRows::Device;
+                    build.keep_rows = KeptRows::Device;
                 }
                 params.with(search.optional("nprobe")?, SearchParams::n_probes).refine_ratio(ratio)
             }
