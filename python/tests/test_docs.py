@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,15 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] 
 def test_a_page_runs_from_top_to_bottom(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))
     subprocess.run([sys.executable, "page.py"], check=True, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/command.md", "docs/exchange.md", "docs/runner.md"])
+def test_a_page_s_commands_work(page, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    commands = re.findall(r"^nearwarp .*", (ROOT / page).read_text(), re.MULTILINE)
+    assert commands
+    for command in commands:
+        subprocess.run([sys.executable, "-m", *shlex.split(command, comments=True)], check=True, cwd=tmp_path)
 
 
 def test_the_package_s_own_example():
