@@ -7,6 +7,7 @@ import sys
 import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import nearwarp
 import numpy as np
@@ -14,15 +15,22 @@ import pytest
 from numpy.testing import assert_array_equal
 
 
-def test_ctrl_c_from_a_python_thread_cancels_long_work(random):
-    """The thread runs only if the GIL is free, and the search would take hours."""
-    index = nearwarp.FlatIndex.build(random.normal(size=(20_000, 32)), device="emulator")
+def interrupt_a_search():
+    # A job that was started in the background inherits the signal as ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    index = nearwarp.FlatIndex.build(np.random.default_rng(0).normal(size=(20_000, 32)), device="emulator")
     timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
     queries = np.ones((4_000_000, 32), np.uint8)
     with pytest.raises(KeyboardInterrupt):
         timer.start()
         index.search(queries, 1)
     assert len(index) == 20_000
+
+
+def test_ctrl_c_from_a_python_thread_cancels_long_work():
+    """The thread runs only if the GIL is free. The search would take hours, so it has a process that can be killed."""
+    program = "import test_process; test_process.interrupt_a_search()"
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parent, timeout=300)
 
 
 def test_a_callback_hears_progress_and_can_cancel(base):
