@@ -13,6 +13,7 @@ pub fn run(check: bool) -> Result<()> {
         let path = shell::root().join("api").join(name);
         if !check {
             fs::write(&path, lines.join("\n") + "\n")?;
+            continue;
         }
         let committed = fs::read_to_string(&path)?;
         let (old, new) =
