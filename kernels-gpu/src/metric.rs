@@ -59,6 +59,7 @@ fn lane_sum<const LOADS: usize>(
     row: Row,
     term: impl Fn(f32, f32, f32) -> f32,
 ) -> f32 {
+    const { assert!(matches!(LOADS, 1..=4), "the sum below is unrolled four times") };
     let add = |quad: u32, x: [f32; 4], sum: f32| {
         let q = query(quad);
         term(q[3], x[3], term(q[2], x[2], term(q[1], x[1], term(q[0], x[0], sum))))
