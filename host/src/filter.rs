@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use nearwarp_kernels::slots::IdList;
 
 use crate::Result;
-use crate::device::{Work, lock};
+use crate::device::{Cached, Work, lock};
 use crate::index::{Engine, Selection};
 
 /// Some ids, which need not be in an index.
@@ -50,8 +50,9 @@ impl IdSet {
 /// The ids that a search may return. It serves any index, and stays valid as the index changes. Clones are cheap.
 ///
 /// Make one and reuse it: its first search of an index, and its first after each change, works out which rows pass. That
-/// is kept on the device until the filter is dropped, and takes 4 bytes for each such row, or an f16 copy of them if they
-/// are few enough to be scanned.
+/// is kept on the device, and takes 4 bytes for each such row, or an f16 copy of them if they are few enough to be
+/// scanned. All filters share an eighth of the device's memory. Beyond that, or when memory runs out, the least recently
+/// used ones give theirs up, and work it out again when they are next used.
 ///
 /// ```
 /// use nearwarp::{Device, Filter, FlatIndex, FlatParams, IdSet, Matrix, Metric, SearchParams};
@@ -68,34 +69,63 @@ pub struct Filter(Arc<Shared>);
 struct Shared {
     ids: IdSet,
     denies: bool,
-    /// For each version of an index that it has searched.
-    selections: Mutex<Vec<(Weak<()>, Arc<Selection>)>>,
+    uses: Mutex<Vec<Use>>,
+}
+
+/// What a filter passes of one version of an index, alone or together with the filter of a whole batch.
+struct Use {
+    version: Weak<()>,
+    batch_filter: Option<Weak<Shared>>,
+    selection: Arc<Cached<Selection>>,
+}
+
+impl Use {
+    fn can_recur(&self) -> bool {
+        self.version.strong_count() > 0 && self.batch_filter.as_ref().is_none_or(|filter| filter.strong_count() > 0)
+    }
 }
 
 impl Filter {
     /// Passes these ids alone.
     pub fn allow(ids: IdSet) -> Self {
-        Self(Arc::new(Shared { ids, denies: false, selections: Mutex::default() }))
+        Self(Arc::new(Shared { ids, denies: false, uses: Mutex::default() }))
     }
 
     /// Passes all but these.
     pub fn deny(ids: IdSet) -> Self {
-        Self(Arc::new(Shared { ids, denies: true, selections: Mutex::default() }))
+        Self(Arc::new(Shared { ids, denies: true, uses: Mutex::default() }))
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    pub(crate) fn selection<E: Engine + ?Sized>(&self, index: &E) -> Result<Arc<Selection>> {
-        let (version, mut selections) = (index.roster().version(), lock(&self.0.selections));
-        selections.retain(|(known, _)| known.strong_count() > 0);
-        if let Some((_, selection)) = selections.iter().find(|(known, _)| known.ptr_eq(&version)) {
-            return Ok(selection.clone());
+    /// The rows of an index that pass this filter, and also `batch_filter` if there is one.
+    pub(crate) fn selection<E: Engine + ?Sized>(
+        &self,
+        index: &E,
+        batch_filter: Option<&Self>,
+    ) -> Result<Arc<Selection>> {
+        let place = self.place_for(index.roster().version(), batch_filter);
+        index.device().cache().get_or_make(&place, || {
+            let within = batch_filter.map(|filter| filter.selection(index, None)).transpose()?;
+            Selection::new(index, &self.0.ids, self.0.denies, within.as_deref())
+        })
+    }
+
+    fn place_for(&self, version: Weak<()>, batch_filter: Option<&Self>) -> Arc<Cached<Selection>> {
+        let batch_filter = batch_filter.map(|filter| Arc::downgrade(&filter.0));
+        let address = |filter: &Option<Weak<Shared>>| filter.as_ref().map(Weak::as_ptr);
+        let is_same =
+            |known: &&Use| known.version.ptr_eq(&version) && address(&known.batch_filter) == address(&batch_filter);
+        let mut uses = lock(&self.0.uses);
+        uses.retain(Use::can_recur);
+        if let Some(known) = uses.iter().find(is_same) {
+            return known.selection.clone();
         }
-        let selection = Arc::new(Selection::new(index, &self.0.ids, self.0.denies)?);
-        selections.push((version, selection.clone()));
-        Ok(selection)
+        let selection = Arc::<Cached<_>>::default();
+        uses.push(Use { version, batch_filter, selection: selection.clone() });
+        selection
     }
 }
 

@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 
 use nearwarp_kernels::NONE;
-use rayon::prelude::*;
 
-use crate::{Error, Result};
+use crate::{Error, Result, parallel};
 
 /// Every id is below this.
 pub const ID_END: u64 = 1 << 63;
@@ -28,7 +27,7 @@ pub fn check_ids(ids: &[u64], rows: usize) -> Result<Cow<'_, [u64]>> {
 pub fn ascending(ids: &[u64]) -> Cow<'_, [u64]> {
     let mut sorted = Cow::Borrowed(ids);
     if !ids.is_sorted() {
-        sorted.to_mut().par_sort_unstable();
+        parallel::sort(sorted.to_mut());
     }
     sorted
 }

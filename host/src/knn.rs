@@ -1,12 +1,15 @@
 //! Exact search with no index to keep, over a base of any size.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use crate::flat::Flat;
 use crate::index::Engine;
 use crate::limits::{MAX_DIM, MAX_ROWS, at_most};
 use crate::tiles::Tiles;
-use crate::{Device, DeviceNeighbors, FlatParams, MatrixView, Metric, Neighbors, Progress, Result, SearchParams};
+use crate::{
+    Device, DeviceNeighbors, Error, FlatParams, MatrixView, Metric, Neighbors, Progress, Result, SearchParams,
+};
 
 /// The settings of [`knn`] and [`knn_graph`].
 #[derive(Clone, Debug, Default)]
@@ -14,6 +17,7 @@ use crate::{Device, DeviceNeighbors, FlatParams, MatrixView, Metric, Neighbors, 
 pub struct KnnParams {
     metric: Metric,
     exclude_self: Option<bool>,
+    ids: Option<Arc<[u64]>>,
     search: SearchParams,
 }
 
@@ -26,6 +30,13 @@ impl KnnParams {
     /// Whether query `i` is kept from finding row `i`. Unless set, it is in [`knn_graph`] and is not in [`knn`].
     pub fn exclude_self(mut self, exclude: bool) -> Self {
         self.exclude_self = Some(exclude);
+        self
+    }
+
+    /// A distinct id for each row of the base, in place of its number. Ties go by these.
+    #[cfg(feature = "unstable")]
+    pub fn ids(mut self, ids: impl Into<Arc<[u64]>>) -> Self {
+        self.ids = Some(ids.into());
         self
     }
 
@@ -97,7 +108,8 @@ pub fn knn_on_device<'a, 'b>(
     }
     let search = SearchParams { own_row: params.exclude_self.unwrap_or(false).then_some(0), ..params.search.clone() };
     let report = |done| search.progress.report(done, queries.rows());
-    Flat::build(device, base, None, &FlatParams::new(params.metric))?.search_on_device(queries, k, &search, &report)
+    let index = Flat::build(device, base, params.ids.as_deref(), &FlatParams::new(params.metric))?;
+    index.search_on_device(queries, k, &search, &report)
 }
 
 /// With no `queries`, the base is searched for itself.
@@ -112,10 +124,14 @@ fn search_parts(
     at_most("the dimension", base.dim(), MAX_DIM)?;
     let asked = queries.unwrap_or(base);
     asked.check_dim("queries", "the base", base.dim())?;
+    if let Some(ids) = params.ids.as_ref().filter(|ids| ids.len() != base.rows()) {
+        return Err(Error::invalid("ids", format!("there are {} for {} rows", ids.len(), base.rows())));
+    }
     let part_rows = part_rows(device, base, params)?;
     let parts = base.rows().div_ceil(part_rows).max(1);
     let search = |first: usize, part: MatrixView, asked: MatrixView| {
-        let index = Flat::build(device, part, None, &FlatParams::new(params.metric));
+        let ids = params.ids.as_ref().map(|ids| &ids[first..first + part.rows()]);
+        let index = Flat::build(device, part, ids, &FlatParams::new(params.metric));
         let index = index.map_err(|error| error.in_part_from(first))?;
         let report =
             |done| params.search.progress.report(first / part_rows * asked.rows() + done, parts * asked.rows());
@@ -130,7 +146,11 @@ fn search_parts(
     let largest_first = params.metric.largest_first();
     let mut best = Neighbors::missing(asked.rows(), k, largest_first)?;
     base.for_each_on_device("base", device, part_rows, |first, part| {
-        best.merge(&search(first, part.view(), asked)?, first as u64, largest_first);
+        let mut found = search(first, part.view(), asked)?;
+        if params.ids.is_none() {
+            found.map_ids(|row| first as u64 + row);
+        }
+        best.merge(&found, largest_first);
         Ok(())
     })?;
     Ok(best)

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use crate::device::{Buffer, Work};
 use crate::limits::{MAX_K, at_most, value_out_of_range};
-use crate::{Device, DeviceArray, Error, Result, Stream};
+use crate::{Device, DeviceArray, Error, Result, Stream, parallel};
 
 /// The id that pads a row with fewer than k results. Its distance is the worst there is.
 pub const MISSING: u64 = nearwarp_kernels::select::MISSING;
@@ -59,7 +59,11 @@ impl<T: Copy> Neighbors<T> {
 
     /// Replaces each id that is not padding, such as a row's number with a key of the caller's. The order stays.
     pub fn map_ids(&mut self, id: impl Fn(u64) -> u64 + Sync) {
-        self.ids.par_iter_mut().with_min_len(4096).filter(|own| **own != MISSING).for_each(|own| *own = id(*own));
+        parallel::for_each(self.ids.par_iter_mut(), 4096, |own| {
+            if *own != MISSING {
+                *own = id(*own);
+            }
+        });
     }
 
     /// The ids and the distances.
@@ -91,18 +95,46 @@ impl Neighbors {
         work.download(&source.distances, &mut self.distances[range])
     }
 
-    /// Keeps the best of these and of `other`, whose ids count from `first_id`.
-    pub(crate) fn merge(&mut self, other: &Self, first_id: u64, largest_first: bool) {
+    /// Keeps the best k of each row's results and those of the same row of `other`, in the contract's order. Neither
+    /// needs to be in that order.
+    ///
+    /// # Panics
+    /// If their numbers of rows differ.
+    pub(crate) fn merge(&mut self, other: &Self, largest_first: bool) {
+        assert_eq!(self.rows, other.rows);
         let key = |(id, value): (u64, f32)| Key::new(if largest_first { -value } else { value }, id).words();
         let rows = self.ids.par_chunks_mut(self.k.max(1)).zip(self.distances.par_chunks_mut(self.k.max(1)));
-        rows.enumerate().for_each(|(row, (ids, distances))| {
-            let theirs = other.row(row).map(|(id, distance)| (id.saturating_add(first_id), distance));
-            let mut both: Vec<_> = ids.iter().copied().zip(distances.iter().copied()).chain(theirs).collect();
+        parallel::for_each(rows.enumerate(), 64, |(row, (ids, distances))| {
+            let mut both = Vec::from_iter(ids.iter().copied().zip(distances.iter().copied()).chain(other.row(row)));
             both.sort_by_key(|result| key(*result));
             for ((id, distance), best) in ids.iter_mut().zip(distances).zip(both) {
                 (*id, *distance) = best;
             }
         });
+    }
+
+    /// The best `k` of each row of results, in the contract's order. It merges the results of shards that were set
+    /// side by side.
+    pub(crate) fn best(&self, k: usize, largest_first: bool) -> Result<Self> {
+        let mut best = Self::missing(self.rows, k, largest_first)?;
+        best.merge(self, largest_first);
+        Ok(best)
+    }
+
+    /// The best `k` of each of `rows` rows of results that are in no order, such as those of several shards side by side.
+    #[cfg(feature = "unstable")]
+    pub fn best_of(ids: Vec<u64>, distances: Vec<f32>, rows: usize, k: usize, largest_first: bool) -> Result<Self> {
+        if ids.len() != distances.len() || !ids.len().is_multiple_of(rows) {
+            return Err(Error::invalid("distances", "must be as many as the ids, and the same number in each row"));
+        }
+        Self { k: ids.len() / rows.max(1), ids, distances, rows }.best(k, largest_first)
+    }
+
+    /// Copies row `from` of `source`, which has the same k, over row `to`.
+    pub(crate) fn copy_row(&mut self, to: usize, source: &Self, from: usize) {
+        let k = self.k;
+        self.ids[to * k..][..k].copy_from_slice(&source.ids[from * k..][..k]);
+        self.distances[to * k..][..k].copy_from_slice(&source.distances[from * k..][..k]);
     }
 }
 

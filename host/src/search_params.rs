@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use crate::cagra::{StartNodes, WalkSettings};
 use crate::device::Buffer;
+use crate::file::Kind;
 use crate::index::{Engine, Selection};
 use crate::plan::Method;
 use crate::progress::Reporter;
 use crate::{Error, Filter, Progress, Result};
 
-/// The settings of a search. What is not set is chosen to suit the data, and an index ignores those of other kinds.
+/// The settings of a search. What is not set is chosen to suit the data. An index ignores the settings of other kinds
+/// of index, and warns once of each.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct SearchParams {
@@ -29,6 +31,8 @@ pub struct SearchParams {
     pub(crate) walk: WalkSettings,
     /// The size of batch that a graph's plan is made for, if it is not that of the queries at hand.
     pub(crate) planned_queries: Option<usize>,
+    /// The k that an IVF index's probes and candidates are chosen for, if more results than that are fetched.
+    pub(crate) planned_k: Option<usize>,
     /// Where the queries at hand start among their filters, and the rows of the next three.
     pub(crate) first_query: usize,
     pub(crate) start_nodes: Option<StartNodes>,
@@ -61,13 +65,15 @@ impl SearchParams {
 
     /// Returns only the ids that a filter passes. The search is widened, or scans those rows, so that recall holds.
     pub fn filter(mut self, filter: &Filter) -> Self {
-        (self.filter, self.query_filters) = (Some(filter.clone()), None);
+        self.filter = Some(filter.clone());
         self
     }
 
     /// The same with one filter for each query. Neighbouring queries that have clones of one are searched together.
+    ///
+    /// If [`Self::filter`] is set too, a row must pass both.
     pub fn filters(mut self, filters: &[Filter]) -> Self {
-        (self.filter, self.query_filters) = (None, Some(filters.into()));
+        self.query_filters = Some(filters.into());
         self
     }
 
@@ -99,6 +105,32 @@ impl SearchParams {
         }
     }
 
+    /// The settings for a batch of only these queries.
+    pub(crate) fn for_queries(&self, queries: &[u32]) -> Self {
+        let filters_of = |all: &Arc<[Filter]>| queries.iter().map(|query| all[*query as usize].clone()).collect();
+        Self { query_filters: self.query_filters.as_ref().map(filters_of), ..self.clone() }
+    }
+
+    /// Each setting that only some kinds of index read, and whether it is set and this kind ignores it.
+    pub(crate) fn ignored_by(&self, kind: Kind) -> [(&'static str, bool); 10] {
+        let has_lists = matches!(kind, Kind::IvfFlat | Kind::IvfPq);
+        let has_graph = kind == Kind::Cagra;
+        let refines = has_graph || kind == Kind::IvfPq;
+        let walk = &self.walk;
+        [
+            ("n_probes", self.n_probes.is_some() && !has_lists),
+            ("refine_ratio", self.refine_ratio.is_some_and(|ratio| ratio != 1.0) && !refines),
+            ("itopk_size", walk.itopk_size.is_some() && !has_graph),
+            ("search_width", walk.search_width.is_some() && !has_graph),
+            ("min_iterations", walk.min_iterations > 0 && !has_graph),
+            ("max_iterations", walk.max_iterations.is_some() && !has_graph),
+            ("algo", walk.algo.is_some() && !has_graph),
+            ("max_queries", walk.max_queries.is_some() && !has_graph),
+            ("persistent", walk.persistent && !has_graph),
+            ("start_nodes", self.start_nodes.is_some() && !has_graph),
+        ]
+    }
+
     pub(crate) fn check_filters(&self, queries: usize) -> Result<()> {
         match self.query_filters.as_ref().filter(|filters| filters.len() != queries) {
             Some(filters) => {
@@ -114,8 +146,10 @@ impl SearchParams {
             self.query_filters.as_ref().and_then(|all| all.get(self.first_query..)).filter(|rest| !rest.is_empty());
         let run =
             filters.map_or(queries, |rest| rest.iter().take(queries).take_while(|filter| filter.is(&rest[0])).count());
-        if let Some(filter) = filters.map(|rest| &rest[0]).or(self.filter.as_ref()) {
-            self.selection = Some(filter.selection(index)?);
+        match (filters, &self.filter) {
+            (Some(rest), batch_filter) => self.selection = Some(rest[0].selection(index, batch_filter.as_ref())?),
+            (None, Some(batch_filter)) => self.selection = Some(batch_filter.selection(index, None)?),
+            (None, None) => {}
         }
         if filters.is_some() {
             self.planned_queries = Some(run);

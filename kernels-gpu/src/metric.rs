@@ -42,15 +42,44 @@ pub fn cost_loading<const LOADS: usize>(
     row_scale: f32,
 ) -> f32 {
     let part = match measure {
-        Measure::L2 => lane_sum::<LOADS>(query, quads, row, |q, x, sum| fma(q - x, q - x, sum)),
-        _ => lane_sum::<LOADS>(query, quads, row, |q, x, sum| fma(q, x * row_scale, sum)),
+        Measure::L2 => lane_sum::<LOADS>(&query, quads, row, |q, x, sum| fma(q - x, q - x, sum)),
+        _ => lane_sum::<LOADS>(&query, quads, row, |q, x, sum| fma(q, x * row_scale, sum)),
     };
     let sum = warp::team_sum::<TEAM>(part);
     match measure {
         Measure::L2 => sum,
         Measure::InnerProduct => -sum,
-        Measure::Cosine => (1.0 - sum).clamp(0.0, 2.0),
+        Measure::Cosine => cosine_distance(sum, query, quads, row, row_scale),
     }
+}
+
+/// The most that rounding can make of `1 - cos` for a vector and itself, in units of the precision's rounding error.
+///
+/// A lane adds 16 terms for each 128 dimensions. The tree of sums and the scaling to unit length cost under 16 more.
+/// Padding a row does not change the result, since no padding crosses a multiple of 128 dimensions.
+pub fn cosine_noise(quads: u32) -> u32 {
+    16 * quads.div_ceil(32) + 16
+}
+
+/// `1 - cos`, unless that is within rounding noise of 0. It is then worked out again as half the squared distance
+/// between the unit vectors, which loses no digits and is exactly 0 for an identical row.
+fn cosine_distance(cosine: f32, query: impl Fn(u32) -> [f32; 4], quads: u32, row: Row, row_scale: f32) -> f32 {
+    let distance = (1.0 - cosine).min(2.0);
+    let is_noise = distance <= cosine_noise(quads) as f32 * (f32::EPSILON / 2.0);
+    if warp::ballot(is_noise) == 0 {
+        return distance;
+    }
+    let mut squares = 0.0;
+    warp::for_each::<TEAM>(quads, |quad| {
+        let query_values = query(quad);
+        let row_values = row.quad(quad.into());
+        unroll!(at in 4 => {
+            let difference = query_values[at] - row_values[at] * row_scale;
+            squares = fma(difference, difference, squares);
+        });
+    });
+    let squares = warp::team_sum::<TEAM>(squares);
+    if is_noise { 0.5 * squares } else { distance }
 }
 
 fn lane_sum<const LOADS: usize>(
@@ -82,12 +111,20 @@ fn lane_sum<const LOADS: usize>(
 
 /// One over the row's length, or 0 for a row shorter than the least normal f32. A team of `LANES` lanes calls.
 ///
-/// The squares are summed in f64, where they neither overflow nor vanish.
+/// The squares are summed in f64, where they neither overflow nor vanish. A team of eight adds them in the order of a
+/// whole warp, so a vector gets the same factor as a query and as a row.
 pub fn inverse_norm<const LANES: u32>(row: Row, quads: u32) -> f32 {
-    let mut squares = 0.0;
+    const { assert!(LANES == TEAM || LANES == warp::LANES) };
+    let mut sums = [0.0; 4];
     warp::for_each::<LANES>(quads, |quad| {
-        squares += row.quad(quad.into()).map(|x| f64::from(x) * f64::from(x)).iter().sum::<f64>();
+        let squares = row.quad(quad.into()).map(|x| f64::from(x) * f64::from(x)).iter().sum::<f64>();
+        // A lane of a small team stands in for four lanes of a warp, which take turns.
+        let [current, second, third, fourth] = sums;
+        sums =
+            if LANES == TEAM { [second, third, fourth, current + squares] } else { [current + squares, 0.0, 0.0, 0.0] };
     });
-    let norm = sqrt_f64(warp::team_sum_f64::<LANES>(squares));
+    // These are the first two levels of the warp's tree, which give the same bits whoever's turn it is.
+    let lane_sum = if LANES == TEAM { (sums[0] + sums[2]) + (sums[1] + sums[3]) } else { sums[0] };
+    let norm = sqrt_f64(warp::team_sum_f64::<LANES>(lane_sum));
     if norm >= f64::from(f32::MIN_POSITIVE) { (1.0 / norm) as f32 } else { 0.0 }
 }

@@ -5,6 +5,7 @@ use nearwarp_simt::{Global, block, kernel};
 
 use crate::exact::Ids;
 use crate::ivf::Lists;
+use crate::score::pack::is_allowed;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -68,6 +69,8 @@ pub struct Choose {
     pub range: [u64; 2],
     pub bits: Global<u64>,
     pub denies: bool,
+    /// If present, the mask of another filter, which a slot must pass too.
+    pub within: Global<u32>,
     pub mask: Global<u32>,
     /// The bits that are set in each word of the mask.
     pub counts: Global<u64>,
@@ -79,7 +82,7 @@ kernel!(slots_choose<A>(Choose), threads: 256, blocks: 8, run: |args: Choose| {
     let (slot, [start, end]) = (block::grid_thread(), args.range);
     let is_in_range = |id: u64| start <= id && id < end && (!args.bits.is_present() || args.bits.get(id / 64) >> (id % 64) & 1 == 1);
     let passes = |id| (is_in_range(id) || args.listed.place_of(id).is_some()) != args.denies;
-    let word = warp::ballot(args.slots.id(slot).is_some_and(passes));
+    let word = warp::ballot(args.slots.id(slot).is_some_and(passes) && is_allowed(args.within, slot as u32));
     if warp::lane() == 0 && slot < args.slots.count.into() {
         args.mask.set(slot / u64::from(LANES), word);
         args.counts.set(slot / u64::from(LANES), word.count_ones().into());

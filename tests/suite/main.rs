@@ -1,6 +1,7 @@
 //! One suite for both back ends: it runs on a GPU if there is one, and else on the emulator.
 
 mod calls;
+mod combined_filters;
 mod contract;
 mod exchange;
 mod files;
@@ -16,9 +17,12 @@ mod oracle;
 mod pq;
 mod properties;
 mod published;
+mod rounding;
 mod saving;
 mod segmented;
 mod select;
+mod shards;
 mod support;
 mod text;
 mod walk;
+mod warnings;

@@ -115,3 +115,14 @@ fn a_graph_of_a_base_larger_than_the_device() {
     let graph = knn_graph(&limited(200_000), &base, 3, &KnnParams::new(Metric::L2)).unwrap();
     verify(&graph, &base, &base, Metric::L2, |query, row| (query != row).then_some(row as u64));
 }
+
+#[test]
+fn a_gpu_with_no_memory_pools_works() {
+    let device = open(DeviceOptions::new().driver_pool(false));
+    let (base, queries) = (random(3000, 128, 1), random(5, 128, 2));
+    for _ in 0..2 {
+        crate::oracle::check(&device, &base, &queries, 3, Metric::L2);
+        device.release_scratch();
+        assert_eq!(device.memory_in_use(), 0);
+    }
+}

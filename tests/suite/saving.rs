@@ -11,13 +11,17 @@ use nearwarp::{
 use crate::living::{DIM, KINDS, build, bytes_of};
 use crate::support::*;
 
-/// Format version 1. Each has 40 rows, and its metadata is what [`result_bits`] gave when it was saved.
-/// They are never written again.
-const FIXTURES: [&[u8]; KINDS] = [
+/// Files of each kind in each format version. Each has 40 rows, and its metadata is what [`result_bits`] gave when it was
+/// saved. They are never written again.
+const FIXTURES: [&[u8]; 2 * KINDS] = [
     include_bytes!("../fixtures/v1-flat.nw"),
     include_bytes!("../fixtures/v1-ivf-flat.nw"),
     include_bytes!("../fixtures/v1-ivf-pq.nw"),
     include_bytes!("../fixtures/v1-cagra.nw"),
+    include_bytes!("../fixtures/v2-flat.nw"),
+    include_bytes!("../fixtures/v2-ivf-flat.nw"),
+    include_bytes!("../fixtures/v2-ivf-pq.nw"),
+    include_bytes!("../fixtures/v2-cagra.nw"),
 ];
 
 fn result_bits(index: &Index) -> Vec<u8> {
@@ -36,11 +40,30 @@ fn sections(file: &[u8]) -> Vec<Range<usize>> {
 
 #[test]
 fn the_files_of_format_version_1_open_whole() {
-    for (kind, file) in FIXTURES.into_iter().enumerate() {
+    for (kind, file) in FIXTURES[..KINDS].iter().copied().enumerate() {
         let index = open_from(device(), file).unwrap();
         assert_eq!((index.len(), index.metric(), result_bits(&index)), (40, METRICS[kind % 3], index.metadata()));
         assert_eq!(index.get(&scattered_ids(40)).unwrap().rows(), 40);
     }
+}
+
+#[test]
+fn the_files_of_format_version_2_open_whole() {
+    for file in FIXTURES[KINDS..].iter().copied() {
+        let index = open_from(device(), file).unwrap();
+        assert_eq!((index.len(), result_bits(&index)), (40, index.metadata()));
+        assert_eq!(index.column_names(), ["a", "b", "c", "d", "é", ""]);
+        if let Index::IvfPq(imported) = &index {
+            assert_eq!(imported.default_probes(10), 1);
+        }
+    }
+}
+
+#[test]
+fn a_small_graph_that_asked_for_too_high_a_degree_opens_and_grows() {
+    let index = open_from(device(), &include_bytes!("../fixtures/v1-cagra-degree-1000.nw")[..]).unwrap();
+    index.add(&random(4, 3, 1), None).unwrap();
+    assert_eq!(index.len(), 20);
 }
 
 #[test]
@@ -113,7 +136,7 @@ fn a_cut_or_a_flipped_byte_is_refused() {
         }
     }
     assert_fails(open_from(device(), &b"\x93NUMPY and more"[..]), "not an index file");
-    assert_fails(open_from(device(), &b"NEARWARP\x02\0\0\0"[..]), "its format version is 2");
+    assert_fails(open_from(device(), &b"NEARWARP\x63\0\0\0"[..]), "its format version is 99");
     assert_fails(nearwarp::open(device(), "no/such.nw"), "no/such.nw");
 }
 
@@ -123,7 +146,7 @@ fn damage_with_valid_checksums_is_refused_or_harmless() {
     let (device, mut dice, mut opened) =
         (open(DeviceOptions::new().memory_limit(64 << 20)), fastrand::Rng::with_seed(1), 0);
     for round in 0..240 {
-        let mut file = FIXTURES[round % KINDS].to_vec();
+        let mut file = FIXTURES[round % FIXTURES.len()].to_vec();
         let section =
             dice.choice(sections(&file).into_iter().filter(|section| section.len() >= 20).collect::<Vec<_>>()).unwrap();
         let at = section.start + 12 + 4 * dice.usize(..(section.len() - 16) / 4);

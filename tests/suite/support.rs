@@ -1,7 +1,8 @@
 //! Devices and data for the tests.
 
+use std::cell::RefCell;
 use std::io::Write;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Once};
 
 use nearwarp::{
     Device, DeviceOptions, ElementType, FlatIndex, FlatParams, Matrix, Metric, Neighbors, SearchParams, bf16, f16,
@@ -91,6 +92,49 @@ pub fn typed(source: &Matrix, element: ElementType) -> Matrix {
 pub fn assert_fails<T: std::fmt::Debug>(outcome: nearwarp::Result<T>, words: &str) {
     let message = outcome.unwrap_err().to_string();
     assert!(message.contains(words), "`{message}` does not say `{words}`");
+}
+
+/// Runs `call`, and also returns the warnings that it logged, one on each line.
+pub fn with_warnings<T>(call: impl FnOnce() -> T) -> (T, String) {
+    thread_local! {
+        static LOG: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+    }
+    struct ThreadLog;
+    impl Write for ThreadLog {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            LOG.with_borrow_mut(|log| log.write(bytes))
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    static SUBSCRIBE: Once = Once::new();
+    SUBSCRIBE.call_once(|| tracing_subscriber::fmt().with_writer(|| ThreadLog).without_time().init());
+    // Another test may have reached a warning while there was no subscriber, which would silence it for good.
+    tracing::callsite::rebuild_interest_cache();
+    // Opening the device may warn too.
+    device();
+    LOG.take();
+    let value = call();
+    (value, String::from_utf8(LOG.take()).unwrap())
+}
+
+/// Returns the value of a call that warns once, with these words.
+#[track_caller]
+pub fn assert_warns<T>(words: &str, call: impl FnOnce() -> nearwarp::Result<T>) -> T {
+    let (outcome, warnings) = with_warnings(call);
+    let value = outcome.unwrap();
+    assert!(warnings.lines().count() == 1 && warnings.contains(words), "`{warnings}` is not one warning of `{words}`");
+    value
+}
+
+/// Returns the value of a call that does not warn.
+#[track_caller]
+pub fn assert_quiet<T>(call: impl FnOnce() -> nearwarp::Result<T>) -> T {
+    let (outcome, warnings) = with_warnings(call);
+    assert_eq!(warnings, "");
+    outcome.unwrap()
 }
 
 /// The share of the true neighbours that were found.

@@ -5,7 +5,7 @@ use nearwarp::{Error, Result};
 use proptest::prelude::*;
 
 use crate::files::with_file;
-use crate::support::{assert_fails, cases};
+use crate::support::{assert_fails, assert_quiet, assert_warns, cases};
 
 const VALUES: [f32; 6] = [1.5, -2.0, 7.25, 4.0, 0.5, 6.5];
 
@@ -38,6 +38,54 @@ fn tables_read_like_a_clean_one() {
     }
     let wide = "\u{feff}1.5\t-2\n7.25\t4\n0.5\t6.5\n".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
     assert_eq!(with_file("a.tsv", &wide, nearwarp::io::read_vectors).unwrap().to_f32_vec(), VALUES);
+}
+
+#[test]
+fn a_row_may_start_as_a_comment_does() {
+    let labelled = ReadOptions::new().row_numbers(true);
+    for text in [
+        "title,x,y\n# One,1.5,-2\nTwo,7.25,4\n\"# Three, too\",0.5,6.5",
+        "# An export, of May\ntitle,x,y\nOne,1.5,-2\n## Two,7.25,4\n# no row,,\nThree,0.5,6.5",
+        "title,x,y\n# One,1.5,-2\n# Two,7.25,4\n# Three,0.5,6.5",
+        "the 1.5 -2\n# 7.25 4\n##ing 0.5 6.5",
+        "title,text,embedding\n# One,\"a\nb\",\"[1.5, -2]\"\nTwo,c,\"[7.25, 4]\"\nThree,d,\"[0.5, 6.5]\"",
+    ] {
+        assert_eq!(assert_quiet(|| read(text, &labelled)).rows.to_f32_vec(), VALUES, "{text:?}");
+    }
+    for text in ["# x,y\n1.5,-2\n7.25,4\n0.5,6.5", "1.5,-2\n# a note,\"never closed\n7.25,4\n0.5,6.5"] {
+        assert_eq!(assert_quiet(|| read(text, &ReadOptions::new())).rows.to_f32_vec(), VALUES, "{text:?}");
+    }
+}
+
+#[test]
+fn a_line_that_may_have_been_a_row_is_warned_of() {
+    let named = ReadOptions::new().column("x,y");
+    for (text, words) in [
+        ("x,y\n1.5,-2\n# 9,9\n7.25,4\n# 8,8\n0.5,6.5", "line 3 has a row's cells"),
+        ("x,y\n,\n1.5,-2\n7.25,4\n,\n0.5,6.5\n,\n", "line 5 has only empty cells"),
+        ("t,x,y\na,1.5,-2\n\"b,9,9\nc\",7.25,4\nd,0.5,6.5", "line 4 ends a quoted cell"),
+    ] {
+        assert_eq!(assert_warns(words, || read(text, &named)).rows.to_f32_vec(), VALUES);
+    }
+    assert_eq!(assert_warns("--header", || list("0\n5\n7", &ReadOptions::new())), [0, 5, 7]);
+    assert_eq!(assert_quiet(|| list("0\n5\n7", &ReadOptions::new().header(true))), [5, 7]);
+    assert_eq!(assert_quiet(|| list("0\n5\n7", &ReadOptions::new().header(false))), [0, 5, 7]);
+}
+
+proptest! {
+    #![proptest_config(cases(200))]
+
+    #[test]
+    fn no_title_makes_its_row_vanish(titles in prop::collection::vec("[#\", a\n]{0,6}t", 1..6)) {
+        let quoted = |title: &String| match title.contains(['"', ',', '\n']) {
+            true => format!("\"{}\"", title.replace('"', "\"\"")),
+            false => title.clone(),
+        };
+        let rows = titles.iter().enumerate().map(|(row, title)| format!("{},{row}.5,1\n", quoted(title)));
+        let text = format!("title,x,y\n{}", String::from_iter(rows));
+        let values = read(&text, &ReadOptions::new().column("x")).unwrap().rows.to_f32_vec();
+        prop_assert_eq!(values, Vec::from_iter((0..titles.len()).map(|row| row as f32 + 0.5)));
+    }
 }
 
 #[test]

@@ -50,6 +50,9 @@ impl Cagra {
         }
         let mut params = params.clone();
         if let Some(given) = given {
+            if params.graph_degree.is_some_and(|degree| degree != given.degree()) {
+                tracing::warn!("`graph_degree` is ignored, since the given graph has degree {}", given.degree());
+            }
             (params.graph_degree, params.intermediate_graph_degree) =
                 (Some(given.degree()).filter(|degree| *degree > 0), None);
         }

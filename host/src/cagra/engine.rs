@@ -9,7 +9,7 @@ use nearwarp_kernels::slots::Slots;
 use super::{Cagra, SearchAlgo};
 use crate::device::{Buffer, Work};
 use crate::exchange::write_hnswlib;
-use crate::file::Writer;
+use crate::file::{Kind, Writer};
 use crate::flat::Exact;
 use crate::index::{Change, Engine, Roster};
 use crate::plan::Entry;
@@ -21,6 +21,10 @@ use crate::{
 impl Engine for Cagra {
     fn device(&self) -> &Device {
         self.rows.device()
+    }
+
+    fn kind(&self) -> Kind {
+        Kind::Cagra
     }
 
     fn metric(&self) -> Metric {
@@ -66,7 +70,9 @@ impl Engine for Cagra {
             return Err(format.refuse("a CAGRA index: export it to hnswlib"));
         }
         let ids = self.ids.as_ref().map(|ids| self.device().read(ids)).transpose()?;
-        write_hnswlib(self, (&self.rows.matrix, &self.graph.download(self.device())?), ids.as_deref(), out)
+        let graph = self.graph.download(self.device())?;
+        let landmarks = self.device().read(&self.landmarks.nodes)?;
+        write_hnswlib(self, &self.rows.matrix, &graph, &landmarks, ids.as_deref(), out)
     }
 
     fn write(&self, out: &mut Writer) -> Result<()> {

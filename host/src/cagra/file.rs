@@ -5,7 +5,7 @@ use super::graph::DeviceGraph;
 use super::landmarks::Landmarks;
 use super::rows::StoredRows;
 use super::{BuildAlgo, Cagra, CagraParams, Compression};
-use crate::file::{Dense, Header, Kind, Reader, Writer, code_of, corrupt, from_code};
+use crate::file::{Dense, Header, Reader, Writer, code_of, corrupt, from_code};
 use crate::index::Engine;
 use crate::limits::{MAX_GRAPH_DEGREE, MAX_GRAPH_ROWS};
 use crate::{Device, Result};
@@ -17,7 +17,7 @@ const COMPRESSIONS: &[Option<Compression>] =
 
 impl Cagra {
     pub(super) fn write_file(&self, out: &mut Writer) -> Result<()> {
-        let (header, asked) = (out.start(Header::of(self, Kind::Cagra, self.rows.matrix.element_type()))?, &self.asked);
+        let (header, asked) = (out.start(Header::of(self, self.rows.matrix.element_type()))?, &self.asked);
         let degrees = [asked.graph_degree, asked.intermediate_graph_degree].map(|degree| degree.unwrap_or(0) as u64);
         out.section(
             b"ASKD",
@@ -48,8 +48,10 @@ impl Cagra {
     pub(crate) fn read(device: &Device, header: &Header, input: &mut Reader) -> Result<Self> {
         let [asked_degree, asked_intermediate, asked_algo, asked_compression, seed] = input.words(b"ASKD")?;
         let mut asked = CagraParams::new(header.metric).storage(header.storage).seed(seed as u64);
-        [asked.graph_degree, asked.intermediate_graph_degree] =
-            [asked_degree, asked_intermediate].map(|degree| Some(degree).filter(|degree| *degree > 0));
+        // A file of version 1 may ask for degrees past the limits, if it had too few rows to reach them.
+        asked.graph_degree = (asked_degree > 0).then_some(asked_degree.min(MAX_GRAPH_DEGREE));
+        asked.intermediate_graph_degree =
+            (asked_intermediate > 0).then_some(asked_intermediate.min(2 * MAX_GRAPH_DEGREE));
         (asked.build_algo, asked.compression) =
             (from_code(BUILDERS, asked_algo, "builder")?, from_code(COMPRESSIONS, asked_compression, "compression")?);
         asked.degrees(header.rows)?;

@@ -115,9 +115,9 @@ impl CagraParams {
             let problem = format!("is {intermediate}, and must be above graph_degree, {degree}");
             return Err(Error::invalid("intermediate_graph_degree", problem));
         }
-        let [degree, intermediate] = [degree, intermediate].map(|degree| degree.min(rows.saturating_sub(1)));
+        // The limits apply to what was asked for, since the degrees rise to that as rows are added.
         at_most("graph_degree", degree, MAX_GRAPH_DEGREE)?;
         at_most("intermediate_graph_degree", intermediate, 2 * MAX_GRAPH_DEGREE)?;
-        Ok([degree, intermediate])
+        Ok([degree, intermediate].map(|degree| degree.min(rows.saturating_sub(1))))
     }
 }

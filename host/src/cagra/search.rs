@@ -63,9 +63,12 @@ impl Cagra {
 
     /// Under a filter, those among the rows that it passes.
     fn landmarks<'a>(&'a self, params: &'a SearchParams) -> Result<&'a Landmarks> {
-        let among =
-            |selection: &'a Selection| made(&selection.landmarks, || Landmarks::among(&self.rows, &selection.chosen));
-        params.narrowing(self.len()).map_or(Ok(&self.landmarks), among)
+        let Some(selection) = params.narrowing(self.len()) else { return Ok(&self.landmarks) };
+        made(&selection.landmarks, || {
+            let landmarks = Landmarks::among(&self.rows, &selection.chosen)?;
+            self.device().cache().charge(landmarks.bytes());
+            Ok(landmarks)
+        })
     }
 
     /// The plan is for the whole call, so that all its pieces follow the same one.

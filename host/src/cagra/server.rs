@@ -95,6 +95,8 @@ impl Server {
 
     /// `index` is the one that this was made for, and `query` has its dimension.
     pub fn answer(&self, index: &Cagra, query: &[f32]) -> Result<Neighbors> {
+        // Posting a query calls no driver function, and a forked child does not inherit the pinned memory.
+        index.device().check_process()?;
         let free = self.freed.wait_while(lock(&self.free), |free| free.is_empty());
         let mailbox = free.unwrap_or_else(PoisonError::into_inner).pop().expect("one is free");
         let answer = self.ask(mailbox, index, query);

@@ -25,6 +25,11 @@ pub trait Backend: Send + Sync {
         Ok(())
     }
 
+    /// Refuses a forked child of the process that opened the device, if the device does not survive a fork.
+    fn check_process(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Bytes that could still be allocated.
     fn available(&self) -> Result<usize>;
 

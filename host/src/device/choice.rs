@@ -15,7 +15,8 @@ use crate::{Error, Result};
 pub struct DeviceOptions {
     portable: Option<bool>,
     pub(super) memory_limit: Option<usize>,
-    without_pool: bool,
+    pub(super) without_pool: bool,
+    pub(super) without_driver_pool: bool,
     schedule_seed: u64,
 }
 
@@ -40,6 +41,14 @@ impl DeviceOptions {
     /// Whether freed memory is kept for reuse, up to an eighth of the card. It is by default.
     pub fn pool(mut self, pool: bool) -> Self {
         self.without_pool = !pool;
+        self
+    }
+
+    /// Whether to use the driver's stream-ordered memory pools where the GPU has them. Turning them off tests what
+    /// happens on a GPU that lacks them.
+    #[cfg(feature = "unstable")]
+    pub fn driver_pool(mut self, used: bool) -> Self {
+        self.without_driver_pool = !used;
         self
     }
 
@@ -82,9 +91,9 @@ impl Choice {
         match choice {
             Self::Emulator => Ok(emulator()),
             Self::Cuda(ordinal) => {
-                open_gpu(ordinal, portable, !options.without_pool)?.ok_or_else(|| unavailable("this machine has none"))
+                open_gpu(ordinal, portable, options)?.ok_or_else(|| unavailable("this machine has none"))
             }
-            Self::Auto => Ok(open_gpu(0, portable, !options.without_pool)?.unwrap_or_else(|| {
+            Self::Auto => Ok(open_gpu(0, portable, options)?.unwrap_or_else(|| {
                 static WARNING: Once = Once::new();
                 WARNING.call_once(|| tracing::warn!("no GPU found: using the emulator, which is for small data only"));
                 emulator()
@@ -97,18 +106,38 @@ pub fn unavailable(problem: impl Into<String>) -> Error {
     Error::DeviceUnavailable { problem: problem.into() }
 }
 
-/// Whether the kernel's NVIDIA module shows a GPU, whatever the state of the user-space driver.
+/// Where Windows puts its NVIDIA driver for Linux under WSL, which has no NVIDIA kernel module.
+pub const WSL_DRIVER: &str = "/usr/lib/wsl/lib/libcuda.so.1";
+
+/// Whether the system shows an NVIDIA GPU, whether or not its driver can be loaded.
 pub fn machine_has_gpu() -> bool {
-    Path::new("/dev/nvidiactl").exists()
+    shows_gpu(|path| Path::new(path).exists())
+}
+
+fn shows_gpu(exists: impl Fn(&str) -> bool) -> bool {
+    // WSL has `/dev/dxg` for a card of any make.
+    exists("/dev/nvidiactl") || exists("/dev/dxg") && exists(WSL_DRIVER)
 }
 
 #[cfg(feature = "cuda")]
 use super::cuda::open as open_gpu;
 
 #[cfg(not(feature = "cuda"))]
-fn open_gpu(_ordinal: usize, _portable: bool, _pooled: bool) -> Result<Option<Opened>> {
+fn open_gpu(_ordinal: usize, _portable: bool, _options: &DeviceOptions) -> Result<Option<Opened>> {
     if machine_has_gpu() {
         return Err(unavailable("this build lacks the `cuda` feature; turn it on, or set NEARWARP_DEVICE=emulator"));
     }
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{WSL_DRIVER, shows_gpu};
+
+    #[test]
+    fn a_gpu_is_seen_on_linux_and_under_wsl() {
+        let with = |files: &[&str]| shows_gpu(|path| files.contains(&path));
+        assert!(with(&["/dev/nvidiactl"]) && with(&["/dev/dxg", WSL_DRIVER]));
+        assert!(!with(&[]) && !with(&["/dev/dxg"]));
+    }
 }

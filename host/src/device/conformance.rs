@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use half::{bf16, f16};
 use nearwarp_kernels::probe::{Canary, Contend, Memory, Multiply, Scalars};
-use nearwarp_kernels::score::bound::TENSOR_ERROR_PER_DIM;
+use nearwarp_kernels::score::bound::{MIN_NORMAL_F16, TENSOR_ERROR_PER_DIM};
 use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::{Global, Kernel};
 
@@ -138,10 +138,24 @@ fn loads_stores_and_atomics() {
 
 /// The greatest error of a product, over the sum of its terms' magnitudes. Values are `(row, dimension)` functions.
 fn product_error(device: &Device, steps: usize, mut draw: impl FnMut(usize, usize) -> f32, start: f32) -> f64 {
-    let mut slabs = |rows: usize| -> Vec<f16> {
-        (0..16 * steps * rows).map(|at| f16::from_f32(draw(at / 8 % rows, at / (8 * rows) * 8 + at % 8))).collect()
+    error_over_magnitude(device, steps, |_, row, dim| draw(row, dim), start, 0.0)
+}
+
+/// The same for values that also depend on whether they are of the left operand. In the sum of magnitudes, each value
+/// counts as at least `floor`.
+fn error_over_magnitude(
+    device: &Device,
+    steps: usize,
+    mut draw: impl FnMut(bool, usize, usize) -> f32,
+    start: f32,
+    floor: f64,
+) -> f64 {
+    let mut slabs = |is_left: bool, rows: usize| -> Vec<f16> {
+        let value = |at| f16::from_f32(draw(is_left, at / 8 % rows, at / (8 * rows) * 8 + at % 8));
+        (0..16 * steps * rows).map(value).collect()
     };
-    let (left, right) = (slabs(64), slabs(256));
+    let left = slabs(true, 64);
+    let right = slabs(false, 256);
     let before: Vec<f32> = (0..64 * 256).map(|at| start * (at % 7) as f32).collect();
     let grid = Grid { blocks: 1, threads: 128, shared_bytes: 128 + 32 * 320 * steps as u32 };
     let [.., sums] = run(device, grid, [bytes(&left), bytes(&right), bytes(&before)], |[left, right, sums]| Multiply {
@@ -154,10 +168,13 @@ fn product_error(device: &Device, steps: usize, mut draw: impl FnMut(usize, usiz
     let errors = values::<f32>(&sums).into_iter().enumerate().map(|(at, sum)| {
         let value =
             |slabs: &[f16], rows: usize, row: usize, dim: usize| slabs[(dim / 8 * rows + row) * 8 + dim % 8].to_f64();
-        let products = (0..16 * steps).map(|dim| value(&left, 64, at / 256, dim) * value(&right, 256, at % 256, dim));
-        let terms: Vec<f64> = products.chain([before[at].into()]).collect();
-        (f64::from(sum) - terms.iter().sum::<f64>()).abs()
-            / terms.iter().map(|term| term.abs()).sum::<f64>().max(1e-300)
+        let pairs = || (0..16 * steps).map(|dim| (value(&left, 64, at / 256, dim), value(&right, 256, at % 256, dim)));
+        let start = f64::from(before[at]);
+        let exact = start + pairs().map(|(a, b)| a * b).sum::<f64>();
+        let magnitudes = || pairs().map(|(a, b)| [a.abs() * b.abs(), a.abs().max(floor) * b.abs().max(floor)]);
+        let raised_by = magnitudes().map(|[plain, raised]| raised - plain).fold(0.0, f64::max);
+        let magnitude = start.abs() + magnitudes().map(|[plain, _]| plain).sum::<f64>() + raised_by;
+        (f64::from(sum) - exact).abs() / magnitude.max(1e-300)
     });
     errors.max_by(f64::total_cmp).unwrap()
 }
@@ -182,10 +199,38 @@ fn tensor_cores_stay_within_the_assumed_error() {
             product_error(device, steps, |_, _| (random.f32() - 0.5) * 2f32.powi(random.i32(-24..16)), -100.0),
             product_error(device, steps, |row, dim| if dim == 0 { 1.0 } else { just_below(row) }, 0.0),
             product_error(device, steps, |row, _| just_below(row), 1.0),
-            product_error(device, steps, |_, _| random.f32() * 1e-5, 0.0),
         ];
         let shares = errors.map(|error| error / (16.0 * steps as f64 * f64::from(TENSOR_ERROR_PER_DIM)));
         println!("{device} {}, {steps} steps: shares of the allowance {shares:.3?}", device.info().architecture);
+        assert!(shares.iter().all(|share| *share <= 1.0));
+    }
+}
+
+/// A subnormal operand is aligned as if it had the least normal exponent, so its product with a large value can cut off
+/// terms that are far from negligible. The bound's absolute term has to cover that.
+#[test]
+fn subnormal_products_stay_within_the_assumed_error() {
+    let least = 2f32.powi(-24);
+    let mut random = fastrand::Rng::with_seed(5);
+    for (device, steps) in devices().iter().flat_map(|device| [(device, 1), (device, 9)]) {
+        let allowance = 16.0 * steps as f64 * f64::from(TENSOR_ERROR_PER_DIM);
+        let worst_case = |is_left: bool, row: usize, dim: usize| match (is_left, dim) {
+            (false, _) => least * (1 + row % 4) as f32,
+            (true, 0) => 1.0,
+            (true, _) => 0.999 * 2f32.powi(-14 - row as i32 % 4),
+        };
+        let floor = f64::from(MIN_NORMAL_F16);
+        let errors = [
+            error_over_magnitude(device, steps, worst_case, 0.0, floor),
+            error_over_magnitude(device, steps, |is_left, row, dim| worst_case(!is_left, row, dim), 0.0, floor),
+            error_over_magnitude(device, steps, |_, _, _| random.f32() * 1e-5, 0.0, floor),
+        ];
+        let shares = errors.map(|error| error / allowance);
+        let relative_share = error_over_magnitude(device, steps, worst_case, 0.0, 0.0) / allowance;
+        let kernels = device.info().architecture;
+        println!(
+            "{device} {kernels}, {steps} steps: shares {shares:.3?}, or {relative_share:.3} with no absolute term"
+        );
         assert!(shares.iter().all(|share| *share <= 1.0));
     }
 }

@@ -12,7 +12,7 @@ use nearwarp_simt::emulator::Grid;
 use super::backend::{Backend, Call, Event, PinnedWords, Queue};
 use super::{DeviceInfo, Opened, lock};
 use crate::plan::Hardware;
-use crate::{Error, Result};
+use crate::{Error, Result, parallel};
 
 const POISON: u8 = 0xff;
 /// The size of the card that it stands in for.
@@ -141,9 +141,11 @@ impl Queue for Arc<Mutex<DeferredQueue>> {
                 Deferred::Mark(mark) => mark.reached.store(true, Ordering::Release),
                 Deferred::Launch(call, grid) => {
                     emulator.seed = emulator.seed.wrapping_add(1);
+                    let Emulator { target, seed } = *emulator;
+                    let operation = call.name();
                     // SAFETY: whoever queued the launch vouched for its memory until it has run.
-                    unsafe { call.emulate(emulator.target, grid, emulator.seed) }
-                        .map_err(|fault| Error::Device { operation: call.name(), problem: fault.to_string() })?;
+                    let outcome = parallel::install(move || unsafe { call.emulate(target, grid, seed) });
+                    outcome.map_err(|fault| Error::Device { operation, problem: fault.to_string() })?;
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 mod backend;
 mod buffer;
+mod cache;
 mod choice;
 #[cfg(test)]
 mod conformance;
@@ -21,6 +22,7 @@ use self::backend::Backend;
 pub(crate) use self::backend::PinnedWords;
 pub(crate) use self::buffer::Buffer;
 use self::buffer::Heap;
+pub(crate) use self::cache::{Cache, Cached, Evictable};
 use self::choice::Choice;
 pub use self::choice::DeviceOptions;
 pub(crate) use self::guarded::Guarded;
@@ -29,6 +31,9 @@ pub use self::stream::Stream;
 pub(crate) use self::stream::Work;
 use crate::plan::Hardware;
 use crate::{Error, Result};
+
+/// Cached values, such as the copies that filters keep, may take one part in this many of a device's memory.
+const CACHE_SHARE: usize = 8;
 
 /// What a device is.
 #[derive(Clone, Debug)]
@@ -65,6 +70,7 @@ pub struct Device(Arc<Shared>);
 struct Shared {
     /// The streams of blocking calls, with their scratch memory, between uses.
     idle: Mutex<Vec<Lane>>,
+    cache: Cache,
     heap: Arc<Heap>,
     hardware: Hardware,
     info: DeviceInfo,
@@ -102,7 +108,9 @@ impl Device {
     fn choose(choice: Choice, options: &DeviceOptions) -> Result<Self> {
         let Opened { backend, mut hardware, info } = choice.open(options)?;
         hardware.memory = hardware.memory.min(options.memory_limit.unwrap_or(usize::MAX));
-        Ok(Self(Arc::new(Shared { idle: Mutex::default(), heap: Heap::new(backend, hardware.memory), hardware, info })))
+        let heap = Heap::new(backend, hardware.memory);
+        let cache = Cache::new(hardware.memory / CACHE_SHARE);
+        Ok(Self(Arc::new(Shared { idle: Mutex::default(), cache, heap, hardware, info })))
     }
 
     /// What this device is.
@@ -115,8 +123,10 @@ impl Device {
         self.0.heap.in_use()
     }
 
-    /// Gives back to the driver the memory that is kept for reuse: blocking calls' scratch, and what was freed.
+    /// Gives back to the driver the memory that is kept for reuse: blocking calls' scratch, what filters keep of the
+    /// rows that they pass, and what was freed.
     pub fn release_scratch(&self) {
+        self.0.cache.clear();
         lock(&self.0.idle).iter_mut().for_each(|lane| lane.scratch = [None, None]);
         self.0.heap.backend.trim();
     }
@@ -193,6 +203,15 @@ impl Device {
 
     pub(crate) fn available_memory(&self) -> Result<usize> {
         Ok(self.0.heap.backend.available()?.min(self.0.heap.limit - self.memory_in_use()))
+    }
+
+    /// Refuses a GPU that was opened before this process was forked.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        self.0.heap.backend.check_process()
+    }
+
+    pub(crate) fn cache(&self) -> &Cache {
+        &self.0.cache
     }
 
     pub(crate) fn hardware(&self) -> &Hardware {

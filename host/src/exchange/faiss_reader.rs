@@ -6,7 +6,7 @@ use super::{Codebooks, Filed, Trained};
 use crate::device::Guarded;
 use crate::ids::NewIds;
 use crate::index::Engine;
-use crate::ivf::Ivf;
+use crate::ivf::{Ivf, SearchDefaults};
 use crate::limits::{MAX_DIM, MAX_ROWS, at_most};
 use crate::matrix::Layout;
 use crate::{
@@ -45,6 +45,7 @@ struct Lists<'a> {
     /// In a row of a list's payload.
     row_bytes: usize,
     lists: Vec<List<'a>>,
+    defaults: SearchDefaults,
 }
 
 struct Cursor<'a>(&'a [u8]);
@@ -106,8 +107,7 @@ impl<'a> Cursor<'a> {
     }
 
     fn lists(&mut self, head: Head) -> Result<Lists<'a>> {
-        let ([count, _probes], coarse) =
-            (self.value::<[u64; 2]>()?, self.head(FLAT, "quantiser, which must be flat,")?);
+        let ([count, probes], coarse) = (self.value::<[u64; 2]>()?, self.head(FLAT, "quantiser, which must be flat,")?);
         require((coarse.dim, coarse.rows as u64) == (head.dim, count), "its centroids do not suit its lists")?;
         if coarse.metric != head.metric {
             tracing::warn!(
@@ -135,7 +135,9 @@ impl<'a> Cursor<'a> {
             lists.iter().map(|list| list.ids.len() / 8).sum::<usize>() == head.rows,
             "its lists do not hold its rows",
         )?;
-        Ok(Lists { centroids, codebooks, row_bytes, lists })
+        let defaults =
+            SearchDefaults { n_probes: (probes > 0).then_some(probes.min(count) as usize), refine_ratio: None };
+        Ok(Lists { centroids, codebooks, row_bytes, lists, defaults })
     }
 
     fn codebooks(&mut self, head: Head) -> Result<Codebooks> {
@@ -181,9 +183,12 @@ pub fn read(device: &Device, file: &[u8]) -> Result<Index> {
     let (lists, rows) = match &head.tag {
         tag if FLAT.contains(&tag) => (None, Some(input.flat(head)?)),
         REFINED => {
-            let lists = input.inner_head(head, &[IVF_PQ], "refined index").and_then(|coded| input.lists(coded))?;
+            let mut lists = input.inner_head(head, &[IVF_PQ], "refined index").and_then(|coded| input.lists(coded))?;
             let rows = input.inner_head(head, FLAT, "refining index").and_then(|flat| input.flat(flat))?;
-            input.value::<f32>().map(|_ratio| (Some(lists), Some(rows)))?
+            let ratio = f64::from(input.value::<f32>()?);
+            require((1.0..f64::INFINITY).contains(&ratio), "its k_factor is below 1, or not finite")?;
+            lists.defaults.refine_ratio = Some(ratio);
+            (Some(lists), Some(rows))
         }
         _ => (Some(input.lists(head)?), None),
     };
@@ -202,7 +207,7 @@ pub fn read(device: &Device, file: &[u8]) -> Result<Index> {
 impl Lists<'_> {
     /// With `refining` rows or a `map`, the lists hold row numbers in place of ids.
     fn index(self, device: &Device, head: Head, refining: Option<&[u8]>, map: Option<&[u64]>) -> Result<Index> {
-        let Self { centroids, codebooks, row_bytes, lists } = self;
+        let Self { centroids, codebooks, row_bytes, lists, defaults } = self;
         let (is_coded, keeps_rows) = (codebooks.is_some(), codebooks.is_none() || refining.is_some());
         let mut ivf = Ivf::trained(device, head.metric, Trained { centroids, codebooks, keeps_rows }, head.rows)?;
         let (mut piece, mut ids) = (Filed::default(), Vec::new());
@@ -222,6 +227,7 @@ impl Lists<'_> {
             }
         }
         ivf.roster_mut().next_id = NewIds::new(Some(&ids), head.rows, 0)?.end;
+        ivf.adopt_defaults(defaults);
         let guarded = Guarded::new(device, ivf);
         Ok(if is_coded { IvfPqIndex(guarded).into() } else { IvfFlatIndex(guarded).into() })
     }

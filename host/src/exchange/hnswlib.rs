@@ -1,44 +1,21 @@
-//! A graph as hnswlib's file. The graph is its lowest layer, and each layer above is a graph of a sample of the last.
+//! A graph as hnswlib's file. The graph is its bottom layer, with some long edges from the layers above.
 
 use std::io::Write;
 
-use super::{for_each_piece, put};
+use super::hierarchy::Hierarchy;
+use super::{for_each_piece, put, to_unit_length};
 use crate::index::Engine;
-use crate::random::Random;
-use crate::{CagraIndex, CagraParams, Compression, DeviceMatrix, Graph, Metric, Result};
+use crate::{DeviceMatrix, Graph, Metric, Result};
 
 /// hnswlib's M is half the degree. A small graph gets room for this many all the same, for the rows added there.
-const LEAST_UPPER_DEGREE: usize = 8;
+const MIN_UPPER_DEGREE: usize = 8;
 const EF_CONSTRUCTION: u64 = 200;
-
-struct Layer {
-    /// Its rows, ascending.
-    members: Vec<u32>,
-    /// Among the members.
-    graph: Graph,
-}
-
-fn upper_layers(rows: &DeviceMatrix, metric: Metric, degree: usize) -> Result<Vec<Layer>> {
-    let (mut layers, mut random) = (Vec::<Layer>::new(), Random::new(0));
-    let params = CagraParams::new(metric).graph_degree(degree).compression(Compression::None);
-    loop {
-        let below = layers.last().map(|layer| &layer.members);
-        let count = below.map_or(rows.rows(), Vec::len);
-        let mut members = random.spread(count / degree, count);
-        if members.is_empty() {
-            return Ok(layers);
-        }
-        members.iter_mut().for_each(|member| *member = below.map_or(*member, |below| below[*member as usize]));
-        let graph = CagraIndex::build(rows.device(), &rows.gather(&members)?, None, &params)?.graph()?;
-        layers.push(Layer { members, graph });
-    }
-}
 
 /// A count, and room for `room` links. hnswlib takes none twice, and none from a row to itself.
 fn links(row: u32, targets: impl Iterator<Item = u32>, room: usize) -> Vec<u32> {
     let mut words = vec![0];
     for target in targets {
-        if target != row && !words[1..].contains(&target) {
+        if target != row && words.len() <= room && !words[1..].contains(&target) {
             words.push(target);
         }
     }
@@ -47,43 +24,53 @@ fn links(row: u32, targets: impl Iterator<Item = u32>, room: usize) -> Vec<u32> 
     words
 }
 
+/// A row's links in the bottom layer. Its edges in the upper layers take the place of its least useful ones, so that a
+/// search can still change clusters down there.
+fn bottom_links(row: u32, graph: &Graph, hierarchy: &Hierarchy, room: usize) -> Vec<u32> {
+    let own = graph.row(row as usize);
+    let (short, others) = own.split_at(own.len() / 2);
+    // The last edge is part of the ring that reaches every row.
+    let kept = short.iter().chain(others.last()).copied();
+    links(row, kept.chain(hierarchy.edges_of(row).flatten()).chain(others.iter().copied()), room)
+}
+
 /// `index` keeps `rows` in its slots, which `graph` links.
 pub fn write_hnswlib(
     index: &dyn Engine,
-    (rows, graph): (&DeviceMatrix, &Graph),
+    rows: &DeviceMatrix,
+    graph: &Graph,
+    landmarks: &[u32],
     ids: Option<&[u64]>,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let (count, dim, upper) = (index.len(), index.dim(), graph.degree().div_ceil(2).max(LEAST_UPPER_DEGREE));
-    let layers = upper_layers(rows, index.metric(), upper)?;
-    let vector_offset = 4 + 8 * upper;
-    put(
-        out,
-        &[0, count, count, vector_offset + 4 * dim + 8, vector_offset + 4 * dim, vector_offset].map(|word| word as u64),
-    )?;
-    let entry = layers.last().map_or(0, |top| top.members[0]);
-    put(out, &if count == 0 { [u32::MAX; 2] } else { [layers.len() as u32, entry] })?;
-    put(out, &[upper as u64, 2 * upper as u64, upper as u64, (upper as f64).ln().recip().to_bits(), EF_CONSTRUCTION])?;
+    let count = index.len();
+    let dim = index.dim();
+    let upper_degree = graph.degree().div_ceil(2).max(MIN_UPPER_DEGREE);
+    let hierarchy = Hierarchy::new(rows, index.metric(), landmarks, upper_degree)?;
+
+    // A row's record is its bottom links, its vector and its label.
+    let vector_offset = 4 + 8 * upper_degree;
+    let label_offset = vector_offset + 4 * dim;
+    put(out, &[0, count, count, label_offset + 8, label_offset, vector_offset].map(|word| word as u64))?;
+    put(out, &if count == 0 { [u32::MAX; 2] } else { [hierarchy.height() as u32, hierarchy.entry()] })?;
+    let level_factor = (upper_degree as f64).ln().recip();
+    let m = upper_degree as u64;
+    put(out, &[m, 2 * m, m, level_factor.to_bits(), EF_CONSTRUCTION])?;
 
     let slots = Vec::from_iter(0..count as u32);
     for_each_piece(index, &slots, |piece, mut values| {
         piece.iter().zip(values.chunks_mut(dim)).try_for_each(|(row, values)| {
             if index.metric() == Metric::Cosine {
-                let length =
-                    values.iter().map(|value| f64::from(*value).powi(2)).sum::<f64>().sqrt().max(f64::MIN_POSITIVE);
-                values.iter_mut().for_each(|value| *value = (f64::from(*value) / length) as f32);
+                to_unit_length(values);
             }
-            put(out, &links(*row, graph.row(*row as usize).iter().copied(), 2 * upper))?;
+            put(out, &bottom_links(*row, graph, &hierarchy, 2 * upper_degree))?;
             put(out, values)?;
             put(out, &[ids.map_or(u64::from(*row), |ids| ids[*row as usize])])
         })
     })?;
     slots.into_iter().try_for_each(|row| {
-        let of_layer = |layer: &Layer| {
-            let targets = layer.graph.row(layer.members.binary_search(&row).ok()?).iter();
-            Some(links(row, targets.map(|target| layer.members[*target as usize]), upper))
-        };
-        let words = Vec::from_iter(layers.iter().map_while(of_layer).flatten());
-        put(out, &[4 * words.len() as u32]).and_then(|()| put(out, &words))
+        let words = Vec::from_iter(hierarchy.edges_of(row).flat_map(|targets| links(row, targets, upper_degree)));
+        put(out, &[4 * words.len() as u32])?;
+        put(out, &words)
     })
 }

@@ -2,6 +2,7 @@
 
 mod faiss_reader;
 mod faiss_writer;
+mod hierarchy;
 mod hnswlib;
 
 use std::io::Write;
@@ -80,6 +81,12 @@ pub(crate) struct Filed {
 
 fn put<T: Pod>(out: &mut dyn Write, values: &[T]) -> Result<()> {
     out.write_all(bytemuck::cast_slice(values)).map_err(Error::unnamed_io)
+}
+
+/// A row of zeros stays as it is.
+fn to_unit_length(row: &mut [f32]) {
+    let length = row.iter().map(|value| f64::from(*value).powi(2)).sum::<f64>().sqrt().max(f64::MIN_POSITIVE);
+    row.iter_mut().for_each(|value| *value = (f64::from(*value) / length) as f32);
 }
 
 /// Calls `body` with each piece of the slots, and its rows as f32.

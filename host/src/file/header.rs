@@ -19,6 +19,18 @@ pub enum Kind {
     Cagra,
 }
 
+impl Kind {
+    /// What messages call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Flat => "a flat index",
+            Self::IvfFlat => "IVF-Flat",
+            Self::IvfPq => "IVF-PQ",
+            Self::Cagra => "CAGRA",
+        }
+    }
+}
+
 /// A value's code is its place in such a table, so they only ever grow at the end.
 const KINDS: &[Kind] = &[Kind::Flat, Kind::IvfFlat, Kind::IvfPq, Kind::Cagra];
 const METRICS: &[Metric] = &[Metric::L2, Metric::InnerProduct, Metric::Cosine];
@@ -45,10 +57,10 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn of(index: &impl Engine, kind: Kind, storage: ElementType) -> Self {
+    pub fn of(index: &impl Engine, storage: ElementType) -> Self {
         let (dim, next_id) = (index.dim(), index.roster().next_id);
         Self {
-            kind,
+            kind: index.kind(),
             metric: index.metric(),
             storage,
             dim,

@@ -51,7 +51,8 @@ fn read(device: &Device, input: &mut Reader) -> Result<Index> {
         Guarded::new(&index.device().clone(), index)
     }
     let header = Header::read(input)?;
-    let roster = Roster::new(header.next_id, input.section(b"META")?.to_vec());
+    let mut roster = Roster::new(header.next_id, input.section(b"META")?.to_vec());
+    roster.column_names = input.column_names(header.dim)?;
     let index = match header.kind {
         Kind::Flat => Flat::read(device, &header, input).map(|index| FlatIndex(guarded(index, roster)).into()),
         Kind::IvfFlat => Ivf::read(device, &header, input).map(|index| IvfFlatIndex(guarded(index, roster)).into()),
@@ -67,7 +68,7 @@ fn read(device: &Device, input: &mut Reader) -> Result<Index> {
 
 impl dyn Engine {
     pub(crate) fn save_to(&self, writer: &mut dyn Write) -> Result<()> {
-        let mut out = Writer::new(writer, &self.roster().metadata);
+        let mut out = Writer::new(writer, &self.roster().metadata, &self.roster().column_names);
         self.write(&mut out)?;
         out.section::<u8>(b"DONE", &[])?;
         writer.flush().map_err(Error::unnamed_io)

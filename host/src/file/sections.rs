@@ -9,7 +9,7 @@ use super::Header;
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"NEARWARP";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 type Tag = [u8; 4];
 
@@ -32,18 +32,22 @@ fn checksum(tag: &Tag, payload: &[u8]) -> [u8; 4] {
 pub struct Writer<'a> {
     out: &'a mut dyn Write,
     metadata: &'a [u8],
+    column_names: &'a [String],
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(out: &'a mut dyn Write, metadata: &'a [u8]) -> Self {
-        Self { out, metadata }
+    pub fn new(out: &'a mut dyn Write, metadata: &'a [u8], column_names: &'a [String]) -> Self {
+        Self { out, metadata, column_names }
     }
 
     /// Writes what every file starts with.
     pub fn start(&mut self, header: Header) -> Result<Header> {
         self.out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat()).map_err(Error::unnamed_io)?;
         self.section(b"HEAD", &header.words())?;
-        self.section(b"META", self.metadata).map(|()| header)
+        self.section(b"META", self.metadata)?;
+        let names = Vec::from_iter(self.column_names.iter().flat_map(|name| name.bytes().chain([0])));
+        self.section(b"NAME", &names)?;
+        Ok(header)
     }
 
     pub fn section<T: Pod>(&mut self, tag: &Tag, values: &[T]) -> Result<()> {
@@ -57,17 +61,19 @@ pub struct Reader<'a> {
     input: &'a mut dyn Read,
     /// The length of the file if that is known, and else 0. Memory may be set aside for this much.
     pub known_bytes: u64,
+    /// The file's format version.
+    pub version: u32,
     payload: Vec<u8>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(input: &'a mut dyn Read, known_bytes: u64) -> Result<Self> {
-        let mut reader = Self { input, known_bytes, payload: Vec::new() };
+        let mut reader = Self { input, known_bytes, version: 0, payload: Vec::new() };
         if reader.bytes("its first bytes")? != *MAGIC {
             return Err(refused("it is not an index file of nearwarp"));
         }
         match u32::from_le_bytes(reader.bytes("its version")?) {
-            VERSION => Ok(reader),
+            version @ 1..=VERSION => Ok(Self { version, ..reader }),
             0 => Err(corrupt("its format version is 0")),
             version => Err(refused(format!(
                 "its format version is {version}, and this release reads up to {VERSION}: update nearwarp"
@@ -121,6 +127,19 @@ impl<'a> Reader<'a> {
             }
             None => Ok(numbers),
         }
+    }
+
+    /// A name for each of `dim` dimensions, or none.
+    pub fn column_names(&mut self, dim: usize) -> Result<Vec<String>> {
+        if self.version < 2 {
+            return Ok(Vec::new());
+        }
+        let text = str::from_utf8(self.section(b"NAME")?).map_err(corrupt)?;
+        let names = Vec::from_iter(text.split_terminator('\0').take(dim + 1).map(String::from));
+        if !names.is_empty() && names.len() != dim {
+            return Err(corrupt("section NAME does not have a name for each dimension"));
+        }
+        Ok(names)
     }
 
     pub fn finite(&mut self, tag: &Tag, len: usize) -> Result<Vec<f32>> {

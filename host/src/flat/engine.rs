@@ -19,6 +19,10 @@ impl Engine for Flat {
         self.rows.device()
     }
 
+    fn kind(&self) -> Kind {
+        Kind::Flat
+    }
+
     fn metric(&self) -> Metric {
         self.frame.metric
     }
@@ -99,7 +103,7 @@ impl Engine for Flat {
     }
 
     fn write(&self, out: &mut Writer) -> Result<()> {
-        let header = out.start(Header::of(self, Kind::Flat, self.rows.element_type()))?;
+        let header = out.start(Header::of(self, self.rows.element_type()))?;
         Dense { rows: self.rows.clone(), ids: self.ids.clone(), edges: None }.write(&header, out)
     }
 }

@@ -86,9 +86,7 @@ impl<'a> Exact<'a> {
         let batch = self.prepare((&plan, ids, params.own_row), queries, output, work)?;
         if let Some(filter) = &plan.filter {
             let (tiles, mask) = match self.subset() {
-                Some(subset) => {
-                    (made(&subset.tiles, || Tiles::of_chosen(self.rows, &subset.chosen, self.frame))?, None)
-                }
+                Some(subset) => (self.tiles_of(subset)?, None),
                 None => (
                     self.tiles.expect("with no tiles, the plan scans"),
                     self.selection.map(|selection| &selection.mask),
@@ -99,6 +97,16 @@ impl<'a> Exact<'a> {
         let scan = batch.scan(work.view_if(self.selection.map(|selection| &selection.chosen)));
         // SAFETY: the plan sized the scan's shortlists for its grid, and the chosen rows are as many as it counts.
         unsafe { work.launch(scan, plan.ranking.scan.grid) }.map(|()| plan.ranking.batch)
+    }
+
+    /// The f16 copy of the selected rows, which is made on first use and counts toward the device's cache.
+    fn tiles_of(&self, subset: &'a Selection) -> Result<&'a Tiles> {
+        if let Some(tiles) = subset.tiles.get() {
+            return Ok(tiles);
+        }
+        let tiles = made(&subset.tiles, || Tiles::of_chosen(self.rows, &subset.chosen, self.frame))?;
+        self.rows.device().cache().charge(tiles.bytes());
+        Ok(tiles)
     }
 
     /// Adds to `total` the rows that cost at most `most_cost` for each of the first queries. Returns how many it took.

@@ -1,15 +1,15 @@
 //! Adding, replacing, removing and fetching rows by id, for every kind of index.
 
-use std::sync::{Arc, RwLockWriteGuard, Weak};
+use std::sync::{Arc, Mutex, RwLockReadGuard, RwLockWriteGuard, Weak};
 
 use nearwarp_kernels::NONE;
 use nearwarp_kernels::slots::{Find, IdList};
 
 use super::Engine;
-use crate::device::Guarded;
+use crate::device::{Guarded, lock};
 use crate::ids::{NewIds, already_present, ascending};
 use crate::limits::{MAX_ROWS, at_most};
-use crate::{Error, Matrix, MatrixView, Result};
+use crate::{Error, Matrix, MatrixView, Result, SearchParams};
 
 /// What an index keeps besides its rows.
 #[derive(Default)]
@@ -17,13 +17,25 @@ pub struct Roster {
     /// One more than the largest id so far.
     pub next_id: u64,
     pub metadata: Vec<u8>,
+    /// The names of the table's columns that the rows came from, or none.
+    pub column_names: Vec<String>,
     /// Replaced at each change.
     version: Arc<()>,
+    /// The warnings that have been given about searches, so that a service's log does not fill with them.
+    warnings: Mutex<Vec<String>>,
 }
 
 impl Roster {
     pub fn new(next_id: u64, metadata: Vec<u8>) -> Self {
-        Self { next_id, metadata, version: Arc::default() }
+        Self { next_id, metadata, ..Self::default() }
+    }
+
+    pub fn warn_once(&self, message: String) {
+        let mut warnings = lock(&self.warnings);
+        if !warnings.contains(&message) {
+            tracing::warn!("{message}");
+            warnings.push(message);
+        }
     }
 
     pub fn version(&self) -> Weak<()> {
@@ -49,6 +61,13 @@ impl<E: Engine + ?Sized> Guarded<E> {
 }
 
 impl Guarded<dyn Engine> {
+    /// The index, for a user's search with these settings.
+    pub fn searching(&self, params: &SearchParams) -> RwLockReadGuard<'_, dyn Engine + 'static> {
+        let index = self.read();
+        index.warn_of_ignored(params);
+        index
+    }
+
     /// Rows whose ids are present are refused, unless they are to be replaced.
     pub fn insert(&self, rows: MatrixView, ids: Option<&[u64]>, replaces: bool) -> Result<()> {
         let mut index = self.changing()?;
@@ -91,6 +110,13 @@ impl Guarded<dyn Engine> {
 }
 
 impl dyn Engine {
+    pub fn warn_of_ignored(&self, params: &SearchParams) {
+        let kind = self.kind();
+        for (setting, _) in params.ignored_by(kind).into_iter().filter(|(_, is_ignored)| *is_ignored) {
+            self.roster().warn_once(format!("`{setting}` is ignored, since {} has no such setting", kind.name()));
+        }
+    }
+
     /// The slot of each of any ids, or `NONE`.
     fn slots_of(&self, ids: &[u64]) -> Result<Vec<u32>> {
         let mut wanted = ascending(ids).into_owned();

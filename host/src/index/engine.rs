@@ -7,7 +7,7 @@ use nearwarp_kernels::slots::Slots;
 
 use super::{Change, Roster};
 use crate::device::Work;
-use crate::file::Writer;
+use crate::file::{Kind, Writer};
 use crate::flat::Exact;
 use crate::{
     Device, DeviceMatrix, DeviceNeighbors, ExportFormat, Matrix, MatrixView, Metric, Neighbors, Result, SearchParams,
@@ -16,6 +16,7 @@ use crate::{
 /// The state of one kind of index.
 pub(crate) trait Engine: Send + Sync {
     fn device(&self) -> &Device;
+    fn kind(&self) -> Kind;
     fn metric(&self) -> Metric;
     fn dim(&self) -> usize;
     fn len(&self) -> usize;
@@ -79,9 +80,6 @@ pub(crate) trait Engine: Send + Sync {
         Ok(None)
     }
 
-    /// The last step of a blocking search.
-    fn finish(&self, _found: &mut Neighbors) {}
-
     /// `output` has a row for each query.
     fn queue_search(
         &self,
@@ -134,6 +132,17 @@ pub(crate) trait Engine: Send + Sync {
         params: &SearchParams,
         report: &dyn Fn(usize) -> Result<()>,
     ) -> Result<Neighbors> {
+        self.run_pieces(queries, k, params, report)
+    }
+
+    /// The same, with the ids that the device gives.
+    fn run_pieces(
+        &self,
+        queries: MatrixView,
+        k: usize,
+        params: &SearchParams,
+        report: &dyn Fn(usize) -> Result<()>,
+    ) -> Result<Neighbors> {
         self.check_queries(queries, params)?;
         report(0)?;
         if let Some(found) = self.answer_at_once(queries, k, params)? {
@@ -152,7 +161,6 @@ pub(crate) trait Engine: Send + Sync {
             })?;
             report(first + piece.rows())?;
         }
-        self.finish(&mut found);
         Ok(found)
     }
 

@@ -18,6 +18,9 @@ impl dyn Engine {
             return Err(Error::invalid("radius", "is NaN"));
         }
         self.check_queries(queries, params)?;
+        if params.start_nodes.is_some() {
+            self.roster().warn_once("`start_nodes` is ignored by a search by radius".into());
+        }
         let sign = if self.metric().largest_first() { -1.0 } else { 1.0 };
         let limit = params.result_limit.unwrap_or(DEFAULT_RESULT_LIMIT);
         let too_many = |total: u64| {
@@ -81,13 +84,13 @@ impl dyn Engine {
 impl SearchParams {
     /// The settings for the `k` nearest of some of the queries. A graph's scan uses tensor cores only under a filter.
     fn for_rung(&self, queries: &[u32], k: usize, everything: &Filter) -> Self {
-        let mut params = Self { start_nodes: None, ..self.clone() };
+        let mut params = Self { start_nodes: None, ..self.for_queries(queries) };
         params.walk.itopk_size = params.walk.itopk_size.map(|size| size.max(k));
-        params.query_filters =
-            self.query_filters.as_ref().map(|all| queries.iter().map(|query| all[*query as usize].clone()).collect());
         if k > MOST_WALKED_K {
             params.walk.algo = Some(SearchAlgo::Scan);
-            params.filter.get_or_insert_with(|| everything.clone());
+            if params.query_filters.is_none() {
+                params.filter.get_or_insert_with(|| everything.clone());
+            }
         }
         params
     }

@@ -9,7 +9,7 @@ use nearwarp_kernels::slots::{Choose, ListChosen, Slots};
 
 use super::Engine;
 use crate::cagra::Landmarks;
-use crate::device::{Buffer, Work};
+use crate::device::{Buffer, Evictable, Work};
 use crate::plan::covering_grid;
 use crate::prefix::counts_to_offsets;
 use crate::tiles::Tiles;
@@ -29,16 +29,18 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn new<E: Engine + ?Sized>(index: &E, ids: &IdSet, denies: bool) -> Result<Self> {
-        index.device().blocking(|work| Self::of_slots(index.slots(work)?, ids, denies, work))
+    /// The rows that have one of the ids, or with `denies`, those that have none. They are taken from those `within`
+    /// another selection of the same index, if one is given.
+    pub fn new<E: Engine + ?Sized>(index: &E, ids: &IdSet, denies: bool, within: Option<&Self>) -> Result<Self> {
+        index.device().blocking(|work| Self::of_slots(index.slots(work)?, ids, denies, within, work))
     }
 
     /// Among `count` rows whose ids are their numbers.
     pub fn of_rows(count: usize, ids: &IdSet, work: &mut Work) -> Result<Self> {
-        Self::of_slots(Slots { ids: Ids::ROW_NUMBERS, count: count as u32, lists: Lists::NONE }, ids, false, work)
+        Self::of_slots(Slots { ids: Ids::ROW_NUMBERS, count: count as u32, lists: Lists::NONE }, ids, false, None, work)
     }
 
-    fn of_slots(slots: Slots, ids: &IdSet, denies: bool, work: &mut Work) -> Result<Self> {
+    fn of_slots(slots: Slots, ids: &IdSet, denies: bool, within: Option<&Self>, work: &mut Work) -> Result<Self> {
         let (device, words, (listed, range, bits)) =
             (work.device, slots.count.div_ceil(32) as usize, ids.upload(work)?);
         let (mask, counts) = (device.allocate::<u32>(words)?, device.allocate::<u64>(words + 1)?);
@@ -50,6 +52,7 @@ impl Selection {
             range,
             bits,
             denies,
+            within: work.view_if(within.map(|other| &other.mask)),
             mask: work.view(&mask),
             counts: work.view(&counts),
             by_list: work.view(&by_list),
@@ -72,6 +75,14 @@ impl Selection {
 
     pub fn len(&self) -> usize {
         self.chosen.bytes() / 4
+    }
+}
+
+impl Evictable for Selection {
+    fn device_bytes(&self) -> usize {
+        let tiles = self.tiles.get().map_or(0, Tiles::bytes);
+        let landmarks = self.landmarks.get().map_or(0, Landmarks::bytes);
+        self.mask.bytes() + self.chosen.bytes() + self.by_list.bytes() + tiles + landmarks
     }
 }
 

@@ -16,7 +16,7 @@ macro_rules! common_verbs {
                 ) -> Result<Neighbors> {
                     let queries = queries.into();
                     let report = |done| params.progress.report(done, queries.rows());
-                    self.engine().read().search_in_pieces(queries, k, params, &report)
+                    self.engine().searching(params).search_in_pieces(queries, k, params, &report)
                 }
 
                 /// The same, with the results left on the device. It waits for them.
@@ -28,7 +28,7 @@ macro_rules! common_verbs {
                 ) -> Result<DeviceNeighbors> {
                     let queries = queries.into();
                     let report = |done| params.progress.report(done, queries.rows());
-                    self.engine().read().search_on_device(queries, k, params, &report)
+                    self.engine().searching(params).search_on_device(queries, k, params, &report)
                 }
 
                 /// Queues a search of queries that are on the device. Once the stream is warm, this neither allocates
@@ -44,8 +44,10 @@ macro_rules! common_verbs {
                     output: &mut DeviceNeighbors,
                     stream: &Stream,
                 ) -> Result<()> {
-                    self.engine()
-                        .read_on(stream, |index, work| index.search_into(queries.into(), k, params, output, work))
+                    self.engine().read_on(stream, |index, work| {
+                        index.warn_of_ignored(params);
+                        index.search_into(queries.into(), k, params, output, work)
+                    })
                 }
 
                 /// Every row within `radius` of each query: for `l2` a squared distance, and for `ip` the least product.
@@ -56,7 +58,7 @@ macro_rules! common_verbs {
                     radius: f32,
                     params: &SearchParams,
                 ) -> Result<crate::Ranges> {
-                    self.engine().read().range_search(queries.into(), radius, params)
+                    self.engine().searching(params).range_search(queries.into(), radius, params)
                 }
 
                 /// Adds all of the rows, or on an error, none. Unless given, ids count on from the largest so far. An id
@@ -117,6 +119,23 @@ macro_rules! common_verbs {
                 /// Keeps any bytes of the caller's with the index, and in its file.
                 pub fn set_metadata(&self, bytes: impl Into<Vec<u8>>) -> Result<()> {
                     self.engine().write().map(|mut index| index.roster_mut().metadata = bytes.into())
+                }
+
+                /// The names that [`Self::set_column_names`] was last given.
+                #[cfg(feature = "unstable")]
+                pub fn column_names(&self) -> Vec<String> {
+                    self.engine().read().roster().column_names.clone()
+                }
+
+                /// Keeps a name for each dimension with the index, so that later tables can be matched to it by name.
+                #[cfg(feature = "unstable")]
+                pub fn set_column_names(&self, names: Vec<String>) -> Result<()> {
+                    let mut index = self.engine().write()?;
+                    if !names.is_empty() && names.len() != index.dim() || names.iter().any(|name| name.contains('\0')) {
+                        return Err(crate::Error::invalid("names", "must be one for each dimension, with no NUL"));
+                    }
+                    index.roster_mut().column_names = names;
+                    Ok(())
                 }
 
                 /// The plan for the first batch of a search, to print.

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::IdTable;
 use super::flaw::Outcome;
 use crate::matrix::Layout;
-use crate::{ElementType, MISSING, Matrix};
+use crate::{ElementType, MISSING, Matrix, rounding};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -102,12 +102,15 @@ impl Array {
 
     /// The bits of each number, row after row.
     fn bits(&self) -> impl Iterator<Item = u128> {
-        let Table { number: (_, size), big_endian, rows, columns, offset, strides, .. } = self.table;
-        (0..rows * columns).map(move |at| {
-            let bytes = self.bytes[offset + at / columns * strides.0 + at % columns * strides.1..][..size].iter();
-            let append = |bits, byte: &u8| bits << 8 | u128::from(*byte);
-            if big_endian { bytes.fold(0, append) } else { bytes.rev().fold(0, append) }
-        })
+        let Table { rows, columns, .. } = self.table;
+        (0..rows * columns).map(move |at| self.bits_at(at / columns, at % columns))
+    }
+
+    fn bits_at(&self, row: usize, column: usize) -> u128 {
+        let Table { number: (_, size), big_endian, offset, strides, .. } = self.table;
+        let bytes = self.bytes[offset + row * strides.0 + column * strides.1..][..size].iter();
+        let append = |bits, byte: &u8| bits << 8 | u128::from(*byte);
+        if big_endian { bytes.fold(0, append) } else { bytes.rev().fold(0, append) }
     }
 
     fn integer(&self, bits: u128) -> i128 {
@@ -131,7 +134,8 @@ impl Array {
         Ok(Matrix::from_bytes(self.bytes, Layout { rows, dim, element, offset, stride: strides.0 }))
     }
 
-    pub fn into_matrix(self) -> Outcome<Matrix> {
+    /// Values of a type that a matrix cannot have are rounded to f32. `subject` names them if that loses much.
+    pub fn into_matrix(self, subject: &str) -> Outcome<Matrix> {
         let (Table { number, big_endian, rows, strides, .. }, dim) = (self.table, self.dim()?);
         let element = match number {
             (Kind::Float, 4) => Some(ElementType::F32),
@@ -151,10 +155,12 @@ impl Array {
             None => {
                 let round =
                     |bits| if number.0 == Kind::Float { self.double(bits) as f32 } else { self.integer(bits) as f32 };
-                Matrix::from_bytes(
-                    self.bits().map(round).collect::<Vec<_>>(),
-                    Layout::dense(rows, dim, ElementType::F32),
-                )
+                let rounded = Vec::from_iter(self.bits().map(round));
+                rounding::check_f32(subject, &rounded, dim, |row, column| {
+                    let bits = self.bits_at(row, column);
+                    if number.0 == Kind::Float { self.double(bits) } else { self.integer(bits) as f64 }
+                })?;
+                Matrix::from_bytes(rounded, Layout::dense(rows, dim, ElementType::F32))
             }
         })
     }

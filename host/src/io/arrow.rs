@@ -1,6 +1,7 @@
 //! Parquet and Arrow tables. A column of lists holds vectors, and one of integers holds ids.
 
 use std::io::Cursor;
+use std::path::Path;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array as _, ArrayRef, RecordBatchReader};
@@ -9,27 +10,56 @@ use arrow_schema::{DataType, SchemaRef};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::basic::Compression;
 
 use super::array::Kind::{Float, Signed, Unsigned};
 use super::array::{Array, Number, Table};
+use super::arrow_frames::{self, FILE_MAGIC};
 use super::container::{Container, Entry};
 use super::flaw::Outcome;
 use super::format::Format;
-
-const ARROW_MAGIC: &[u8] = b"ARROW1";
 
 pub struct Columns {
     file: Bytes,
     format: Format,
     schema: SchemaRef,
+    /// The number of rows that a Parquet file's footer gives.
+    listed_rows: Option<usize>,
 }
 
 impl Columns {
-    pub fn open(file: Bytes, format: Format) -> Outcome<Self> {
+    pub fn open(file: Bytes, format: Format, path: &Path) -> Outcome<Self> {
+        if format == Format::Arrow {
+            arrow_frames::check(&file, path)?;
+        }
         let schema = batches(&file, format, None).map(|reader| reader.schema());
         let schema = schema.map_err(|problem| format!("it is truncated, or not of its format: {problem}"))?;
-        Ok(Self { file, format, schema })
+        let listed_rows = (format == Format::Parquet).then(|| parquet_rows(&file)).transpose()?;
+        Ok(Self { file, format, schema, listed_rows })
     }
+}
+
+/// The number of rows in a Parquet file. No checksum covers its footer, so this checks what that says twice.
+fn parquet_rows(file: &Bytes) -> Outcome<usize> {
+    let metadata = ParquetRecordBatchReaderBuilder::try_new(file.clone())?.metadata().clone();
+    for chunk in metadata.row_groups().iter().flat_map(|group| group.columns()) {
+        let has_sizes =
+            chunk.compression() != Compression::UNCOMPRESSED || chunk.uncompressed_size() <= chunk.compressed_size();
+        let levels = chunk.column_descr().max_def_level() as usize + 1;
+        let has_levels =
+            chunk.definition_level_histogram().is_none_or(|counts| counts.is_empty() || counts.len() == levels);
+        if !has_sizes || !has_levels {
+            return Err(
+                format!("it is damaged: its footer contradicts itself on column {}", chunk.column_path()).into()
+            );
+        }
+    }
+    let listed = metadata.file_metadata().num_rows();
+    let in_groups: i128 = metadata.row_groups().iter().map(|group| i128::from(group.num_rows())).sum();
+    if in_groups != listed.into() {
+        return Err(format!("it is damaged: its footer gives {listed} rows, and its row groups {in_groups}").into());
+    }
+    Ok(listed as usize)
 }
 
 /// Of one column, or of all.
@@ -45,12 +75,9 @@ fn batches(
             projection.map_or(ProjectionMask::all(), |roots| ProjectionMask::roots(builder.parquet_schema(), roots));
         return Ok(Box::new(builder.with_projection(mask).build()?));
     }
-    if !file.starts_with(ARROW_MAGIC) {
+    if !file.starts_with(FILE_MAGIC) {
         return Ok(Box::new(StreamReader::try_new(source, projection)?));
     }
-    // The reader would allocate whatever length the footer claims.
-    let footer = file.strip_suffix(ARROW_MAGIC).and_then(|rest| rest.last_chunk()).map(|len| u32::from_le_bytes(*len));
-    footer.filter(|len| (*len as usize) < file.len()).ok_or("it has no footer")?;
     Ok(Box::new(FileReader::try_new(source, projection)?))
 }
 
@@ -92,6 +119,9 @@ impl Container for Columns {
     }
 
     fn load(&self, name: &str) -> Outcome<Array> {
+        if self.schema.fields().iter().filter(|field| field.name() == name).count() > 1 {
+            return Err("several columns have that name".into());
+        }
         let (place, field) = self.schema.column_with_name(name).ok_or("it is missing")?;
         let refuse = || format!("its type is {}, and numbers or lists of them are needed", field.data_type());
         let (number, is_list) = numbers_in(field.data_type()).ok_or_else(refuse)?;
@@ -117,6 +147,9 @@ impl Container for Columns {
                 append(&values, number.1, &mut bytes)?;
             }
             rows += column.len();
+        }
+        if let Some(listed) = self.listed_rows.filter(|listed| *listed != rows) {
+            return Err(format!("it is damaged: its footer gives {listed} rows, and its pages hold {rows}").into());
         }
         Array::checked(bytes.into(), Table::row_major(number, rows, dim.unwrap_or(1), 0))
     }

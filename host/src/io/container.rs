@@ -14,6 +14,11 @@ pub trait Container {
     fn entries(&self) -> Outcome<Vec<Entry>>;
 
     fn load(&self, name: &str) -> Outcome<Array>;
+
+    /// The file's own name for the metric that its vectors are meant for.
+    fn distance(&self) -> Option<String> {
+        None
+    }
 }
 
 /// What is wanted of a file.

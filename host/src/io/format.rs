@@ -72,11 +72,12 @@ impl Format {
         })
     }
 
-    pub fn open(self, file: Bytes) -> Outcome<Opened> {
+    /// `path` names the file in warnings.
+    pub fn open(self, file: Bytes, path: &Path) -> Outcome<Opened> {
         let one = |table| Opened::One(Array { bytes: file.clone(), table });
         Ok(match self {
             #[cfg(feature = "csv")]
-            Self::Text => Opened::Text(super::text::Text::decode(&file)?),
+            Self::Text => Opened::Text(super::text::Text::decode(&file, path)?),
             _ if file.is_empty() => return Err("the file is empty".into()),
             Self::Npy => one(headers::npy(&file, file.len())?),
             Self::BigAnn(number) => one(headers::big_ann(&file, number, &[number.1])?),
@@ -87,9 +88,9 @@ impl Format {
             #[cfg(feature = "safetensors")]
             Self::Safetensors => Opened::Several(Box::new(super::tensors::Tensors::open(file)?)),
             #[cfg(feature = "parquet")]
-            Self::Parquet | Self::Arrow => Opened::Several(Box::new(super::arrow::Columns::open(file, self)?)),
+            Self::Parquet | Self::Arrow => Opened::Several(Box::new(super::arrow::Columns::open(file, self, path)?)),
             #[cfg(feature = "hdf5")]
-            Self::Hdf5 => Opened::Several(Box::new(super::hdf5::Hdf5::open(file)?)),
+            Self::Hdf5 => Opened::Several(Box::new(super::hdf5::Hdf5::open(file, path)?)),
             #[allow(unreachable_patterns, reason = "it is reached with fewer features")]
             _ => return Err(self.missing_feature().into()),
         })

@@ -1,6 +1,7 @@
 //! HDF5, whose datasets are named by their paths.
 
 use std::io::Cursor;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use hdf5_pure::{Dataset, Datatype, DatatypeByteOrder, File, Layout, ReadSeekSource};
@@ -17,16 +18,39 @@ const MOST_GROUPS: usize = 256;
 pub struct Hdf5 {
     bytes: Bytes,
     file: File,
+    path: PathBuf,
 }
 
 impl Hdf5 {
-    pub fn open(bytes: Bytes) -> Outcome<Self> {
+    pub fn open(bytes: Bytes, path: &Path) -> Outcome<Self> {
         let file = File::from_source(ReadSeekSource::new(Cursor::new(bytes.clone()))?);
         let file = file.map_err(|error| format!("it is truncated, or no HDF5 file: {error}"))?;
         if file.dataset("size_train").is_ok() {
             return Err("it holds sparse vectors, and dense ones are needed".into());
         }
-        Ok(Self { bytes, file })
+        Ok(Self { bytes, file, path: path.into() })
+    }
+
+    /// Checks a chunked dataset's sizes, which its reader would allocate. Returns whether every chunk was written.
+    fn check_chunks(&self, dataset: &Dataset, chunk_shape: &[u64], value_bytes: usize) -> Outcome<bool> {
+        let shape = dataset.shape()?;
+        if chunk_shape.len() != shape.len() || chunk_shape.contains(&0) {
+            return Err("it is damaged: its chunks do not suit its shape".into());
+        }
+        let chunk_bytes = chunk_shape.iter().fold(value_bytes as u64, |bytes, len| bytes.saturating_mul(*len));
+        let chunks = dataset.chunks()?;
+        for chunk in &chunks {
+            let is_inside = chunk.address.saturating_add(chunk.storage_size) <= self.bytes.len() as u64;
+            let has_size = match dataset.filters().is_empty() {
+                true => chunk.storage_size == chunk_bytes,
+                false => chunk_bytes <= self.bytes.len() as u64 * MOST_INFLATION,
+            };
+            if !is_inside || !has_size {
+                return Err(format!("it claims chunks of {chunk_bytes} bytes, which the file does not hold").into());
+            }
+        }
+        let across = shape.iter().zip(chunk_shape).map(|(len, chunk_len)| len.div_ceil(*chunk_len));
+        Ok(chunks.len() as u64 >= across.fold(1, u64::saturating_mul))
     }
 }
 
@@ -69,6 +93,17 @@ impl Container for Hdf5 {
         if claimed > self.bytes.len() as u128 * u128::from(inflation) {
             return Err(format!("it claims {claimed} bytes, which the file cannot hold").into());
         }
+        let is_written = match &layout {
+            Layout::Chunked { chunk_shape, .. } => self.check_chunks(&dataset, chunk_shape, number.1)?,
+            Layout::Contiguous { address: None, .. } => claimed == 0,
+            Layout::Contiguous { size, .. } | Layout::Compact { size } if u128::from(*size) != claimed => {
+                return Err(format!("it is damaged: its shape needs {claimed} bytes, and it has {size}").into());
+            }
+            _ => true,
+        };
+        if !is_written {
+            tracing::warn!("{}: parts of `{name}` were never written, and read as its fill value", self.path.display());
+        }
         let bytes = match layout {
             Layout::Contiguous { address: Some(start), .. } if self.bytes.starts_with(b"\x89HDF") => {
                 let rest = self.bytes.slice(self.bytes.len().min(start as usize)..);
@@ -77,5 +112,10 @@ impl Container for Hdf5 {
             _ => dataset.read_raw()?.into(),
         };
         Array::checked(bytes, table)
+    }
+
+    /// ann-benchmarks writes this attribute.
+    fn distance(&self) -> Option<String> {
+        self.file.root().attrs().ok()?.get("distance")?.as_str().map(String::from)
     }
 }

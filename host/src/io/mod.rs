@@ -12,7 +12,7 @@
 //! | Text | `.csv`, `.tsv` | `csv` |
 //!
 //! The `formats` feature brings all of them. Files are mapped into memory, so one must not change while a [`Matrix`] read
-//! from it is in use.
+//! from it is in use. If another program shortens it meanwhile, the system ends this process with `SIGBUS`.
 //!
 //! ```
 //! use nearwarp::{Matrix, io};
@@ -29,6 +29,8 @@
 mod array;
 #[cfg(feature = "parquet")]
 mod arrow;
+#[cfg(feature = "parquet")]
+mod arrow_frames;
 mod container;
 mod flaw;
 mod format;
@@ -37,11 +39,14 @@ mod hdf5;
 mod headers;
 #[cfg(feature = "npz")]
 mod npz;
+#[cfg(feature = "npz")]
+mod npz_writer;
 mod options;
 #[cfg(feature = "parquet")]
 mod parquet_table;
 mod read;
 mod replace;
+mod shards;
 #[cfg(feature = "safetensors")]
 mod tensors;
 #[cfg(feature = "csv")]
@@ -52,18 +57,23 @@ use std::path::Path;
 
 pub(crate) use self::format::map;
 pub use self::options::ReadOptions;
-pub use self::read::{IdTable, Vectors, read_big_ann, shard_files};
+pub use self::read::{IdTable, Vectors, read_big_ann};
+pub use self::shards::shard_files;
 pub use self::write::{ResultFormat, write_clusters, write_neighbors, write_ranges, write_vectors};
 // These serve the command and the Python package.
 #[cfg(not(feature = "unstable"))]
 pub(crate) use self::replace::replace_file;
 #[cfg(feature = "unstable")]
-pub use self::{replace::replace_file, write::check_vectors_name};
+pub use self::{
+    replace::{check_writable, replace_file},
+    shards::is_shard,
+    write::{check_vectors_name, write_clusters_with_ids, write_neighbors_with_ids, write_ranges_with_ids},
+};
 use crate::{Error, Matrix, Result};
 
 /// Reads a file of vectors, or a folder of such files in name order. [`ReadOptions`] has the settings.
 ///
-/// f64 values, and integers wider than a byte, are rounded to f32.
+/// f64 values, and integers wider than a byte, are rounded to f32. It is an error if that loses most of them.
 pub fn read_vectors(path: impl AsRef<Path>) -> Result<Matrix> {
     ReadOptions::new().read_vectors(path).map(|vectors| vectors.rows)
 }

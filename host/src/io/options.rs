@@ -1,5 +1,7 @@
 //! What a reader is told where a file leaves a choice.
 
+use crate::Metric;
+
 /// Settings for reading a file, and the calls that read with them.
 ///
 /// Where a file can be read in more than one way and no setting says which, the error is [`crate::Error::UnclearFile`].
@@ -26,6 +28,10 @@ pub struct ReadOptions {
     pub(super) decimal_comma: bool,
     pub(super) queries: bool,
     pub(super) lenient: bool,
+    pub(super) numeric_order: Option<bool>,
+    pub(super) metric: Option<Metric>,
+    pub(super) column_order: Vec<String>,
+    pub(super) zero_is_header: Option<bool>,
 }
 
 impl ReadOptions {
@@ -68,6 +74,34 @@ impl ReadOptions {
     /// Of several arrays, takes the one called `test` or `queries`, and not `train` or `base`.
     pub fn queries(mut self, wanted: bool) -> Self {
         self.queries = wanted;
+        self
+    }
+
+    /// Whether a folder's shards go by the numbers in their names, so that `x_2` comes before `x_10`. Unless this is
+    /// set, they go by name, with a warning if the two orders differ.
+    pub fn numeric_order(mut self, by_number: bool) -> Self {
+        self.numeric_order = Some(by_number);
+        self
+    }
+
+    /// The metric that the rows will be used with. There is a warning if the file names another.
+    pub fn metric(mut self, metric: Metric) -> Self {
+        self.metric = Some(metric);
+        self
+    }
+
+    /// The [`column_names`](super::Vectors::column_names) of another table. Text whose header has the same names in
+    /// another order is read in this one, unless [`Self::column`] chooses its columns.
+    pub fn column_order(mut self, names: impl Into<Vec<String>>) -> Self {
+        self.column_order = names.into();
+        self
+    }
+
+    /// Whether a list of ids whose first line is `0` has that as its header. Unlike [`Self::header`], this says nothing
+    /// about any other file.
+    #[cfg(feature = "unstable")]
+    pub fn zero_is_header(mut self, is_header: bool) -> Self {
+        self.zero_is_header = Some(is_header);
         self
     }
 

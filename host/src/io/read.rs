@@ -1,15 +1,14 @@
 //! Reading vectors and ids, from one file or from a folder of shards.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::array::{Array, Kind};
 use super::container::Role;
 use super::flaw::{Flaw, Outcome, attempt};
 use super::format::{Format, Opened, map};
-use super::{ReadOptions, headers, io_error};
+use super::{ReadOptions, headers};
 use crate::matrix::Layout;
-use crate::{ElementType, MISSING, Matrix, Result};
+use crate::{ElementType, MISSING, Matrix, Metric, Result};
 
 /// Rows, with their ids if [`ReadOptions::id_column`] named any.
 #[derive(Clone, Debug)]
@@ -19,6 +18,19 @@ pub struct Vectors {
     pub rows: Matrix,
     /// One for each.
     pub ids: Option<Vec<u64>>,
+    /// The name of each dimension if the file is text with a column for each, and else none.
+    pub column_names: Vec<String>,
+    /// The metric that the file names, as ann-benchmarks' HDF5 files do.
+    pub metric: Option<Metric>,
+}
+
+/// A file's array, with what the file says about it.
+pub(super) struct Content {
+    pub array: Array,
+    pub ids: Option<Vec<u64>>,
+    pub column_names: Vec<String>,
+    /// The file's own name for its metric.
+    pub distance: Option<String>,
 }
 
 /// Ids in rows of equal length, such as the true neighbours of each query.
@@ -34,33 +46,66 @@ pub struct IdTable {
 impl ReadOptions {
     /// As [`super::read_vectors`].
     pub fn read_vectors(&self, path: impl AsRef<Path>) -> Result<Vectors> {
-        let paths = shard_files(&path)?;
-        let read = |path: &PathBuf| {
-            self.with_table(path, self.role(), |array, ids| Ok(Vectors { rows: array.into_matrix()?, ids }))
-        };
-        let mut shards: Vec<Vectors> = paths.iter().map(read).collect::<Result<_>>()?;
+        let paths = self.shard_files(&path)?;
+        let mut options = self.clone();
+        let mut shards = Vec::new();
+        for path in &paths {
+            let shard = options.read_shard(path)?;
+            // Later shards are matched to the first by their columns' names.
+            if options.column_order.is_empty() {
+                options.column_order.clone_from(&shard.column_names);
+            }
+            shards.push(shard);
+        }
         if shards.len() == 1 { Ok(shards.remove(0)) } else { join(path.as_ref(), &paths, shards) }
     }
 
+    fn read_shard(&self, path: &Path) -> Result<Vectors> {
+        self.with_table(path, self.role(), |Content { array, ids, column_names, distance }| {
+            let metric = distance.and_then(|name| self.metric_named(&name, path));
+            Ok(Vectors { rows: array.into_matrix(&path.display().to_string())?, ids, column_names, metric })
+        })
+    }
+
+    /// The metric that a file's `distance` stands for. Warns if it is not the one that will be used.
+    fn metric_named(&self, distance: &str, path: &Path) -> Option<Metric> {
+        let named = match distance {
+            "euclidean" | "sqeuclidean" | "l2" => Some(Metric::L2),
+            "angular" | "cosine" => Some(Metric::Cosine),
+            "dot" | "ip" | "inner_product" | "normalized" => Some(Metric::InnerProduct),
+            _ => None,
+        };
+        let subject = format!("{}: its `distance` attribute is `{}`", path.display(), distance.escape_debug());
+        match (named, self.metric) {
+            (None, _) => tracing::warn!("{subject}, which nearwarp has no metric for"),
+            (Some(named), Some(used)) if named != used => {
+                tracing::warn!("{subject}, which stands for the metric `{named}`, and `metric` is `{used}`")
+            }
+            _ => {}
+        }
+        named
+    }
+
     /// The values and the dimension of a file of f64 or of text, with no rounding, for [`crate::Segments::from_f64`].
-    /// Any other file or folder gives `None`.
+    /// Any other file, a folder or a pipe gives `None`.
     pub fn read_f64(&self, path: impl AsRef<Path>) -> Result<Option<(Vec<f64>, usize)>> {
-        if path.as_ref().is_dir() {
+        // A caller that gets `None` reads the path again, and a pipe can be read only once.
+        if path.as_ref().metadata().is_ok_and(|found| !found.is_file()) {
             return Ok(None);
         }
-        self.with_table(path.as_ref(), self.role(), |array, _| array.to_f64())
+        self.with_table(path.as_ref(), self.role(), |content| content.array.to_f64())
     }
 
     /// As [`super::read_ids`].
     pub fn read_ids(&self, path: impl AsRef<Path>) -> Result<IdTable> {
-        self.with_table(path.as_ref(), Role::Truth, |array, _| array.to_ids())
+        self.with_table(path.as_ref(), Role::Truth, |content| content.array.to_ids())
     }
 
     /// Reads one list of ids or of offsets. A file with no known suffix is text, with one on each line or all on one.
     /// Among several columns or arrays, [`Self::id_column`] chooses.
     pub fn read_id_list(&self, path: impl AsRef<Path>) -> Result<Vec<u64>> {
         let (path, file) = (path.as_ref(), map(path.as_ref())?);
-        attempt(path, || match Format::of(path).unwrap_or(Format::Text).open(file)? {
+        attempt(path, || match Format::of(path).unwrap_or(Format::Text).open(file, path)? {
             Opened::One(array) => id_list(&array),
             Opened::Several(arrays) => id_list(&arrays.choose(self.id_column.as_deref(), Role::IdList)?),
             #[cfg(feature = "csv")]
@@ -72,33 +117,34 @@ impl ReadOptions {
         if self.queries { Role::Queries } else { Role::Base }
     }
 
-    fn with_table<T>(
-        &self,
-        path: &Path,
-        role: Role,
-        then: impl FnOnce(Array, Option<Vec<u64>>) -> Outcome<T>,
-    ) -> Result<T> {
+    fn with_table<T>(&self, path: &Path, role: Role, then: impl FnOnce(Content) -> Outcome<T>) -> Result<T> {
         let file = map(path)?;
         attempt(path, || {
-            let (array, ids) = self.table(Format::of(path)?.open(file)?, role)?;
-            match ids.as_ref().filter(|ids| ids.len() != array.table.rows) {
-                Some(ids) => Err(format!("it has {} ids for {} rows", ids.len(), array.table.rows).into()),
-                None => then(array, ids),
+            let format = Format::of(path)?;
+            if format != Format::Text && self.row_numbers == Some(true) && !self.lenient {
+                tracing::warn!("{}: `row_numbers` is only for text, so no column is passed over", path.display());
+            }
+            let content = self.table(format.open(file, path)?, role)?;
+            let rows = content.array.table.rows;
+            match content.ids.as_ref().filter(|ids| ids.len() != rows) {
+                Some(ids) => Err(format!("it has {} ids for {rows} rows", ids.len()).into()),
+                None => then(content),
             }
         })
     }
 
-    fn table(&self, opened: Opened, role: Role) -> Outcome<(Array, Option<Vec<u64>>)> {
+    fn table(&self, opened: Opened, role: Role) -> Outcome<Content> {
         match opened {
             Opened::One(array) => match self.column.as_ref().or(self.id_column.as_ref()).filter(|_| !self.lenient) {
                 Some(name) => Err(format!("it is one array with no names, so it has no column `{name}`").into()),
-                None => Ok((array, None)),
+                None => Ok(Content { array, ids: None, column_names: Vec::new(), distance: None }),
             },
             Opened::Several(arrays) => {
                 let [column, id_column] = [&self.column, &self.id_column]
                     .map(|name| name.as_deref().filter(|name| !self.lenient || arrays.has(name).unwrap_or(true)));
                 let ids = id_column.map(|name| id_list(&arrays.choose(Some(name), Role::IdList)?)).transpose()?;
-                Ok((arrays.choose(column, role)?, ids))
+                let array = arrays.choose(column, role)?;
+                Ok(Content { array, ids, column_names: Vec::new(), distance: arrays.distance() })
             }
             #[cfg(feature = "csv")]
             Opened::Text(text) => text.table(self, matches!(role, Role::Truth)),
@@ -123,21 +169,6 @@ pub fn read_big_ann(path: impl AsRef<Path>, element: ElementType) -> Result<Matr
     })
 }
 
-/// The files that [`super::read_vectors`] reads for this path: a folder's shards in name order, or else the path itself.
-pub fn shard_files(path: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
-    let folder = path.as_ref();
-    if !folder.is_dir() {
-        return Ok(vec![folder.into()]);
-    }
-    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> = entries.map_err(io_error(folder))?;
-    // Notes, checksums and the hidden files that other programs leave are not shards.
-    let is_hidden = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().starts_with(['.', '_']);
-    paths.retain(|path| Format::of(path).is_ok() && !is_hidden(path));
-    paths.sort();
-    if paths.is_empty() { Err(Flaw::from("the folder holds no files of vectors").of(folder)) } else { Ok(paths) }
-}
-
 fn join(folder: &Path, paths: &[PathBuf], shards: Vec<Vectors>) -> Result<Vectors> {
     let kind = |shard: &Vectors| format!("{} x {}", shard.rows.dim(), shard.rows.element_type());
     // A table with no rows does not know its dimension.
@@ -153,6 +184,8 @@ fn join(folder: &Path, paths: &[PathBuf], shards: Vec<Vectors>) -> Result<Vector
     bytes
         .try_reserve_exact(layout.span())
         .map_err(|_| Flaw::from("the shards do not fit in host memory").of(folder))?;
+    let column_names = first.column_names.clone();
+    let metric = first.metric;
     let mut ids = Some(Vec::new());
     for shard in shards {
         (0..shard.rows.rows()).for_each(|row| bytes.extend_from_slice(shard.rows.row_bytes(row)));
@@ -161,5 +194,5 @@ fn join(folder: &Path, paths: &[PathBuf], shards: Vec<Vectors>) -> Result<Vector
             all
         });
     }
-    Ok(Vectors { rows: Matrix::from_bytes(bytes, layout), ids })
+    Ok(Vectors { rows: Matrix::from_bytes(bytes, layout), ids, column_names, metric })
 }

@@ -10,7 +10,7 @@ use super::array::Kind;
 use super::flaw::Flaw;
 use super::format::Format;
 use super::{io_error, replace_file};
-use crate::{Matrix, Neighbors, Ranges, Real, Result};
+use crate::{Error, Matrix, Neighbors, Ranges, Real, Result};
 
 type Sink<'a> = BufWriter<&'a File>;
 
@@ -44,34 +44,81 @@ impl ResultFormat {
     }
 }
 
+/// An extra column that gives the caller's id for the number in a table's first column.
+#[derive(Clone, Copy)]
+pub struct IdColumn<'a> {
+    pub name: &'static str,
+    ids: &'a [u64],
+}
+
+impl<'a> IdColumn<'a> {
+    /// There must be an id for each of `rows`, and the format must have room for them.
+    fn new(name: &'static str, ids: Option<&'a [u64]>, rows: usize, path: &Path) -> Result<Option<Self>> {
+        let Some(ids) = ids else { return Ok(None) };
+        if ids.len() != rows {
+            return Err(Error::invalid("ids", format!("there are {} for {rows} rows", ids.len())));
+        }
+        if ResultFormat::of(path)? == ResultFormat::BigAnn {
+            return Err(Flaw::from(format!("an .ibin has no place for `{name}`")).of(path));
+        }
+        Ok(Some(Self { name, ids }))
+    }
+
+    pub fn of(&self, number: i64) -> i64 {
+        self.ids[number as usize] as i64
+    }
+
+    #[cfg(feature = "npz")]
+    fn add_to(&self, archive: &mut super::npz_writer::Archive<&mut Sink>) -> io::Result<()> {
+        archive.add(&format!("{}s", self.name), &[self.ids.len()], self.ids.iter().map(|id| *id as i64))
+    }
+}
+
 /// Writes k results for each query, in the [`ResultFormat`] of the path.
 pub fn write_neighbors<T: Real>(path: impl AsRef<Path>, found: &Neighbors<T>) -> Result<()> {
+    write_neighbors_with_ids(path.as_ref(), found, None)
+}
+
+/// [`write_neighbors`], with each query's id in a last column `query_id`, or in an array `query_ids`.
+pub fn write_neighbors_with_ids<T: Real>(path: &Path, found: &Neighbors<T>, query_ids: Option<&[u64]>) -> Result<()> {
+    let query_ids = IdColumn::new("query_id", query_ids, found.rows(), path)?;
     let rows = (0..found.rows()).map(|query| found.row(query));
-    write_results(path.as_ref(), rows, (found.ids(), found.distances()), &[found.rows(), found.k()], None)
+    write_results(path, rows, (found.ids(), found.distances()), &[found.rows(), found.k()], None, query_ids)
 }
 
 /// Writes the results of a radius, in the [`ResultFormat`] of the path.
 pub fn write_ranges<T: Real>(path: impl AsRef<Path>, found: &Ranges<T>) -> Result<()> {
+    write_ranges_with_ids(path.as_ref(), found, None)
+}
+
+/// [`write_ranges`], with each query's id in a last column `query_id`, or in an array `query_ids`.
+pub fn write_ranges_with_ids<T: Real>(path: &Path, found: &Ranges<T>, query_ids: Option<&[u64]>) -> Result<()> {
+    let query_ids = IdColumn::new("query_id", query_ids, found.rows(), path)?;
     let rows = (0..found.rows()).map(|query| found.row(query));
-    write_results(path.as_ref(), rows, (found.ids(), found.distances()), &[found.ids().len()], Some(found.offsets()))
+    write_results(path, rows, (found.ids(), found.distances()), &[found.ids().len()], Some(found.offsets()), query_ids)
 }
 
 /// Writes a fit's labels, and in an `.npz` its centroids too.
 pub fn write_clusters(path: impl AsRef<Path>, centroids: &Matrix, labels: &[u32]) -> Result<()> {
-    let format = ResultFormat::of(&path)?;
-    save(path.as_ref(), |out| match format {
+    write_clusters_with_ids(path.as_ref(), centroids, labels, None)
+}
+
+/// [`write_clusters`], with each row's id in a last column `id`, or in an array `ids`.
+pub fn write_clusters_with_ids(path: &Path, centroids: &Matrix, labels: &[u32], ids: Option<&[u64]>) -> Result<()> {
+    let format = ResultFormat::of(path)?;
+    let ids = IdColumn::new("id", ids, labels.len(), path)?;
+    save(path, |out| match format {
         #[cfg(feature = "npz")]
-        ResultFormat::Npz => archive(out, |zip| {
-            add_array(zip, "centroids", &[centroids.rows(), centroids.dim()], centroids.to_f32_vec())?;
-            add_array(zip, "labels", &[labels.len()], labels.iter().map(|label| *label as i32))
+        ResultFormat::Npz => super::npz_writer::write(out, |archive| {
+            archive.add("centroids", &[centroids.rows(), centroids.dim()], centroids.to_f32_vec())?;
+            archive.add("labels", &[labels.len()], labels.iter().map(|label| *label as i32))?;
+            ids.map_or(Ok(()), |ids| ids.add_to(archive))
         }),
         ResultFormat::BigAnn => write_words(out, [labels.len() as u32, 1].iter().chain(labels).copied()),
-        _ => write_table(
-            out,
-            format,
-            &["row", "label"],
-            (0..).zip(labels).map(|(row, label)| ([row, (*label).into()], 0f32)),
-        ),
+        _ => {
+            let lines = (0..).zip(labels).map(|(row, label)| ([row, (*label).into()], 0f32));
+            write_table(out, format, &["row", "label"], ids, lines)
+        }
     })
 }
 
@@ -104,6 +151,7 @@ fn write_results<T: Real>(
     (ids, distances): (&[u64], &[T]),
     shape: &[usize],
     offsets: Option<&[u64]>,
+    query_ids: Option<IdColumn>,
 ) -> Result<()> {
     let format = ResultFormat::of(path)?;
     // As a signed number, the id that pads a row is -1.
@@ -111,10 +159,13 @@ fn write_results<T: Real>(
         (ids.iter().map(|id| *id as i64), distances.iter().map(|distance| (*distance).into() as f32));
     save(path, |out| match format {
         #[cfg(feature = "npz")]
-        ResultFormat::Npz => archive(out, |zip| {
-            add_array(zip, "ids", shape, signed)?;
-            add_array(zip, "distances", shape, rounded)?;
-            offsets.map_or(Ok(()), |ends| add_array(zip, "offsets", &[ends.len()], ends.iter().map(|at| *at as i64)))
+        ResultFormat::Npz => super::npz_writer::write(out, |archive| {
+            archive.add("ids", shape, signed)?;
+            archive.add("distances", shape, rounded)?;
+            if let Some(offsets) = offsets {
+                archive.add("offsets", &[offsets.len()], offsets.iter().map(|at| *at as i64))?;
+            }
+            query_ids.map_or(Ok(()), |ids| ids.add_to(archive))
         }),
         ResultFormat::BigAnn => {
             let sizes = offsets.map_or(Vec::from_iter(shape.iter().map(|len| *len as i64)), |ends| {
@@ -133,27 +184,36 @@ fn write_results<T: Real>(
             let lines = (0..).zip(rows).flat_map(|(query, row)| {
                 (0..).zip(row).map(move |(rank, (id, distance))| ([query, rank, id as i64], distance))
             });
-            write_table(out, format, &["query", "rank", "id", "distance"], lines)
+            write_table(out, format, &["query", "rank", "id", "distance"], query_ids, lines)
         }
     })
 }
 
-/// The names are those of the integers, and then that of the float if it is wanted. Numbers need no quoting.
+/// Writes each line's integers under the first N names, its float if there is a further name, and `ids` last. Numbers
+/// need no quoting.
 fn write_table<const N: usize, T: Real>(
     out: &mut Sink,
     format: ResultFormat,
     names: &[&str],
+    ids: Option<IdColumn>,
     mut lines: impl Iterator<Item = ([i64; N], T)>,
 ) -> io::Result<()> {
     #[cfg(feature = "parquet")]
     if format == ResultFormat::Parquet {
         let lines = lines.map(|(integers, float)| (integers, float.into() as f32));
-        return super::parquet_table::write(out, names, lines).map_err(io::Error::other);
+        return super::parquet_table::write(out, names, ids, lines).map_err(io::Error::other);
     }
-    writeln!(out, "{}", names.join(","))?;
+    let header = Vec::from_iter(names.iter().copied().chain(ids.map(|ids| ids.name)));
+    writeln!(out, "{}", header.join(","))?;
     lines.try_for_each(|(integers, float)| {
-        let integers = integers.map(|value| value.to_string()).join(",");
-        if names.len() > N { writeln!(out, "{integers},{float:?}") } else { writeln!(out, "{integers}") }
+        write!(out, "{}", integers.map(|value| value.to_string()).join(","))?;
+        if names.len() > N {
+            write!(out, ",{float:?}")?;
+        }
+        match ids {
+            Some(ids) => writeln!(out, ",{}", ids.of(integers[0])),
+            None => writeln!(out),
+        }
     })
 }
 
@@ -161,7 +221,7 @@ fn write_words(out: &mut Sink, mut words: impl Iterator<Item = u32>) -> io::Resu
     words.try_for_each(|word| out.write_all(&word.to_le_bytes()))
 }
 
-fn write_npy<T: npyz::AutoSerialize>(
+pub(super) fn write_npy<T: npyz::AutoSerialize>(
     out: impl Write,
     shape: &[usize],
     values: impl IntoIterator<Item = T>,
@@ -170,26 +230,4 @@ fn write_npy<T: npyz::AutoSerialize>(
     let mut array = npyz::WriteOptions::new().default_dtype().shape(&shape).writer(out).begin_nd()?;
     array.extend(values)?;
     array.finish()
-}
-
-#[cfg(feature = "npz")]
-type Archive<'a, 'b> = zip::ZipWriter<&'a mut Sink<'b>>;
-
-#[cfg(feature = "npz")]
-fn archive(out: &mut Sink, members: impl FnOnce(&mut Archive) -> io::Result<()>) -> io::Result<()> {
-    let mut zip = zip::ZipWriter::new(out);
-    members(&mut zip)?;
-    Ok(zip.finish().map(drop)?)
-}
-
-#[cfg(feature = "npz")]
-fn add_array<T: npyz::AutoSerialize>(
-    zip: &mut Archive,
-    name: &str,
-    shape: &[usize],
-    values: impl IntoIterator<Item = T>,
-) -> io::Result<()> {
-    let stored = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
-    zip.start_file(format!("{name}.npy"), stored.large_file(true))?;
-    write_npy(BufWriter::new(zip), shape, values)
 }

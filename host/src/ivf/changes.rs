@@ -87,6 +87,16 @@ impl Ivf {
         let (source, ids) =
             (Source { device: self.device(), argument: "the index", rows: rows.view() }, self.store.ids_in(&slots)?);
         let params = IvfFlatParams { storage: params.storage.or(Some(self.storage)), ..params.clone() };
-        Self::build(source, &NewIds::new(Some(&ids), ids.len(), 0)?, &params, pq)
+        let mut retrained = Self::build(source, &NewIds::new(Some(&ids), ids.len(), 0)?, &params, pq)?;
+        // An imported number of probes was meant for the old lists, so only the ratio carries over.
+        let refines = retrained.kept_rows() != KeptRows::None;
+        retrained.defaults.refine_ratio = self.defaults.refine_ratio.filter(|_| refines);
+        if self.kept_rows() == KeptRows::None && self.outgrown(self.len()).is_some() {
+            tracing::warn!(
+                "the index keeps no rows, so `retrain` starts from its old codes and cannot win back what they lost: \
+                 build it again from the rows themselves"
+            );
+        }
+        Ok(retrained)
     }
 }

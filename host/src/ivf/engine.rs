@@ -8,17 +8,22 @@ use nearwarp_kernels::slots::Slots;
 use super::{IdStorage, Ivf, KeptRows};
 use crate::device::Work;
 use crate::exchange::FaissWriter;
-use crate::file::Writer;
+use crate::file::{Kind, Writer};
 use crate::index::{Change, Engine, Roster};
 use crate::plan::ProbePlan;
 use crate::progress::Reporter;
 use crate::{
-    Device, DeviceMatrix, DeviceNeighbors, Error, ExportFormat, Matrix, Metric, Neighbors, Result, SearchParams,
+    Device, DeviceMatrix, DeviceNeighbors, Error, ExportFormat, Matrix, MatrixView, Metric, Neighbors, Result,
+    SearchParams,
 };
 
 impl Engine for Ivf {
     fn device(&self) -> &Device {
         &self.store.device
+    }
+
+    fn kind(&self) -> Kind {
+        if self.quantizer.is_some() { Kind::IvfPq } else { Kind::IvfFlat }
     }
 
     fn metric(&self) -> Metric {
@@ -54,7 +59,10 @@ impl Engine for Ivf {
     }
 
     fn apply(&mut self, change: Change) -> Result<()> {
-        self.change(change, "rows", &Reporter::default())
+        let before = self.len();
+        self.change(change, "rows", &Reporter::default())?;
+        self.warn_if_outgrown(before);
+        Ok(())
     }
 
     fn compact(&mut self) -> Result<()> {
@@ -114,9 +122,16 @@ impl Engine for Ivf {
         self.queue_probed(queries, params, output, work)
     }
 
-    fn finish(&self, found: &mut Neighbors) {
-        if self.store.id_storage == IdStorage::Host {
-            found.map_ids(|position| self.store.host_id(self.store.directory.slot(position)));
+    fn search_in_pieces(
+        &self,
+        queries: MatrixView,
+        k: usize,
+        params: &SearchParams,
+        report: &dyn Fn(usize) -> Result<()>,
+    ) -> Result<Neighbors> {
+        match self.store.id_storage {
+            IdStorage::Host => self.search_with_host_ids(queries, k, params, report),
+            _ => self.run_pieces(queries, k, params, report),
         }
     }
 }

@@ -2,8 +2,7 @@
 
 use super::quantizer::{Geometry, Quantizer};
 use super::rotation::Rotation;
-use super::search::REFINE_RATIO;
-use super::{IdStorage, Ivf, IvfPqParams, KeptRows};
+use super::{IdStorage, Ivf, IvfPqParams, KeptRows, SearchDefaults};
 use crate::exchange::{FaissWriter, Filed, Trained};
 use crate::ids::NewIds;
 use crate::index::Engine;
@@ -27,6 +26,18 @@ impl Ivf {
         let kept = if trained.keeps_rows { KeptRows::Device } else { KeptRows::None };
         let mut ivf = Self::assemble(model, quantizer.transpose()?, kept, ElementType::F32, IdStorage::Device64)?;
         ivf.store.reserve(rows).map(|()| ivf)
+    }
+
+    /// Takes a file's search settings as the defaults, once its rows are in.
+    pub(crate) fn adopt_defaults(&mut self, defaults: SearchDefaults) {
+        let automatic = self.automatic_probes(USUAL_K);
+        if defaults.n_probes == Some(1) && automatic > 1 {
+            tracing::warn!(
+                "the file's nprobe is 1, Faiss's default, so searches probe one list unless `n_probes` is set; \
+                 {automatic} would suit this index"
+            );
+        }
+        self.defaults = defaults;
     }
 
     /// Each of the piece's lists is one of the index's.
@@ -56,7 +67,7 @@ impl Ivf {
             self.write_faiss_lists(out, |slots| Ok(numbers.by_ref().take(slots.len()).collect()))?;
             out.flat_head(self.len())?;
             out.rows(&slots)?;
-            out.put(&[REFINE_RATIO as f32])
+            out.put(&[self.default_refine_ratio() as f32])
         })
     }
 

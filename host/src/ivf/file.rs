@@ -2,7 +2,7 @@
 
 use super::quantizer::{Geometry, Quantizer};
 use super::rotation::Rotation;
-use super::{CodebookKind, IdStorage, Ivf, IvfPqParams, KeptRows, LEAST_FRAME_ROWS};
+use super::{CodebookKind, IdStorage, Ivf, IvfPqParams, KeptRows, LEAST_FRAME_ROWS, SearchDefaults};
 use crate::device::Buffer;
 use crate::file::{Header, Kind, Reader, Writer, code_of, corrupt, from_code};
 use crate::ids::NewIds;
@@ -18,10 +18,12 @@ const CODEBOOK_KINDS: &[CodebookKind] = &[CodebookKind::PerSubspace, CodebookKin
 
 impl Ivf {
     pub(super) fn write_file(&self, out: &mut Writer) -> Result<()> {
-        let (directory, kind) =
-            (&self.store.directory, if self.quantizer.is_some() { Kind::IvfPq } else { Kind::IvfFlat });
-        let header = out.start(Header::of(self, kind, self.storage))?;
+        let directory = &self.store.directory;
+        let header = out.start(Header::of(self, self.storage))?;
         out.section(b"IVF ", &[directory.lists() as u64, code_of(ID_STORAGES, self.store.id_storage)])?;
+        let SearchDefaults { n_probes, refine_ratio } = self.defaults;
+        let trained_rows = self.trained_rows.unwrap_or(0) as u64;
+        out.section(b"TUNE", &[trained_rows, n_probes.unwrap_or(0) as u64, refine_ratio.map_or(0, f64::to_bits)])?;
         out.section(b"CENT", &self.model.centroids().to_host()?.to_f32_vec())?;
         if let Some(quantizer) = &self.quantizer {
             let (Geometry { subspaces, bits, kind, .. }, pairs) = (quantizer.geometry, &quantizer.rotation.pairs);
@@ -51,6 +53,9 @@ impl Ivf {
         let [lists, id_storage] = input.words(b"IVF ")?;
         at_most("the number of lists", lists, MAX_CLUSTERS)?;
         let id_storage = from_code(ID_STORAGES, id_storage, "place for ids")?;
+        // Version 1 does not say what an index was trained on, so growth is measured from the rows that it has.
+        let [trained_rows, n_probes, ratio_bits] =
+            if input.version >= 2 { input.words(b"TUNE")? } else { [header.rows, 0, 0] };
         let model = KMeans::from_centroids(
             device,
             &Matrix::new(input.finite(b"CENT", lists * header.dim)?, header.dim)?,
@@ -59,6 +64,14 @@ impl Ivf {
         let (quantizer, kept) =
             if header.kind == Kind::IvfPq { read_quantizer(&model, input)? } else { (None, KeptRows::Device) };
         let mut ivf = Self::assemble(model, quantizer, kept, header.storage, id_storage)?;
+        let ratio = f64::from_bits(ratio_bits as u64);
+        let can_refine = header.kind == Kind::IvfPq && kept != KeptRows::None && (1.0..f64::INFINITY).contains(&ratio);
+        if n_probes > lists || ratio_bits != 0 && !can_refine {
+            return Err(corrupt("section TUNE holds settings that this index cannot have"));
+        }
+        ivf.trained_rows = (trained_rows > 0).then_some(trained_rows);
+        ivf.defaults =
+            SearchDefaults { n_probes: (n_probes > 0).then_some(n_probes), refine_ratio: can_refine.then_some(ratio) };
         let stored_bytes = ivf.store.planes.row_bytes(Plane::Rows) + ivf.store.planes.row_bytes(Plane::Codes);
         if header.pieces().nth(1).is_some() {
             ivf.store.reserve(header.rows.min(input.known_bytes as usize / (stored_bytes + 4)))?;

@@ -51,6 +51,7 @@ macro_rules! ivf_verbs {
                 params: &$params,
             ) -> Result<Self> {
                 let (source, (common, pq)) = (Source { device, argument: "base", rows: base.into() }, $split(params));
+                pq.into_iter().for_each(IvfPqParams::warn_of_ignored);
                 let ivf = Ivf::build(source, &NewIds::new(ids, source.rows.rows(), 0)?, &common, pq)?;
                 Ok(Self(Guarded::new(device, ivf)))
             }
@@ -59,6 +60,7 @@ macro_rules! ivf_verbs {
             pub fn train<'a>(device: &Device, sample: impl Into<MatrixView<'a>>, params: &$params) -> Result<Self> {
                 let (source, (common, pq)) =
                     (Source { device, argument: "sample", rows: sample.into() }, $split(params));
+                pq.into_iter().for_each(IvfPqParams::warn_of_ignored);
                 Ok(Self(Guarded::new(device, Ivf::train(source, &common, pq, &common.training.progress)?)))
             }
 

@@ -5,6 +5,8 @@ mod directory;
 mod engine;
 mod faiss;
 mod file;
+mod growth;
+mod host_ids;
 mod indexes;
 mod lists;
 mod params;
@@ -50,7 +52,17 @@ pub(crate) struct Ivf {
     frame: Frame,
     storage: ElementType,
     store: Store,
+    /// How many rows it was trained on, unless it was given all that it needs.
+    trained_rows: Option<usize>,
+    defaults: SearchDefaults,
     roster: Roster,
+}
+
+/// The settings that came with an imported index. They take the place of the automatic ones.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct SearchDefaults {
+    pub n_probes: Option<usize>,
+    pub refine_ratio: Option<f64>,
 }
 
 impl Ivf {
@@ -79,6 +91,8 @@ impl Ivf {
             quantizer,
             frame,
             storage,
+            trained_rows: None,
+            defaults: SearchDefaults::default(),
             roster: Roster::default(),
         })
     }

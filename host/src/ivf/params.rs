@@ -14,7 +14,7 @@ pub enum IdStorage {
     Device64,
     /// In 32 bits, on the device. A larger id is an error.
     Device32,
-    /// In host memory. Ties go by position, and `search_into` is an error.
+    /// In host memory, so `search_into` is an error.
     Host,
     /// Nowhere. A result's id is its position: its list times 2^32, plus its offset in the list.
     None,
@@ -181,6 +181,13 @@ impl IvfPqParams {
     pub fn keep_rows(mut self, place: KeptRows) -> Self {
         self.keep_rows = place;
         self
+    }
+
+    /// Warns of a `storage` that has nothing to apply to.
+    pub(super) fn warn_of_ignored(&self) {
+        if self.storage.is_some() && self.keep_rows == KeptRows::None {
+            tracing::warn!("`storage` is ignored, since IVF-PQ keeps no rows unless `keep_rows` is set");
+        }
     }
 
     /// The settings that IVF-Flat has too.

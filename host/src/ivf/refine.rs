@@ -9,7 +9,7 @@ use crate::index::Engine;
 use crate::matrix::Layout;
 use crate::plan::{ProbePlan, ProbeShape};
 use crate::planes::Plane;
-use crate::{DeviceMatrix, DeviceNeighbors, MISSING, Result};
+use crate::{DeviceMatrix, DeviceNeighbors, MISSING, Result, parallel};
 
 impl Ivf {
     pub(super) fn queue_refine(
@@ -44,13 +44,11 @@ impl Ivf {
         let (layout, directory) = (Layout::dense(positions.len(), self.dim(), self.storage), &self.store.directory);
         let (kept, mut rows) =
             (self.store.planes.on_host(Plane::Rows).expect("the search was checked"), vec![0u8; layout.span()]);
-        rows.par_chunks_mut(layout.stride)
-            .zip(positions)
-            .with_min_len(256)
-            .filter(|(_, position)| *position != MISSING)
-            .for_each(|(row, position)| {
+        parallel::for_each(rows.par_chunks_mut(layout.stride).zip(positions), 256, |(row, position)| {
+            if position != MISSING {
                 row.copy_from_slice(&kept[directory.slot(position) as usize * layout.stride..][..layout.stride]);
-            });
+            }
+        });
         work.upload(to, &rows)?;
         Ok(DeviceMatrix::assemble(self.device(), to.clone(), layout))
     }

@@ -16,7 +16,7 @@ use crate::plan::{ListsPlan, ListsShape, Payload, ProbePlan, ProbeShape};
 use crate::planes::Plane;
 use crate::{DeviceMatrix, DeviceNeighbors, Result, SearchParams};
 
-pub(super) const REFINE_RATIO: f64 = 4.0;
+const REFINE_RATIO: f64 = 4.0;
 /// By default a query probes this many times the square root of the number of lists,
 const PROBES_PER_ROOT: f64 = 2.5;
 /// and enough of them to hold this many rows in all, and this many for each result.
@@ -88,12 +88,23 @@ impl Ivf {
 
     /// How many estimates are re-ranked for each query; 0 if none are.
     pub(super) fn candidates(&self, k: usize, params: &SearchParams) -> usize {
-        let ratio = params.refine_ratio.unwrap_or(if self.kept_rows() == KeptRows::None { 1.0 } else { REFINE_RATIO });
-        let refines = self.quantizer.is_some() && ratio > 1.0;
+        let k = params.planned_k.unwrap_or(k);
+        let ratio = params.refine_ratio.unwrap_or_else(|| self.default_refine_ratio());
+        // Faiss ranks its candidates exactly even with a factor of 1, where a caller's 1 asks for the estimates.
+        let is_imported = params.refine_ratio.is_none() && self.defaults.refine_ratio.is_some();
+        let refines = self.quantizer.is_some() && (ratio > 1.0 || is_imported);
         if refines { ((k as f64 * ratio).ceil() as usize).min(self.len()).clamp(1, MAX_K) } else { 0 }
     }
 
+    pub(super) fn default_refine_ratio(&self) -> f64 {
+        if self.kept_rows() == KeptRows::None { 1.0 } else { self.defaults.refine_ratio.unwrap_or(REFINE_RATIO) }
+    }
+
     pub(super) fn default_probes(&self, k: usize) -> usize {
+        self.defaults.n_probes.unwrap_or_else(|| self.automatic_probes(k))
+    }
+
+    pub(super) fn automatic_probes(&self, k: usize) -> usize {
         let lists = self.store.directory.lists();
         let rows = LEAST_PROBED_ROWS.max(PROBED_ROWS_PER_RESULT.saturating_mul(k)).min(self.len()).max(1);
         ((PROBES_PER_ROOT * (lists as f64).sqrt()).ceil() as usize)
@@ -106,7 +117,7 @@ impl Ivf {
             self.quantizer.as_ref().map(|quantizer| &quantizer.rotation).filter(|rotation| !rotation.is_identity());
         Ok(ProbeShape {
             queries,
-            probes: self.probes(k, params)?,
+            probes: self.probes(params.planned_k.unwrap_or(k), params)?,
             turned_dim: rotation.map_or(0, |rotation| padded(rotation.dim)),
             candidates: self.candidates(k, params),
             k,

@@ -63,7 +63,11 @@ impl Ivf {
         let (random, storage) = (&mut Random::new(params.training.seed), params.storage.unwrap_or(rows.element_type()));
         let model = centroids(source, params, random, progress)?;
         let Some((pq, geometry)) = pq.zip(geometry) else {
-            return Self::assemble(model, None, KeptRows::Device, storage, params.id_storage);
+            let trained_rows = params.training.centroids.is_none().then_some(rows.rows());
+            return Ok(Self {
+                trained_rows,
+                ..Self::assemble(model, None, KeptRows::Device, storage, params.id_storage)?
+            });
         };
         let rotation = match pq.force_random_rotation || geometry.dim() != rows.dim() {
             true => Rotation::random(device, geometry.dim(), random),
@@ -82,7 +86,8 @@ impl Ivf {
                 // SAFETY: these are the chosen rows, and their labels.
                 unsafe { quantizer.train(&sample, &labels) }.map(|()| (model, quantizer))
             })?;
-        Self::assemble(model, Some(quantizer), pq.keep_rows, storage, params.id_storage)
+        let ivf = Self::assemble(model, Some(quantizer), pq.keep_rows, storage, params.id_storage)?;
+        Ok(Self { trained_rows: Some(rows.rows()), ..ivf })
     }
 }
 
@@ -92,6 +97,9 @@ fn centroids(source: Source, params: &IvfFlatParams, random: &mut Random, progre
         given.view().check_dim("centroids", &format!("the {}", source.argument), source.rows.dim())?;
         if let Some(lists) = params.n_lists.filter(|lists| *lists != given.rows()) {
             return Err(Error::invalid("n_lists", format!("is {lists}, and {} centroids are given", given.rows())));
+        }
+        if training.rounds.is_some() || training.share.is_some() {
+            tracing::warn!("`kmeans_n_iters` and `kmeans_trainset_fraction` are ignored, since `centroids` are given");
         }
         return KMeans::from_centroids(source.device, given, params.metric);
     }

@@ -92,6 +92,7 @@ impl KMeans {
     ) -> Result<Clustering> {
         let rows = rows.into();
         let frame = fit::frame_for(device, rows, params)?;
+        params.warn_of_ignored();
         let points = Points::new(&frame, rows, weights)?;
         if points.total_weight() == 0.0 {
             return Err(Error::invalid("weights", "are all 0"));

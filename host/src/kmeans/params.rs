@@ -8,6 +8,8 @@ use crate::{DeviceMatrix, Error, Matrix, MatrixView, Metric, Progress, Result};
 
 /// Above this many clusters, two levels cost less than one.
 const MOST_FLAT_CLUSTERS: usize = 1024;
+const DEFAULT_OVERSAMPLING: f64 = 2.0;
+const DEFAULT_SIZE_BOUNDS: (f64, f64) = (0.4, 3.0);
 
 /// Where a fit starts from.
 #[derive(Clone, Debug)]
@@ -52,10 +54,10 @@ impl KMeansParams {
             n_init: 1,
             seed: 0,
             init: None,
-            oversampling_factor: 2.0,
+            oversampling_factor: DEFAULT_OVERSAMPLING,
             balanced: false,
             hierarchical: None,
-            size_bounds: (0.4, 3.0),
+            size_bounds: DEFAULT_SIZE_BOUNDS,
             progress: Reporter::default(),
         }
     }
@@ -136,6 +138,24 @@ impl KMeansParams {
 
     pub(super) fn is_hierarchical(&self) -> bool {
         self.hierarchical.unwrap_or(self.balanced && self.init.is_none() && self.n_clusters > MOST_FLAT_CLUSTERS)
+    }
+
+    /// Warns of each setting that the others leave with no effect.
+    pub(super) fn warn_of_ignored(&self) {
+        let is_parallel = match self.init {
+            Some(KMeansInit::KMeansParallel) => true,
+            Some(_) => false,
+            None => !self.balanced && !self.is_hierarchical(),
+        };
+        if self.n_init > 1 && self.given_centroids().is_some() {
+            tracing::warn!("`n_init` is ignored, since every fit from the given centroids would be the same");
+        }
+        if self.oversampling_factor != DEFAULT_OVERSAMPLING && !is_parallel {
+            tracing::warn!("`oversampling_factor` is ignored, since the fit does not start from k-means||");
+        }
+        if self.size_bounds != DEFAULT_SIZE_BOUNDS && !self.balanced {
+            tracing::warn!("`size_bounds` is ignored, since the fit is not `balanced`");
+        }
     }
 
     pub(super) fn check(&self, rows: usize, dim: usize) -> Result<()> {

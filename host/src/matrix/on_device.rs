@@ -11,7 +11,7 @@ use super::{ElementType, Layout, Matrix, MatrixView, RowSet, copy_rows};
 use crate::device::{Buffer, Work};
 use crate::limits::{largest_value, value_out_of_range};
 use crate::plan::covering_grid;
-use crate::{Device, Error, Result};
+use crate::{Device, Error, Result, rounding};
 
 /// Vectors in device memory, one to a row. The values never change, and clones and indexes share them.
 #[derive(Clone, Debug)]
@@ -172,14 +172,24 @@ impl DeviceMatrix {
         Ok(Self::assemble(&self.device, buffer, layout))
     }
 
-    /// The rows as `element`, each value rounded to the nearest. One that is out of the type's range is an error.
+    /// The rows as `element`, each value rounded to the nearest. It is an error if one is out of the type's range, or
+    /// if the rounding loses most of them.
     pub(crate) fn stored_as(self, argument: &'static str, element: ElementType) -> Result<Self> {
         if element == self.element_type() {
             return Ok(self);
         }
         let problem = || format!("cannot be stored as {element}");
         let refuse = |row, column| Error::BadValue { argument, row, column, problem: problem() };
-        self.checked(refuse, |misfit, work| self.copy_as(element, Some(misfit), work))
+        let stored = self.checked(refuse, |misfit, work| self.copy_as(element, Some(misfit), work))?;
+        // f32 holds every other type exactly, and the other types hold every byte that is in their range.
+        if element != ElementType::F32 && self.element_type().size() > 1 {
+            let sample = rounding::sample(self.rows());
+            let given = Vec::from_iter(self.gather(&sample)?.to_host()?.to_f32_vec().into_iter().map(f64::from));
+            let rounded = stored.gather(&sample)?.to_host()?.to_f32_vec();
+            rounding::check("storage", &given, &rounded, self.dim(), element)
+                .map_err(|problem| Error::invalid("storage", problem))?;
+        }
+        Ok(stored)
     }
 
     /// Refuses any value that is out of range, and fills in each row's inverse norm if there is room for them.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{Element, ElementType, Layout, MatrixView};
-use crate::{Error, Result};
+use crate::{Error, Result, parallel, rounding};
 
 /// A `Vec` of any element type, or a mapped file.
 pub(crate) trait Bytes: Send + Sync {
@@ -39,9 +39,23 @@ impl Matrix {
         Ok(Self::from_bytes(values, layout))
     }
 
-    /// Rounds each value to f32.
+    /// Rounds each value to f32. It is an error if that loses most of them, as it does values below 1e-45.
     pub fn from_f64(values: &[f64], dim: usize) -> Result<Self> {
-        Self::new(values.iter().map(|value| *value as f32).collect(), dim)
+        Self::rounded("values", values, dim)
+    }
+
+    /// [`Self::from_f64`], with the name that its warning and its error give the values.
+    #[cfg(feature = "unstable")]
+    pub fn from_named_f64(name: &str, values: &[f64], dim: usize) -> Result<Self> {
+        Self::rounded(name, values, dim)
+    }
+
+    fn rounded(name: &str, values: &[f64], dim: usize) -> Result<Self> {
+        let layout = Layout::of_values(values.len(), dim, ElementType::F32)?;
+        let rounded = Vec::from_iter(values.iter().map(|value| *value as f32));
+        rounding::check_f32(name, &rounded, dim, |row, column| values[row * dim + column])
+            .map_err(|problem| Error::invalid("values", problem))?;
+        Ok(Self::from_bytes(rounded, layout))
     }
 
     pub(crate) fn from_bytes(storage: impl Bytes + 'static, layout: Layout) -> Self {
@@ -54,7 +68,7 @@ impl Matrix {
         let refuse =
             |()| Error::invalid("rows", format!("a copy of {} of them does not fit in host memory", rows.len()));
         let mut bytes: Vec<u8> = bytemuck::try_zeroed_vec(dense.span()).map_err(refuse)?;
-        bytes.par_chunks_mut(dense.stride).zip(rows).with_min_len(1024).for_each(|(to, row)| {
+        parallel::for_each(bytes.par_chunks_mut(dense.stride).zip(rows), 1024, |(to, row)| {
             to.copy_from_slice(&from[layout.offset + *row as usize * layout.stride..][..dense.stride]);
         });
         Ok(Self::from_bytes(bytes, dense))

@@ -97,6 +97,18 @@ impl<'a> MatrixView<'a> {
         }
     }
 
+    /// A copy on the host of the rows with these numbers, in this order.
+    #[cfg(feature = "unstable")]
+    pub fn select_rows(self, rows: &[u32]) -> Result<Matrix> {
+        if let Some(row) = rows.iter().find(|row| **row as usize >= self.rows()) {
+            return Err(Error::invalid("rows", format!("{row} is not within the matrix's {}", self.rows())));
+        }
+        match self.gather(rows)? {
+            OwnedMatrix::Host(matrix) => Ok(matrix),
+            OwnedMatrix::Device(matrix) => matrix.to_host(),
+        }
+    }
+
     /// A copy of the rows on the host.
     pub(crate) fn to_host(self) -> Result<Matrix> {
         match self.place {

@@ -117,10 +117,7 @@ impl Call {
         // SAFETY: each row has a warp for its norm, and the caller vouches for the room.
         unsafe {
             if inverse_norms.is_present() {
-                work.launch(
-                    Normalize { source, are_queries, inverse_norms },
-                    covering_grid(side.count * LANES as usize, 256),
-                )?;
+                work.launch(Normalize { source, inverse_norms }, covering_grid(side.count * LANES as usize, 256))?;
             }
             work.launch(prepare, work.device.hardware().strided_grid(side.count * self.shape.quads()))
         }

@@ -11,6 +11,9 @@ use crate::metric::Measure;
 const ROUNDING: f32 = f32::EPSILON / 2.0;
 /// What the bound assumes of tensor cores: for each dimension, this much of the sum of the terms' magnitudes.
 pub const TENSOR_ERROR_PER_DIM: f32 = 4.0 * ROUNDING;
+/// The least normal f16. Tensor cores align products by their exponent fields, so in that sum a smaller value counts as
+/// this much.
+pub const MIN_NORMAL_F16: f32 = 1.0 / 16384.0;
 /// The usual ratio of an f16 residual to its vector. The bound holds for any value, and is tightest near this one.
 const BALANCE: f32 = 1.0 / 4096.0;
 /// The longest f16 residual of a unit vector.
@@ -39,6 +42,12 @@ fn arithmetic_error(padded_dim: u32) -> f32 {
     padded_dim as f32 * (TENSOR_ERROR_PER_DIM + ROUNDING) + 64.0 * ROUNDING
 }
 
+/// What counting subnormal values as [`MIN_NORMAL_F16`] can add to the tensor cores' error. It is absolute, and depends
+/// only on the sum of the two vectors' lengths, of which `lengths` is the caller's share.
+fn subnormal_error(padded_dim: u32, lengths: f32) -> f32 {
+    padded_dim as f32 * TENSOR_ERROR_PER_DIM * MIN_NORMAL_F16 * (lengths + MIN_NORMAL_F16)
+}
+
 pub fn row_slack(measure: Measure, squares: Squares, padded_dim: u32) -> f32 {
     let residual = sqrt(squares.residual);
     let length = sqrt(squares.vector) + residual;
@@ -48,7 +57,9 @@ pub fn row_slack(measure: Measure, squares: Squares, padded_dim: u32) -> f32 {
         }
         _ => residual + (UNIT_RESIDUAL + arithmetic_error(padded_dim)) * length,
     };
-    slack * MARGIN + FLOOR
+    // Under L2 the query has a slack of this form too. Otherwise it has unit length, and the row covers both.
+    let lengths = if measure == Measure::L2 { length } else { length + 1.0 + UNIT_RESIDUAL };
+    (slack + subnormal_error(padded_dim, lengths)) * MARGIN + FLOOR
 }
 
 /// A constant that is added to the bias is one more term in the tensor cores' sums.

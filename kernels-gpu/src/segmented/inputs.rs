@@ -4,7 +4,7 @@ use nearwarp_simt::warp::{self, LANES};
 use nearwarp_simt::{Global, block, kernel, math, unroll};
 
 use super::real::Real;
-use crate::metric::{TEAM, inverse_norm};
+use crate::metric::inverse_norm;
 use crate::rows::Rows;
 
 #[repr(C)]
@@ -26,26 +26,23 @@ impl Source {
     }
 }
 
-/// Each row's inverse norm, summed as exact search sums it for its side. A warp owns a row.
+/// Works out each row's inverse norm. A warp owns a row.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Normalize {
     pub source: Source,
-    pub are_queries: bool,
     pub inverse_norms: Global<f64>,
 }
 
-kernel!(segments_norms<A>(Normalize), threads: 256, blocks: 4, run: |Normalize { source, are_queries, inverse_norms }: Normalize| {
+kernel!(segments_norms<A>(Normalize), threads: 256, blocks: 4, run: |Normalize { source, inverse_norms }: Normalize| {
     let (row, quads) = (u64::from(block::grid_team::<LANES>().min(source.count - 1)), source.rows.quads());
     let factor = if source.is_f64 {
         let mut squares = 0.0;
         warp::for_each::<LANES>(quads, |quad| squares += source.quad(row, quad).map(|x| x * x).iter().sum::<f64>());
         let squares = warp::team_sum_f64::<LANES>(squares);
         if squares >= f64::MIN_POSITIVE { 1.0 / math::sqrt_f64(squares) } else { 0.0 }
-    } else if are_queries {
-        inverse_norm::<LANES>(source.rows.row(row), quads).into()
     } else {
-        inverse_norm::<TEAM>(source.rows.row(row), quads).into()
+        inverse_norm::<LANES>(source.rows.row(row), quads).into()
     };
     if warp::lane() == 0 && block::grid_team::<LANES>() < source.count {
         inverse_norms.set(row, factor);

@@ -7,6 +7,8 @@ use nearwarp_simt::{View, Word, math};
 pub trait Real: Word + PartialOrd + Add<Output = Self> + Sub<Output = Self> + Neg<Output = Self> {
     /// A cost and a point, as they are stored.
     type Packed: Word;
+    /// The relative error of one rounding.
+    const ROUNDING: f64;
 
     fn of(value: f64) -> Self;
     fn widen(self) -> f64;
@@ -32,6 +34,7 @@ impl<T: Real> Entry<T> {
 
 impl Real for f32 {
     type Packed = [u32; 2];
+    const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
 
     fn of(value: f64) -> Self {
         value as f32
@@ -68,6 +71,7 @@ impl Real for f32 {
 
 impl Real for f64 {
     type Packed = [u64; 2];
+    const ROUNDING: f64 = f64::EPSILON / 2.0;
 
     fn of(value: f64) -> Self {
         value

@@ -5,7 +5,7 @@ use nearwarp_simt::{Global, View, unroll};
 
 use super::best::Best;
 use super::real::Real;
-use crate::metric::{Measure, TEAM};
+use crate::metric::{Measure, TEAM, cosine_noise};
 
 /// A scan reads this many points past its run, and ignores them.
 pub const OVERREAD: u32 = 3;
@@ -36,8 +36,20 @@ impl<T: Real> Query<T> {
         for turn in 0..warp::max(len).div_ceil(4) {
             let at = 4 * turn;
             if at < len {
-                let costs = self.costs_of_four(points.skip(u64::from(at) * u64::from(4 * self.quads)), best.worst.cost);
-                unroll!(next in 4 => { best.offer(at + (next as u32) < len, costs[next], first + at + next as u32) });
+                let points_from = |at: u32| points.skip(u64::from(at) * u64::from(4 * self.quads));
+                let costs = self.costs_of_four(points_from(at), best.worst.cost);
+                let mut noisy = self.noisy_among(costs);
+                unroll!(next in 4 => {
+                    let is_offered = at + (next as u32) < len && noisy >> next & 1 == 0;
+                    best.offer(is_offered, costs[next], first + at + next as u32);
+                });
+                // As in `crate::metric`, those are worked out again as half the squared distance of the unit vectors.
+                while noisy != 0 {
+                    let point = at + noisy.trailing_zeros();
+                    let squares = self.squared_distance(points_from(point));
+                    best.offer(point < len, squares.fma(T::of(0.5), T::of(0.0)), first + point);
+                    noisy &= noisy - 1;
+                }
             }
             best.make_room();
         }
@@ -59,6 +71,26 @@ impl<T: Real> Query<T> {
         let is_cosine = self.measure == Measure::Cosine;
         self.sums(points, add_products, |_| false)
             .map(|sum| if is_cosine { (T::of(1.0) - sum).within(zero, T::of(2.0)) } else { -sum })
+    }
+
+    /// A bit for each cosine distance that is within rounding noise of 0.
+    fn noisy_among(&self, costs: [T; 4]) -> u32 {
+        if self.measure != Measure::Cosine {
+            return 0;
+        }
+        let noise = T::of(f64::from(cosine_noise(self.quads)) * T::ROUNDING);
+        (0..4).map(|at| u32::from(costs[at] <= noise) << at).sum()
+    }
+
+    /// The squared distance to one point, in few registers. The team's eight sums take turns at the front of an array,
+    /// and their tree gives the same bits however far that has rotated.
+    fn squared_distance<const SPACE: u8>(&self, point: View<T, SPACE>) -> T {
+        let mut sums = [T::of(0.0); TEAM as usize];
+        for quad in 0..self.quads {
+            let [front, b, c, d, e, f, g, h] = sums;
+            sums = [b, c, d, e, f, g, h, add_squares(T::quad(self.values, quad * LANES), T::quad(point, quad), front)];
+        }
+        ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]))
     }
 
     /// The team's sums are the leaves of a tree, which this goes through depth first. It gives up after any quarter of

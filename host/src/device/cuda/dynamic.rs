@@ -7,9 +7,12 @@ use std::sync::{LazyLock, OnceLock};
 use libloading::Library;
 
 use super::status::STUB_LIBRARY;
+use crate::device::choice::WSL_DRIVER;
 
-// SAFETY: the driver's initialisers have no preconditions.
-static DRIVER: LazyLock<Option<Library>> = LazyLock::new(|| unsafe { Library::new("libcuda.so.1") }.ok());
+static DRIVER: LazyLock<Option<Library>> = LazyLock::new(|| {
+    // SAFETY: the driver's initialisers have no preconditions.
+    ["libcuda.so.1", WSL_DRIVER].into_iter().find_map(|name| unsafe { Library::new(name) }.ok())
+});
 
 type Pointer = *mut c_void;
 
@@ -55,6 +58,8 @@ forward! {
     cuEventQuery(event: Pointer);
     cuEventSynchronize(event: Pointer);
     cuMemGetInfo_v2(free: Pointer, total: Pointer);
+    cuMemAlloc_v2(address: Pointer, bytes: usize);
+    cuMemFree_v2(address: u64);
     cuMemPoolCreate(pool: Pointer, properties: Pointer);
     cuMemPoolDestroy(pool: Pointer);
     cuMemPoolTrimTo(pool: Pointer, kept: usize);

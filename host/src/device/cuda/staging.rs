@@ -10,8 +10,8 @@ use rayon::prelude::*;
 
 use super::context::{Context, Handle};
 use super::status::{driver, fetch};
-use crate::Result;
 use crate::device::backend::PinnedWords;
+use crate::{Result, parallel};
 
 const PIECE: usize = 8 << 20;
 /// One core cannot copy as fast as the bus, so a piece is shared out in parts of this size.
@@ -62,7 +62,8 @@ impl Pinned {
 }
 
 fn copy(to: &mut [u8], from: &[u8]) {
-    to.par_chunks_mut(CORE_SHARE).zip(from.par_chunks(CORE_SHARE)).for_each(|(to, from)| to.copy_from_slice(from));
+    let shares = to.par_chunks_mut(CORE_SHARE).zip(from.par_chunks(CORE_SHARE));
+    parallel::for_each(shares, 1, |(to, from)| to.copy_from_slice(from));
 }
 
 /// The context must be current for each method.

@@ -9,11 +9,15 @@ use crate::device::choice::unavailable;
 use crate::{Error, Result};
 
 pub const OUT_OF_MEMORY: u32 = 2;
+pub const NOT_INITIALIZED: u32 = 3;
 pub const STUB_LIBRARY: u32 = 34;
 pub const NO_DEVICE: u32 = 100;
 pub const NOT_READY: u32 = 600;
 
 pub const UPDATE_DRIVER: &str = "its driver is too old; update to one for CUDA 12.0 (version 525) or later";
+
+pub const FORKED: &str = "CUDA does not work in a process that was forked after its parent used the GPU; \
+                          start child processes with `spawn` or `forkserver`";
 
 /// Calls the driver.
 macro_rules! driver {
@@ -35,6 +39,9 @@ pub(super) use {driver, fetch};
 pub fn check(operation: &'static str, code: u32) -> Result<()> {
     Err(match code {
         0 => return Ok(()),
+        // Opening a device initialises the driver, so a later call only finds it uninitialised after a fork.
+        NOT_INITIALIZED if operation != "cuInit" => unavailable(FORKED),
+        NOT_INITIALIZED => unavailable(format!("the driver cannot be initialised. {FORKED}")),
         STUB_LIBRARY => unavailable("libcuda.so.1 is missing or a stub; install the NVIDIA driver's libraries"),
         221 => unavailable("the driver's PTX compiler (libnvidia-ptxjitcompiler) is missing; reinstall the driver"),
         222 => unavailable(UPDATE_DRIVER),

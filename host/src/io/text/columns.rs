@@ -1,6 +1,6 @@
 //! Telling which of a table's columns hold its vectors, and which its ids.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::{Line, cell};
 use crate::io::ReadOptions;
@@ -73,6 +73,31 @@ impl Sample<'_> {
             2 => numbers[0] <= 1 && cell::counts_up(&numbers),
             _ => cell::counts_up(&numbers) || are_distinct && cell::mostly_fractions(others),
         }
+    }
+
+    /// The header's names for some columns, or none if it lacks any.
+    pub fn names_of(&self, columns: &[usize]) -> Vec<String> {
+        let name = |column: &usize| Some(self.header?.cells.get(*column)?.to_owned());
+        columns.iter().map(name).collect::<Option<_>>().unwrap_or_default()
+    }
+
+    /// Puts columns that the caller did not choose in the order of another table's `names`, if they have just those.
+    /// If they have only some, returns any name that stands in another place there.
+    pub fn match_order(&self, columns: &mut Columns, names: &[String]) -> Option<String> {
+        let own = self.names_of(&columns.values);
+        if columns.width.is_none() || own.len() != names.len() || own == names {
+            return None;
+        }
+        // Names are compared exactly if that matches them all, and else in lower case.
+        for fold in [str::to_owned, str::to_lowercase] {
+            let mut places: HashMap<_, _> = own.iter().map(|name| fold(name)).zip(columns.values.clone()).collect();
+            if let Some(reordered) = names.iter().map(|name| places.remove(&fold(name))).collect() {
+                columns.values = reordered;
+                return None;
+            }
+        }
+        let known: HashSet<_> = names.iter().collect();
+        own.into_iter().zip(names).find(|(own, other)| own != *other && known.contains(own)).map(|(own, _)| own)
     }
 
     pub fn columns(&self, options: &ReadOptions) -> Outcome<Columns> {

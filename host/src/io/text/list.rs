@@ -8,7 +8,7 @@ use crate::io::flaw::{Flaw, Outcome};
 impl Text {
     /// One on each line, all on one line, or one column of a table.
     pub fn id_list(&self, options: &ReadOptions) -> Outcome<Vec<u64>> {
-        if let Some(parts) = cell::list(self.0.trim()) {
+        if let Some(parts) = cell::list(self.content.trim()) {
             let line = Line { cells: parts.collect(), end: 0 };
             return self.along(&line);
         }
@@ -17,7 +17,17 @@ impl Text {
         // A list that starts with 0 is far likelier than one whose header is 0.
         let is_list = first.iter().all(|line| line.cells.len() == 1);
         let starts_list = first.first().is_some_and(|line| line.cells.len() == 1 && cell::is_data(&line.cells[0]));
-        let told = match options.header.filter(|_| !options.lenient) {
+        let starts_with_zero = starts_list && &first[0].cells[0] == "0";
+        let header = options.header.filter(|_| !options.lenient);
+        if starts_with_zero && header.or(options.zero_is_header).is_none() {
+            let flag = if options.lenient { "--id-header" } else { "--header" };
+            self.warn(format_args!(
+                "its first line, 0, is read as an id, but pandas also writes that above a series with no name; \
+                 set `header` to say which it is ({flag} or {flag}=false)"
+            ));
+        }
+        let told = match header {
+            None if starts_with_zero && options.zero_is_header == Some(true) => ReadOptions::new().header(true),
             None if is_list || starts_list => ReadOptions { header: Some(false), lenient: true, ..ReadOptions::new() },
             _ => options.clone(),
         };

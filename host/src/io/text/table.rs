@@ -5,12 +5,13 @@ use super::{Line, SAMPLE, Text, cell, header};
 use crate::io::ReadOptions;
 use crate::io::array::{Array, Kind, Table};
 use crate::io::flaw::{Flaw, Outcome};
+use crate::io::read::Content;
 use crate::limits::{MAX_DIM, at_most};
 
 impl Text {
     /// The rows as f64 or as `integers`, and any ids.
-    pub fn table(&self, options: &ReadOptions, integers: bool) -> Outcome<(Array, Option<Vec<u64>>)> {
-        let has_points = || self.0.as_bytes().windows(2).any(|pair| pair[0] == b'.' && pair[1].is_ascii_digit());
+    pub fn table(&self, options: &ReadOptions, integers: bool) -> Outcome<Content> {
+        let has_points = || self.content.as_bytes().windows(2).any(|pair| pair[0] == b'.' && pair[1].is_ascii_digit());
         let options = &options.clone().decimal_comma(options.decimal_comma && !(options.lenient && has_points()));
         let mut lines = self.lines(options.decimal_comma);
         let mut first = Vec::from_iter(lines.next());
@@ -20,7 +21,14 @@ impl Text {
         let sample = Sample { header, rows: &first[start..] };
         let first_row = sample.rows.first().ok_or("it has no rows of numbers")?;
         self.check_notation(sample.rows, options)?;
-        let columns = sample.columns(options)?;
+        let mut columns = sample.columns(options)?;
+        if let Some(name) = sample.match_order(&mut columns, &options.column_order) {
+            self.warn(format_args!(
+                "its column {} has another place in the table that it goes with, but their other names differ, so \
+                 columns are matched by position",
+                cell::shown(&name)
+            ));
+        }
         if let Some(header) = header.filter(|header| columns.width.is_some_and(|width| width != header.cells.len())) {
             return Err(self.wrong_count(first_row, first_row.cells.len(), header, header.cells.len()));
         }
@@ -58,7 +66,14 @@ impl Text {
             if integers { Kind::Signed } else { Kind::Float },
         );
         let table = Table::row_major((kind, 8), words.len() / dim, dim, 0);
-        Ok((Array::of_words(words, table), columns.ids.map(|_| ids)))
+        let column_names =
+            Some(sample.names_of(&columns.values)).filter(|names| names.len() == dim).unwrap_or_default();
+        Ok(Content {
+            array: Array::of_words(words, table),
+            ids: columns.ids.map(|_| ids),
+            column_names,
+            distance: None,
+        })
     }
 
     fn check_notation(&self, rows: &[Line], options: &ReadOptions) -> Outcome<()> {
