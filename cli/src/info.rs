@@ -42,7 +42,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
 
 fn is_index(path: &Path) -> bool {
     let mut start = [0; 8];
-    let has_magic = File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"NEARWARP";
+    // Looking into a pipe would use up its first bytes.
+    let has_magic = path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == *b"NEARWARP";
     has_magic || path.extension().is_some_and(|suffix| suffix == "nw")
 }
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use clap::Args;
-use nearwarp::Error;
 use nearwarp::io::{ReadOptions, Vectors};
+use nearwarp::{Error, Metric};
 
 use crate::Setters;
 
@@ -27,6 +27,30 @@ pub struct Reading {
     /// Text writes a half as 0,5
     #[arg(long)]
     decimal_comma: bool,
+    /// Whether a first line of 0 in a file of ids is a header, as pandas writes it above a series with no name
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    id_header: Option<bool>,
+    /// Whether a folder's shards go by the numbers in their names, so that x_2 comes before x_10
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    numeric_order: Option<bool>,
+}
+
+#[derive(Args)]
+pub struct MetricArgument {
+    /// l2 (squared), ip or cosine [default: the one that an HDF5 file names, and else l2]
+    #[arg(long)]
+    metric: Option<Metric>,
+}
+
+impl MetricArgument {
+    /// Has the reader warn if the file names another metric than the flag.
+    pub fn checking(&self, options: ReadOptions) -> ReadOptions {
+        options.with(self.metric, ReadOptions::metric)
+    }
+
+    pub fn for_rows(&self, vectors: &Vectors) -> Metric {
+        self.metric.or(vectors.metric).unwrap_or_default()
+    }
 }
 
 impl Reading {
@@ -34,6 +58,8 @@ impl Reading {
         ReadOptions::new()
             .with(self.header, ReadOptions::header)
             .with(self.row_numbers, ReadOptions::row_numbers)
+            .with(self.numeric_order, ReadOptions::numeric_order)
+            .with(self.id_header, ReadOptions::zero_is_header)
             .decimal_comma(self.decimal_comma)
     }
 
@@ -53,11 +79,17 @@ impl Reading {
         self.first().lenient(!is_first).read_id_list(path)
     }
 
-    /// With the ids of a file of their own, if there is one.
-    pub fn rows(&self, path: &Path, ids: Option<&Path>) -> nearwarp::Result<Vectors> {
-        let Some(ids) = ids else { return self.first().read_vectors(path) };
-        let mut vectors = self.without_ids().read_vectors(path)?;
-        vectors.ids = Some(self.id_list(ids, false)?);
+    /// With the ids of a file of their own, if there is one. `adjust` adds settings for the vectors.
+    pub fn rows(
+        &self,
+        path: &Path,
+        ids: Option<&Path>,
+        adjust: impl FnOnce(ReadOptions) -> ReadOptions,
+    ) -> nearwarp::Result<Vectors> {
+        let Some(ids) = ids else { return adjust(self.first()).read_vectors(path) };
+        let mut vectors = adjust(self.without_ids()).read_vectors(path)?;
+        // A header that is taken for an id makes one id too many, which is an error, so no warning is needed here.
+        vectors.ids = Some(self.other().zero_is_header(self.id_header.unwrap_or(false)).read_id_list(ids)?);
         Ok(vectors)
     }
 }
@@ -81,10 +113,13 @@ pub struct QueryReading {
 }
 
 impl QueryReading {
-    pub fn options(&self, of_base: &Reading) -> ReadOptions {
+    /// The base's --id-column also holds for queries with flags of their own if `wants_ids`.
+    pub fn options(&self, of_base: &Reading, wants_ids: bool) -> ReadOptions {
         let own = Reading {
             column: self.query_column.clone(),
-            id_column: None,
+            id_column: of_base.id_column.clone().filter(|_| wants_ids),
+            id_header: None,
+            numeric_order: of_base.numeric_order,
             header: self.query_header,
             row_numbers: self.query_row_numbers,
             decimal_comma: self.query_decimal_comma,

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use nearwarp::{Error, KMeans, KMeansInit, KMeansParams, Metric, io};
+use nearwarp::io::{self, Vectors};
+use nearwarp::{Error, KMeans, KMeansInit, KMeansParams};
 
-use crate::input::{Reading, naming};
+use crate::input::{MetricArgument, Reading, naming};
 use crate::output::Output;
 use crate::{DeviceArgument, Setters, progress, save};
 
@@ -24,9 +25,8 @@ pub struct Arguments {
     /// How many clusters to make
     #[arg(long, value_name = "K")]
     n_clusters: usize,
-    /// l2 (squared), ip or cosine
-    #[arg(long, default_value = "l2")]
-    metric: Metric,
+    #[command(flatten)]
+    metric: MetricArgument,
     /// Keep the clusters near one size
     #[arg(long)]
     balanced: bool,
@@ -63,6 +63,9 @@ pub struct Arguments {
     /// Also write the centroids, to an .npy or .fbin file
     #[arg(long, value_name = "FILE")]
     centroids_out: Option<PathBuf>,
+    /// Add each row's id, from --id-column, to the labels as `id`. Their `row` is its number
+    #[arg(long, requires = "id_column")]
+    row_ids: bool,
     /// An .npz, .csv, .parquet or .ibin file. Without it, the labels print as a table
     #[arg(short, long)]
     output: Option<PathBuf>,
@@ -73,14 +76,19 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let output = Output::new(arguments.output.as_deref())?;
+    let inputs = || [&arguments.base].into_iter().chain(&arguments.weights);
+    let output = Output::new(arguments.output.as_deref(), inputs().chain(&arguments.init_centroids))?;
     if let Some(path) = &arguments.centroids_out {
         io::check_vectors_name(path)?;
-        save::check(path)?;
+        // The new centroids may replace those that the fit started from, to go on from them next time.
+        save::check(path, inputs())?;
     }
-    let (base, weights) = (arguments.reading.first().read_vectors(&arguments.base)?.rows, arguments.read_weights()?);
-    let params = arguments.params()?.progress(progress::bar("clustering"));
-    let fit = KMeans::fit(&arguments.device.open()?, &base, weights.as_deref(), &params);
+    let vectors = arguments.metric.checking(arguments.reading.first()).read_vectors(&arguments.base)?;
+    let output = output.showing(vectors.ids.as_deref(), "--row-ids", arguments.row_ids, "row")?;
+    let base = &vectors.rows;
+    let weights = arguments.read_weights()?;
+    let params = arguments.params(&vectors)?.progress(progress::bar("clustering"));
+    let fit = KMeans::fit(&arguments.device.open()?, base, weights.as_deref(), &params);
     drop(params);
     let fit = fit.map_err(|error| arguments.name_the_file(error))?;
     let (centroids, mut sizes) = (fit.model.centroids().to_host()?, fit.sizes()?);
@@ -103,14 +111,15 @@ impl Arguments {
         Ok(Some(weights.to_f32_vec()))
     }
 
-    fn params(&self) -> Result<KMeansParams> {
+    fn params(&self, base: &Vectors) -> Result<KMeansParams> {
+        let like_base = self.reading.other().column_order(&*base.column_names);
         let init = match (&self.init_centroids, self.init) {
-            (Some(path), _) => Some(KMeansInit::Centroids(self.reading.other().read_vectors(path)?.rows)),
+            (Some(path), _) => Some(KMeansInit::Centroids(like_base.read_vectors(path)?.rows)),
             (None, Some(Init::KmeansParallel)) => Some(KMeansInit::KMeansParallel),
             (None, Some(Init::Random)) => Some(KMeansInit::Random),
             (None, None) => None,
         };
-        Ok(KMeansParams::new(self.metric, self.n_clusters)
+        Ok(KMeansParams::new(self.metric.for_rows(base), self.n_clusters)
             .balanced(self.balanced)
             .seed(self.seed)
             .n_init(self.n_init)

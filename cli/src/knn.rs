@@ -1,13 +1,13 @@
 //! `nearwarp knn`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
 use nearwarp::io::{ReadOptions, Vectors};
 use nearwarp::{Error, KnnParams, Matrix, Metric, Neighbors, Real, SegmentedMethod, SegmentedParams, Segments};
 
-use crate::input::{QueryReading, Reading, naming};
+use crate::input::{MetricArgument, QueryReading, Reading, naming};
 use crate::output::Output;
 use crate::{DeviceArgument, Setters, progress};
 
@@ -20,12 +20,14 @@ pub struct Arguments {
     /// How many neighbours to find for each query
     #[arg(short)]
     k: usize,
-    /// l2 (squared), ip or cosine
-    #[arg(long, default_value = "l2")]
-    metric: Metric,
+    #[command(flatten)]
+    metric: MetricArgument,
     /// Never give query i the base's row i, for a file that is searched for itself
     #[arg(long)]
     exclude_self: bool,
+    /// Add each query's id, from --id-column, to the results as `query_id`. Their `query` is its row number
+    #[arg(long, requires = "id_column")]
+    query_ids: bool,
     /// Where each segment of the base starts, and where the last ends: an integer .npy, or text
     #[arg(long, value_name = "FILE", requires = "query_offsets")]
     base_offsets: Option<PathBuf>,
@@ -50,44 +52,38 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let output = Output::new(arguments.output.as_deref())?;
-    let options = [arguments.reading.first(), arguments.query_reading.options(&arguments.reading)];
-    let mut base = options[0].read_vectors(&arguments.base)?;
-    let queries = options[1].read_vectors(&arguments.queries).map_err(QueryReading::blame)?.rows;
-    if let Some((of_base, of_queries)) = arguments.base_offsets.as_ref().zip(arguments.query_offsets.as_ref()) {
-        let read = |path| {
-            ReadOptions::new().read_id_list(path).map(|offsets| Vec::from_iter(offsets.into_iter().map(|at| at as i64)))
-        };
-        let offsets = [read(of_base)?, read(of_queries)?];
-        let doubles = [options[0].read_f64(&arguments.base)?, options[1].read_f64(&arguments.queries)?];
-        if doubles == [None, None] {
-            let sides = [Segments::new(&base.rows, &offsets[0]), Segments::new(&queries, &offsets[1])];
-            return output.write_neighbors(&with_ids(arguments.search_segments(sides)?, &base));
-        }
-        let widened = |matrix: &Matrix| (matrix.to_f32_vec().into_iter().map(f64::from).collect(), matrix.dim());
-        let [of_base, of_queries] = doubles;
-        let values = [of_base.unwrap_or_else(|| widened(&base.rows)), of_queries.unwrap_or_else(|| widened(&queries))];
-        let side = |at: usize| Segments::from_f64(&values[at].0, values[at].1, &offsets[at]);
-        return output.write_neighbors(&with_ids(arguments.search_segments([side(0)?, side(1)?])?, &base));
+    let offset_files = arguments.base_offsets.iter().chain(&arguments.query_offsets);
+    let inputs = [&arguments.base, &arguments.queries].into_iter().chain(offset_files);
+    let output = Output::new(arguments.output.as_deref(), inputs)?;
+
+    let base_options = arguments.metric.checking(arguments.reading.first());
+    let base = base_options.read_vectors(&arguments.base)?;
+    let metric = arguments.metric.for_rows(&base);
+    let query_options = arguments.query_reading.options(&arguments.reading, arguments.query_ids);
+    let query_options = query_options.column_order(&*base.column_names);
+    let queries = query_options.read_vectors(&arguments.queries).map_err(QueryReading::blame)?;
+    let output = output.showing(queries.ids.as_deref(), "--query-ids", arguments.query_ids, "query")?;
+
+    let Some((of_base, of_queries)) = arguments.base_offsets.as_ref().zip(arguments.query_offsets.as_ref()) else {
+        return output.write_neighbors(&arguments.search(&base, &queries.rows, metric)?);
+    };
+    let offsets = [read_offsets(of_base)?, read_offsets(of_queries)?];
+    let doubles = [base_options.read_f64(&arguments.base)?, query_options.read_f64(&arguments.queries)?];
+    if doubles == [None, None] {
+        let sides = [Segments::new(&base.rows, &offsets[0]), Segments::new(&queries.rows, &offsets[1])];
+        return output.write_neighbors(&with_ids(arguments.search_segments(sides, metric)?, &base));
     }
-    // Ties go by row, so rows that are free to move are put in the order of their ids.
-    let mut order = Vec::new();
-    if let Some(ids) = base.ids.as_mut().filter(|ids| !ids.is_sorted() && !arguments.exclude_self) {
-        order.extend(0..u32::try_from(ids.len())?);
-        order.sort_by_key(|row| ids[*row as usize]);
-        ids.sort_unstable();
-        base.rows = base.rows.select_rows(&order)?;
-    }
-    let params = KnnParams::new(arguments.metric)
-        .exclude_self(arguments.exclude_self)
-        .with(arguments.scratch_bytes(), KnnParams::scratch_limit)
-        .progress(progress::bar("searching"));
-    let mut found = nearwarp::knn(&arguments.device.open()?, &base.rows, &queries, arguments.k, &params);
-    drop(params);
-    if let Err(Error::BadValue { argument: "base", row, .. }) = &mut found {
-        *row = order.get(*row).map_or(*row, |original| *original as usize);
-    }
-    output.write_neighbors(&with_ids(found.map_err(|error| arguments.name_the_file(error))?, &base))
+    let widened = |matrix: &Matrix| (matrix.to_f32_vec().into_iter().map(f64::from).collect(), matrix.dim());
+    let [of_base, of_queries] = doubles;
+    let values = [of_base.unwrap_or_else(|| widened(&base.rows)), of_queries.unwrap_or_else(|| widened(&queries.rows))];
+    let side = |at: usize| Segments::from_f64(&values[at].0, values[at].1, &offsets[at]);
+    output.write_neighbors(&with_ids(arguments.search_segments([side(0)?, side(1)?], metric)?, &base))
+}
+
+/// Offsets start with 0, so that first line is never taken for a header.
+fn read_offsets(path: &Path) -> Result<Vec<i64>> {
+    let offsets = ReadOptions::new().zero_is_header(false).read_id_list(path)?;
+    Ok(offsets.into_iter().map(|at| at as i64).collect())
 }
 
 fn with_ids<T: Real>(mut found: Neighbors<T>, base: &Vectors) -> Neighbors<T> {
@@ -100,8 +96,29 @@ impl Arguments {
         self.scratch_limit.map(|mebibytes| (mebibytes as usize) << 20)
     }
 
-    fn search_segments<T: Real>(&self, [base, queries]: [Segments<T, i64>; 2]) -> Result<Neighbors<T>> {
-        let params = SegmentedParams::new(self.metric)
+    fn search(&self, base: &Vectors, queries: &Matrix, metric: Metric) -> Result<Neighbors> {
+        // Ties go by id, but a column of ids may repeat some. So the search is given each row's rank in their order.
+        let ids = base.ids.as_deref().unwrap_or_default();
+        let mut by_id = Vec::from_iter(0..ids.len());
+        by_id.sort_by_key(|row| ids[*row]);
+        let mut ranks = vec![0; ids.len()];
+        by_id.iter().enumerate().for_each(|(rank, row)| ranks[*row] = rank as u64);
+
+        let params = KnnParams::new(metric)
+            .exclude_self(self.exclude_self)
+            .with(base.ids.is_some().then_some(ranks), KnnParams::ids)
+            .with(self.scratch_bytes(), KnnParams::scratch_limit)
+            .progress(progress::bar("searching"));
+        let found = nearwarp::knn(&self.device.open()?, &base.rows, queries, self.k, &params);
+        let mut found = found.map_err(|error| self.name_the_file(error))?;
+        if base.ids.is_some() {
+            found.map_ids(|rank| ids[by_id[rank as usize]]);
+        }
+        Ok(found)
+    }
+
+    fn search_segments<T: Real>(&self, [base, queries]: [Segments<T, i64>; 2], metric: Metric) -> Result<Neighbors<T>> {
+        let params = SegmentedParams::new(metric)
             .exclude_self(self.exclude_self)
             .with(self.method, SegmentedParams::method)
             .with(self.scratch_bytes(), SegmentedParams::scratch_limit);

@@ -14,7 +14,7 @@ const DTYPES: [(&str, ElementType); 4] =
 
 pub struct Dataset {
     name: String,
-    base_file: PathBuf,
+    pub base_file: PathBuf,
     pub element: Option<ElementType>,
     first_row: usize,
     /// 0 means all the rest.

@@ -17,7 +17,7 @@ const SAMPLE_SEED: u64 = 42;
 const SIZE_BOUNDS: (f64, f64) = (1.0 / 3.0, 3.0);
 
 pub struct Config {
-    dataset: Dataset,
+    pub dataset: Dataset,
     cases: Vec<Case>,
 }
 

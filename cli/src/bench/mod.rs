@@ -60,6 +60,13 @@ enum Config {
 }
 
 impl Config {
+    fn data_files(&self) -> Vec<&PathBuf> {
+        match self {
+            Self::Clustering(config) => vec![&config.dataset.base_file],
+            Self::Indexes(config) => config.data_files().collect(),
+        }
+    }
+
     fn read(arguments: &Arguments) -> Result<Self> {
         let root = Section::open(&arguments.config)?;
         if root.entries.contains_key("index") {
@@ -72,8 +79,11 @@ impl Config {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    arguments.benchmark_out.iter().chain(&arguments.ann.chart).try_for_each(|path| save::check(path))?;
+    save::check_distinct(arguments.benchmark_out.as_deref(), arguments.ann.chart.as_deref())?;
     let config = Config::read(&arguments).with_context(|| arguments.config.display().to_string())?;
+    for output in arguments.benchmark_out.iter().chain(&arguments.ann.chart) {
+        save::check(output, config.data_files().into_iter().chain([&arguments.config]))?;
+    }
     let device = Device::open(&arguments.device.device, &DeviceOptions::new().pool(!arguments.no_pool))?;
     let mut runner = Runner { arguments: &arguments, report: Report::new(&device), cases: 0, failures: 0 };
     let lines = match &config {

@@ -31,18 +31,26 @@ pub enum Format {
 /// One repetition of a case.
 pub struct Measured {
     iterations: u64,
-    /// The two times for one iteration, in milliseconds, and then the counters.
+    /// The unit of the two times: `ms` or `s`.
+    unit: &'static str,
+    /// The two times for one iteration, and then the counters.
     figures: Vec<(&'static str, f64)>,
 }
 
 impl Measured {
     pub fn new(iterations: u64, real: Duration, cpu: Duration) -> Self {
         let each = |total: Duration| total.as_secs_f64() * 1e3 / iterations as f64;
-        Self { iterations, figures: vec![("real_time", each(real)), ("cpu_time", each(cpu))] }
+        Self { iterations, unit: "ms", figures: vec![("real_time", each(real)), ("cpu_time", each(cpu))] }
     }
 
     pub fn seconds_each(&self) -> f64 {
-        self.figures[0].1 / 1e3
+        if self.unit == "ms" { self.figures[0].1 / 1e3 } else { self.figures[0].1 }
+    }
+
+    /// Reports the times, which are in milliseconds until then, in seconds.
+    pub fn in_seconds(mut self) -> Self {
+        self.figures[..2].iter_mut().for_each(|(_, time)| *time /= 1e3);
+        Self { unit: "s", ..self }
     }
 
     pub fn count(mut self, name: &'static str, value: f64) -> Self {
@@ -111,11 +119,11 @@ impl Report {
         let (numbers, others): (Vec<_>, Vec<_>) = parameters.iter().partition(|(_, value)| value.is_number());
         let label = Vec::from_iter(others.iter().map(|(key, value)| format!("{key}={}", plain(value)))).join(" ");
         let repetitions = runs.as_ref().map_or(1, Vec::len);
-        let row = |own_facts: Value, Measured { iterations, figures }: &Measured| {
+        let row = |own_facts: Value, Measured { iterations, unit, figures }: &Measured| {
             let mut facts = object(json!({
                 "name": name, "family_index": self.families, "per_family_instance_index": 0, "run_name": name,
                 "run_type": "iteration", "repetitions": repetitions, "threads": threads, "iterations": iterations,
-                "real_time": figures[0].1, "cpu_time": figures[1].1, "time_unit": "ms", "label": label,
+                "real_time": figures[0].1, "cpu_time": figures[1].1, "time_unit": unit, "label": label,
             }));
             facts.extend(object(own_facts));
             let settings = numbers.iter().map(|(key, value)| ((*key).clone(), (*value).clone()));
@@ -126,7 +134,7 @@ impl Report {
             Err(error) => {
                 let facts =
                     json!({"repetition_index": 0, "error_occurred": true, "error_message": format!("{error:#}")});
-                vec![row(facts, &Measured { iterations: 0, figures: vec![("real_time", 0.0), ("cpu_time", 0.0)] })]
+                vec![row(facts, &Measured { iterations: 0, ..Measured::new(1, Duration::ZERO, Duration::ZERO) })]
             }
             Ok(runs) => {
                 let each = runs.iter().enumerate().map(|(index, run)| row(json!({"repetition_index": index}), run));
@@ -189,12 +197,15 @@ impl Row {
             return format!("{name:56} ERROR OCCURRED: '{}'", plain(problem));
         }
         let is_share = self.facts.get("aggregate_name").is_some_and(|kind| kind == "cv");
-        let (scale, unit) = if is_share { (100.0, "% ") } else { (1.0, "ms") };
+        let (scale, unit) = if is_share { (100.0, "%".into()) } else { (1.0, plain(fact("time_unit"))) };
         let [real, cpu] = ["real_time", "cpu_time"].map(|key| scale * fact(key).as_f64().unwrap_or_default());
         let counters =
             self.counters.iter().map(|(key, value)| format!(" {key}={}", value.as_f64().unwrap_or_default() as f32));
         let (count, label) = (plain(fact("iterations")), plain(fact("label")));
-        format!("{name:56} {real:10.3} {unit} {cpu:10.3} {unit} cpu {count:>6}x{} {label}", String::from_iter(counters))
+        format!(
+            "{name:56} {real:10.3} {unit:2} {cpu:10.3} {unit:2} cpu {count:>6}x{} {label}",
+            String::from_iter(counters)
+        )
     }
 }
 
@@ -209,7 +220,11 @@ fn aggregates(runs: &[Measured]) -> Vec<(&'static str, Measured)> {
             let variation = if mean == 0.0 { 0.0 } else { deviation / mean };
             (*name, [mean, (values[(len - 1) / 2] + values[len / 2]) / 2.0, deviation, variation][which])
         };
-        Measured { iterations: runs.len() as u64, figures: runs[0].figures.iter().enumerate().map(figure).collect() }
+        Measured {
+            iterations: runs.len() as u64,
+            unit: runs[0].unit,
+            figures: runs[0].figures.iter().enumerate().map(figure).collect(),
+        }
     };
     let kinds = ["mean", "median", "stddev", "cv"].into_iter().enumerate().filter(|_| runs.len() > 1);
     kinds.map(|(which, kind)| (kind, over_runs(which))).collect()

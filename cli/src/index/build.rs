@@ -10,7 +10,7 @@ use nearwarp::{
 };
 
 use super::{blame, save_locked};
-use crate::input::Reading;
+use crate::input::{MetricArgument, Reading};
 use crate::{DeviceArgument, Setters, progress, save};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -31,9 +31,8 @@ pub struct Arguments {
     /// An id for each row: an integer .npy, or text [default: row numbers]
     #[arg(long, value_name = "FILE")]
     ids: Option<PathBuf>,
-    /// l2 (squared), ip or cosine
-    #[arg(long, default_value = "l2")]
-    metric: Metric,
+    #[command(flatten)]
+    metric: MetricArgument,
     /// The type in which rows are kept: f32, f16, bf16, i8 or u8 [default: the file's]
     #[arg(long)]
     storage: Option<ElementType>,
@@ -118,16 +117,20 @@ pub fn run(arguments: Arguments) -> Result<()> {
         () if *graph != Graph::default() && *kind != Kind::Cagra => {
             bail!("the flags of a graph, such as --graph-degree, are for --kind cagra")
         }
-        () => save::check(output)?,
+        () => save::check(output, [&arguments.base].into_iter().chain(&arguments.ids))?,
     }
-    let base = arguments.reading.rows(&arguments.base, arguments.ids.as_deref())?;
-    let index = arguments.build(&arguments.device.open()?, &base.rows, base.ids.as_deref());
-    save_locked(&index.map_err(|error| blame(error, &arguments.base, arguments.ids.as_deref()))?, output)
+    let id_file = arguments.ids.as_deref();
+    let base = arguments.reading.rows(&arguments.base, id_file, |options| arguments.metric.checking(options))?;
+    let metric = arguments.metric.for_rows(&base);
+    let index = arguments.build(&arguments.device.open()?, &base.rows, base.ids.as_deref(), &metric);
+    let index = index.map_err(|error| blame(error, &arguments.base, id_file))?;
+    index.set_column_names(base.column_names)?;
+    save_locked(&index, output)
 }
 
 impl Arguments {
-    fn build(&self, device: &Device, base: &Matrix, ids: Option<&[u64]>) -> nearwarp::Result<Index> {
-        let Self { metric, storage, seed, lists, codes, graph, .. } = self;
+    fn build(&self, device: &Device, base: &Matrix, ids: Option<&[u64]>, metric: &Metric) -> nearwarp::Result<Index> {
+        let Self { storage, seed, lists, codes, graph, .. } = self;
         macro_rules! trained {
             ($params:ident) => {
                 $params::new(*metric).with(*storage, $params::storage).seed(*seed).progress(progress::bar("building"))

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::Args;
 use nearwarp::Index;
-use nearwarp::io::Vectors;
+use nearwarp::io::{ReadOptions, Vectors};
 
 use super::{blame, lock};
 use crate::DeviceArgument;
@@ -42,9 +42,10 @@ pub struct Removal {
 }
 
 pub fn add(Addition { index, vectors, ids: id_file, replace, device, reading }: Addition) -> Result<()> {
-    let Vectors { rows, ids, .. } = reading.rows(&vectors, id_file.as_deref())?;
-    ensure!(!replace || ids.is_some(), "--replace needs --ids or --id-column");
     change(&index, &device, |index| {
+        let like_index = |options: ReadOptions| options.metric(index.metric()).column_order(index.column_names());
+        let Vectors { rows, ids, .. } = reading.rows(&vectors, id_file.as_deref(), like_index)?;
+        ensure!(!replace || ids.is_some(), "--replace needs --ids or --id-column");
         let added = match ids.as_deref() {
             Some(ids) if replace => index.upsert(&rows, ids),
             ids => index.add(&rows, ids),

@@ -34,12 +34,12 @@ pub struct Export {
 }
 
 pub fn import(Import { file, output, device }: Import) -> Result<()> {
-    save::check(&output)?;
+    save::check(&output, [&file])?;
     save_locked(&nearwarp::import(&device.open()?, file)?, &output)
 }
 
 pub fn export(Export { index, format, output }: Export) -> Result<()> {
-    save::check(&output)?;
+    save::check(&output, [&index])?;
     let exported = nearwarp::open(&Device::auto()?, &index)?.export(output, format);
     exported.map_err(|error| naming(matches!(error, Error::InvalidArgument { .. }).then_some(&index), error))
 }

@@ -9,13 +9,14 @@ use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nearwarp::{Error, Index};
 
 use crate::input::naming;
 
 /// Holds back other commands that change the file, until the result is dropped.
 fn lock(path: &Path) -> Result<File> {
+    ensure!(path.is_file() || !path.exists(), "{}: is no ordinary file, so it cannot be changed", path.display());
     let lock = || loop {
         let file = File::open(path)?;
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
@@ -32,7 +33,7 @@ fn lock(path: &Path) -> Result<File> {
 
 /// Waits for any command that is changing a file of this name.
 fn save_locked(index: &Index, path: &Path) -> Result<()> {
-    let _lock = path.exists().then(|| lock(path)).transpose()?;
+    let _lock = path.is_file().then(|| lock(path)).transpose()?;
     Ok(index.save(path)?)
 }
 

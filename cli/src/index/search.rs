@@ -55,6 +55,9 @@ pub struct Arguments {
     /// The most memory for the results of a radius, in MiB [default: 4096]
     #[arg(long, value_name = "MIB", requires = "radius")]
     result_limit: Option<u32>,
+    /// Add each query's id, from --id-column, to the results as `query_id`. Their `query` is its row number
+    #[arg(long, requires = "id_column")]
+    query_ids: bool,
     /// An .npz, .csv, .parquet or .ibin file. Without it, results print as a table
     #[arg(short, long)]
     output: Option<PathBuf>,
@@ -65,14 +68,21 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let (output, reading) = (Output::new(arguments.output.as_deref())?, &arguments.reading);
-    // Beside a file of ids, --id-column is about that file.
+    let optional_inputs = [&arguments.allow, &arguments.deny, &arguments.truth].into_iter().flatten();
+    let inputs = [&arguments.index, &arguments.queries].into_iter().chain(optional_inputs);
+    let output = Output::new(arguments.output.as_deref(), inputs)?;
+    let params = arguments.params()?;
+    let index = nearwarp::open(&arguments.device.open()?, &arguments.index)?;
+
+    // Beside a file of ids, --id-column is about that file, unless the queries' ids are asked for too.
+    let reading = &arguments.reading;
     let has_id_file = arguments.allow.is_some() || arguments.deny.is_some();
-    let options = if has_id_file { reading.without_ids() } else { reading.first() };
-    let queries = options.queries(true).read_vectors(&arguments.queries)?.rows;
+    let options = if has_id_file && !arguments.query_ids { reading.without_ids() } else { reading.first() };
+    let options = options.queries(true).metric(index.metric()).column_order(index.column_names());
+    let io::Vectors { rows: queries, ids: query_ids, .. } = options.read_vectors(&arguments.queries)?;
+    let output = output.showing(query_ids.as_deref(), "--query-ids", arguments.query_ids, "query")?;
     let truth = arguments.truth.as_deref().zip(arguments.k);
     let truth = truth.map(|(path, k)| read_truth(path, reading, queries.rows(), k)).transpose()?;
-    let (params, index) = (arguments.params()?, nearwarp::open(&arguments.device.open()?, &arguments.index)?);
     let name_the_file = |error| blame(error, &arguments.queries, None);
     if let Some(radius) = arguments.radius {
         let found = index.range_search(&queries, radius, &params).map_err(name_the_file)?;

@@ -102,3 +102,31 @@ fn building_and_searching_apart_and_under_a_filter() {
     .unwrap();
     assert_eq!(column(&report(&folder, "--search config.json").0, "Recall"), json!([1.0]));
 }
+
+#[test]
+fn a_config_means_what_it_does_to_cuvs_bench() {
+    let graph =
+        |builder: &str| json!({"name": builder, "algo": "cuvs_cagra", "build_param": {"graph_build_algo": builder}});
+    let folder = folder_with(json!([
+        graph("ITERATIVE_SEARCH"),
+        graph("ACE"),
+        {
+            "name": "pq", "algo": "cuvs_ivf_pq",
+            "build_param": {"nlist": 1, "pq_dim": 1, "pq_bits": 4, "dataset_memory_type": "mmap"},
+            "search_params": [{"refine_ratio": 20, "batch_size": 4}],
+        },
+        {
+            "name": "resident", "algo": "cuvs_ivf_pq", "build_param": {"nlist": 1, "pq_dim": 1, "pq_bits": 4},
+            "search_params": [{"refine_ratio": 20}],
+        },
+    ]));
+    let (report, messages) = report(&folder, "config.json");
+    assert!(!messages.contains("is ignored"), "{messages}");
+    assert_eq!(column(&report, "error_occurred"), json!([true, true, null, null, null, null]));
+    assert_eq!(column(&report, "Recall"), json!([null, null, null, 1.0, null, 1.0]));
+    assert_eq!(column(&report, "n_queries"), json!([null, null, null, 4, null, 2]));
+    let [build, search, resident] = [2, 3, 4].map(|row| &report["benchmarks"][row]);
+    assert_eq!((&build["time_unit"], &search["time_unit"]), (&json!("s"), &json!("ms")));
+    assert_eq!(build["real_time"], build["GPU"]);
+    assert!(build["index_bytes"].as_f64() < resident["index_bytes"].as_f64());
+}

@@ -5,6 +5,8 @@ mod bench;
 mod index;
 mod kmeans;
 mod knn;
+mod outputs;
+mod tables;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -58,6 +60,19 @@ impl Folder {
         let output = self.run(arguments);
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Returns standard output, of a command whose standard error holds `words`.
+    #[track_caller]
+    fn warns(&self, arguments: &str, words: &str) -> String {
+        let output = self.run(arguments);
+        let messages = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() && messages.contains(words), "{messages}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::write(self.path(name), text).unwrap();
     }
 
     /// One message that holds `words`, and no new file.

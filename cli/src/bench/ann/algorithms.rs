@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use nearwarp::{
-    BuildAlgo, CagraIndex, CagraParams, CodebookKind, Device, DeviceMatrix, FlatIndex, FlatParams, Index, IvfFlatIndex,
-    IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, Metric, SearchAlgo, SearchParams,
+    BuildAlgo, CagraIndex, CagraParams, CodebookKind, Device, FlatIndex, FlatParams, Index, IvfFlatIndex,
+    IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, MatrixView, Metric, SearchAlgo, SearchParams,
 };
 
 use crate::Setters;
 use crate::bench::config::Section;
 
-pub const NAMES: &str = "cuvs_brute_force, cuvs_ivf_flat, cuvs_ivf_pq, cuvs_cagra";
+const NAMES: &str = "cuvs_brute_force, cuvs_ivf_flat, cuvs_ivf_pq, cuvs_cagra";
 /// An override of one of these varies the build, and any other varies the search.
 pub const BUILD_KEYS: &[&str] = &[
     "nlist",
@@ -23,16 +23,27 @@ pub const BUILD_KEYS: &[&str] = &[
     "intermediate_graph_degree",
     "graph_build_algo",
     "guarantee_connectivity",
+    "dataset_memory_type",
 ];
 
 const BUILDERS: &[(&str, Option<BuildAlgo>)] =
     &[("AUTO", None), ("IVF_PQ", Some(BuildAlgo::IvfPq)), ("NN_DESCENT", Some(BuildAlgo::NnDescent))];
+/// cuVS also has these builders. An entry that names one is reported as failed, and the others still run.
+const MISSING_BUILDERS: [&str; 2] = ["ITERATIVE_SEARCH", "ACE"];
+/// The values of `dataset_memory_type`, and whether each leaves the base in host memory.
+const MEMORY_TYPES: &[(&str, bool)] =
+    &[("device", false), ("managed", false), ("host", true), ("mmap", true), ("pinned", true)];
 const WALKS: &[(&str, Option<SearchAlgo>)] = &[
     ("auto", None),
     ("single_cta", Some(SearchAlgo::SingleCta)),
     ("multi_cta", Some(SearchAlgo::MultiCta)),
     ("multi_kernel", Some(SearchAlgo::MultiKernel)),
 ];
+
+/// Whether a section's `dataset_memory_type` asks for the base to stay in host memory, if it has that key.
+pub fn stays_on_host(section: &mut Section) -> Result<Option<bool>> {
+    section.choice("dataset_memory_type", MEMORY_TYPES)
+}
 
 /// How to build an index.
 pub enum Recipe {
@@ -53,10 +64,10 @@ macro_rules! read_ivf {
 }
 
 impl Recipe {
-    /// Nothing for another library's algorithm.
-    pub fn read(algo: &str, metric: Metric, build: &mut Section) -> Result<Option<Self>> {
+    /// The inner error says why a valid entry cannot run here, such as one for another library's algorithm.
+    pub fn read(algo: &str, metric: Metric, build: &mut Section) -> Result<Result<Self, String>> {
         let codebooks = [("subspace", CodebookKind::PerSubspace), ("cluster", CodebookKind::PerCluster)];
-        Ok(Some(match algo {
+        Ok(Ok(match algo {
             "cuvs_brute_force" => Self::Flat(FlatParams::new(metric)),
             "cuvs_ivf_flat" => Self::IvfFlat(read_ivf!(IvfFlatParams, metric, build)),
             "cuvs_ivf_pq" => Self::IvfPq(
@@ -66,6 +77,10 @@ impl Recipe {
                     .with(build.choice("codebook_kind", &codebooks)?, IvfPqParams::codebook_kind),
             ),
             "cuvs_cagra" => {
+                let builder = build.entries.get("graph_build_algo").and_then(|name| name.as_str());
+                if let Some(builder) = builder.filter(|name| MISSING_BUILDERS.contains(name)) {
+                    return Ok(Err(format!("graph_build_algo: nearwarp has no `{builder}`")));
+                }
                 // Every graph is connected.
                 build.optional::<bool>("guarantee_connectivity")?;
                 Self::Cagra(
@@ -76,20 +91,22 @@ impl Recipe {
                         .with(build.optional("seed")?, CagraParams::seed),
                 )
             }
-            _ => return Ok(None),
+            _ => return Ok(Err(format!("algo: `{algo}` is not one of {NAMES}"))),
         }))
     }
 
-    /// Also has the index keep whatever this search needs.
-    pub fn read_search(&mut self, search: &mut Section) -> Result<SearchParams> {
+    /// Also has the index keep whatever this search needs: on the host if `is_on_host`, unless the search says otherwise.
+    pub fn read_search(&mut self, search: &mut Section, is_on_host: bool) -> Result<SearchParams> {
         let params = SearchParams::new();
         Ok(match self {
             Self::Flat(_) => params,
             Self::IvfFlat(_) => params.with(search.optional("nprobe")?, SearchParams::n_probes),
             Self::IvfPq(build) => {
                 let ratio = search.optional("refine_ratio")?.unwrap_or(1.0);
-                if ratio > 1.0 {
-                    build.keep_rows = KeptRows::Device;
+                let is_on_host = stays_on_host(search)?.unwrap_or(is_on_host);
+                // One index serves all of an entry's searches, so any that wants the rows on the device gets its way.
+                if ratio > 1.0 && build.keep_rows != KeptRows::Device {
+                    build.keep_rows = if is_on_host { KeptRows::Host } else { KeptRows::Device };
                 }
                 params.with(search.optional("nprobe")?, SearchParams::n_probes).refine_ratio(ratio)
             }
@@ -101,7 +118,7 @@ impl Recipe {
         })
     }
 
-    pub fn build(&self, device: &Device, base: &DeviceMatrix) -> Result<Index> {
+    pub fn build(&self, device: &Device, base: MatrixView) -> Result<Index> {
         Ok(match self {
             Self::Flat(params) => FlatIndex::build(device, base, None, params)?.into(),
             Self::IvfFlat(params) => IvfFlatIndex::build(device, base, None, params)?.into(),

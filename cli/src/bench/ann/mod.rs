@@ -7,10 +7,10 @@ mod search;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use nearwarp::{Device, DeviceMatrix, Metric};
+use nearwarp::{Device, DeviceMatrix, MatrixView, Metric};
 use serde_json::{Map, Value};
 
-use self::algorithms::{BUILD_KEYS, NAMES, Recipe};
+use self::algorithms::{BUILD_KEYS, Recipe, stays_on_host};
 use self::chart::Line;
 pub use self::search::Options;
 use self::search::{Search, Workload};
@@ -33,7 +33,9 @@ struct Entry {
     /// Where it is saved or opened, if only one of those is to be done.
     file: Option<PathBuf>,
     parameters: Map<String, Value>,
-    /// Why the entry cannot run, if it names another library's algorithm.
+    /// Whether it is built from host memory, so that the base need not fit on the device.
+    is_on_host: bool,
+    /// Why the entry cannot run, if it names an algorithm that nearwarp lacks.
     recipe: Result<Recipe, String>,
     searches: Vec<Search>,
 }
@@ -71,17 +73,18 @@ impl Config {
             for (suffix, mut build) in entry.section("build_param")?.overridden(&of_builds)? {
                 let (name, parameters, mut searches) = (format!("{name}{suffix}"), build.entries.clone(), Vec::new());
                 let mut recipe = Recipe::read(&algo, config.metric, &mut build)?;
-                if let Some(recipe) = &mut recipe {
+                let is_on_host = recipe.is_ok() && stays_on_host(&mut build)?.unwrap_or(false);
+                if let Ok(recipe) = &mut recipe {
                     build.finish();
                     for (number, search) in listed.iter().enumerate() {
                         for (suffix, search) in search.clone().overridden(&of_searches)? {
-                            searches.push(Search::read(format!("{name}/{number}{suffix}"), search, shape, recipe)?);
+                            let name = format!("{name}/{number}{suffix}");
+                            searches.push(Search::read(name, search, shape, recipe, is_on_host)?);
                         }
                     }
                 }
-                let recipe = recipe.ok_or_else(|| format!("algo: `{algo}` is not one of {NAMES}"));
                 let file = file.as_ref().map(|file| index_prefix.join(format!("{file}{}", suffix.replace('/', "."))));
-                config.entries.push(Entry { name, file, parameters, recipe, searches });
+                config.entries.push(Entry { name, file, parameters, is_on_host, recipe, searches });
             }
             entry.finish();
         }
@@ -89,21 +92,37 @@ impl Config {
         Ok(config)
     }
 
+    pub fn data_files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.dataset.base_file, &self.query_file].into_iter().chain(&self.truth_file)
+    }
+
     pub fn run(&self, device: &Device, runner: &mut Runner) -> Result<Vec<Line>> {
         let (file, subset) = self.dataset.load(&mut runner.report)?;
-        let base = DeviceMatrix::new(device, file.view().slice(subset)?)?;
-        let workload = Workload::load(self, &base)?;
+        let on_host = file.view().slice(subset)?;
+        let workload = Workload::load(self, device, on_host)?;
         runner.report.describe("distance", self.metric);
-        self.entries.iter().map(|entry| entry.run(&base, &workload, runner)).collect()
+        // The base is uploaded outside the timing, and only while entries are built from the device.
+        let mut on_device = None;
+        let mut lines = Vec::new();
+        for entry in &self.entries {
+            let is_built = entry.recipe.is_ok() && !runner.arguments.ann.search;
+            if entry.is_on_host {
+                on_device = None;
+            } else if is_built && on_device.is_none() {
+                on_device = Some(DeviceMatrix::new(device, on_host)?);
+            }
+            lines.push(entry.run(device, on_device.as_ref().map_or(on_host, DeviceMatrix::view), &workload, runner)?);
+        }
+        Ok(lines)
     }
 }
 
 impl Entry {
-    fn run(&self, base: &DeviceMatrix, workload: &Workload, runner: &mut Runner) -> Result<Line> {
+    fn run(&self, device: &Device, base: MatrixView, workload: &Workload, runner: &mut Runner) -> Result<Line> {
         let (mut index, mut points, options) = (None, Vec::new(), &runner.arguments.ann);
         let build = || match (self.recipe.as_ref().map_err(|problem| anyhow!("{problem}"))?, &self.file) {
-            (_, Some(file)) if options.search => Ok(nearwarp::open(base.device(), file)?),
-            (recipe, _) => recipe.build(base.device(), base),
+            (_, Some(file)) if options.search => Ok(nearwarp::open(device, file)?),
+            (recipe, _) => recipe.build(device, base),
         };
         if let Some(file) = self.file.as_ref().filter(|file| options.build && !options.force && file.exists()) {
             tracing::warn!("{} exists, so {} is not built; --force replaces it", file.display(), self.name);
@@ -116,6 +135,8 @@ impl Entry {
                     built.save(file)?;
                 }
                 let (seconds, bytes) = (measured.seconds_each(), index.insert(built).memory_size() as f64);
+                // cuvs-bench gives builds in seconds and searches in milliseconds, and its scripts rely on that.
+                let measured = measured.in_seconds();
                 Ok(measured.count("GPU", seconds).count("index_size", base.rows() as f64).count("index_bytes", bytes))
             })?;
         }

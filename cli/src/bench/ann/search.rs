@@ -10,7 +10,8 @@ use std::{iter, thread};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use nearwarp::{
-    DeviceMatrix, DeviceNeighbors, Filter, FlatIndex, FlatParams, IdSet, Index, MISSING, SearchParams, Stream, io,
+    Device, DeviceMatrix, DeviceNeighbors, Filter, IdSet, Index, KeptRows, KnnParams, MISSING, MatrixView,
+    SearchParams, Stream, io,
 };
 use serde_json::{Map, Value};
 
@@ -88,14 +89,15 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn load(config: &Config, base: &DeviceMatrix) -> Result<Self> {
-        let (device, path) = (base.device(), config.query_file.display());
+    pub fn load(config: &Config, device: &Device, base: MatrixView) -> Result<Self> {
+        let path = config.query_file.display();
         let queries = DeviceMatrix::new(device, &config.dataset.read_vectors(&config.query_file)?)?;
         ensure!(queries.dim() == base.dim(), "{path}: has {} dimensions, and the base {}", queries.dim(), base.dim());
         let mut random = fastrand::Rng::with_seed(FILTER_SEED);
-        let passed = |rate: f64| Filter::allow(IdSet::list((0..base.rows() as u64).filter(|_| random.f64() >= rate)));
+        let passed = |rate: f64| Vec::from_iter((0..base.rows() as u64).filter(|_| random.f64() >= rate));
+        let allowed = config.filtering_rate.filter(|rate| *rate > 0.0).map(passed);
+        let filter = allowed.clone().map(|rows| Filter::allow(IdSet::list(rows)));
         // A file has the neighbours among all rows, so under a filter they are found anew.
-        let filter = config.filtering_rate.filter(|rate| *rate > 0.0).map(passed);
         let (truth, truth_columns) = if let Some(file) = config.truth_file.as_ref().filter(|_| filter.is_none()) {
             let io::IdTable { ids, columns, .. } = io::read_ids(file)?;
             let (rows, file) = (ids.len() / columns.max(1), file.display());
@@ -104,9 +106,7 @@ impl Workload {
         } else {
             let searches = config.entries.iter().flat_map(|entry| &entry.searches);
             let k = searches.map(|search| search.k).max().unwrap_or(0).min(base.rows());
-            let (flat, params) =
-                (FlatIndex::build(device, base, None, &FlatParams::new(config.metric))?, SearchParams::new());
-            (flat.search(&queries, k, &params.with(filter.as_ref(), SearchParams::filter))?.into_parts().0, k)
+            (exact_ids(device, base, allowed.as_deref(), &queries, k, &KnnParams::new(config.metric))?, k)
         };
         Ok(Self { queries, truth, truth_columns, filter })
     }
@@ -133,6 +133,20 @@ impl Workload {
     }
 }
 
+/// The true neighbours among the `allowed` rows, or among all. The base need not fit on the device.
+fn exact_ids(
+    device: &Device,
+    base: MatrixView,
+    allowed: Option<&[u64]>,
+    queries: &DeviceMatrix,
+    k: usize,
+    params: &KnnParams,
+) -> Result<Vec<u64>> {
+    let Some(allowed) = allowed else { return Ok(nearwarp::knn(device, base, queries, k, params)?.into_parts().0) };
+    let rows = base.select_rows(&Vec::from_iter(allowed.iter().map(|row| *row as u32)))?;
+    Ok(nearwarp::knn(device, &rows, queries, k, &params.clone().ids(allowed))?.into_parts().0)
+}
+
 pub struct Search {
     pub name: String,
     pub parameters: Map<String, Value>,
@@ -149,13 +163,20 @@ impl Search {
         mut section: Section,
         (batch, k): (NonZeroUsize, NonZeroUsize),
         recipe: &mut Recipe,
+        is_on_host: bool,
     ) -> Result<Self> {
+        // cuvs-bench takes `batch_size` as another name for `n_queries`.
+        if !section.entries.contains_key("n_queries")
+            && let Some(batch) = section.optional::<NonZeroUsize>("batch_size")?
+        {
+            section.entries.insert("n_queries".into(), batch.get().into());
+        }
         let mut parameters = section.entries.clone();
         let (batch, k) =
             (section.optional("n_queries")?.unwrap_or(batch).get(), section.optional("k")?.unwrap_or(k).get());
         parameters.extend([("n_queries".into(), batch.into()), ("k".into(), k.into())]);
         let persistent = matches!(recipe, Recipe::Cagra(_)) && section.optional("persistent")?.unwrap_or(false);
-        let params = recipe.read_search(&mut section)?.persistent(persistent);
+        let params = recipe.read_search(&mut section, is_on_host)?.persistent(persistent);
         section.finish();
         Ok(Self { name, parameters, params, batch, k, is_served: persistent && batch == 1 })
     }
@@ -173,6 +194,7 @@ impl Search {
             .with_context(|| format!("a batch is {} queries, and there are only {}", self.batch, queries.rows()))?;
         let (recall, params) = (workload.recall(index, self)?, workload.params(self));
         let on_host = self.is_served.then(|| queries.to_host()).transpose()?;
+        let must_wait = matches!(index, Index::IvfPq(index) if index.params().keep_rows == KeptRows::Host);
         let queue = |number: usize, output: &mut DeviceNeighbors, stream: &Stream| {
             if let Some(queries) = &on_host {
                 return index
@@ -180,6 +202,10 @@ impl Search {
                     .map(drop);
             }
             let batch = queries.view().slice(number % batches * self.batch..(number % batches + 1) * self.batch)?;
+            if must_wait {
+                // Re-ranking from host memory cannot be queued.
+                return index.search(batch, self.k, &params).map(drop);
+            }
             index.search_into(batch, self.k, &params, output, stream)
         };
         let warm = |_| {
