@@ -12,11 +12,17 @@ from . import _native
 Array: TypeAlias = Any
 """A NumPy array, anything that `numpy.asarray` takes, or anything with `__dlpack__`."""
 
+_ON_HOST = (1, 0)
+"""DLPack's name for the CPU."""
 _ON_GPU = (2, 13)
 """DLPack's CUDA and managed memory."""
 _LEGACY_STREAM = 1
 _PLAIN: Final = ("C_CONTIGUOUS", "ALIGNED")
 _ELEMENTS = frozenset(map(np.dtype, ["float32", "float16", "int8", "uint8"]))
+
+
+_SAMPLE_SHAPE = (64, 16_384)
+"""About the most rows and columns that are looked at to tell whether rounding to float32 loses the values."""
 
 
 def _torch_of(array: Array) -> Any:
@@ -29,8 +35,22 @@ def _is_foreign(array: Array) -> bool:
     return not isinstance(array, np.ndarray) and hasattr(array, "__dlpack__")
 
 
+def _refuse_tracing(torch: Any) -> None:
+    """A tracer sees only PyTorch's own operators, so it would keep this call's results as constants."""
+    has_mode = torch._C._len_torch_dispatch_stack() > 0
+    is_made_fx = has_mode and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+    if is_made_fx or torch.jit.is_tracing():
+        raise RuntimeError(
+            "a call of nearwarp cannot be traced, since the trace would give these results for every input; "
+            "call it outside the traced function, or use `torch.compile`"
+        )
+
+
 def _borrow(name: str, array: Array) -> _native.Tensor:
     if torch := _torch_of(array):
+        _refuse_tracing(torch)
+        # DLPack has no way to say that a view is negated.
+        array = array.resolve_neg() if array.is_neg() else array
         # The same handshake as `__dlpack__`'s, which takes several times as long: we wait for the current stream.
         stream = torch._C._cuda_getCurrentRawStream(array.get_device()) if array.is_cuda else 0
         return _native.Tensor(name, torch.utils.dlpack.to_dlpack(array), stream)
@@ -42,27 +62,57 @@ def _borrow(name: str, array: Array) -> _native.Tensor:
     return _native.Tensor(name, capsule, stream or 0)
 
 
+class _OnHost:
+    """Asks an array's producer for a copy on the host. NumPy's `from_dlpack` can only ask for that from version 2.1."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**{**options, "dl_device": _ON_HOST})
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _ON_HOST
+
+
 def to_numpy(array: Array) -> NDArray[Any]:
     """The array on the host."""
     if torch := _torch_of(array):
-        return np.asarray((array.float() if array.dtype == torch.bfloat16 else array).detach().cpu())
+        _refuse_tracing(torch)
+        return np.asarray((array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True))
     if _is_foreign(array):
         is_on_gpu = array.__dlpack_device__()[0] in _ON_GPU
-        return np.from_dlpack(array, device="cpu") if is_on_gpu else np.from_dlpack(array)
+        return np.from_dlpack(_OnHost(array) if is_on_gpu else array)
+    if hasattr(array, "mask") and np.ma.is_masked(array):
+        raise ValueError("an array has masked values, which would be read as if they were not; fill or drop them")
     return np.asarray(array)
+
+
+def _check_rounding(name: str, array: Array) -> None:
+    """Refuse, or warn of, values that rounding to float32 would lose."""
+    if array.ndim in (1, 2) and 0 not in array.shape:
+        rows = array[None] if array.ndim == 1 else array
+        steps = (max(length // most, 1) for length, most in zip(rows.shape, _SAMPLE_SHAPE))
+        sample = to_numpy(rows[tuple(slice(None, None, step) for step in steps)])
+        _native.check_rounding(name, np.require(sample, np.float64, _PLAIN))
 
 
 def host_rows(name: str, array: Array, keeps_f64: bool = False) -> NDArray[Any]:
     """Contiguous rows of a type that the library takes. Any other is rounded to float32."""
     rows = to_numpy(array)
     if rows.dtype.kind not in "biuf":
-        raise TypeError(f"{name}: its type is {rows.dtype}, and real numbers are needed")
+        # The types of `ml_dtypes` are of no kind that NumPy knows.
+        if not np.can_cast(rows.dtype, np.float32):
+            raise TypeError(f"{name}: its type is {rows.dtype}, and real numbers are needed")
+        return np.require(rows, None if rows.dtype.name == "bfloat16" else np.float32, _PLAIN)
     dtype = rows.dtype.newbyteorder("=")
-    if dtype not in _ELEMENTS and not (keeps_f64 and dtype == np.float64):
-        # What overflows becomes infinite, and is then refused by its row and column.
-        with np.errstate(over="ignore"):
-            return rows.astype(np.float32, order="C")
-    return np.require(rows, dtype, _PLAIN)
+    if dtype in _ELEMENTS or keeps_f64 and dtype == np.float64:
+        return np.require(rows, dtype, _PLAIN)
+    # What overflows becomes infinite, and is then refused by its row and column.
+    with np.errstate(over="ignore"):
+        if dtype.itemsize > 2:
+            _check_rounding(name, rows)
+        return rows.astype(np.float32, order="C")
 
 
 def matrix(name: str, array: Array, keeps_f64: bool = False) -> _native.Tensor:
@@ -75,8 +125,14 @@ def matrix(name: str, array: Array, keeps_f64: bool = False) -> _native.Tensor:
         if _torch_of(array):
             if array.is_complex():
                 raise TypeError(f"{name}: its type is {array.dtype}, and real numbers are needed")
+            if not has_type and array.element_size() > 2:
+                _check_rounding(name, array)
             return _borrow(name, (array.detach() if has_type else array.detach().float()).contiguous())
         if tensor.gpu is not None:
+            if array.dtype.kind == "c":
+                raise TypeError(f"{name}: its type is {array.dtype}, and real numbers are needed")
+            if not has_type and array.dtype.itemsize > 2:
+                _check_rounding(name, array)
             return _borrow(name, (array if has_type else array.astype("float32")).copy())
     return _native.Tensor(name, host_rows(name, array, keeps_f64), 0)
 
@@ -118,4 +174,16 @@ def returning(like: Array) -> Callable[[Any], Any]:
     library = sys.modules.get(type(like).__module__.partition(".")[0]) if _is_foreign(like) else None
     if _is_foreign(like) and hasattr(like, "__array_namespace__"):
         library = like.__array_namespace__()
+    if library is not None and library.__name__.partition(".")[0] == "jax":
+        return lambda result: _unless_narrowed(result, library.from_dlpack(result))
     return getattr(library, "from_dlpack", lambda result: result)
+
+
+def _unless_narrowed(result: Array, converted: Array) -> Array:
+    """JAX makes int64 into int32 unless it is told otherwise. That is harmless only while the values fit."""
+    if converted.dtype == np.int32 and (largest := to_numpy(result).max(initial=0)) >= 2**31:
+        raise ValueError(
+            f"the results hold {largest}, which JAX would cut to 32 bits; "
+            'call `jax.config.update("jax_enable_x64", True)`, or give the queries as a NumPy array'
+        )
+    return converted

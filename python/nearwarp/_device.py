@@ -2,10 +2,11 @@
 
 import functools
 import os
-import warnings
+import sys
 from typing import Any, TypeAlias
 
 from . import _native
+from ._warnings import warn
 
 
 class Device:
@@ -29,7 +30,7 @@ class Device:
         """Its memory, in bytes."""
         self.name, self.ordinal, self.memory = self._native.info()
         if name == "auto" and self.ordinal is None and os.environ.get("NEARWARP_DEVICE") != "emulator":
-            warnings.warn("no GPU found: using the emulator, which is for small data only", RuntimeWarning)
+            warn("no GPU found: using the emulator, which is for small data only")
 
     @property
     def memory_in_use(self) -> int:
@@ -37,7 +38,7 @@ class Device:
         return self._native.memory_in_use()
 
     def release_scratch(self) -> None:
-        """Give back to the driver the memory that is kept for reuse."""
+        """Give back to the driver the memory that is kept for reuse, such as scratch and filters' copies of rows."""
         self._native.release_scratch()
 
     def __str__(self) -> str:
@@ -62,6 +63,9 @@ def resolve(device: DeviceLike, *tensors: _native.Tensor | None) -> Device:
     if device is None:
         device = next((f"cuda:{each.gpu}" for each in tensors if each is not None and each.gpu is not None), "auto")
     name = str(device)
+    if name == "cuda" and not isinstance(device, str) and "torch" in sys.modules:
+        # A `torch.device` with no index means PyTorch's current GPU.
+        name = f"cuda:{sys.modules['torch'].cuda.current_device()}"
     if name not in _opened:
         opened = Device(name)
         _opened[name] = _opened.setdefault(str(opened), opened)

@@ -1,12 +1,14 @@
 """Reading files of vectors, in every format that the `nearwarp` command reads."""
 
 import os
-from typing import Any, TypedDict, Unpack
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._settings import Metric
 
 _DTYPES = {"f32": "float32", "f16": "float16", "i8": "int8", "u8": "uint8"}
 
@@ -22,17 +24,35 @@ class ReadSettings(TypedDict, total=False):
     """Whether text has a column that numbers or labels its rows, to pass over."""
     decimal_comma: bool | None
     """Whether text writes a half as `0,5`."""
+    numeric_order: bool | None
+    """Whether a folder's shards go by the numbers in their names, so that `x_2` comes before `x_10`."""
+    metric: Metric | None
+    """The metric that the rows will be used with, `l2` by default. There is a warning if the file names another."""
+
+
+class Content(NamedTuple):
+    """A file's rows, with what it says about them."""
+
+    rows: NDArray[Any]
+    ids: NDArray[np.int64] | None
+    column_names: list[str]
+    metric: Metric | None
+
+
+def read_content(path: str | os.PathLike[str], settings: Mapping[str, Any]) -> Content:
+    """Read a file or a folder, with the settings of Rust's `ReadOptions`."""
+    values, element, ids, column_names, metric = _native.read_vectors(path, dict(settings))
+    return Content(values.view(_DTYPES[element]), ids, column_names, metric)
 
 
 def read_vectors(path: str | os.PathLike[str], **settings: Unpack[ReadSettings]) -> NDArray[Any]:
     """Read a file of vectors, or a folder of them in name order. `ReadSettings` has `column` and the rest."""
-    values, element, _ = _native.read_vectors(path, settings)
-    return values.view(_DTYPES[element])
+    return read_content(path, {**settings, "metric": settings.get("metric") or "l2"}).rows
 
 
 def read_vectors_and_ids(
     path: str | os.PathLike[str], id_column: str, **settings: Unpack[ReadSettings]
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Read vectors as `read_vectors` does, and the integers of `id_column` beside them."""
-    values, element, ids = _native.read_vectors(path, {**settings, "id_column": id_column})
-    return values.view(_DTYPES[element]), np.asarray(ids)
+    content = read_content(path, {**settings, "metric": settings.get("metric") or "l2", "id_column": id_column})
+    return content.rows, np.asarray(content.ids)

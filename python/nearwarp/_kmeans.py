@@ -20,7 +20,7 @@ class KMeans:
     """Lloyd's algorithm, as a scikit-learn estimator. Labels are exact, and fitted arrays are where the rows were."""
 
     cluster_centers_: Any
-    """float32, clusters x dimension."""
+    """float32, clusters x dimension. Every later call uses what this then holds, so it may be assigned or changed."""
     labels_: Any
     """int32: each fitted row's cluster."""
     inertia_: float
@@ -66,7 +66,7 @@ class KMeans:
         fits = (10 if isinstance(init, str) and init == "random" else 1) if self.n_init == "auto" else self.n_init
         settings = {"init": init, "n_init": fits, "max_iter": self.max_iter, "tol": self.tol, "balanced": self.balanced}
         device, weights = resolve(self.device, rows)._native, _weights(sample_weight)
-        self._model, centers, labels, self.inertia_, self.n_iter_ = _native.KMeans.fit(
+        centers, labels, self.inertia_, self.n_iter_ = _native.KMeans.fit(
             device, rows, weights, self.metric, self.n_clusters, {**settings, "seed": seed_of(self.random_state)}
         )
         self.cluster_centers_, self.labels_ = map(returning(X), (centers, labels))
@@ -75,16 +75,19 @@ class KMeans:
 
     def predict(self, X: Array) -> Any:
         """Give each row's nearest centre; of several, the lowest."""
-        return returning(X)(self._fitted().predict(_rows(X)))
+        rows = _rows(X)
+        return returning(X)(self._fitted(rows).predict(rows))
 
     def transform(self, X: Array) -> Any:
         """Give each row's distance to each centre. As in scikit-learn, `l2` distances are not squared here."""
-        distances = returning(X)(self._fitted().transform(_rows(X)))
+        rows = _rows(X)
+        distances = returning(X)(self._fitted(rows).transform(rows))
         return distances**0.5 if self.metric == "l2" else distances
 
     def score(self, X: Array, y: object = None, sample_weight: Array | None = None) -> float:
         """Give minus the inertia of `X`."""
-        return -self._fitted().cost(_rows(X), _weights(sample_weight))
+        rows = _rows(X)
+        return -self._fitted(rows).cost(rows, _weights(sample_weight))
 
     def fit_predict(self, X: Array, y: object = None, sample_weight: Array | None = None) -> Any:
         """Fit, and give `labels_`."""
@@ -105,16 +108,12 @@ class KMeans:
         vars(self).update(params)
         return self
 
-    def _fitted(self) -> _native.KMeans:
+    def _fitted(self, rows: _native.Tensor) -> _native.KMeans:
+        """The model is made anew for each call, since nothing tells when the centres have been changed in place."""
         if not hasattr(self, "cluster_centers_"):
             raise NotFittedError("this KMeans is not fitted yet: call `fit` first")
-        if not hasattr(self, "_model"):
-            centers = matrix("cluster_centers_", self.cluster_centers_)
-            self._model = _native.KMeans(resolve(self.device, centers)._native, centers, self.metric)
-        return self._model
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_model"}
+        centers = matrix("cluster_centers_", self.cluster_centers_)
+        return _native.KMeans(resolve(self.device, centers, rows)._native, centers, self.metric)
 
     def __repr__(self) -> str:
         return f"KMeans(n_clusters={self.n_clusters})"

@@ -14,12 +14,12 @@ Progress: TypeAlias = Callable[[int, int], object]
 
 
 class SearchSettings(TypedDict, total=False):
-    """The settings of a search. An index ignores those of other kinds."""
+    """The settings of a search. An index ignores those of other kinds, and warns once of each."""
 
     filter: Filter | None
     """Return only the ids that it passes."""
     filters: Sequence[Filter] | None
-    """The same, with one for each query."""
+    """The same, with one for each query. If `filter` is given too, a row must pass both."""
     n_probes: int | None
     """IVF: the lists that each query searches."""
     refine_ratio: float | None

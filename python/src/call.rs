@@ -9,6 +9,8 @@ use nearwarp::{Error, Progress};
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
+use crate::{fork, warnings};
+
 /// Looking for signals takes the GIL, so short calls never do.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -17,7 +19,7 @@ pub fn exception(error: Error) -> PyErr {
         Error::Io { path, cause, .. } => match cause.raw_os_error() {
             // With a number, `OSError` becomes the subclass for it.
             Some(number) => PyOSError::new_err((number, cause.kind().to_string(), path.clone().into_os_string())),
-            None => PyOSError::new_err(error.to_string()),
+            None => io::Error::new(cause.kind(), error.to_string()).into(),
         },
         Error::OutOfMemory { .. } => PyMemoryError::new_err(error.to_string()),
         Error::InvalidArgument { .. }
@@ -29,9 +31,19 @@ pub fn exception(error: Error) -> PyErr {
     }
 }
 
-/// Whatever takes an index's lock goes through here, since the lock's holder may be waiting for the GIL.
+/// Runs `work` without the GIL, and then issues its warnings. Whatever takes a lock of the library goes through here,
+/// since the lock's holder may be waiting for the GIL, or may not exist after a fork.
 pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> nearwarp::Result<T> + Send) -> PyResult<T> {
-    py.detach(work).map_err(exception)
+    let call = fork::Call::begin(py)?;
+    let (outcome, messages) = py.detach(|| warnings::collect(work));
+    drop(call);
+    messages.iter().try_for_each(|message| warnings::warn(py, message))?;
+    outcome.map_err(exception)
+}
+
+/// [`detached`] for work that cannot fail.
+pub fn detached_ok<T: Send>(py: Python, work: impl FnOnce() -> T + Send) -> PyResult<T> {
+    detached(py, || Ok(work()))
 }
 
 /// Stops one call when a signal's handler or the user's callback raises.

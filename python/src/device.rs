@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 use nearwarp::{DeviceOptions, Stream};
 use pyo3::prelude::*;
 
-use crate::call::detached;
+use crate::call::{detached, detached_ok};
+use crate::warnings;
 
 #[pyclass(frozen, module = "nearwarp._native")]
 pub struct Device(pub nearwarp::Device, OnceLock<Stream>);
@@ -22,7 +23,9 @@ impl Device {
     #[new]
     fn new(py: Python, name: &str, memory_limit: Option<usize>) -> PyResult<Self> {
         let options = memory_limit.into_iter().fold(DeviceOptions::new(), DeviceOptions::memory_limit);
-        detached(py, || nearwarp::Device::open(name, &options)).map(|device| Self(device, OnceLock::new()))
+        // The library warns only of the first fall to the emulator. The Python class warns of each, in its place.
+        let device = detached(py, || warnings::collect(|| nearwarp::Device::open(name, &options)).0)?;
+        Ok(Self(device, OnceLock::new()))
     }
 
     fn info(&self) -> (String, Option<usize>, usize) {
@@ -34,8 +37,8 @@ impl Device {
         self.0.memory_in_use()
     }
 
-    fn release_scratch(&self, py: Python) {
-        py.detach(|| {
+    fn release_scratch(&self, py: Python) -> PyResult<()> {
+        detached_ok(py, || {
             crate::output::free_returned();
             self.0.release_scratch();
         })

@@ -1,21 +1,18 @@
 //! The calls that keep no state.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
-use nearwarp::io::{ReadOptions, Vectors};
-use nearwarp::{DeviceNeighbors, ElementType, KnnParams, SelectParams};
-use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
+use nearwarp::{DeviceNeighbors, Error, KnnParams, Matrix, Neighbors, SelectParams};
+use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use rayon::prelude::*;
 
-use crate::call::detached;
+use crate::call::{detached, detached_ok};
 use crate::device::Device;
 use crate::input::Tensor;
-use crate::output::{Destination, Object, device_neighbors, on_host};
-use crate::settings::{Settings, Value, of_metric};
+use crate::output::{Destination, Object, device_neighbors};
+use crate::settings::{Value, of_metric};
 
 /// With no queries, the base is searched for itself.
 #[pyfunction]
@@ -73,39 +70,21 @@ pub fn merge(
     k: usize,
     largest_first: bool,
 ) -> PyResult<(Object, Object)> {
-    let (rows, width) = (ids.shape()[0], ids.shape()[1]);
-    if ids.shape() != distances.shape() || k > width {
-        return Err(PyValueError::new_err("the ids and the distances must have one shape, with at least k columns"));
-    }
-    let (ids, distances, sign) = (ids.as_slice()?, distances.as_slice()?, if largest_first { -1.0 } else { 1.0 });
-    let best_of = |row: usize| {
-        let mut results = Vec::from_iter((row * width..(row + 1) * width).map(|at| (ids[at] as u64, distances[at])));
-        // Adding 0 makes the two zeros one.
-        results.sort_by(|a, b| (sign * a.1 + 0.0).total_cmp(&(sign * b.1 + 0.0)).then(a.0.cmp(&b.0)));
-        results.into_iter().take(k)
-    };
-    let (ids, distances): (Vec<_>, Vec<_>) =
-        py.detach(|| (0..rows).into_par_iter().with_min_len(256).flat_map_iter(best_of).unzip());
-    Ok((on_host(py, ids, &[rows, k])?, on_host(py, distances, &[rows, k])?))
+    let rows = ids.shape()[0];
+    let ids = bytemuck::cast_slice(ids.as_slice()?).to_vec();
+    let distances = distances.as_slice()?.to_vec();
+    Destination(None).neighbors(py, detached(py, || Neighbors::best_of(ids, distances, rows, k, largest_first))?)
 }
 
-/// The bytes of the rows, the name of their type, and any ids.
+/// Refuses or warns of a sample of rows that rounding to float32 would lose.
 #[pyfunction]
-pub fn read_vectors(path: PathBuf, keywords: &Bound<PyDict>) -> PyResult<(Object, String, Option<Object>)> {
-    let (options, py) = (ReadOptions::new().read(keywords)?.0, keywords.py());
-    let Vectors { rows, ids, .. } = detached(py, || options.read_vectors(path))?;
-    let ids = ids.map(|ids| on_host(py, ids, &[rows.rows()])).transpose()?;
-    if rows.element_type() == ElementType::Bf16 {
-        return Ok((Destination(None).matrix(py, &rows)?, ElementType::F32.to_string(), ids));
+pub fn check_rounding(py: Python, name: &str, sample: PyReadonlyArray2<f64>) -> PyResult<()> {
+    let dim = sample.shape()[1];
+    let values = sample.as_slice()?;
+    match detached_ok(py, || Matrix::from_named_f64(name, values, dim))? {
+        Err(Error::InvalidArgument { problem, .. }) => Err(PyValueError::new_err(format!("{name}: {problem}"))),
+        _ => Ok(()),
     }
-    let bytes = PyArray1::from_vec(py, py.detach(|| rows.to_bytes()));
-    let bytes = bytes.reshape([rows.rows(), rows.dim() * rows.element_type().size()])?;
-    Ok((bytes.into_any().unbind(), rows.element_type().to_string(), ids))
-}
-
-#[pyfunction]
-pub fn shard_files(py: Python, path: PathBuf) -> PyResult<Vec<PathBuf>> {
-    detached(py, || nearwarp::io::shard_files(path))
 }
 
 #[pyfunction]

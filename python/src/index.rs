@@ -10,7 +10,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
-use crate::call::{Watch, detached};
+use crate::call::{Watch, detached, detached_ok};
 use crate::device::Device;
 use crate::input::Tensor;
 use crate::output::{Destination, Object, device_neighbors};
@@ -140,16 +140,16 @@ impl Index {
         }
     }
 
-    fn imbalance(&self, py: Python) -> Option<f64> {
-        py.detach(|| match &self.0 {
+    fn imbalance(&self, py: Python) -> PyResult<Option<f64>> {
+        detached_ok(py, || match &self.0 {
             nearwarp::Index::IvfFlat(index) => Some(index.lists().imbalance()),
             nearwarp::Index::IvfPq(index) => Some(index.lists().imbalance()),
             _ => None,
         })
     }
 
-    fn metadata(&self, py: Python) -> Vec<u8> {
-        py.detach(|| self.0.metadata())
+    fn metadata(&self, py: Python) -> PyResult<Vec<u8>> {
+        detached_ok(py, || self.0.metadata())
     }
 
     fn set_metadata(&self, py: Python, bytes: &[u8]) -> PyResult<()> {
@@ -157,8 +157,8 @@ impl Index {
     }
 
     /// The rows, the dimension, the metric and the bytes on the device.
-    fn facts(&self, py: Python) -> (usize, usize, String, usize) {
-        py.detach(|| (self.0.len(), self.0.dim(), self.0.metric().to_string(), self.0.memory_size()))
+    fn facts(&self, py: Python) -> PyResult<(usize, usize, String, usize)> {
+        detached_ok(py, || (self.0.len(), self.0.dim(), self.0.metric().to_string(), self.0.memory_size()))
     }
 
     /// The kind, and the settings in force as keywords.
@@ -169,7 +169,7 @@ impl Index {
         let keywords = PyDict::new(py);
         macro_rules! listed {
             ($kind:literal, $index:ident, |$params:ident| { $($keyword:ident: $value:expr),* }) => {{
-                let $params = py.detach(|| $index.params());
+                let $params = detached_ok(py, || $index.params())?;
                 keywords.set_item("storage", name($params.storage))?;
                 $(keywords.set_item(stringify!($keyword), $value)?;)*
                 Ok(($kind, keywords))

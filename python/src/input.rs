@@ -40,7 +40,11 @@ impl Tensor {
             return Ok(Self { argument, layout, stream, owner: Arc::new(loan) });
         };
         let (dtype, size) = (array.dtype(), array.dtype().itemsize());
+        // NumPy knows the bfloat16 of `ml_dtypes` only by its name.
+        let is_bf16 = dtype.kind() == b'V' && dtype.getattr("name")?.eq("bfloat16")?;
         let code = b"iuf".iter().position(|kind| *kind == dtype.kind()).filter(|_| size <= 8);
+        let code =
+            if is_bf16 { Some(DataType::BF16) } else { code.map(|code| DataType::new(code as u8, 8 * size as u8)) };
         let Some(code) = code.filter(|_| array.is_c_contiguous() && dtype.is_native_byteorder() != Some(false)) else {
             return Err(PyValueError::new_err(format!("{argument}: is no contiguous array of plain numbers")));
         };
@@ -49,7 +53,7 @@ impl Tensor {
             // SAFETY: the object is a live array.
             address: unsafe { (*array.as_array_ptr()).fields.data } as usize,
             device: [dlpack::CPU, 0],
-            dtype: DataType::new(code as u8, 8 * size as u8),
+            dtype: code,
             strides: dlpack::dense_strides(&shape),
             shape,
         };

@@ -55,7 +55,7 @@ impl KMeans {
         detached(py, || nearwarp::KMeans::from_centroids(&device.0, rows.view(), metric)).map(Self)
     }
 
-    /// The model, its centroids, the labels, the inertia and the number of rounds.
+    /// The centroids, the labels, the inertia and the number of rounds.
     #[staticmethod]
     fn fit(
         device: &Device,
@@ -64,13 +64,13 @@ impl KMeans {
         metric: &str,
         n_clusters: &Bound<PyAny>,
         keywords: &Bound<PyDict>,
-    ) -> PyResult<(Self, Object, Object, f64, usize)> {
+    ) -> PyResult<(Object, Object, f64, usize)> {
         let params = KMeansParams::new(parse(metric)?, Value::new("n_clusters", n_clusters).get()?);
         let ((params, watch), weights, py) = (params.read(keywords)?, slice(&weights)?, keywords.py());
         let (to, rows) = (Destination::like(rows, &device.0), rows.rows(&device.0)?);
         let fit = watch.run(py, || nearwarp::KMeans::fit(&device.0, rows.view(), weights, &params))?;
         let (centroids, found) = detached(py, || Ok((fit.model.centroids().to_host()?, fit.labels()?)))?;
-        Ok((Self(fit.model), to.matrix(py, &centroids)?, labels(py, to, found)?, fit.inertia, fit.n_iter))
+        Ok((to.matrix(py, &centroids)?, labels(py, to, found)?, fit.inertia, fit.n_iter))
     }
 
     fn predict(&self, py: Python, rows: &Tensor) -> PyResult<Object> {

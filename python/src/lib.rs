@@ -3,6 +3,8 @@
 mod call;
 mod device;
 mod dlpack;
+mod files;
+mod fork;
 mod functions;
 mod index;
 mod input;
@@ -10,13 +12,16 @@ mod kmeans;
 mod output;
 mod segmented;
 mod settings;
+mod warnings;
 
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
     use crate::device::Device;
     #[pymodule_export]
-    use crate::functions::{command, knn, merge, read_vectors, select_k, shard_files};
+    use crate::files::{read_vectors, shard_files, write_file};
+    #[pymodule_export]
+    use crate::functions::{check_rounding, command, knn, merge, select_k};
     #[pymodule_export]
     use crate::index::Index;
     #[pymodule_export]

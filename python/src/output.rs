@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use nearwarp::{Device, DeviceArray, DeviceNeighbors, Matrix, Neighbors, Number};
 use numpy::{PyArray1, PyArrayMethods};
+use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 
 use crate::call::detached;
@@ -16,7 +17,19 @@ const MOST_RETURNED: (usize, usize) = (64, 256 << 20);
 struct Memory {
     device: Device,
     bytes: usize,
-    _array: Box<dyn Send + Sync>,
+    array: Box<dyn AnyArray>,
+}
+
+/// A [`DeviceArray`] of any type.
+trait AnyArray: Send + Sync {
+    /// A new array with the same values, on the host or on a GPU.
+    fn copy(&self, py: Python, to: Destination, shape: &[usize]) -> PyResult<Object>;
+}
+
+impl<T: Outgoing> AnyArray for DeviceArray<T> {
+    fn copy(&self, py: Python, to: Destination, shape: &[usize]) -> PyResult<Object> {
+        to.send(py, detached(py, || self.to_host())?, shape)
+    }
 }
 
 static RETURNED: Mutex<Vec<Memory>> = Mutex::new(Vec::new());
@@ -57,9 +70,33 @@ impl Array {
         dlpack::lend(py, self.layout.clone(), self.memory.clone())
     }
 
-    #[pyo3(signature = (**_options))]
-    fn __dlpack__(&self, py: Python, _options: Option<&Bound<pyo3::types::PyDict>>) -> PyResult<Py<PyAny>> {
-        self.capsule(py)
+    /// The values are complete, so `stream` need not wait for anything. The capsule is of the older kind, which a consumer
+    /// with any `max_version` takes.
+    #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
+    fn __dlpack__(
+        &self,
+        py: Python,
+        stream: Option<Object>,
+        max_version: Option<Object>,
+        dl_device: Option<(i32, i32)>,
+        copy: Option<bool>,
+    ) -> PyResult<Py<PyAny>> {
+        drop((stream, max_version));
+        let memory = self.memory.0.as_ref().expect("only dropping takes the memory");
+        let own_device = self.__dlpack_device__();
+        let to = match (dl_device.unwrap_or(own_device), copy) {
+            (wanted, None | Some(false)) if wanted == own_device => return self.capsule(py),
+            (wanted, Some(true)) if wanted == own_device => Destination(Some(&memory.device)),
+            ((dlpack::CPU, _), None | Some(true)) => Destination(None),
+            _ => {
+                let device = &memory.device;
+                return Err(PyBufferError::new_err(format!(
+                    "the results are on {device}, and can only be copied to the host"
+                )));
+            }
+        };
+        let shape = Vec::from_iter(self.layout.shape.iter().map(|len| *len as usize));
+        memory.array.copy(py, to, &shape)?.call_method0(py, "__dlpack__")
     }
 
     fn __dlpack_device__(&self) -> (i32, i32) {
@@ -98,7 +135,7 @@ pub fn on_gpu<T: Outgoing>(py: Python, array: DeviceArray<T>, shape: &[usize]) -
         strides: dlpack::dense_strides(&shape),
         shape,
     };
-    let memory = Memory { device, bytes: array.len() * size_of::<T>(), _array: Box::new(array) };
+    let memory = Memory { device, bytes: array.len() * size_of::<T>(), array: Box::new(array) };
     Ok(Py::new(py, Array { layout, memory: Arc::new(Shared(Some(memory))) })?.into_any())
 }
 

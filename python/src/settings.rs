@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::call::{Watch, exception};
+use crate::warnings::warn;
 
 #[pyclass(frozen, module = "nearwarp._native")]
 pub struct Filter(nearwarp::Filter);
@@ -79,6 +80,9 @@ pub trait Settings: Sized {
     /// `None` if there is no such setting.
     fn set(self, value: &Value) -> PyResult<Option<Self>>;
 
+    /// Whether the call reports its progress.
+    const IS_WATCHED: bool = false;
+
     fn watched(self, _watch: &Watch) -> Self {
         self
     }
@@ -90,7 +94,8 @@ pub trait Settings: Sized {
             let name: &str = name.extract()?;
             let unknown = || PyTypeError::new_err(format!("unexpected keyword argument '{name}'"));
             match name {
-                "progress" => callback = Some(object.unbind()),
+                "progress" if Self::IS_WATCHED => callback = Some(object.unbind()),
+                "progress" => warn(keywords.py(), "`progress` is ignored, since this call does not report any")?,
                 _ => self = self.set(&Value::new(name, &object))?.ok_or_else(unknown)?,
             }
         }
@@ -110,7 +115,9 @@ macro_rules! settings {
                 }))
             }
 
-            $(fn watched(self, watch: &Watch) -> Self {
+            $(const IS_WATCHED: bool = true;
+
+            fn watched(self, watch: &Watch) -> Self {
                 self.$progress(watch.callback())
             })?
         }
@@ -152,7 +159,8 @@ settings!(KMeansParams, watched by progress, |value| {
 
 settings!(ReadOptions, |value| {
     column(value.get::<String>()?), id_column(value.get::<String>()?), header(value.get()?), row_numbers(value.get()?),
-    decimal_comma(value.get()?),
+    decimal_comma(value.get()?), numeric_order(value.get()?), metric(value.named()?),
+    column_order(value.get::<Vec<String>>()?),
 });
 
 fn start(value: &Value) -> PyResult<KMeansInit> {

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+pytestmark = pytest.mark.filterwarnings("ignore:`n_probes` is ignored", "ignore:the file's nprobe is 1")
+
 METRICS = {"l2": faiss.METRIC_L2, "ip": faiss.METRIC_INNER_PRODUCT}
 IDS = np.arange(300) * 7 + 2**40
 
@@ -55,6 +57,23 @@ def test_we_search_what_faiss_wrote(tmp_path, base, queries, metric, recipe):
     theirs.add(base) if recipe == "Flat" or recipe.endswith("RFlat") else theirs.add_with_ids(base, IDS)
     faiss.write_index(theirs, str(tmp_path / "a.faiss"))
     assert_same_search(nearwarp.import_faiss(tmp_path / "a.faiss"), theirs, queries)
+
+
+@pytest.mark.parametrize("k_factor", [1, 3])
+def test_a_files_search_settings_become_the_defaults(tmp_path, base, queries, k_factor):
+    theirs = faiss.index_factory(12, "IVF7,PQ3x4np,RFlat")
+    theirs.train(base)
+    theirs.add(base)
+    theirs.k_factor, faiss.extract_index_ivf(theirs).nprobe = k_factor, 2
+    faiss.write_index(theirs, str(tmp_path / "a.faiss"))
+    nearwarp.import_faiss(tmp_path / "a.faiss").save(tmp_path / "a.nw")
+    ours = nearwarp.open(tmp_path / "a.nw")
+    distances, ids = theirs.search(queries, 6)
+    assert_array_equal(ours.search(queries, 6).ids, ids)
+    assert_allclose(ours.search(queries, 6).distances, distances, rtol=1e-5)
+    ours.export(tmp_path / "b.faiss", "faiss")
+    again = faiss.read_index(str(tmp_path / "b.faiss"))
+    assert_array_equal(again.search(queries, 6)[1], ids)
 
 
 def test_the_commands_keep_sparse_lists(tmp_path, command, base):
@@ -105,9 +124,25 @@ def test_hnswlib_searches_a_changed_graph_and_adds_to_it(tmp_path, base, queries
     ids, distances = theirs.knn_query(queries, 3)
     assert_array_equal(ids, wanted.ids)
     assert_allclose(1 - distances if metric == "ip" else distances, wanted.distances, rtol=1e-4, atol=1e-5)
-    assert theirs.__getstate__()[0]["max_level"] == 2
+    assert theirs.__getstate__()[0]["max_level"] == 4
     theirs.add_items(9 * queries, range(9))
     assert theirs.knn_query(9 * queries, 1)[0].ravel().tolist() == list(range(9))
+
+
+@pytest.mark.parametrize("metric", ["ip", "l2"])
+def test_hnswlib_crosses_between_clusters_as_well_as_with_its_own_graph(tmp_path, random, truth, metric):
+    """The queries lie between the clusters, so their neighbours are in several."""
+    centres = 3 * random.normal(size=(20, 16))
+    base = (centres[random.integers(20, size=1500)] + random.normal(size=(1500, 16))).astype(np.float32)
+    queries = random.normal(size=(200, 16)).astype(np.float32)
+    own = hnswlib.Index(metric, 16)
+    own.init_index(len(base), M=8)
+    own.add_items(base, num_threads=1)
+    own.set_ef(64)
+    exported = load(nearwarp.CagraIndex.build(base, metric=metric, graph_degree=16), tmp_path / "a.bin")
+    wanted = truth(base, queries, 10, metric)[0]
+    ours, theirs = ((index.knn_query(queries, 10)[0][:, :, None] == wanted[:, None]).sum() for index in (exported, own))
+    assert ours >= theirs - 0.01 * wanted.size, (ours, theirs)
 
 
 @pytest.mark.parametrize("rows", [0, 1, 2, 9])

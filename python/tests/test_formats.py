@@ -164,3 +164,16 @@ def test_what_pandas_writes_is_settled_by_the_flag_that_is_named(tmp_path, comma
     command("build clean.csv --kind flat --ids ids.csv -o a.nw", fails="give --id-column 1")
     command("build clean.csv --kind flat --ids ids.csv --id-column 1 -o a.nw")
     assert_array_equal(nearwarp.open(tmp_path / "a.nw").get(IDS), ROWS)
+
+
+def test_an_hdf5_files_distance_is_the_default_metric(tmp_path, command):
+    with h5py.File(tmp_path / "a.hdf5", "w") as file:
+        file.attrs["distance"] = "angular"
+        file["train"], file["test"] = np.array([[1.0, 0.2], [9.0, 0.0]]), np.array([[1.0, 0.0]])
+    assert "WARN" not in command("knn a.hdf5 a.hdf5 -k 1 --device emulator -o cosine.npz")
+    assert "`angular`" in command("knn a.hdf5 a.hdf5 -k 1 --metric l2 -o l2.npz")
+    assert [np.load(tmp_path / f"{name}.npz")["ids"].item() for name in ("cosine", "l2")] == [1, 0]
+    command("build a.hdf5 --kind flat -o a.nw")
+    assert "metric: cosine" in command("info a.nw")
+    with pytest.warns(RuntimeWarning, match="stands for the metric `cosine`, and `metric` is `l2`"):
+        nearwarp.read_vectors(tmp_path / "a.hdf5")

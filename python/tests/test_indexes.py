@@ -107,3 +107,22 @@ def test_errors_are_ordinary_exceptions(base, call, kind, words):
     with pytest.raises(kind, match=words):
         call(index)
     assert len(index) == 300
+
+
+def test_filter_and_filters_are_intersected(base, queries):
+    tenants = [nearwarp.Filter.allow(range(30 * query, 30 * query + 30)) for query in range(9)]
+    found = nearwarp.FlatIndex.build(base).search(
+        queries, 2, filters=tenants, filter=nearwarp.Filter.allow(range(7, 300, 30))
+    )
+    assert found.ids.tolist() == [[30 * query + 7, -1] for query in range(9)]
+
+
+def test_the_librarys_warnings_are_pythons(base):
+    index = nearwarp.IvfPqIndex.build(base[:5], pq_bits=4)
+    with pytest.warns(RuntimeWarning, match="`retrain`") as caught:
+        index.add(base)
+    assert [warning.filename for warning in caught] == [__file__]
+    with pytest.warns(RuntimeWarning, match="cannot win back"):
+        index.retrain()
+    with pytest.warns(RuntimeWarning, match="`progress` is ignored"):
+        nearwarp.FlatIndex.build(base, progress=print)

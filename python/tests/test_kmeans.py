@@ -1,5 +1,7 @@
 import pickle
 
+import nearwarp
+import numpy as np
 import pytest
 import sklearn.base
 import sklearn.cluster
@@ -36,3 +38,11 @@ def test_misuse_is_refused(base):
     ]:
         with pytest.raises(ValueError, match=words):
             model.fit(rows)
+
+
+def test_the_centres_may_be_assigned_or_changed_in_place():
+    model = nearwarp.KMeans(2).fit([[0.0], [1.0], [10.0], [11.0]])
+    model.cluster_centers_ = np.array([[0.0], [5.0], [10.0]])
+    assert model.predict([[4.0], [9.0]]).tolist() == [1, 2]
+    model.cluster_centers_[0] = 9
+    assert model.predict([[9.0]]).tolist() == [0] and model.score([[9.0]]) == 0

@@ -65,3 +65,73 @@ def test_the_command_is_installed(tmp_path, base):
     assert_array_equal(np.load(tmp_path / "out.npz")["ids"], nearwarp.knn(base, base, 2).ids)
     failed = subprocess.run([*command, "out.jpg"], cwd=tmp_path, capture_output=True, text=True)
     assert failed.returncode == 1 and "out.jpg" in failed.stderr
+
+
+FORK = """
+import multiprocessing, threading, numpy as np, nearwarp
+rows = np.random.default_rng(0).normal(size=(40_000, 2)).astype(np.float32)
+index = nearwarp.FlatIndex.build(rows[:999])
+index.search(rows[:9], 1)
+
+def child(_):
+    try:
+        ids = np.random.default_rng(0).permutation(len(rows))
+        assert nearwarp.FlatIndex.build(rows, ids).contains([5]).all()
+        return index.search(rows[:3], 1).ids.ravel().tolist()
+    except RuntimeError as error:
+        return str(error)
+
+def fork():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        print(pool.map_async(child, [0]).get(100)[0])
+"""
+
+
+def run(program, **options):
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=200, **options)
+    return done.stdout or done.stderr
+
+
+def test_a_forked_child_works_or_is_told_to_spawn():
+    is_emulated = nearwarp.Device().ordinal is None
+    assert ("[0, 1, 2]" if is_emulated else "`spawn`") in run(FORK + "child(0); fork()")
+
+
+def test_a_child_forked_during_another_threads_change_is_told_to_spawn():
+    program = """
+lists, inside, leave = nearwarp.IvfFlatIndex.build(rows[:99]), threading.Event(), threading.Event()
+threading.Thread(target=lambda: lists.retrain(progress=lambda *_: (inside.set(), leave.wait()))).start()
+inside.wait()
+index = lists
+fork()
+leave.set()
+"""
+    assert "`spawn`" in run(FORK + program)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_save_that_is_killed_leaves_nothing(tmp_path, ending):
+    """Passing the limit on a file's size raises a signal, whose handler then ends the process in mid-save."""
+    nearwarp.FlatIndex.build([[1.0]]).save(tmp_path / "a.nw")
+    program = f"""
+import ctypes, resource, signal, numpy as np, nearwarp
+index, libc = nearwarp.FlatIndex.build(np.ones((999, 9))), ctypes.CDLL(None)
+handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: signal.raise_signal({int(ending)}))
+libc.signal(int(signal.SIGXFSZ), handler)
+resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999))
+index.save("a.nw")
+"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True).returncode == -ending
+    assert os.listdir(tmp_path) == ["a.nw"] and len(nearwarp.open(tmp_path / "a.nw")) == 1
+
+
+def test_a_read_only_folder_is_a_permission_error(tmp_path):
+    tmp_path.chmod(0o555)
+    program = """
+import os, nearwarp
+index = nearwarp.FlatIndex.build([[1.0]])
+# Root may write anywhere.
+os.geteuid() or os.seteuid(65534)
+index.save("a.nw")
+"""
+    assert "PermissionError" in run(program, cwd=tmp_path)

@@ -166,3 +166,43 @@ def test_seeding_does_not_depend_on_the_shards(folder, base):
     one, three = (kmeans(folder, 4, n_shards=shards) for shards in (1, 3))
     assert_allclose(one.cluster_centers_, three.cluster_centers_, atol=1e-6)
     assert one.inertia_ < 1.05 * nearwarp.KMeans(4).fit(base).inertia_
+
+
+def test_an_actor_that_the_memory_monitor_killed_is_replaced(folder, base, queries, monkeypatch):
+    """The monitor needs a full machine, so the error with which it reports a kill is raised here in its place."""
+    single, get, kills = nearwarp.FlatIndex.build(base), ray.get, []
+
+    def get_unless_killed(references, **options):
+        if kills:
+            raise kills.pop()
+        return get(references, **options)
+
+    with ShardedIndex.build(folder, n_shards=1) as sharded:
+        monkeypatch.setattr(ray, "get", get_unless_killed)
+        for call in [lambda index: index.search(queries, 1), lambda index: index.remove([4])]:
+            killed = sharded.actors[0][0]
+            kills.append(ray.exceptions.OutOfMemoryError("killed"))
+            assert_array_equal(call(sharded), call(single))
+            assert sharded.actors[0][0] is not killed
+        assert_same(sharded, single, queries)
+
+
+def test_warnings_reach_the_caller(tmp_path, base, monkeypatch):
+    monkeypatch.delenv("NEARWARP_DEVICE", raising=False)
+    (tmp_path / "x_10.csv").write_text("y,x\n4,3.5\n")
+    (tmp_path / "x_2.csv").write_text("x,y\n1.5,2\n")
+    with pytest.warns(RuntimeWarning, match="num_gpus"):
+        sharded = ShardedIndex.build(tmp_path, kind="ivf-flat", numeric_order=True)
+    with sharded, pytest.warns(RuntimeWarning, match="`retrain`"):
+        assert sharded.get([0, 1]).tolist() == [[1.5, 2], [3.5, 4]]
+        sharded.add(base[:, :2])
+
+
+def test_a_save_removes_what_a_killed_one_left(folder, tmp_path):
+    (saved := tmp_path / "saved").mkdir()
+    for name in ["shard-0000-0123456789abcdef.nw", "notes.txt"]:
+        (saved / name).touch()
+    with ShardedIndex.build(folder) as sharded:
+        sharded.save(saved)
+    kept = {"notes.txt", "manifest.json", *json.loads((saved / "manifest.json").read_text())["files"]}
+    assert {path.name for path in saved.iterdir()} == kept

@@ -1,10 +1,14 @@
-"""What Ray's cluster has, and how its failures reach the caller."""
+"""What Ray's cluster has, and how its workers' failures and warnings reach the caller."""
 
-from collections.abc import Mapping
-from typing import Any
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayTaskError
+
+from .._warnings import warn
 
 
 def gpus() -> int:
@@ -18,17 +22,47 @@ def options_for(actors: int, given: Mapping[str, Any] | None) -> dict[str, Any]:
     """Each actor holds a GPU, unless the cluster has none or the caller says otherwise."""
     if actors < 1:
         raise ValueError("n_shards and replicas must be at least 1")
-    if 0 < gpus() < actors and "num_gpus" not in (given or {}):
+    is_automatic = "num_gpus" not in (given or {})
+    if is_automatic and 0 < gpus() < actors:
         raise ValueError(
             f"{actors} actors need a GPU each, and the cluster has {gpus()}: "
             "ask for fewer, or set `num_gpus` in actor_options"
         )
+    if is_automatic and gpus() == 0 and os.environ.get("NEARWARP_DEVICE") != "emulator":
+        warn(
+            "no GPU found in the cluster, so the actors ask for none and use the emulator; "
+            'to have an autoscaling cluster start GPU nodes, give `actor_options={"num_gpus": 1}`'
+        )
     return {"num_cpus": 0, "num_gpus": min(gpus(), 1), **(given or {})}
 
 
+class Reply(NamedTuple):
+    """A worker's value, with the warnings that it met."""
+
+    value: Any
+    messages: list[str]
+
+
+def reply(work: Callable[[], Any]) -> Reply:
+    """Run `work` on a worker, so that `fetch` gives its value and repeats its warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RuntimeWarning)
+        value = work()
+    return Reply(value, [str(each.message) for each in caught if each.category is RuntimeWarning])
+
+
 def fetch(references: Any, timeout: float | None = None) -> Any:
-    """As `ray.get`, but a remote exception is raised as itself."""
+    """As `ray.get`, but a remote exception is raised as itself, and each `Reply` is unpacked."""
     try:
-        return ray.get(references, timeout=timeout)
+        fetched = ray.get(references, timeout=timeout)
     except RayTaskError as error:
         raise error.cause from None
+    return [_unpack(each) for each in fetched] if isinstance(references, list) else _unpack(fetched)
+
+
+def _unpack(fetched: Any) -> Any:
+    if not isinstance(fetched, Reply):
+        return fetched
+    for message in fetched.messages:
+        warn(message)
+    return fetched.value

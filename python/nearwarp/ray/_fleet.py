@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import GetTimeoutError, RayActorError
+from ray.exceptions import GetTimeoutError, OutOfMemoryError, RayActorError
 
 from ._cluster import fetch
 from ._shard import Call, Shard
 
 _ATTEMPTS = 3
+_LOST = (RayActorError, OutOfMemoryError)
+"""What a call on a dead actor raises. The second is for one that Ray's memory monitor killed."""
 
 
 class ShardUnavailableError(RuntimeError):
@@ -52,7 +54,7 @@ class Fleet:
             fetch([actor.__ray_ready__.remote() for actor in actors], self._timeout)
             fetch([actor.build.remote(*own) for actor, own in zip(actors, arguments)])
             fetch([actor.run.remote(Call("save", (file,))) for actor, file in zip(actors, files)])
-        except (GetTimeoutError, RayActorError) as error:
+        except (GetTimeoutError, *_LOST) as error:
             raise ShardUnavailableError(f"an actor with {self._options} did not start, or was lost") from error
         self.start(files)
 
@@ -80,7 +82,7 @@ class Fleet:
             for (place, member), reference in zip(asked, sent):
                 try:
                     answers.append(fetch(reference))
-                except RayActorError:
+                except _LOST:
                     lost.append(place[0])
                     with self.lock:
                         if self._members.get(place) is member:
@@ -119,7 +121,7 @@ class Fleet:
             for place, reference in zip(left, [actor.run.remote(calls[at[0]]) for actor, at in zip(actors, left)]):
                 try:
                     answers[place] = fetch(reference)
-                except RayActorError:
+                except _LOST:
                     self._replace(place)
                     touched.remove(place)
             if not (left := [place for place in left if place not in answers]):

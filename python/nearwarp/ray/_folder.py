@@ -1,12 +1,15 @@
 """A saved sharded index: a file for each shard, and a manifest that is written last."""
 
 import json
-import os
+import re
 import secrets
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from .. import _native
+
 _NAME = "manifest.json"
+_SHARD_NAME = re.compile(r"shard-\d{4,}-[0-9a-f]{16}\.nw")
 _VERSION = 1
 
 
@@ -46,27 +49,12 @@ def read(folder: Path) -> Manifest:
 
 
 def earlier_files(folder: Path) -> list[Path]:
-    """Those of the save that is in the folder, if there is one."""
-    return [folder / name for name in read(folder).files] if (folder / _NAME).exists() else []
+    """Those of the save that is in the folder, and any that a save left when it was killed."""
+    saved = read(folder).files if (folder / _NAME).exists() else []
+    return [path for path in folder.iterdir() if path.name in saved or _SHARD_NAME.fullmatch(path.name)]
 
 
 def write(folder: Path, manifest: Manifest) -> None:
-    """Put the manifest in place of any other, in one step. Call `sync` before removing the other's files."""
-    draft = folder / f".{_NAME}-{secrets.token_hex(8)}"
-    try:
-        with draft.open("w") as file:
-            json.dump({"format_version": _VERSION, **asdict(manifest)}, file, indent=2)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(folder / _NAME)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def sync(folder: Path) -> None:
-    """Wait until the folder's entries are on disk."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    """Put the manifest in place of any other, in one step. It is on disk when this returns."""
+    content = json.dumps({"format_version": _VERSION, **asdict(manifest)}, indent=2)
+    _native.write_file(folder / _NAME, content.encode())

@@ -59,11 +59,12 @@ class ShardedIndex:
         source: _source.Source,
         *,
         kind: str = "flat",
-        metric: Metric = "l2",
+        metric: Metric | None = None,
         n_shards: int | None = None,
         replicas: int = 1,
         column: str | None = None,
         id_column: str | None = None,
+        numeric_order: bool | None = None,
         scratch: _Path | None = None,
         actor_options: Mapping[str, Any] | None = None,
         timeout: float = 300,
@@ -71,10 +72,12 @@ class ShardedIndex:
     ) -> Self:
         """Index a Ray Dataset, or a folder of files in name order. No process holds all the rows.
 
-        `kind` is `flat`, `ivf-flat`, `ivf-pq` or `cagra`, and `settings` go to each shard's `build`. By default there
-        are as many shards as give each replica a GPU. `column` names the vectors if there is a choice. Ids are row
-        numbers, unless `id_column` has them. Shards are saved for restoring under `scratch`, which every node must
-        reach. `actor_options` go to Ray. `timeout` is the seconds to wait for an actor to start or to be restored.
+        `kind` is `flat`, `ivf-flat`, `ivf-pq` or `cagra`, and `settings` go to each shard's `build`. `metric` is by
+        default the one that an HDF5 file names, and else `l2`. By default there are as many shards as give each
+        replica a GPU. `column` names the vectors if there is a choice. Ids are row numbers, unless `id_column` has
+        them. `numeric_order` is as for `read_vectors`. Shards are saved for restoring under `scratch`, which every
+        node must reach. `actor_options` go to Ray. `timeout` is the seconds to wait for an actor to start or to be
+        restored.
         """
         if kind not in KINDS:
             raise ValueError(f"kind: `{kind}` is not one of {', '.join(KINDS)}")
@@ -82,11 +85,12 @@ class ShardedIndex:
             raise ValueError("id_storage: shards must keep their ids")
         shards = max(_cluster.gpus() // max(replicas, 1), 1) if n_shards is None else n_shards
         with cls._starting(shards, replicas, scratch, actor_options, timeout) as index:
-            blocks, sorting = _source.read(source, column, id_column), scatter.options(num_returns=shards + 1)
+            blocks = _source.read(source, column, id_column, metric, numeric_order)
+            sorting = scatter.options(num_returns=shards + 1)
             made: list[Any] = [sorting.remote(*block, shards) for block in zip(blocks.references, blocks.firsts)]
             ends, *parts = map(list, zip(*made))
             index._next_id = max(_cluster.fetch(ends))
-            arguments = [(kind, own, blocks.references[:1], {"metric": metric, **settings}) for own in parts]
+            arguments = [(kind, own, blocks.references[:1], {"metric": blocks.metric, **settings}) for own in parts]
             del blocks
             index._fleet.build(arguments, _folder.new_files(Path(index._scratch.name), shards))
         return index
@@ -194,7 +198,6 @@ class ShardedIndex:
             with self._saving(folder) as files:
                 names, rows = [file.name for file in files], self._fleet.ask_all(Call("__len__"))
                 _folder.write(folder, _folder.Manifest(self._next_id, self.metadata.hex(), names, rows))
-            _folder.sync(folder)
             for file in earlier:
                 file.unlink(missing_ok=True)
 

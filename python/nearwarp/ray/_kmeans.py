@@ -68,9 +68,10 @@ def kmeans(
     max_iter: int = 300,
     tol: float = 1e-4,
     random_state: int | None = 0,
-    metric: Metric = "l2",
+    metric: Metric | None = None,
     n_shards: int | None = None,
     column: str | None = None,
+    numeric_order: bool | None = None,
     actor_options: Mapping[str, Any] | None = None,
 ) -> KMeans:
     """Cluster a Ray Dataset or a folder of files, and return a fitted `nearwarp.KMeans` that has no `labels_`.
@@ -78,10 +79,11 @@ def kmeans(
     The settings are those of `KMeans` and of `ShardedIndex.build`. Unless `init` gives the centres, they are seeded
     from a sample of 64 rows for each. A cluster that loses all its rows keeps its centre.
     """
-    model = KMeans(n_clusters, init=init, max_iter=max_iter, tol=tol, random_state=seed_of(random_state), metric=metric)
     shards = max(_cluster.gpus(), 1) if n_shards is None else n_shards
     options = {"max_restarts": 3, "max_task_retries": 3, **_cluster.options_for(shards, actor_options)}
-    blocks = _source.read(source, column, None)
+    blocks = _source.read(source, column, None, metric, numeric_order)
+    metric = blocks.metric
+    model = KMeans(n_clusters, init=init, max_iter=max_iter, tol=tol, random_state=seed_of(random_state), metric=metric)
     if not 1 <= n_clusters <= blocks.rows:
         raise ValueError(f"n_clusters: is {n_clusters}, and must be from 1 to the number of rows, {blocks.rows}")
     shards, maker = min(shards, len(blocks.references)), _Rows.options(**options)  # type: ignore[attr-defined]

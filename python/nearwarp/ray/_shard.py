@@ -7,6 +7,7 @@ import numpy as np
 import ray
 
 from .. import _index
+from ._cluster import Reply, reply
 from ._placement import positions_by_shard
 from ._source import Block, check_finite
 
@@ -32,8 +33,11 @@ def scatter(block: Block, first: int, shards: int) -> list[Any]:
 class Shard:
     """One replica of one shard. It runs calls in the order in which they were sent."""
 
-    def build(self, kind: str, parts: list[Any], sample: list[Any], settings: dict[str, Any]) -> None:
+    def build(self, kind: str, parts: list[Any], sample: list[Any], settings: dict[str, Any]) -> Reply:
         """Index the parts. An IVF shard that gets no rows is trained on the block in `sample`."""
+        return reply(lambda: self._build(kind, parts, sample, settings))
+
+    def _build(self, kind: str, parts: list[Any], sample: list[Any], settings: dict[str, Any]) -> None:
         rows, ids = map(np.concatenate, zip(*ray.get(parts)))
         builder: Any = _index.KINDS[kind]
         if len(rows) == 0 and hasattr(builder, "train"):
@@ -41,13 +45,14 @@ class Shard:
         else:
             self.index = builder.build(rows, ids, **settings)
 
-    def restore(self, path: str, changes: list[Call]) -> None:
-        """Open the saved shard, and make the changes that were acknowledged since."""
-        self.index = _index.open(path)
+    def restore(self, path: str, changes: list[Call]) -> Reply:
+        """Open the saved shard, and make the changes that were acknowledged since. Their warnings are not repeated."""
+        self.index, messages = reply(lambda: _index.open(path))
         for change in changes:
             self.run(change)
+        return Reply(None, messages)
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: Call) -> Reply:
         """Call a method of the index, or read a property."""
         member = getattr(self.index, call.verb)
-        return member(*call.arguments, **call.keywords) if callable(member) else member
+        return reply(lambda: member(*call.arguments, **call.keywords) if callable(member) else member)

@@ -4,7 +4,7 @@ import itertools
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import ray
@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from .. import _native
 from .._arrays import host_rows, id_list
-from .._files import read_vectors, read_vectors_and_ids
-from ._cluster import fetch
+from .._files import read_content
+from .._settings import Metric
+from ._cluster import Reply, fetch, reply
 
 Source: TypeAlias = Any
 """A `ray.data.Dataset`, or the path of a file or a folder of files that every node can read."""
@@ -29,21 +30,47 @@ class Blocks:
     firsts: list[int]
     rows: int
     dim: int
+    metric: Metric
+    """The one that was asked for, or else the one that the files name, or else `l2`."""
 
 
-def read(source: Source, column: str | None, id_column: str | None) -> Blocks:
+class _Facts(NamedTuple):
+    """What the caller needs to know of a block."""
+
+    rows: int
+    dim: int
+    column_names: list[str]
+    metric: Metric | None
+
+
+def read(
+    source: Source, column: str | None, id_column: str | None, metric: Metric | None, numeric_order: bool | None
+) -> Blocks:
     """Have workers read the source and check it."""
     made: list[Any]
     if isinstance(source, str | os.PathLike):
-        files = _native.shard_files(Path(source).absolute())
-        made = [_read_file.remote(file, column, id_column) for file in files]
+        files = _native.shard_files(Path(source).absolute(), {"numeric_order": numeric_order})
+        made, facts = _read_files(files, {"column": column, "id_column": id_column, "metric": metric})
     else:
         made = [_read_batch.remote(batch, column, id_column) for batch in _batches(source)]
-    shapes = fetch([shape for _, shape in made])
-    if len(dims := {dim for rows, dim in shapes if rows}) != 1:
+        facts = fetch([own for _, own in made])
+    if len(dims := {own.dim for own in facts if own.rows}) != 1:
         raise ValueError(f"source: has rows of the dimensions {sorted(dims)}" if dims else "source: has no rows")
-    *firsts, rows = itertools.accumulate((rows for rows, _ in shapes if rows), initial=0)
-    return Blocks([block for (block, _), (rows, _) in zip(made, shapes) if rows], firsts, rows, dims.pop())
+    *firsts, rows = itertools.accumulate((own.rows for own in facts if own.rows), initial=0)
+    references = [block for (block, _), own in zip(made, facts) if own.rows]
+    return Blocks(references, firsts, rows, dims.pop(), metric or facts[0].metric or "l2")
+
+
+def _read_files(files: list[Path], settings: dict[str, Any]) -> tuple[list[Any], list[_Facts]]:
+    """A table whose columns differ from the first one's is read again, to be matched to it by their names."""
+    made: list[Any] = [_read_file.remote(file, settings) for file in files]
+    facts = fetch([own for _, own in made])
+    names: list[str] = next((own.column_names for own in facts if own.column_names), [])
+    for number, own in enumerate(facts):
+        if own.column_names not in ([], names):
+            made[number] = _read_file.remote(files[number], {**settings, "column_order": names})
+            fetch(made[number][1])
+    return made, facts
 
 
 def _batches(dataset: Any) -> list[Any]:
@@ -64,19 +91,17 @@ def check_finite(name: str, rows: NDArray[Any], first: int = 0) -> None:
 
 
 @ray.remote(num_returns=2)
-def _read_file(path: Path, column: str | None, id_column: str | None) -> tuple[Block, tuple[int, ...]]:
-    if id_column is None:
-        rows, ids = read_vectors(path, column=column), None
-    else:
-        rows, ids = read_vectors_and_ids(path, id_column, column=column)
+def _read_file(path: Path, settings: dict[str, Any]) -> tuple[Block, Reply]:
+    (rows, ids, column_names, metric), messages = reply(lambda: read_content(path, settings))
     check_finite(str(path), rows)
-    return (rows, None if ids is None else id_list(ids)), rows.shape
+    facts = _Facts(len(rows), rows.shape[1], column_names, metric)
+    return (rows, None if ids is None else id_list(ids)), Reply(facts, messages)
 
 
 @ray.remote(num_returns=2)
-def _read_batch(batch: dict[str, Any], column: str | None, id_column: str | None) -> tuple[Block, tuple[int, ...]]:
+def _read_batch(batch: dict[str, Any], column: str | None, id_column: str | None) -> tuple[Block, Reply]:
     if not any(map(len, batch.values())):
-        return (np.empty((0, 0)), None), (0, 0)
+        return (np.empty((0, 0)), None), Reply(_Facts(0, 0, [], None), [])
     lists = [name for name, values in batch.items() if np.ndim(values[0]) == 1]
     if column is None and len(lists) != 1 or column is not None and column not in lists:
         raise ValueError(f"column: must name one of the columns of vectors, which are {lists}")
@@ -85,5 +110,6 @@ def _read_batch(batch: dict[str, Any], column: str | None, id_column: str | None
     values = batch[column or lists[0]]
     if values.dtype == object and len({np.shape(row) for row in values}) > 1:
         raise ValueError(f"column: the rows of `{column or lists[0]}` differ in length, or some are null")
-    rows = host_rows("source", np.stack(values) if values.dtype == object else values)
-    return (rows, None if id_column is None else id_list(batch[id_column], "id_column")), rows.shape
+    rows, messages = reply(lambda: host_rows("source", np.stack(values) if values.dtype == object else values))
+    ids = None if id_column is None else id_list(batch[id_column], "id_column")
+    return (rows, ids), Reply(_Facts(len(rows), rows.shape[1], [], None), messages)
