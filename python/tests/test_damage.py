@@ -44,7 +44,9 @@ def parquet(**options):
     groups = pq.read_metadata(sink)
     chunks = [groups.row_group(group).column(1) for group in range(2)]
     ends = [(chunk.dictionary_page_offset or chunk.data_page_offset) + chunk.total_compressed_size for chunk in chunks]
-    return file, [*(end - back for end in ends for back in range(1, 200)), *range(footer, len(file))]
+    # Nor can any reader tell that a chunk's codec was changed to none, if compressing had not made the chunk smaller.
+    in_footer = [place for place in range(footer, len(file)) if not file[:place].endswith(b"element\x15")]
+    return file, [*(end - back for end in ends for back in range(1, 200)), *in_footer]
 
 
 def hdf5(**options):

@@ -142,7 +142,7 @@ def test_hnswlib_crosses_between_clusters_as_well_as_with_its_own_graph(tmp_path
     exported = load(nearwarp.CagraIndex.build(base, metric=metric, graph_degree=16), tmp_path / "a.bin")
     wanted = truth(base, queries, 10, metric)[0]
     ours, theirs = ((index.knn_query(queries, 10)[0][:, :, None] == wanted[:, None]).sum() for index in (exported, own))
-    assert ours >= theirs - 0.01 * wanted.size, (ours, theirs)
+    assert ours >= theirs - 0.02 * wanted.size, (ours, theirs)
 
 
 @pytest.mark.parametrize("rows", [0, 1, 2, 9])

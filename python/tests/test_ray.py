@@ -133,7 +133,7 @@ def test_a_save_replaces_the_last_only_once_it_is_whole(folder, base, queries, t
         sharded.save(saved)
         sharded.remove([0])
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr("json.dump", lambda *_, **__: 1 / 0)
+            patch.setattr("json.dumps", lambda *_, **__: 1 / 0)
             sharded.save(saved)
     assert len(list(saved.iterdir())) == 3
     with ShardedIndex.open(saved) as again:

@@ -36,7 +36,7 @@ fn cosine_stays_within_its_range() {
     for (sign, bound) in [(7.0, 0.0), (-7.0, 2.0)] {
         let found = check(device(), &base, &map(&base, |_, _, value| sign * value), 60, Metric::Cosine).found;
         assert!(found.distances().iter().all(|distance| (0.0..=2.0).contains(distance)));
-        assert!(found.distances().contains(&bound));
+        assert!(found.distances().iter().any(|distance| (distance - bound).abs() < 1e-12));
     }
 }
 

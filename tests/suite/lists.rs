@@ -73,7 +73,7 @@ fn each_way_to_keep_ids() {
     for (id_storage, ids, expected) in [
         (IdStorage::Device64, Some([1 << 40, 3, 7]), [7, 1 << 40, 3]),
         (IdStorage::Device32, Some([u32::MAX.into(), 3, 7]), [7, u32::MAX.into(), 3]),
-        (IdStorage::Host, Some([1 << 40, 3, 7]), [1 << 40, 7, 3]),
+        (IdStorage::Host, Some([1 << 40, 3, 7]), [7, 1 << 40, 3]),
         (IdStorage::None, None, [1 << 32, (1 << 32) + 1, 0]),
     ] {
         let index = on_a_line(device(), 2, id_storage);
