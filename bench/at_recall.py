@@ -12,14 +12,24 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+# A time in milliseconds, and a recall.
 Point = tuple[float, float]
+# A data set, an operation, the queries in a batch, and k.
+Work = tuple[str, str, int, int]
+INDEX_SETTINGS = ("dtype", "algo", "degree", "lists", "lut", "bits", "mode")
 
 
-def time_at(points: list[Point], target: float) -> float:
+def frontier(points: list[Point]) -> list[Point]:
+    """The points that no other beats in both time and recall, fastest first."""
     front: list[Point] = []
     for ms, recall in sorted(points):
         if not front or recall > front[-1][1]:
             front.append((ms, recall))
+    return front
+
+
+def time_at(points: list[Point], target: float) -> float:
+    front = frontier(points)
     for at, (ms, recall) in enumerate(front):
         if recall >= target:
             if at == 0 or recall == 1:
@@ -30,10 +40,17 @@ def time_at(points: list[Point], target: float) -> float:
     return math.inf
 
 
-curves: dict[tuple[Any, ...], dict[tuple[Any, ...], list[Point]]] = defaultdict(lambda: defaultdict(list))
-for point in map(json.loads, Path(sys.argv[1]).read_text().splitlines()):
-    if point.get("setting") is not None:
-        index = tuple(point.get(key) for key in ("dtype", "algo", "degree", "lists", "lut"))
-        curves[point["data"], point["op"], point["batch"], point["k"]][index].append((point["ms"], point["recall"]))
-for work, indexes in sorted(curves.items()):
-    print(*work, *(f"{min(time_at(points, target) for points in indexes.values()):.3g}" for target in (0.95, 0.99)))
+def read_curves(path: Path) -> dict[Work, list[list[Point]]]:
+    """For each kind of work, the points of each index that was tried."""
+    curves: dict[Work, dict[tuple[Any, ...], list[Point]]] = defaultdict(lambda: defaultdict(list))
+    for point in map(json.loads, path.read_text().splitlines()):
+        if point.get("setting") is not None:
+            work = (point["data"], point["op"], point.get("batch", 10_000), point.get("k", 10))
+            index = tuple(point.get(key) for key in INDEX_SETTINGS)
+            curves[work][index].append((point["ms"], point["recall"]))
+    return {work: list(indexes.values()) for work, indexes in curves.items()}
+
+
+if __name__ == "__main__":
+    for work, indexes in sorted(read_curves(Path(sys.argv[1])).items()):
+        print(*work, *(f"{min(time_at(points, target) for points in indexes):.3g}" for target in (0.95, 0.99)))

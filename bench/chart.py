@@ -13,32 +13,38 @@ ROWS = {
     "cagra/sift-r95": "CAGRA, recall 0.95",
 }
 COLOURS = {"nearwarp": "#0072b2", "cuVS": "#999999", "FlashLib": "#e69f00"}
-WIDTH, LABELS, LONGEST_BAR, BAR, GAP, TOP = 720, 210, 400, 14, 12, 44
+WIDTH, LABELS, LONGEST_BAR, BAR, GAP, TOP = 720, 210, 380, 14, 12, 44
 
 
 def times(page: str, row: str) -> list[str]:
-    """The first three figures of a row's line, which are in the order of COLOURS."""
-    (figures,) = re.findall(rf"^\| `{row}` \| (\S+) \| (\S+) \| (\S+) \|", page, re.MULTILINE)
-    return list(figures)
+    """The milliseconds in a row's line, which are in the order of COLOURS."""
+    (line,) = re.findall(rf"^\| `{row}` \|.*", page, re.MULTILINE)
+    return [figure.replace(",", "") for figure in re.findall(r"([\d.,]+) ms", line)]
 
 
 def text(x: float, y: float, words: str) -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}">{words}</text>'
 
 
+def svg(width: int, height: int, parts: list[str]) -> str:
+    size = f'width="{width}" height="{height}"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    return "\n".join([opening, f'<rect {size} fill="white"/>', *parts, "</svg>"])
+
+
 def chart(page: str) -> str:
     group = len(COLOURS) * BAR + GAP
-    parts = [text(12, 24, "Milliseconds on one H100. Shorter is better, and each group has its own scale.")]
+    parts = [
+        text(12, 24, "One H100, 1 million rows, 10,000 queries. Shorter is better, and each group has its own scale.")
+    ]
     for place, (row, label) in enumerate(ROWS.items()):
         figures, top = times(page, row), TOP + place * group
         parts.append(text(12, top + 2 * BAR - 3, label))
         for at, (name, figure) in enumerate(zip(COLOURS, figures, strict=True)):
             y, length = top + at * BAR, LONGEST_BAR * float(figure) / max(map(float, figures))
             parts.append(f'<rect x="{LABELS}" y="{y}" width="{length:.0f}" height="{BAR - 2}" fill="{COLOURS[name]}"/>')
-            parts.append(text(LABELS + length + 6, y + BAR - 3, f"{figure} {name}"))
-    size = f'width="{WIDTH}" height="{TOP + len(ROWS) * group}"'
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
-    return "\n".join([opening, f'<rect {size} fill="white"/>', *parts, "</svg>"])
+            parts.append(text(LABELS + length + 6, y + BAR - 3, f"{figure} ms, {name}"))
+    return svg(WIDTH, TOP + len(ROWS) * group, parts)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 """Time the peers (cuVS, FlashLib, PyTorch) on a data set written by make_data.py; one JSON line a case.
 
     peers.py DIR/NAME GROUP [GROUP ...]
-    cuVS (pip cuvs-cu13):    exact kmeans ivf_flat ivf_pq cagra cagra_f16
+    cuVS (pip cuvs-cu13):    exact kmeans ivf_flat ivf_sq ivf_pq cagra cagra_f16 cagra_int8
     FlashLib (pip flashlib): flash_exact flash_kmeans flash_ivf_flat flash_ivf_pq flash_cagra flash_segmented
     PyTorch alone:           torch_exact select segmented
 
@@ -156,6 +156,21 @@ def ivf_flat() -> None:
             sweep("ivf_flat", search, PROBES, dtype, 10_000, 10, lists=lists)
 
 
+def ivf_sq() -> None:
+    """IVF with 8 bits a value."""
+    from cuvs.neighbors import ivf_sq as ivf
+
+    res = resources()
+    params = ivf.IndexParams(n_lists=4 * LISTS, metric=metric)
+    ms, index = timed(lambda: ivf.build(params, base, resources=res), 1, warm=False)
+    report("ivf_sq_build", lists=4 * LISTS, ms=ms)
+
+    def search(probes: Any, asked: Any, k: int, out: dict[str, Any]) -> None:
+        ivf.search(ivf.SearchParams(n_probes=probes), index, asked, k, resources=res, **out)
+
+    sweep("ivf_sq", search, PROBES[5:14:2], "f32", 10_000, 10, lists=4 * LISTS)
+
+
 def ivf_pq() -> None:
     import numpy as np
     from cuvs.neighbors import ivf_pq as ivf
@@ -202,6 +217,30 @@ def cagra(builds: Sequence[tuple[str, str, int]] = (("f32", "ivf_pq", 64), ("f32
             sweep("cagra", search, early + [(size, width, 0) for size in sizes], dtype, 10_000, 10, **fields)
         sweep("cagra", search, [(size, 2, 0) for size in sizes[3:]], dtype, 10_000, 100, **fields)
         sweep("cagra", search, [(size, 1, 0) for size in sizes], dtype, 1, 10, **fields)
+
+
+def cagra_int8() -> None:
+    """Rows and queries are rounded to 8 bits. The score is the share of the true 10 among 20 candidates."""
+    from cuvs.neighbors import cagra as graph
+
+    res = resources()
+    if base.min() >= 0:
+        data, asked = ((vectors * 256).round().to(torch.uint8) for vectors in (base, queries))
+    else:
+        scale = 127 / base[:100_000].abs().max()
+        data, asked = ((vectors * scale).round().clamp(-127, 127).to(torch.int8) for vectors in (base, queries))
+    ms, index = timed(lambda: graph.build(graph.IndexParams(build_algo="nn_descent"), data, resources=res), 1, False)
+    report("cagra_int8_build", ms=ms)
+    out = outputs(10_000, 20, "uint32")
+    early = [(32, 16), (32, 20), (32, 24), (32, 32), (64, 48)]
+    for width in (1, 2):
+        for size, steps in early + [(size, 0) for size in (64, 96, 128, 192, 256)]:
+            how = graph.SearchParams(itopk_size=size, search_width=width, max_iterations=steps // width)
+            ms, _ = timed(lambda: graph.search(how, index, asked, 20, resources=res, **out))
+            reached = recall(torch.from_numpy(out["neighbors"].get().astype("int64")).cuda(), 10)
+            report("cagra_int8", batch=10_000, k=10, setting=[size, width, steps // width], ms=ms, recall=reached)
+            if reached > 0.992:
+                break
 
 
 def flash_sweep(

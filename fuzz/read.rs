@@ -30,7 +30,8 @@ fn options(bits: u8) -> ReadOptions {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let [format, settings, file @ ..] = bytes else { return };
-    let (name, options) = (NAMES[usize::from(*format) % NAMES.len()], options(*settings));
+    let name = NAMES[usize::from(*format) % NAMES.len()];
+    let options = options(*settings);
     let path = FOLDER.path().join(name);
     std::fs::write(&path, file).unwrap();
     let outcome = match name {

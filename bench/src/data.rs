@@ -50,8 +50,8 @@ impl Sets {
 
     fn read(&self, device: &Device, (name, metric): SetName) -> Result<Set> {
         let folder = self.folder.join(name);
-        let (host_base, host_queries) =
-            (io::read_vectors(folder.join("base.fbin"))?, io::read_vectors(folder.join("query.fbin"))?);
+        let host_base = io::read_vectors(folder.join("base.fbin"))?;
+        let host_queries = io::read_vectors(folder.join("query.fbin"))?;
         let truth = io::read_ids(folder.join("groundtruth.ibin"))?;
         ensure!(host_queries.rows() > 0, "there are no queries");
         ensure!(truth.ids.len() == host_queries.rows() * truth.columns, "the ground truth needs a row for each query");

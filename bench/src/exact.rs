@@ -18,7 +18,8 @@ struct Run {
 }
 
 fn timed(bench: &Bench, index: &FlatIndex, queries: MatrixView, k: usize) -> Result<Run> {
-    let (stream, mut output) = (bench.device.stream()?, DeviceNeighbors::new(&bench.device, queries.rows(), k)?);
+    let stream = bench.device.stream()?;
+    let mut output = DeviceNeighbors::new(&bench.device, queries.rows(), k)?;
     let params = SearchParams::new();
     let milliseconds = bench.time(&stream, || index.search_into(queries, k, &params, &mut output, &stream))?;
     output.status(&stream)?;
@@ -30,12 +31,13 @@ pub fn search(bench: &mut Bench, name: SetName, batch: usize, k: usize) -> Resul
     let index = FlatIndex::build(&bench.device, &set.base, None, &FlatParams::new(set.metric))?;
     let run = timed(bench, &index, set.queries.view().slice(0..batch.min(set.queries.rows()))?, k)?;
     check_against_truth(&set, &run.found)?;
-    Ok(Measurement::milliseconds(run.milliseconds).with("queries_left_to_scan", run.left_to_scan as f64))
+    Ok(Measurement::search(run.milliseconds, run.found.rows()).with("queries_left_to_scan", run.left_to_scan))
 }
 
 /// One query through a call that waits, checks the query and allocates its results, as Python's do.
 pub fn blocking(bench: &mut Bench, name: SetName, on_device: bool) -> Result<Measurement> {
-    let (set, params) = (bench.sets.load(&bench.device, name)?, SearchParams::new());
+    let set = bench.sets.load(&bench.device, name)?;
+    let params = SearchParams::new();
     let index = FlatIndex::build(&bench.device, &set.base, None, &FlatParams::new(set.metric))?;
     let (milliseconds, found) = if on_device {
         let query = set.queries.view().slice(0..1)?;
@@ -45,13 +47,14 @@ pub fn blocking(bench: &mut Bench, name: SetName, on_device: bool) -> Result<Mea
         let query = set.host_queries.view().slice(0..1)?;
         bench.time_making(|| index.search(query, 10, &params))?
     };
-    check_against_truth(&set, &found).map(|()| Measurement::milliseconds(milliseconds))
+    check_against_truth(&set, &found).map(|()| Measurement::search(milliseconds, 1))
 }
 
 /// The time with a few very long rows, over the time without.
 pub fn outliers(bench: &mut Bench, name: SetName) -> Result<Measurement> {
     let set = bench.sets.load(&bench.device, name)?;
-    let (mut values, dim) = (set.host_base.to_f32_vec(), set.base.dim());
+    let mut values = set.host_base.to_f32_vec();
+    let dim = set.base.dim();
     for row in fastrand::Rng::with_seed(1).choose_multiple(0..set.base.rows(), OUTLIERS) {
         values[row * dim..][..dim].iter_mut().for_each(|value| *value *= OUTLIER_FACTOR);
     }

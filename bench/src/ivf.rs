@@ -5,7 +5,7 @@ use nearwarp::{Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, Kept
 
 use crate::Bench;
 use crate::data::{DEEP, EMBED, GIVEN, SIFT, Set, SetName};
-use crate::recall::{Curve, TRUE_K};
+use crate::recall::{self, Curve, Point, SMALL_BATCH_RECALL, TRUE_K};
 use crate::timing::Measurement;
 
 /// IVF-PQ returns this many estimates, and is scored by the true ten among them.
@@ -38,7 +38,8 @@ pub const PQ_GIVEN: Spec = spec(GIVEN, 1024, Some(0), &[]);
 
 impl Spec {
     fn build(self, set: &Set) -> nearwarp::Result<Index> {
-        let (device, pq) = (set.base.device(), IvfPqParams::new(set.metric).n_lists(self.lists));
+        let device = set.base.device();
+        let pq = IvfPqParams::new(set.metric).n_lists(self.lists);
         Ok(match self.code_bytes {
             None => IvfFlatIndex::build(device, &set.base, None, &IvfFlatParams::new(set.metric).n_lists(self.lists))?
                 .into(),
@@ -49,7 +50,7 @@ impl Spec {
 
     fn curve<'a>(self, index: &'a Index, set: &'a Set) -> Curve<'a> {
         let k = if self.code_bytes.is_some() { PQ_CANDIDATES } else { TRUE_K };
-        Curve { k, ..Curve::new(index, set, (1, self.lists), &|probes| SearchParams::new().n_probes(probes)) }
+        Curve { k, ..Curve::new(index, set, self.lists, &|probes| SearchParams::new().n_probes(probes)) }
     }
 }
 
@@ -57,7 +58,8 @@ impl Spec {
 pub fn build(bench: &mut Bench, spec: Spec) -> Result<Measurement> {
     let set = bench.sets.load(&bench.device, spec.set)?;
     let (time, index) = bench.time_making(|| spec.build(&set))?;
-    let (curve, mut least_lead) = (spec.curve(&index, &set), None);
+    let curve = spec.curve(&index, &set);
+    let mut least_lead = None;
     for (probes, theirs) in spec.peer {
         let ours = curve.recall(&(curve.params)(*probes))?;
         ensure!(ours >= theirs - RECALL_TOLERANCE, "recall at {probes} probes is {ours:.3}, and cuVS's is {theirs}");
@@ -75,7 +77,15 @@ pub fn search(bench: &mut Bench, spec: Spec, recall: f64) -> Result<Measurement>
 
 pub fn small_batches(bench: &mut Bench, spec: Spec) -> Result<Measurement> {
     let set = bench.sets.load(&bench.device, spec.set)?;
-    spec.curve(&spec.build(&set)?, &set).small_batches(bench, 0.95)
+    let index = spec.build(&set)?;
+    let curve = spec.curve(&index, &set);
+    let params = (curve.params)(curve.setting_for(SMALL_BATCH_RECALL)?);
+    recall::small_batches(|batch| curve.time_small_batch(bench, batch, &params))
+}
+
+pub fn curve(bench: &mut Bench, spec: Spec) -> Result<Measurement> {
+    let set = bench.sets.load(&bench.device, spec.set)?;
+    spec.curve(&spec.build(&set)?, &set).trace(bench, 4)
 }
 
 /// With no settings, and IVF-PQ re-ranking, recall must be 0.9 from at most 15% of the lists.
@@ -89,10 +99,9 @@ pub fn defaults(bench: &mut Bench, spec: Spec) -> Result<Measurement> {
         let index = IvfFlatIndex::build(&bench.device, &set.base, None, &IvfFlatParams::new(set.metric))?;
         (index.default_probes(TRUE_K), index.lists().count(), index.into())
     };
-    let (curve, params) = (Curve { k: TRUE_K, ..spec.curve(&index, &set) }, SearchParams::new());
-    let (recall, share) = (curve.recall(&params)?, probes as f64 / lists as f64);
+    let curve = Curve { k: TRUE_K, ..spec.curve(&index, &set) };
+    let Point { milliseconds, recall, .. } = curve.time(bench, &SearchParams::new())?;
+    let share = probes as f64 / lists as f64;
     ensure!(recall >= 0.9 && share <= 0.15, "recall is {recall:.3}, from {probes} of {lists} lists");
-    Ok(Measurement::milliseconds(curve.time(bench, usize::MAX, &params)?.0)
-        .with("recall", recall)
-        .with("probed", share))
+    Ok(Measurement::search(milliseconds, set.queries.rows()).with("recall", recall).with("probed", share))
 }

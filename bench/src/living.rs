@@ -9,10 +9,10 @@ use nearwarp::{
 };
 
 use crate::Bench;
-use crate::cagra::{MOST_STEPS, expanding};
+use crate::cagra::{MAX_STEPS, expanding};
 use crate::data::{Set, SetName};
-use crate::recall::{Curve, TRUE_K};
-use crate::timing::Measurement;
+use crate::recall::{Curve, TRUE_K, Truth};
+use crate::timing::{Measurement, timed};
 
 const LISTS: usize = 1024;
 const SHARES: [(f64, [&str; 2]); 5] = [
@@ -33,7 +33,8 @@ pub enum Kind {
 
 impl Kind {
     fn build(self, bench: &Bench, set: &Set, rows: MatrixView, ids: Option<&[u64]>) -> nearwarp::Result<Index> {
-        let (device, metric) = (&bench.device, set.metric);
+        let device = &bench.device;
+        let metric = set.metric;
         Ok(match self {
             Self::Flat => FlatIndex::build(device, rows, ids, &FlatParams::new(metric))?.into(),
             Self::IvfFlat => IvfFlatIndex::build(device, rows, ids, &IvfFlatParams::new(metric).n_lists(LISTS))?.into(),
@@ -62,7 +63,8 @@ fn r95(bench: &Bench, set: &Set, index: &Index, truth: &[u64], filter: Option<&F
             SearchParams::new().n_probes(effort)
         })
     };
-    let curve = Curve { truth: (truth, TRUE_K, TRUE_K), ..Curve::new(index, set, (1, MOST_STEPS), &params) };
+    let truth = Truth { ids: truth, columns: TRUE_K, scored: TRUE_K };
+    let curve = Curve { truth, ..Curve::new(index, set, MAX_STEPS, &params) };
     let recall = curve.recall(&filtered(SearchParams::new()))?;
     ensure!(recall >= 0.9, "recall with the default settings is {recall:.3}");
     Ok(curve.time_at(bench, 0.95)?.value)
@@ -71,8 +73,10 @@ fn r95(bench: &Bench, set: &Set, index: &Index, truth: &[u64], filter: Option<&F
 /// The worst ratio of the time under a filter to that with none. A detail is the worse of the two indexes' ratios.
 pub fn filter(bench: &mut Bench, name: SetName) -> Result<Measurement> {
     let set = bench.sets.load(&bench.device, name)?;
-    let (mut random, rows) = (fastrand::Rng::with_seed(1), set.base.rows());
-    let (mut shuffled, seeded) = (Vec::from_iter(0..rows as u64), random.usize(..rows));
+    let mut random = fastrand::Rng::with_seed(1);
+    let rows = set.base.rows();
+    let mut shuffled = Vec::from_iter(0..rows as u64);
+    let seeded = random.usize(..rows);
     let whole = truth_among(bench, &set, &shuffled)?;
     random.shuffle(&mut shuffled);
     let flat = Kind::Flat.build(bench, &set, set.base.view(), None)?;
@@ -81,14 +85,15 @@ pub fn filter(bench: &mut Bench, name: SetName) -> Result<Measurement> {
         let index = kind.build(bench, &set, set.base.view(), None)?;
         Ok((r95(bench, &set, &index, &whole, None)?, index))
     };
-    let (indexes, mut worst) =
-        ([plain(Kind::IvfFlat)?, plain(Kind::Cagra)?], Measurement { value: 0.0, unit: "ratio", details: Vec::new() });
+    let indexes = [plain(Kind::IvfFlat)?, plain(Kind::Cagra)?];
+    let mut worst = Measurement::new(0.0, "ratio");
     for (share, (name, order)) in SHARES
         .into_iter()
         .flat_map(|(share, names)| names.into_iter().zip([&shuffled, &nearest]).map(move |pair| (share, pair)))
     {
         let allowed = &order[..(share * rows as f64).ceil() as usize];
-        let (truth, filter) = (truth_among(bench, &set, allowed)?, Filter::allow(IdSet::list(allowed.iter().copied())));
+        let truth = truth_among(bench, &set, allowed)?;
+        let filter = Filter::allow(IdSet::list(allowed.iter().copied()));
         let ratio =
             |(plain, index): &(f64, Index)| r95(bench, &set, index, &truth, Some(&filter)).map(|time| time / plain);
         let ratios = [ratio(&indexes[0])?, ratio(&indexes[1])?];
@@ -101,8 +106,11 @@ pub fn filter(bench: &mut Bench, name: SetName) -> Result<Measurement> {
 /// Adding the last 1% of the rows to an index of the rest, over building that index.
 pub fn add(bench: &mut Bench, name: SetName, kind: Kind) -> Result<Measurement> {
     let set = bench.sets.load(&bench.device, name)?;
-    let (all, split) = (set.base.view(), set.base.rows() - set.base.rows() / 100);
-    let (old, new, mut times) = (all.slice(0..split)?, all.slice(split..all.rows())?, Vec::new());
+    let all = set.base.view();
+    let split = set.base.rows() - set.base.rows() / 100;
+    let old = all.slice(0..split)?;
+    let mut times = Vec::new();
+    let new = all.slice(split..all.rows())?;
     let (building, mut index) = bench.time_making(|| kind.build(bench, &set, old, None))?;
     for _ in 0..bench.repeats.unwrap_or(5) {
         drop(index);
@@ -119,20 +127,21 @@ pub fn add(bench: &mut Bench, name: SetName, kind: Kind) -> Result<Measurement> 
 /// A graph of half of the rows, after half of those were replaced 1% at a time, over a fresh build of the same rows.
 pub fn churn(bench: &mut Bench, name: SetName) -> Result<Measurement> {
     let set = bench.sets.load(&bench.device, name)?;
-    let (all, half) = (set.base.view(), set.base.rows() / 2);
-    let (index, step, mut leaving) =
-        (Kind::Cagra.build(bench, &set, all.slice(0..half)?, None)?, half / 100, Vec::from_iter(0..half as u64));
+    let all = set.base.view();
+    let half = set.base.rows() / 2;
+    let index = Kind::Cagra.build(bench, &set, all.slice(0..half)?, None)?;
+    let step = half / 100;
+    let mut leaving = Vec::from_iter(0..half as u64);
     fastrand::Rng::with_seed(1).shuffle(&mut leaving);
     let started = Instant::now();
     for round in 0..50 {
         ensure!(index.remove(&leaving[round * step..][..step])? == step, "some rows were not found");
         index.add(all.slice(half + round * step..half + (round + 1) * step)?, None)?;
     }
-    let (each, live) = (
-        started.elapsed().as_secs_f64() * 1e3 / 50.0,
-        Vec::from_iter(leaving[50 * step..].iter().copied().chain(half as u64..(half + 50 * step) as u64)),
-    );
-    let (rows, truth) = (DeviceMatrix::new(&bench.device, &index.get(&live)?)?, truth_among(bench, &set, &live)?);
+    let each = started.elapsed().as_secs_f64() * 1e3 / 50.0;
+    let live = Vec::from_iter(leaving[50 * step..].iter().copied().chain(half as u64..(half + 50 * step) as u64));
+    let rows = DeviceMatrix::new(&bench.device, &index.get(&live)?)?;
+    let truth = truth_among(bench, &set, &live)?;
     let fresh = Kind::Cagra.build(bench, &set, rows.view(), Some(&live))?;
     let times = [r95(bench, &set, &index, &truth, None)?, r95(bench, &set, &fresh, &truth, None)?];
     Ok(Measurement::ratio(times[0], times[1]).with("ms_a_round", each))
@@ -141,25 +150,38 @@ pub fn churn(bench: &mut Bench, name: SetName) -> Result<Measurement> {
 /// The time for the first queries, at the radius that holds `held` rows for the median one. It must find 95%.
 pub fn range(bench: &mut Bench, name: SetName, kind: Kind, held: usize) -> Result<Measurement> {
     let set = bench.sets.load(&bench.device, name)?;
-    let (queries, params) = (set.queries.view().slice(0..RANGE_QUERIES.min(set.queries.rows()))?, SearchParams::new());
-    let (flat, index) =
-        (Kind::Flat.build(bench, &set, set.base.view(), None)?, kind.build(bench, &set, set.base.view(), None)?);
-    let mut radii =
-        Vec::from_iter(flat.search(queries, held, &params)?.distances().chunks(held).map(|row| row[held - 1]));
+    let queries = set.queries.view().slice(0..RANGE_QUERIES.min(set.queries.rows()))?;
+    let params = SearchParams::new();
+    let flat = Kind::Flat.build(bench, &set, set.base.view(), None)?;
+    let index = kind.build(bench, &set, set.base.view(), None)?;
+    let nearest = flat.search(queries, held, &params)?;
+    let mut radii = Vec::from_iter(nearest.distances().chunks(held).map(|row| row[held - 1]));
     radii.sort_by(f32::total_cmp);
-    let (radius, started) = (radii[radii.len() / 2], Instant::now());
-    let found = index.range_search(queries, radius, &params)?.ids().len() as f64;
-    let (time, recall) = (started.elapsed(), found / flat.range_search(queries, radius, &params)?.ids().len() as f64);
+    let radius = radii[radii.len() / 2];
+    let (found, time) = timed(|| index.range_search(queries, radius, &params))?;
+
+    // Exact range search is the truth, once its nearest rows are seen to be those of a search for k rows.
+    let truth = flat.range_search(queries, radius, &params)?;
+    for query in 0..queries.rows() {
+        let within = nearest.row(query).filter(|(_, distance)| *distance <= radius);
+        ensure!(truth.row(query).take(held).eq(within), "exact range search is wrong for query {query}");
+        let mut true_rows = truth.row(query);
+        let are_true = found.row(query).all(|row| true_rows.any(|true_row| true_row == row));
+        ensure!(are_true, "query {query} has a row that is not within the radius");
+    }
+    let recall = found.ids().len() as f64 / truth.ids().len() as f64;
     ensure!(recall >= 0.95, "it finds {recall:.3} of the rows");
-    Ok(Measurement::milliseconds(time.as_secs_f64() * 1e3)
+    Ok(Measurement::search(time.as_secs_f64() * 1e3, queries.rows())
         .with("recall", recall)
-        .with("results_a_query", found / queries.rows() as f64))
+        .with("results_a_query", found.ids().len() as f64 / queries.rows() as f64))
 }
 
 /// The time to save to a temporary file, and to open it.
 pub fn file(bench: &mut Bench, name: SetName, kind: Kind) -> Result<Measurement> {
-    let (set, file) = (bench.sets.load(&bench.device, name)?, tempfile::NamedTempFile::new()?);
-    let (index, params) = (kind.build(bench, &set, set.base.view(), None)?, SearchParams::new());
+    let set = bench.sets.load(&bench.device, name)?;
+    let file = tempfile::NamedTempFile::new()?;
+    let index = kind.build(bench, &set, set.base.view(), None)?;
+    let params = SearchParams::new();
     let (saving, ()) = bench.time_making(|| index.save(file.path()))?;
     let (opening, opened) = bench.time_making(|| nearwarp::open(&bench.device, file.path()))?;
     ensure!(

@@ -84,7 +84,10 @@ fn json_line(device: &Device, row: &Row, outcome: &Result<Measurement>) -> serde
     match outcome {
         Ok(measurement) => {
             line[measurement.unit] = json!(measurement.value);
-            measurement.details.iter().for_each(|(name, value)| line[name] = json!(value));
+            if let Some(rate) = measurement.queries_per_second() {
+                line["queries_per_second"] = json!(rate.round());
+            }
+            measurement.details.iter().for_each(|(name, value)| line[name] = value.clone());
         }
         Err(error) => line["error"] = json!(format!("{error:#}")),
     }
@@ -93,22 +96,13 @@ fn json_line(device: &Device, row: &Row, outcome: &Result<Measurement>) -> serde
 
 /// The table goes to standard error, so that standard output is JSON alone.
 fn print_table(device: &Device, outcomes: &[(&Row, Result<Measurement>)]) {
-    eprintln!(
-        "\n{device} ({})\n{:24}{:>10}{:7}{:>7}{:>7}",
-        device.info().architecture,
-        "row",
-        "result",
-        "",
-        "must",
-        "goal"
-    );
+    eprintln!("\n{device} ({})", device.info().architecture);
     for (row, outcome) in outcomes {
-        match (outcome, row.targets) {
-            (Err(error), _) => eprintln!("{:24}FAILED: {error:#}", row.name),
-            (Ok(Measurement { value, unit, .. }), None) => eprintln!("{:24}{value:10.3} {unit}", row.name),
-            (Ok(Measurement { value, unit, .. }), Some((must, goal))) => {
-                let verdict = ["short", "must", "goal"][usize::from(*value <= must) + usize::from(*value <= goal)];
-                eprintln!("{:24}{value:10.3} {unit:6}{must:7}{goal:7}  {verdict}", row.name);
+        match outcome {
+            Err(error) => eprintln!("{:28}FAILED: {error:#}", row.name),
+            Ok(measurement) => {
+                let rate = measurement.queries_per_second().map(|rate| format!("{rate:12.0} queries/s"));
+                eprintln!("{:28}{:10.3} {}{}", row.name, measurement.value, measurement.unit, rate.unwrap_or_default());
             }
         }
     }

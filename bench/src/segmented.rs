@@ -11,7 +11,7 @@ use crate::timing::Measurement;
 
 const CHECKED_QUERIES: usize = 200;
 /// A method that evaluates every pair is timed only up to this many products.
-const MOST_BRUTE_WORK: usize = 1 << 39;
+const MAX_BRUTE_WORK: usize = 1 << 39;
 
 #[derive(Clone, Copy)]
 pub enum Layout {
@@ -34,11 +34,13 @@ pub fn mixed() -> Vec<usize> {
 }
 
 fn points(layout: Layout, rows: usize, dim: usize) -> Vec<f32> {
-    let (mut random, mut values) = (fastrand::Rng::with_seed(1), vec![0.0; rows * dim]);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut values = vec![0.0; rows * dim];
     let centres = Vec::from_iter((0..16 * dim).map(|_| random.f32()));
     for row in values.chunks_mut(dim) {
         row.fill_with(|| random.f32() - 0.5);
-        let (kind, length) = (random.usize(..1600), row.iter().map(|value| value * value).sum::<f32>().sqrt());
+        let kind = random.usize(..1600);
+        let length = row.iter().map(|value| value * value).sum::<f32>().sqrt();
         for (value, centre) in row.iter_mut().zip(&centres[kind % 16 * dim..]) {
             *value = match layout {
                 Layout::Surfaces => *value / length * (1 + kind % 3) as f32,
@@ -54,9 +56,8 @@ fn points(layout: Layout, rows: usize, dim: usize) -> Vec<f32> {
 fn check(found: &Neighbors, values: &[f32], dim: usize, offsets: &[i64]) -> Result<()> {
     let row = |number: usize| values[number * dim..][..dim].iter().copied().map(f64::from);
     (0..found.rows()).into_par_iter().step_by(found.rows().div_ceil(CHECKED_QUERIES)).try_for_each(|query| {
-        let (segment, distance) = (offsets.partition_point(|start| *start <= query as i64), |point| {
-            row(query).zip(row(point)).map(|(a, b)| (a - b).powi(2)).sum::<f64>()
-        });
+        let segment = offsets.partition_point(|start| *start <= query as i64);
+        let distance = |point| row(query).zip(row(point)).map(|(a, b)| (a - b).powi(2)).sum::<f64>();
         let mut truth = Vec::from_iter((offsets[segment - 1] as usize..offsets[segment] as usize).map(distance));
         let kept = found.k().min(truth.len());
         truth.select_nth_unstable_by(kept - 1, f64::total_cmp);
@@ -73,10 +74,11 @@ fn check(found: &Neighbors, values: &[f32], dim: usize, offsets: &[i64]) -> Resu
 /// The time of the automatic method, and then of each that can serve, which must give the same bits.
 pub fn run(bench: &mut Bench, layout: Layout, sizes: &[usize], dim: usize, k: usize) -> Result<Measurement> {
     let ends = sizes.iter().scan(0, |end, size| Some(*end + *size as i64).inspect(|next| *end = *next));
-    let (device, offsets) = (&bench.device, Vec::from_iter([0].into_iter().chain(ends)));
+    let device = &bench.device;
+    let offsets = Vec::from_iter([0].into_iter().chain(ends));
     let values = points(layout, sizes.iter().sum(), dim);
-    let (rows, resident) =
-        (DeviceMatrix::new(device, &Matrix::new(values.clone(), dim)?)?, DeviceArray::new(device, &offsets)?);
+    let rows = DeviceMatrix::new(device, &Matrix::new(values.clone(), dim)?)?;
+    let resident = DeviceArray::new(device, &offsets)?;
     let clouds = Segments::new(&rows, &resident);
     let time = |params: SegmentedParams| -> Result<_> {
         let (time, found) = bench.time_making(|| segmented_knn(device, &clouds, &clouds, k, &params))?;
@@ -84,7 +86,7 @@ pub fn run(bench: &mut Bench, layout: Layout, sizes: &[usize], dim: usize, k: us
     };
     let (automatic, found) = time(SegmentedParams::new(Metric::L2))?;
     check(&found, &values, dim, &offsets)?;
-    let is_small = sizes.iter().map(|size| size * size * dim).sum::<usize>() <= MOST_BRUTE_WORK;
+    let is_small = sizes.iter().map(|size| size * size * dim).sum::<usize>() <= MAX_BRUTE_WORK;
     let methods = [
         ("direct", SegmentedMethod::Direct, is_small),
         ("tiled", SegmentedMethod::Tiled, is_small),
@@ -92,7 +94,7 @@ pub fn run(bench: &mut Bench, layout: Layout, sizes: &[usize], dim: usize, k: us
         ("spatial", SegmentedMethod::Spatial, dim <= 4),
     ];
     methods.into_iter().filter(|(.., is_timed)| *is_timed).try_fold(
-        Measurement::milliseconds(automatic),
+        Measurement::search(automatic, rows.rows()),
         |all, (name, method, _)| {
             let (time, own) = time(SegmentedParams::new(Metric::L2).method(method))?;
             ensure!(own == found, "the {name} method's results differ");

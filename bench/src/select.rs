@@ -16,7 +16,8 @@ pub fn run(bench: &mut Bench, rows: usize, columns: usize, k: usize) -> Result<M
         });
     });
     let matrix = DeviceMatrix::new(&bench.device, MatrixView::new(&values, columns)?)?;
-    let (stream, mut output) = (bench.device.stream()?, DeviceNeighbors::new(&bench.device, rows, k)?);
+    let stream = bench.device.stream()?;
+    let mut output = DeviceNeighbors::new(&bench.device, rows, k)?;
     let time =
         bench.time(&stream, || select_k_into(&matrix, None, k, &SelectParams::largest(), &mut output, &stream))?;
 

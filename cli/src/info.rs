@@ -30,7 +30,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
         }
         None => {
             let device = arguments.device.open()?;
-            let (kernels, gibibytes) = (device.info().architecture, device.info().memory as f64 / f64::from(1 << 30));
+            let kernels = device.info().architecture;
+            let gibibytes = device.info().memory as f64 / f64::from(1 << 30);
             format!(
                 "version: {}\ndevice: {device}\nkernels: {kernels}\nmemory: {gibibytes:.1} GiB",
                 env!("CARGO_PKG_VERSION")
@@ -69,12 +70,11 @@ fn describe(index: &Index) -> String {
         }
         _ => ("other", None, String::new()),
     };
-    let (storage, mebibytes) = (
-        storage.map(|storage| storage.to_string()).unwrap_or_default(),
-        index.memory_size() as f64 / f64::from(1 << 20),
-    );
+    let storage = storage.map(|storage| storage.to_string()).unwrap_or_default();
+    let mebibytes = index.memory_size() as f64 / f64::from(1 << 20);
     format!(
-        "kind: {kind}\nrows: {}\ndimension: {}\nmetric: {}\ntype: {storage}{more}\ndevice memory: {mebibytes:.1} MiB\nmetadata: {} bytes",
+        "kind: {kind}\nrows: {}\ndimension: {}\nmetric: {}\ntype: {storage}{more}\n\
+         device memory: {mebibytes:.1} MiB\nmetadata: {} bytes",
         index.len(),
         index.dim(),
         index.metric(),

@@ -91,13 +91,15 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let fit = KMeans::fit(&arguments.device.open()?, base, weights.as_deref(), &params);
     drop(params);
     let fit = fit.map_err(|error| arguments.name_the_file(error))?;
-    let (centroids, mut sizes) = (fit.model.centroids().to_host()?, fit.sizes()?);
+    let centroids = fit.model.centroids().to_host()?;
+    let mut sizes = fit.sizes()?;
     output.write_clusters(&centroids, &fit.labels()?)?;
     arguments.centroids_out.iter().try_for_each(|path| io::write_vectors(path, &centroids))?;
 
     sizes.sort_unstable();
     let [least, median, most] = [0, sizes.len() / 2, sizes.len() - 1].map(|at| sizes[at]);
-    let (mean, empty) = (base.rows() as f64 / sizes.len() as f64, sizes.partition_point(|size| *size == 0));
+    let mean = base.rows() as f64 / sizes.len() as f64;
+    let empty = sizes.partition_point(|size| *size == 0);
     eprintln!("inertia: {}\nrounds: {}", fit.inertia, fit.n_iter);
     eprintln!("cluster sizes: {least} to {most}, median {median}, mean {mean:.1}, {empty} empty");
     Ok(())

@@ -12,7 +12,8 @@ fn main() -> nearwarp::Result<()> {
     let mut random = fastrand::Rng::with_seed(1);
     let base: Vec<f32> = (0..rows * dim).map(|_| random.f32()).collect();
     let queries = base[..count * dim].iter().map(|value| value + 0.1 * random.f32()).collect();
-    let (base, queries) = (Matrix::new(base, dim)?, Matrix::new(queries, dim)?);
+    let base = Matrix::new(base, dim)?;
+    let queries = Matrix::new(queries, dim)?;
 
     let index = FlatIndex::build(&device, &base, None, &FlatParams::new(Metric::L2))?;
     let started = Instant::now();

@@ -18,65 +18,39 @@
 
 #![warn(missing_docs)]
 
-mod array;
-mod batch;
-mod cagra;
+// The layers, each of which imports only those below it. ARCHITECTURE.md describes them.
+mod algo;
+mod api;
+mod backend;
+mod base;
+mod data;
 mod device;
-mod error;
-mod exchange;
-mod file;
-mod filter;
-mod flat;
-mod frame;
-mod ids;
 mod index;
 pub mod io;
-mod ivf;
-mod kmeans;
-mod knn;
-mod limits;
-mod matrix;
-mod metric;
-mod names;
-mod neighbors;
-mod parallel;
-mod plan;
-mod planes;
-mod prefix;
-mod progress;
-mod random;
-mod ranges;
-mod rounding;
-mod search_params;
-mod segmented;
-mod select;
-mod sort;
-mod tiles;
+mod ops;
+mod store;
 
-pub use array::{ArrayView, DeviceArray, Number};
-#[cfg(feature = "unstable")]
-pub use cagra::HashmapMode;
-pub use cagra::{BuildAlgo, CagraIndex, CagraParams, Compression, Graph, SearchAlgo, SearchPlan};
-pub use device::{Device, DeviceInfo, DeviceOptions, Stream};
-pub use error::{Error, Result};
-pub use exchange::{ExportFormat, import};
-pub use file::{open, open_from};
-pub use filter::{Filter, IdSet};
-pub use flat::{FlatIndex, FlatParams};
-pub use half::{bf16, f16};
-pub use index::Index;
-pub use ivf::{CodebookKind, IdStorage, InvertedLists, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows};
-pub use kmeans::{ClusterSums, Clustering, KMeans, KMeansInit, KMeansParams};
-pub use knn::{KnnParams, knn, knn_graph, knn_on_device};
-pub use limits::{MAX_CLUSTERS, MAX_DIM, MAX_GRAPH_DEGREE, MAX_GRAPH_ROWS, MAX_K, MAX_ROWS};
-pub use matrix::{DeviceMatrix, Element, ElementType, Matrix, MatrixView};
-pub use metric::Metric;
-pub use neighbors::{DeviceNeighbors, MISSING, Neighbors};
-pub use progress::Progress;
-pub use ranges::Ranges;
-pub use search_params::SearchParams;
-pub use segmented::{
-    EdgeList, Offset, Real, SegmentedMethod, SegmentedNeighbors, SegmentedParams, SegmentedRanges, Segments,
-    segmented_knn, segmented_range_search,
+pub use algo::kmeans::{ClusterSums, Clustering, KMeans, KMeansInit, KMeansParams};
+pub use algo::segmented::{
+    EdgeList, SegmentedNeighbors, SegmentedParams, SegmentedRanges, segmented_knn, segmented_range_search,
 };
-pub use select::{SelectParams, select_k, select_k_into};
+pub use algo::{KnnParams, SelectParams, knn, knn_graph, knn_on_device, select_k, select_k_into};
+pub use api::{
+    CagraIndex, FlatIndex, FlatParams, Index, InvertedLists, IvfFlatIndex, IvfPqIndex, SearchParams, SearchPlan,
+    import, open, open_from,
+};
+#[cfg(feature = "unstable")]
+pub use base::HashmapMode;
+pub use base::{
+    BuildAlgo, CodebookKind, Compression, Element, ElementType, Error, ExportFormat, IdStorage, KeptRows, MAX_CLUSTERS,
+    MAX_DIM, MAX_GRAPH_DEGREE, MAX_GRAPH_ROWS, MAX_K, MAX_ROWS, Metric, Progress, Result, SearchAlgo, SegmentedMethod,
+};
+pub use data::{
+    ArrayView, DeviceArray, DeviceMatrix, DeviceNeighbors, Graph, IdSet, MISSING, Matrix, MatrixView, Neighbors,
+    Number, Offset, Ranges, Real, Segments,
+};
+pub use device::{Device, DeviceInfo, DeviceOptions, Stream};
+pub use half::{bf16, f16};
+pub use index::cagra::CagraParams;
+pub use index::ivf::{IvfFlatParams, IvfPqParams};
+pub use store::Filter;

@@ -4,6 +4,7 @@ use nearwarp_simt::{Global, Word, block, kernel};
 
 use crate::NONE;
 
+/// Sets each of `len` words to `value`. It takes any grid.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Fill {
@@ -16,13 +17,14 @@ kernel!(rows_fill<A>(Fill), threads: 256, blocks: 8, run: |args: Fill| {
     block::for_each_in_grid(args.len, |at| args.words.set(at, args.value))
 });
 
-/// One side of a [`CopyRows`].
+/// The source or the destination of a [`CopyRows`].
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Side {
     pub bytes: Global<u8>,
     pub stride: u64,
-    /// The row for each item, or [`NONE`] to pass the item over. If absent, item `i` is row `i`.
+    /// The row to use for each item. An item whose row is [`NONE`] is not copied. If this is absent, item `i` is row
+    /// `i`.
     pub rows: Global<u32>,
 }
 
@@ -33,6 +35,7 @@ impl Side {
     }
 }
 
+/// Copies `items` rows of `row_words` words each. It takes any grid.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct CopyRows {
@@ -40,7 +43,7 @@ pub struct CopyRows {
     pub to: Side,
     pub items: u64,
     pub row_words: u32,
-    /// 1, 4 or 16, and a divisor of every address.
+    /// The size of a word: 1, 4 or 16 bytes. Every address and stride is a multiple of it.
     pub word_bytes: u32,
     /// The logarithm of the number of threads that share a row.
     pub team_bits: u32,
@@ -54,7 +57,8 @@ kernel!(rows_copy<A>(CopyRows), threads: 256, blocks: 8, run: |args: CopyRows| m
 
 fn copy<T: Word>(args: CopyRows) {
     block::for_each_in_grid(args.items << args.team_bits, |thread| {
-        let (item, mut word) = (thread >> args.team_bits, thread as u32 & ((1 << args.team_bits) - 1));
+        let item = thread >> args.team_bits;
+        let mut word = thread as u32 & ((1 << args.team_bits) - 1);
         let Some((from, to)) = args.from.row(item).zip(args.to.row(item)) else { return };
         while word < args.row_words {
             to.cast().set(word, from.cast::<T>().get(word));

@@ -13,43 +13,45 @@ pub const TEAM: u32 = 8;
 
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Measure {
+pub enum Metric {
     L2,
     InnerProduct,
     Cosine,
 }
 
-impl Measure {
+impl Metric {
     pub fn largest_first(self) -> bool {
         self == Self::InnerProduct
     }
 }
 
-/// What is smallest for the best row: the distance, or minus the inner product. Every lane of the warp must call.
+/// The cost of a row for a query, which is smallest for the best row: the distance, or minus the inner product. Every
+/// lane of the warp must call.
 ///
 /// `query` gives groups of four dimensions. For cosine they are already scaled to unit length, and `row_scale` is the
 /// row's [`inverse_norm`]. Swapping the two vectors gives the same bits.
-pub fn cost(measure: Measure, query: impl Fn(u32) -> [f32; 4], quads: u32, row: Row, row_scale: f32) -> f32 {
-    cost_loading::<4>(measure, query, quads, row, row_scale)
+pub fn cost(metric: Metric, query: impl Fn(u32) -> [f32; 4], quads: u32, row: Row, row_scale: f32) -> f32 {
+    cost_loading::<4>(metric, query, quads, row, row_scale)
 }
 
-/// The same bits. A lane has `LOADS` of an f32 row's groups in flight, for as long as that many are left.
+/// [`cost`] with a choice of how many 16-byte loads of an f32 row each lane keeps in flight. Fewer loads take fewer
+/// registers, and the result has the same bits.
 pub fn cost_loading<const LOADS: usize>(
-    measure: Measure,
+    metric: Metric,
     query: impl Fn(u32) -> [f32; 4],
     quads: u32,
     row: Row,
     row_scale: f32,
 ) -> f32 {
-    let part = match measure {
-        Measure::L2 => lane_sum::<LOADS>(&query, quads, row, |q, x, sum| fma(q - x, q - x, sum)),
+    let part = match metric {
+        Metric::L2 => lane_sum::<LOADS>(&query, quads, row, |q, x, sum| fma(q - x, q - x, sum)),
         _ => lane_sum::<LOADS>(&query, quads, row, |q, x, sum| fma(q, x * row_scale, sum)),
     };
     let sum = warp::team_sum::<TEAM>(part);
-    match measure {
-        Measure::L2 => sum,
-        Measure::InnerProduct => -sum,
-        Measure::Cosine => cosine_distance(sum, query, quads, row, row_scale),
+    match metric {
+        Metric::L2 => sum,
+        Metric::InnerProduct => -sum,
+        Metric::Cosine => cosine_distance(sum, query, quads, row, row_scale),
     }
 }
 
@@ -93,9 +95,10 @@ fn lane_sum<const LOADS: usize>(
         let q = query(quad);
         term(q[3], x[3], term(q[2], x[2], term(q[1], x[1], term(q[0], x[0], sum))))
     };
-    let (mut quad, mut sum) = (warp::lane() % TEAM, 0.0);
+    let mut quad = warp::lane() % TEAM;
+    let mut sum = 0.0;
     if let Some(words) = row.as_f32_quads() {
-        // The same order as below.
+        // This loop adds the groups in the same order as the plain one below.
         while quad + (LOADS as u32 - 1) * TEAM < quads {
             let x: [_; LOADS] = core::array::from_fn(|at| words.skip(quad).get(at as u32 * TEAM));
             unroll!(at in 4 => { if let Some(x) = x.get(at) { sum = add(quad + at as u32 * TEAM, *x, sum) } });

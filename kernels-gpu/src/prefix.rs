@@ -1,4 +1,5 @@
-//! Prefix sums of any length: within chunks, then over the chunks' totals, and those added back.
+//! Exclusive prefix sums of any length. Each chunk is scanned alone, the chunks' totals are scanned in the same way,
+//! and each chunk's offset is then added to its values.
 
 use nearwarp_simt::warp::{self, LANES};
 use nearwarp_simt::{Global, block, kernel, unroll};
@@ -10,7 +11,7 @@ pub const CHUNK: u32 = 512;
 pub struct Chunks {
     pub values: Global<u64>,
     pub len: u64,
-    /// One for each chunk.
+    /// The sum of each chunk.
     pub totals: Global<u64>,
 }
 
@@ -28,8 +29,8 @@ kernel!(sort_prefix<A>(SumChunks), threads: 128, blocks: 8, run: |SumChunks(chun
         u64::from(warp::shuffle((value >> 32) as u32, lane)) << 32 | u64::from(warp::shuffle(value as u32, lane))
     };
     let mut total = 0;
-    for turn in 0..CHUNK / LANES {
-        let at = first + u64::from(turn * LANES + warp::lane());
+    for iteration in 0..CHUNK / LANES {
+        let at = first + u64::from(iteration * LANES + warp::lane());
         let own = if at < chunks.len { chunks.values.get(at) } else { 0 };
         let mut through = own;
         unroll!(step in [1 2 4 8 16] => {
@@ -46,7 +47,7 @@ kernel!(sort_prefix<A>(SumChunks), threads: 128, blocks: 8, run: |SumChunks(chun
     }
 });
 
-/// By now each total is the sum of the chunks before its own.
+/// Adds each chunk's offset to its values. `totals` must already have been scanned, so that it holds those offsets.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct AddTotals(pub Chunks);

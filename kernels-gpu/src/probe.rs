@@ -11,7 +11,8 @@ pub struct Canary {
 }
 
 kernel!(probe_canary<A>(Canary), threads: 32, blocks: 1, run: |args: Canary| {
-    let (chosen, mut word) = (block::thread() < 5, 0);
+    let chosen = block::thread() < 5;
+    let mut word = 0;
     if chosen {
         word = args.words.get(block::thread());
     }
@@ -65,7 +66,9 @@ kernel!(probe_scalars<A>(Scalars), threads: 64, blocks: 1, run: |args: Scalars| 
         warp::min_u64(u64::from(bits >> 30) << 32 | u64::from(!bits)) as u32,
     ];
     let outputs = args.outputs.row(block::grid_thread(), Scalars::OUTPUTS);
-    unroll!(at in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24] => { outputs.set(at, results[at]) });
+    unroll!(at in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24] => {
+        outputs.set(at, results[at])
+    });
 });
 
 /// One block of 64 threads reverses `cells` through shared memory at each width, and counts with each atomic.
@@ -112,7 +115,8 @@ pub struct Contend {
 }
 
 kernel!(probe_contend<A>(Contend), threads: 32, blocks: 1, run: |Contend { words }: Contend| {
-    let (shared, mine) = (block::shared().cast::<u32>(), block::thread() + 1);
+    let shared = block::shared().cast::<u32>();
+    let mine = block::thread() + 1;
     if mine == 1 {
         shared.set(0, 0);
     }

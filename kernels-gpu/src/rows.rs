@@ -47,6 +47,7 @@ impl Format {
     }
 }
 
+/// A matrix in device memory.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Rows {
@@ -60,11 +61,12 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// The number of quads in a row. A quad is a group of four consecutive elements.
     pub fn quads(&self) -> u32 {
         self.dim.div_ceil(4) as u32
     }
 
-    /// The same group of four from several rows. For f32, all the loads are in flight at once.
+    /// Loads the same quad of four rows. For f32, all the loads are in flight at once.
     pub fn quad_of_four(&self, [a, b, c, d]: [u32; 4], quad: u32) -> [[f32; 4]; 4] {
         let rows = [self.row(a.into()), self.row(b.into()), self.row(c.into()), self.row(d.into())];
         let mut quads = [[0.0; 4]; 4];
@@ -95,7 +97,8 @@ impl Row {
         (self.in_quads && self.format == Format::F32).then_some(self.bytes.cast())
     }
 
-    /// The whole warp calls, so that a team which later walks along the row waits only for the cache.
+    /// Brings the row into the L2 cache, so that a team which later reads it does not wait for memory. The whole warp
+    /// calls.
     pub fn prefetch(self) {
         const FETCHED_BYTES: u32 = 64;
         let pieces = (self.dim as u32 * self.format.bytes()).div_ceil(FETCHED_BYTES);
@@ -107,7 +110,9 @@ impl Row {
         let mut first = NONE;
         warp::for_each::<LANES>(self.dim.div_ceil(4) as u32, |quad| {
             let values = self.quad(quad.into());
-            unroll!(at in 4 => { first = first.min(if values[at].abs() <= limit { NONE } else { 4 * quad + at as u32 }) });
+            unroll!(at in 4 => {
+                first = first.min(if values[at].abs() <= limit { NONE } else { 4 * quad + at as u32 })
+            });
         });
         warp::team_min::<LANES>(first)
     }
@@ -150,7 +155,8 @@ pub struct Convert {
     pub rows: u64,
     pub to: Global<u8>,
     pub format: Format,
-    /// If present, lowered to the position of any element that the format cannot hold.
+    /// If present, this is lowered to the position of the first element that the new format cannot hold. A position is
+    /// `row * dim + column`.
     pub first_misfit: Global<u64>,
 }
 
@@ -159,7 +165,8 @@ kernel!(rows_convert<A>(Convert), threads: 256, blocks: 4, run: convert);
 fn convert(args: Convert) {
     let quads = args.from.dim.div_ceil(4).max(1);
     block::for_each_in_grid(args.rows * quads, |item| {
-        let (row, quad) = (item / quads, item % quads);
+        let row = item / quads;
+        let quad = item % quads;
         let values = args.from.row(row).quad(quad);
         nearwarp_simt::unroll!(at in 4 => {
             let column = 4 * quad + at as u64;
@@ -186,7 +193,7 @@ pub struct Inspect {
     pub rows: Rows,
     pub count: u32,
     pub limit: f32,
-    /// Lowered to the position of any element beyond the limit.
+    /// This is lowered to the position of the first element that is NaN or beyond the limit.
     pub first_bad: Global<u64>,
     pub inverse_norms: Global<f32>,
 }

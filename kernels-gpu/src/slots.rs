@@ -1,4 +1,4 @@
-//! From ids to the places in which an index keeps their rows, its *slots*.
+//! Finding rows by id. An index keeps each row in a numbered place, called a *slot*.
 
 use nearwarp_simt::warp::{self, LANES};
 use nearwarp_simt::{Global, block, kernel};
@@ -7,12 +7,13 @@ use crate::exact::Ids;
 use crate::ivf::Lists;
 use crate::score::pack::is_allowed;
 
+/// The slots of an index, with their ids.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Slots {
     pub ids: Ids,
     pub count: u32,
-    /// If there are lists, they leave some slots empty.
+    /// The inverted lists, if the index has any. A list's last page may have empty slots.
     pub lists: Lists,
 }
 
@@ -26,14 +27,15 @@ impl Slots {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct IdList {
-    /// Ascending.
+    /// The ids, in ascending order.
     pub ids: Global<u64>,
     pub len: u64,
 }
 
 impl IdList {
     fn place_of(&self, id: u64) -> Option<u64> {
-        let (mut first, mut len) = (0, self.len);
+        let mut first = 0;
+        let mut len = self.len;
         while len > 1 {
             first += if self.ids.get(first + len / 2) <= id { len / 2 } else { 0 };
             len -= len / 2;
@@ -42,7 +44,7 @@ impl IdList {
     }
 }
 
-/// Writes the slot of each wanted id that is there.
+/// Writes the slot of each wanted id that the index holds, and leaves the other entries of `found` as they are.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Find {
@@ -62,9 +64,10 @@ kernel!(slots_find<A>(Find), threads: 256, blocks: 8, run: |Find { slots, wanted
 /// Marks the slots whose ids a filter passes. A thread owns a slot.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Choose {
+pub struct MarkSlots {
     pub slots: Slots,
-    /// The filter names the listed ids, and those of the range that have their bit set, if there are bits.
+    /// The filter's set of ids is `listed`, together with the ids in `range`. If `bits` is present, an id in the range
+    /// also needs its bit.
     pub listed: IdList,
     pub range: [u64; 2],
     pub bits: Global<u64>,
@@ -72,14 +75,15 @@ pub struct Choose {
     /// If present, the mask of another filter, which a slot must pass too.
     pub within: Global<u32>,
     pub mask: Global<u32>,
-    /// The bits that are set in each word of the mask.
+    /// Receives the number of set bits in each word of the mask.
     pub counts: Global<u64>,
-    /// Likewise in each list, counted from 0.
+    /// Receives the number of marked slots in each list. It must start at 0.
     pub by_list: Global<u32>,
 }
 
-kernel!(slots_choose<A>(Choose), threads: 256, blocks: 8, run: |args: Choose| {
-    let (slot, [start, end]) = (block::grid_thread(), args.range);
+kernel!(slots_mark<A>(MarkSlots), threads: 256, blocks: 8, run: |args: MarkSlots| {
+    let slot = block::grid_thread();
+    let [start, end] = args.range;
     let is_in_range = |id: u64| start <= id && id < end && (!args.bits.is_present() || args.bits.get(id / 64) >> (id % 64) & 1 == 1);
     let passes = |id| (is_in_range(id) || args.listed.place_of(id).is_some()) != args.denies;
     let word = warp::ballot(args.slots.id(slot).is_some_and(passes) && is_allowed(args.within, slot as u32));
@@ -95,24 +99,27 @@ kernel!(slots_choose<A>(Choose), threads: 256, blocks: 8, run: |args: Choose| {
 /// Lists the marked slots, ascending.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct ListChosen {
+pub struct ListMarked {
     pub mask: Global<u32>,
     pub words: u32,
-    /// How many are marked before each word.
+    /// The number of marked slots before each word of the mask.
     pub offsets: Global<u64>,
     pub chosen: Global<u32>,
 }
 
-kernel!(slots_list<A>(ListChosen), threads: 256, blocks: 8, run: |ListChosen { mask, words, offsets, chosen }: ListChosen| {
-    block::for_each_in_grid(u64::from(words) * u64::from(LANES), |slot| {
-        let word = mask.get(slot / u64::from(LANES));
-        if word >> warp::lane() & 1 == 1 {
-            chosen.set(offsets.get(slot / u64::from(LANES)) + u64::from(warp::rank_in(word)), slot as u32);
-        }
-    })
-});
+kernel!(
+    slots_list<A>(ListMarked), threads: 256, blocks: 8,
+    run: |ListMarked { mask, words, offsets, chosen }: ListMarked| {
+        block::for_each_in_grid(u64::from(words) * u64::from(LANES), |slot| {
+            let word = mask.get(slot / u64::from(LANES));
+            if word >> warp::lane() & 1 == 1 {
+                chosen.set(offsets.get(slot / u64::from(LANES)) + u64::from(warp::rank_in(word)), slot as u32);
+            }
+        })
+    }
+);
 
-/// Counts from `first`, in whichever of the two is present.
+/// Writes `first, first + 1, ..` as 64-bit numbers into `wide`, or if that is absent, as 32-bit numbers into `narrow`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Count {

@@ -39,7 +39,7 @@ impl Device {
 
     fn release_scratch(&self, py: Python) -> PyResult<()> {
         detached_ok(py, || {
-            crate::output::free_returned();
+            crate::returned::free_now();
             self.0.release_scratch();
         })
     }

@@ -91,7 +91,8 @@ unsafe impl Sync for Loan {}
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let (old, new) = (self.0.as_ptr().cast::<Unversioned>(), self.0.as_ptr().cast::<Versioned>());
+        let old = self.0.as_ptr().cast::<Unversioned>();
+        let new = self.0.as_ptr().cast::<Versioned>();
         // SAFETY: the pointer has the type that the flag says, and its deleter is called this once.
         unsafe {
             if self.1 {
@@ -137,7 +138,8 @@ struct Lent {
     owner: Box<dyn Send>,
 }
 
-/// A capsule that holds on to `owner`, which keeps the array valid. It is of the older kind, which every consumer takes.
+/// A capsule that holds on to `owner`, which keeps the array valid. It is of the older kind, which every consumer
+/// takes.
 pub fn lend(py: Python, layout: Layout, owner: impl Send + 'static) -> PyResult<Py<PyAny>> {
     unsafe extern "C" fn delete(managed: *mut Unversioned) {
         // SAFETY: it is the first field of the box that `lend` made.

@@ -24,9 +24,13 @@ pub fn knn(
     metric: &str,
     keywords: &Bound<PyDict>,
 ) -> PyResult<(Object, Object)> {
-    let ((params, watch), k, py) = (of_metric(KnnParams::new, metric, keywords)?, Value::new("k", k).get()?, k.py());
-    let (device, asked) = (&device.0, queries.unwrap_or(base));
-    let (base, rows) = (base.rows(device)?, asked.rows(device)?);
+    let (params, watch) = of_metric(KnnParams::new, metric, keywords)?;
+    let py = k.py();
+    let k = Value::new("k", k).get()?;
+    let device = &device.0;
+    let asked = queries.unwrap_or(base);
+    let base = base.rows(device)?;
+    let rows = asked.rows(device)?;
     if asked.gpu().is_some() {
         let found = watch.run(py, || nearwarp::knn_on_device(device, base.view(), rows.view(), k, &params))?;
         return device_neighbors(py, found);
@@ -46,7 +50,9 @@ pub fn select_k(
     k: &Bound<PyAny>,
     largest: bool,
 ) -> PyResult<(Object, Object)> {
-    let (k, py, rows) = (Value::new("k", k).get()?, k.py(), values.rows(&device.0)?);
+    let py = k.py();
+    let k = Value::new("k", k).get()?;
+    let rows = values.rows(&device.0)?;
     let params = if largest { SelectParams::largest() } else { SelectParams::smallest() };
     let ids = ids.as_ref().map(PyReadonlyArray1::as_slice).transpose()?;
     if values.gpu().is_none() || ids.is_some() {
@@ -54,7 +60,8 @@ pub fn select_k(
         return Destination::like(values, &device.0).neighbors(py, found);
     }
     let found = detached(py, || {
-        let (stream, mut found) = (device.stream()?, DeviceNeighbors::new(&device.0, rows.view().rows(), k)?);
+        let stream = device.stream()?;
+        let mut found = DeviceNeighbors::new(&device.0, rows.view().rows(), k)?;
         nearwarp::select_k_into(rows.view(), None, k, &params, &mut found, stream)?;
         stream.synchronize().map(|()| found)
     });

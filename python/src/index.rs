@@ -34,8 +34,10 @@ impl Index {
         ids: Option<Ids>,
         keywords: &Bound<PyDict>,
     ) -> PyResult<Self> {
-        let (device, rows) = (&device.0, base.rows(&device.0)?);
-        let (base, ids) = (rows.view(), ids.as_ref().map(Ids::as_slice).transpose()?);
+        let rows = base.rows(&device.0)?;
+        let device = &device.0;
+        let base = rows.view();
+        let ids = ids.as_ref().map(Ids::as_slice).transpose()?;
         macro_rules! made {
             ($params:ident, |$read:ident| $make:expr) => {{
                 let ($read, watch) = of_metric($params::new, metric, keywords)?;
@@ -78,13 +80,16 @@ impl Index {
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        let (watch, mut bytes) = (Watch::new(None), Vec::new());
+        let watch = Watch::new(None);
+        let mut bytes = Vec::new();
         watch.run(py, || self.0.save_to(watch.over(&mut bytes)))?;
         Ok(PyBytes::new(py, &bytes))
     }
 
     fn search(&self, queries: &Tensor, k: &Bound<PyAny>, keywords: &Bound<PyDict>) -> PyResult<(Object, Object)> {
-        let ((params, watch), k, py) = (SearchParams::new().read(keywords)?, Value::new("k", k).get()?, k.py());
+        let (params, watch) = SearchParams::new().read(keywords)?;
+        let py = k.py();
+        let k = Value::new("k", k).get()?;
         let rows = queries.rows(self.0.device())?;
         match queries.gpu() {
             Some(_) => device_neighbors(py, watch.run(py, || self.0.search_on_device(rows.view(), k, &params))?),
@@ -93,21 +98,26 @@ impl Index {
     }
 
     fn range_search(&self, queries: &Tensor, radius: f32, keywords: &Bound<PyDict>) -> PyResult<[Object; 3]> {
-        let ((params, watch), py) = (SearchParams::new().read(keywords)?, keywords.py());
-        let (rows, to) = (queries.rows(self.0.device())?, Destination::like(queries, self.0.device()));
+        let (params, watch) = SearchParams::new().read(keywords)?;
+        let py = keywords.py();
+        let rows = queries.rows(self.0.device())?;
+        let to = Destination::like(queries, self.0.device());
         let (offsets, ids, distances) =
             watch.run(py, || self.0.range_search(rows.view(), radius, &params))?.into_parts();
-        let (ends, total) = ([offsets.len()], [ids.len()]);
+        let ends = [offsets.len()];
+        let total = [ids.len()];
         Ok([to.send(py, offsets, &ends)?, to.send(py, ids, &total)?, to.send(py, distances, &total)?])
     }
 
     fn add(&self, py: Python, rows: &Tensor, ids: Option<Ids>) -> PyResult<()> {
-        let (rows, ids) = (rows.rows(self.0.device())?, ids.as_ref().map(Ids::as_slice).transpose()?);
+        let rows = rows.rows(self.0.device())?;
+        let ids = ids.as_ref().map(Ids::as_slice).transpose()?;
         detached(py, || self.0.add(rows.view(), ids))
     }
 
     fn upsert(&self, py: Python, rows: &Tensor, ids: Ids) -> PyResult<()> {
-        let (rows, ids) = (rows.rows(self.0.device())?, ids.as_slice()?);
+        let rows = rows.rows(self.0.device())?;
+        let ids = ids.as_slice()?;
         detached(py, || self.0.upsert(rows.view(), ids))
     }
 

@@ -39,7 +39,8 @@ impl Tensor {
             let (layout, loan) = dlpack::take(source)?;
             return Ok(Self { argument, layout, stream, owner: Arc::new(loan) });
         };
-        let (dtype, size) = (array.dtype(), array.dtype().itemsize());
+        let dtype = array.dtype();
+        let size = array.dtype().itemsize();
         // NumPy knows the bfloat16 of `ml_dtypes` only by its name.
         let is_bf16 = dtype.kind() == b'V' && dtype.getattr("name")?.eq("bfloat16")?;
         let code = b"iuf".iter().position(|kind| *kind == dtype.kind()).filter(|_| size <= 8);
@@ -85,7 +86,8 @@ impl Tensor {
     /// Whether it can be read where it lies. Rows on a GPU may have gaps between them, unless they are f64.
     #[getter]
     fn is_regular(&self) -> bool {
-        let (Layout { shape, strides, .. }, dense) = (&self.layout, dlpack::dense_strides(&self.layout.shape));
+        let Layout { shape, strides, .. } = &self.layout;
+        let dense = dlpack::dense_strides(&self.layout.shape);
         let allows_gaps = shape.len() == 2 && self.gpu().is_some() && self.has_element_type();
         let fits = |axis: usize| {
             shape[axis] == 1 || strides[axis] == dense[axis] || allows_gaps && axis == 0 && strides[0] > dense[0]
@@ -167,7 +169,8 @@ impl Tensor {
     }
 
     pub fn rows(&self, device: &Device) -> PyResult<Rows<'_>> {
-        let ((rows, dim), element) = (self.rows_and_dim()?, self.element());
+        let (rows, dim) = self.rows_and_dim()?;
+        let element = self.element();
         let element = element.ok_or_else(|| self.refusal("its type is not f32, f16, bf16, i8 or u8"))?;
         if self.is_on_host(device)? {
             // SAFETY: that was checked, and each arm has its own type.
@@ -183,7 +186,8 @@ impl Tensor {
             return view.map(Rows::Host).map_err(exception);
         }
         let stride = if rows > 1 { self.layout.strides[0] as usize } else { dim };
-        let (pointer, stream) = (self.layout.address as *const c_void, self.stream as *mut c_void);
+        let pointer = self.layout.address as *const c_void;
+        let stream = self.stream as *mut c_void;
         // SAFETY: the rows are on this device, and the matrix keeps their owner. The docs ask that they not change.
         let matrix = unsafe { DeviceMatrix::from_raw(device, pointer, element, (rows, dim), stride, stream) };
         Ok(Rows::Device(matrix.map_err(exception)?.keeping(self.owner.clone())))
@@ -194,7 +198,8 @@ impl Tensor {
         if self.layout.dtype != dtype || dtype.size() != size_of::<T>() {
             return Err(self.refusal("has the wrong type"));
         }
-        let (pointer, stream) = (self.layout.address as *const T, self.stream as *mut c_void);
+        let pointer = self.layout.address as *const T;
+        let stream = self.stream as *mut c_void;
         // SAFETY: the type and the place were checked, and the result borrows the owner.
         unsafe {
             if self.is_on_host(device)? {

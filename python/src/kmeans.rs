@@ -35,7 +35,8 @@ impl Resident {
     }
 
     fn sums(&self, py: Python, model: &KMeans) -> PyResult<(Object, Object)> {
-        let (found, clusters) = (detached(py, || model.0.cluster_sums(&self.0, None))?, model.0.n_clusters());
+        let found = detached(py, || model.0.cluster_sums(&self.0, None))?;
+        let clusters = model.0.n_clusters();
         Ok((on_host(py, found.sums, &[clusters, model.0.dim()])?, on_host(py, found.counts, &[clusters])?))
     }
 
@@ -51,7 +52,8 @@ pub struct KMeans(nearwarp::KMeans);
 impl KMeans {
     #[new]
     fn new(py: Python, device: &Device, centroids: &Tensor, metric: &str) -> PyResult<Self> {
-        let (rows, metric) = (centroids.rows(&device.0)?, parse(metric)?);
+        let rows = centroids.rows(&device.0)?;
+        let metric = parse(metric)?;
         detached(py, || nearwarp::KMeans::from_centroids(&device.0, rows.view(), metric)).map(Self)
     }
 
@@ -66,25 +68,31 @@ impl KMeans {
         keywords: &Bound<PyDict>,
     ) -> PyResult<(Object, Object, f64, usize)> {
         let params = KMeansParams::new(parse(metric)?, Value::new("n_clusters", n_clusters).get()?);
-        let ((params, watch), weights, py) = (params.read(keywords)?, slice(&weights)?, keywords.py());
-        let (to, rows) = (Destination::like(rows, &device.0), rows.rows(&device.0)?);
+        let (params, watch) = params.read(keywords)?;
+        let weights = slice(&weights)?;
+        let py = keywords.py();
+        let to = Destination::like(rows, &device.0);
+        let rows = rows.rows(&device.0)?;
         let fit = watch.run(py, || nearwarp::KMeans::fit(&device.0, rows.view(), weights, &params))?;
         let (centroids, found) = detached(py, || Ok((fit.model.centroids().to_host()?, fit.labels()?)))?;
         Ok((to.matrix(py, &centroids)?, labels(py, to, found)?, fit.inertia, fit.n_iter))
     }
 
     fn predict(&self, py: Python, rows: &Tensor) -> PyResult<Object> {
-        let (to, rows) = (Destination::like(rows, self.0.device()), rows.rows(self.0.device())?);
+        let to = Destination::like(rows, self.0.device());
+        let rows = rows.rows(self.0.device())?;
         labels(py, to, detached(py, || self.0.predict(rows.view()))?)
     }
 
     fn transform(&self, py: Python, rows: &Tensor) -> PyResult<Object> {
-        let (to, rows) = (Destination::like(rows, self.0.device()), rows.rows(self.0.device())?);
+        let to = Destination::like(rows, self.0.device());
+        let rows = rows.rows(self.0.device())?;
         to.matrix(py, &detached(py, || self.0.transform(rows.view()))?)
     }
 
     fn cost(&self, py: Python, rows: &Tensor, weights: Weights) -> PyResult<f64> {
-        let (rows, weights) = (rows.rows(self.0.device())?, slice(&weights)?);
+        let rows = rows.rows(self.0.device())?;
+        let weights = slice(&weights)?;
         detached(py, || self.0.cost(rows.view(), weights))
     }
 }

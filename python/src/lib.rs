@@ -10,12 +10,15 @@ mod index;
 mod input;
 mod kmeans;
 mod output;
+mod returned;
 mod segmented;
 mod settings;
 mod warnings;
 
 #[pyo3::pymodule]
 mod _native {
+    use pyo3::prelude::*;
+
     #[pymodule_export]
     use crate::device::Device;
     #[pymodule_export]
@@ -37,4 +40,10 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        let stop_freeing = wrap_pyfunction!(crate::returned::stop_freeing, module)?;
+        module.py().import("atexit")?.call_method1("register", (stop_freeing,)).map(drop)
+    }
 }

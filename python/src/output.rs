@@ -1,6 +1,6 @@
 //! Arrays that go out: NumPy's on the host, and on a GPU our own, for DLPack.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use nearwarp::{Device, DeviceArray, DeviceNeighbors, Matrix, Neighbors, Number};
 use numpy::{PyArray1, PyArrayMethods};
@@ -9,10 +9,7 @@ use pyo3::prelude::*;
 
 use crate::call::detached;
 use crate::dlpack::{self, DataType, Layout};
-
-/// A consumer gives memory back while its kernels may still be queued to read it, on any stream. So what comes back is
-/// set aside, and freed after one wait for the GPU once there is this much.
-const MOST_RETURNED: (usize, usize) = (64, 256 << 20);
+use crate::returned::{Allocation, give_back};
 
 struct Memory {
     device: Device,
@@ -32,27 +29,13 @@ impl<T: Outgoing> AnyArray for DeviceArray<T> {
     }
 }
 
-static RETURNED: Mutex<Vec<Memory>> = Mutex::new(Vec::new());
-
-pub fn free_returned() {
-    let returned = RETURNED.lock().map(|mut returned| std::mem::take(&mut *returned)).unwrap_or_default();
-    for same_gpu in returned.chunk_by(|a, b| a.device.info().ordinal == b.device.info().ordinal) {
-        // A GPU that cannot be waited for runs nothing more.
-        _ = same_gpu[0].device.wait_for_others();
-    }
-}
-
+/// Memory that an [`Array`] shares with its consumers. The last of them to let go gives it back.
 struct Shared(Option<Memory>);
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let is_full = RETURNED.lock().is_ok_and(|mut returned| {
-            returned.extend(self.0.take());
-            returned.len() >= MOST_RETURNED.0
-                || returned.iter().map(|memory| memory.bytes).sum::<usize>() >= MOST_RETURNED.1
-        });
-        if is_full {
-            free_returned();
+        if let Some(Memory { device, bytes, array }) = self.0.take() {
+            give_back(Allocation { device, bytes, owner: array });
         }
     }
 }
@@ -70,8 +53,8 @@ impl Array {
         dlpack::lend(py, self.layout.clone(), self.memory.clone())
     }
 
-    /// The values are complete, so `stream` need not wait for anything. The capsule is of the older kind, which a consumer
-    /// with any `max_version` takes.
+    /// The values are complete, so `stream` need not wait for anything. The capsule is of the older kind, which a
+    /// consumer with any `max_version` takes.
     #[pyo3(signature = (*, stream=None, max_version=None, dl_device=None, copy=None))]
     fn __dlpack__(
         &self,
@@ -127,7 +110,8 @@ pub fn on_host<T: Outgoing>(py: Python, values: Vec<T>, shape: &[usize]) -> PyRe
 }
 
 pub fn on_gpu<T: Outgoing>(py: Python, array: DeviceArray<T>, shape: &[usize]) -> PyResult<Object> {
-    let (device, shape) = (array.device().clone(), Vec::from_iter(shape.iter().map(|len| *len as i64)));
+    let device = array.device().clone();
+    let shape = Vec::from_iter(shape.iter().map(|len| *len as i64));
     let layout = Layout {
         address: array.as_ptr() as usize,
         device: [dlpack::CUDA, device.info().ordinal.unwrap_or(0) as i32],
@@ -167,12 +151,14 @@ impl<'a> Destination<'a> {
     }
 
     pub fn neighbors(self, py: Python, found: Neighbors) -> PyResult<(Object, Object)> {
-        let (shape, (ids, distances)) = ([found.rows(), found.k()], found.into_parts());
+        let shape = [found.rows(), found.k()];
+        let (ids, distances) = found.into_parts();
         Ok((self.send(py, ids, &shape)?, self.send(py, distances, &shape)?))
     }
 }
 
 pub fn device_neighbors(py: Python, found: DeviceNeighbors) -> PyResult<(Object, Object)> {
-    let (shape, (ids, distances)) = ([found.rows(), found.k()], found.into_parts());
+    let shape = [found.rows(), found.k()];
+    let (ids, distances) = found.into_parts();
     Ok((on_gpu(py, ids, &shape)?, on_gpu(py, distances, &shape)?))
 }

@@ -34,7 +34,8 @@ pub fn segmented(
     metric: &str,
     keywords: &Bound<PyDict>,
 ) -> PyResult<Vec<Object>> {
-    let (device, sides) = (&device.0, Vec::from_iter([&points].into_iter().chain(&queries)));
+    let device = &device.0;
+    let sides = Vec::from_iter([&points].into_iter().chain(&queries));
     let asked = &queries.as_ref().unwrap_or(&points).0;
     let search = Search {
         py: keywords.py(),
@@ -63,14 +64,16 @@ pub fn segmented(
 impl Search<'_> {
     fn run<T: Real + Outgoing>(&self, sides: &[Segments<T, i64>], radius: Option<T>) -> PyResult<Vec<Object>> {
         let Self { py, device, to, ref params, k, .. } = *self;
-        let (points, queries) = (&sides[0], &sides[sides.len() - 1]);
+        let points = &sides[0];
+        let queries = &sides[sides.len() - 1];
         let Some(radius) = radius else {
             let shape = [self.queries, k.unwrap_or(0)];
             let found = detached(py, || segmented_knn(device, points, queries, shape[1], params))?;
             return Ok(vec![to.fetch(py, found.ids(), &shape)?, to.fetch(py, found.distances(), &shape)?]);
         };
         let found = detached(py, || segmented_range_search(device, points, queries, radius, k, params))?;
-        let (ends, total) = ([self.queries + 1], [found.ids().len()]);
+        let ends = [self.queries + 1];
+        let total = [found.ids().len()];
         let offsets = to.fetch(py, found.offsets(), &ends)?;
         Ok(vec![offsets, to.fetch(py, found.ids(), &total)?, to.fetch(py, found.distances(), &total)?])
     }

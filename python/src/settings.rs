@@ -44,7 +44,8 @@ impl<'py> Value<'py> {
 
     pub fn get<T: FromPyObjectOwned<'py>>(&self) -> PyResult<T> {
         self.object.extract::<T>().map_err(|error| {
-            let (py, error): (_, PyErr) = (self.object.py(), error.into());
+            let py = self.object.py();
+            let error: PyErr = error.into();
             if error.is_instance_of::<PyOverflowError>(py) {
                 PyValueError::new_err(format!("{}: {} is negative, or too large", self.name, self.object))
             } else {

@@ -97,7 +97,24 @@ def test_every_kind_and_a_nan(place):
 
 
 @needs_gpu
+def test_dropping_results_does_not_wait_for_the_gpu():
+    device = nearwarp.Device("cuda:0")
+    base = torch.randn(1000, 8, device="cuda")
+    index = nearwarp.FlatIndex.build(base, device=device)
+    device.release_scratch()
+    before = device.memory_in_use
+    results = [index.search(base[:5], 3) for _ in range(100)]
+    # A kernel that spins for about a second.
+    torch.cuda._sleep(2_000_000_000)
+    del results
+    assert not torch.cuda.current_stream().query()
+    device.release_scratch()
+    assert device.memory_in_use == before
+
+
+@needs_gpu
 def test_rows_are_shared_and_kept_alive():
+    gc.collect()
     device, before = nearwarp.Device("cuda:0"), torch.cuda.memory_allocated()
     base = torch.randn(100_000, 64, device="cuda")
     index, first = nearwarp.FlatIndex.build(base, device=device), base[:1].cpu()

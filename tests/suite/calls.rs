@@ -19,7 +19,8 @@ fn spoil(rows: &Matrix, place: (usize, usize), bad: f32) -> Matrix {
 
 #[test]
 fn bad_values_are_named_and_the_device_still_works() {
-    let (base, queries) = (random(900, 37, 1), random(20, 37, 2));
+    let base = random(900, 37, 1);
+    let queries = random(20, 37, 2);
     for (bad, metric) in [f32::NAN, f32::NEG_INFINITY, 1e19].into_iter().zip(METRICS) {
         let params = KnnParams::new(metric);
         let twice = spoil(&spoil(&base, (801, 2), bad), (612, 36), bad);
@@ -43,14 +44,17 @@ fn the_largest_allowed_values_do_not_overflow() {
 #[test]
 fn a_call_that_cannot_wait_pads_the_bad_query_and_keeps_a_status() {
     for rows in [50, 5000] {
-        let (index, queries) = (build(&random(rows, 8, 5), None).unwrap(), random(4, 8, 6));
-        let (stream, mut output) = (device().stream().unwrap(), DeviceNeighbors::new(device(), 4, 2).unwrap());
+        let index = build(&random(rows, 8, 5), None).unwrap();
+        let queries = random(4, 8, 6);
+        let stream = device().stream().unwrap();
+        let mut output = DeviceNeighbors::new(device(), 4, 2).unwrap();
         let mut search = |queries: &Matrix| {
             let queries = DeviceMatrix::new(device(), queries).unwrap();
             index.search_into(&queries, 2, &SearchParams::new(), &mut output, &stream).unwrap();
             (output.status(&stream), output.to_host(&stream).unwrap())
         };
-        let ((status, spoilt), (later_status, good)) = (search(&spoil(&queries, (2, 7), f32::NAN)), search(&queries));
+        let (status, spoilt) = search(&spoil(&queries, (2, 7), f32::NAN));
+        let (later_status, good) = search(&queries);
         assert_fails(status, "queries: row 2, column 7");
         assert!(later_status.is_ok());
         assert!(spoilt.row(2).eq([(MISSING, f32::INFINITY); 2]));
@@ -60,7 +64,8 @@ fn a_call_that_cannot_wait_pads_the_bad_query_and_keeps_a_status() {
 
 #[test]
 fn wrong_arguments_are_named() {
-    let (base, params) = (random(3, 4, 7), SearchParams::new());
+    let base = random(3, 4, 7);
+    let params = SearchParams::new();
     let index = build(&base, None).unwrap();
     assert_fails(index.search(&random(1, 5, 8), 1, &params), "queries: have dimension 5, and the base has 4");
     assert_fails(knn(device(), &base, &random(1, 5, 8), 1, &KnnParams::default()), "dimension 5");
@@ -97,8 +102,11 @@ fn limits_are_named() {
 
 #[test]
 fn device_arguments_must_fit() {
-    let (base, params, other) = (random(3, 4, 10), SearchParams::new(), Device::emulator().unwrap());
-    let (index, stream) = (build(&base, None).unwrap(), device().stream().unwrap());
+    let base = random(3, 4, 10);
+    let params = SearchParams::new();
+    let other = Device::emulator().unwrap();
+    let index = build(&base, None).unwrap();
+    let stream = device().stream().unwrap();
     let [here, there] = [device(), &other].map(|device| DeviceMatrix::new(device, &base).unwrap());
     let output = |device, rows| DeviceNeighbors::new(device, rows, 2).unwrap();
     assert_fails(index.search(&there, 2, &params), "queries: belongs to another device");
@@ -121,8 +129,10 @@ fn device_arguments_must_fit() {
 #[test]
 fn foreign_memory_is_used_in_place() {
     // Columns 1 to 6 of a wider matrix, so the rows are neither dense nor aligned.
-    let (wide, queries) = (random(3000, 9, 11), random(6, 6, 12));
-    let (owner, results) = (DeviceMatrix::new(device(), &wide).unwrap(), DeviceNeighbors::new(device(), 6, 3).unwrap());
+    let wide = random(3000, 9, 11);
+    let queries = random(6, 6, 12);
+    let owner = DeviceMatrix::new(device(), &wide).unwrap();
+    let results = DeviceNeighbors::new(device(), 6, 3).unwrap();
     let default_stream = std::ptr::null_mut();
     // SAFETY: `owner` and `results` outlive everything that wraps them.
     let (base, mut output, stream) = unsafe {
@@ -151,7 +161,8 @@ fn foreign_memory_is_used_in_place() {
 
 #[test]
 fn progress_rises_to_its_total_and_can_cancel() {
-    let (base, queries) = (random(100, 8, 13), random(30, 8, 14));
+    let base = random(100, 8, 13);
+    let queries = random(30, 8, 14);
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = seen.clone();
     let params = KnnParams::new(Metric::L2).scratch_limit(500).progress(move |progress| {

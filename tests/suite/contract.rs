@@ -15,7 +15,8 @@ fn first_row(base: &[f32], query: &[f32], k: usize, metric: Metric) -> Vec<(u64,
 
 #[test]
 fn the_metrics_and_their_padding() {
-    let (base, query) = ([3.0, 4.0, -2.0, 0.0, 0.0, 0.0], [2.0, 0.0]);
+    let base = [3.0, 4.0, -2.0, 0.0, 0.0, 0.0];
+    let query = [2.0, 0.0];
     assert_eq!(first_row(&base, &query, 4, Metric::L2), [(2, 4.0), (1, 16.0), (0, 17.0), (MISSING, f32::INFINITY)]);
     let products = [(0, 6.0), (2, 0.0), (1, -4.0), (MISSING, f32::NEG_INFINITY)];
     assert_eq!(first_row(&base, &query, 4, Metric::InnerProduct), products);
@@ -25,7 +26,8 @@ fn the_metrics_and_their_padding() {
 #[test]
 fn zero_vectors_under_cosine() {
     let zeroed = |rows: Matrix| map(&rows, |row, _, value| if row == 1 { 0.0 } else { value.abs() });
-    let (base, queries) = (zeroed(random(3000, 6, 1)), zeroed(random(6, 6, 2)));
+    let base = zeroed(random(3000, 6, 1));
+    let queries = zeroed(random(6, 6, 2));
     let found = check(device(), &base, &queries, 3, Metric::Cosine).found;
     assert_eq!(found.row(1).collect::<Vec<_>>(), [(0, 1.0), (1, 1.0), (2, 1.0)]);
 }
@@ -51,8 +53,8 @@ fn dense_points_find_themselves_at_distance_zero() {
 fn every_element_type_with_queries_of_another() {
     for (at, element) in ELEMENTS.into_iter().enumerate() {
         for dim in [7, 20] {
-            let (base, queries) =
-                (typed(&random(2100, dim, 5), element), typed(&random(8, dim, 6), ELEMENTS[(at + 1) % 5]));
+            let base = typed(&random(2100, dim, 5), element);
+            let queries = typed(&random(8, dim, 6), ELEMENTS[(at + 1) % 5]);
             check(device(), &base, &queries, 5, METRICS[(at + dim) % 3]);
         }
     }
@@ -60,7 +62,8 @@ fn every_element_type_with_queries_of_another() {
 
 #[test]
 fn storage_rounds_the_rows() {
-    let (base, queries) = (map(&random(300, 10, 7), |_, _, value| 30.0 * value.abs()), random(3, 10, 8));
+    let base = map(&random(300, 10, 7), |_, _, value| 30.0 * value.abs());
+    let queries = random(3, 10, 8);
     for element in ELEMENTS {
         let params = FlatParams::new(Metric::L2).storage(element);
         let index = FlatIndex::build(device(), &base, None, &params).unwrap();
@@ -76,7 +79,8 @@ fn storage_rounds_the_rows() {
 
 #[test]
 fn nothing_to_find() {
-    let (some, none) = (random(3, 4, 9), random(0, 4, 9));
+    let some = random(3, 4, 9);
+    let none = random(0, 4, 9);
     for metric in METRICS {
         assert_eq!(check(device(), &none, &some, 2, metric).found.ids(), [MISSING; 6]);
         assert_eq!(check(device(), &some, &none, 2, metric).found.rows(), 0);
@@ -128,7 +132,8 @@ fn identical_points_without_self_loops() {
 
 #[test]
 fn the_same_bits_for_any_batch_target_or_schedule() {
-    let (base, queries) = (random(3000, 40, 14), random(70, 40, 15));
+    let base = random(3000, 40, 14);
+    let queries = random(70, 40, 15);
     let params = KnnParams::new(Metric::Cosine);
     let whole = knn(device(), &base, &queries, 6, &params).unwrap();
     for options in [DeviceOptions::new().portable(true), DeviceOptions::new().schedule_seed(99)] {

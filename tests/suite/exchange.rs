@@ -17,7 +17,8 @@ fn coded(metric: Metric) -> IvfPqParams {
 }
 
 fn indexes(metric: Metric) -> Vec<Index> {
-    let (base, ids) = (random(60, 4, 1), scattered_ids(60));
+    let base = random(60, 4, 1);
+    let ids = scattered_ids(60);
     vec![
         FlatIndex::build(device(), &base, None, &FlatParams::new(metric)).unwrap().into(),
         FlatIndex::build(device(), &base, Some(&ids), &FlatParams::new(metric)).unwrap().into(),
@@ -46,7 +47,8 @@ static FILES: LazyLock<Vec<Vec<u8>>> =
 
 #[test]
 fn a_round_trip_gives_the_same_results_and_takes_more_rows() {
-    let (queries, params) = (random(5, 4, 2), SearchParams::new().n_probes(2));
+    let queries = random(5, 4, 2);
+    let params = SearchParams::new().n_probes(2);
     for index in [Metric::L2, Metric::InnerProduct].into_iter().flat_map(indexes) {
         let again = import(&export(&index, ExportFormat::Faiss).unwrap()).unwrap();
         for index in [&index, &again] {

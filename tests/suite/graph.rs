@@ -26,7 +26,8 @@ fn walk() -> SearchParams {
 fn reached(rows: usize, edges: impl Iterator<Item = (u32, u32)>) -> usize {
     let mut onward = vec![Vec::new(); rows];
     edges.for_each(|(from, to)| onward[from as usize].push(to));
-    let (mut seen, mut open) = (HashSet::from([0]), vec![0]);
+    let mut seen = HashSet::from([0]);
+    let mut open = vec![0];
     while let Some(row) = open.pop() {
         open.extend(onward[row as usize].iter().filter(|next| seen.insert(**next)));
     }
@@ -54,8 +55,8 @@ pub fn assert_connected(graph: &Graph) {
 #[test]
 fn every_builder_serves_every_metric_on_rows_of_unequal_length() {
     let lengths = noise(300, 3);
-    let (base, queries) =
-        (map(&random(300, 10, 1), |row, _, value| value * (lengths[row] / 2.0).exp()), random(10, 10, 2));
+    let base = map(&random(300, 10, 1), |row, _, value| value * (lengths[row] / 2.0).exp());
+    let queries = random(10, 10, 2);
     for (number, metric) in METRICS.into_iter().enumerate() {
         let truth = exact(&base, None, &queries, 10, metric);
         for algo in BUILDERS {
@@ -73,13 +74,15 @@ fn every_builder_serves_every_metric_on_rows_of_unequal_length() {
 
 #[test]
 fn the_first_edges_are_those_with_the_fewest_detours() {
-    let (base, degree) = (random(200, 4, 1), 8);
+    let base = random(200, 4, 1);
+    let degree = 8;
     let lists = nearwarp::knn_graph(device(), &base, 2 * degree, &nearwarp::KnnParams::new(Metric::L2)).unwrap();
     let list = |row: u64| lists.row(row as usize).map(|(id, _)| id).collect::<Vec<_>>();
     let graph = build(&base, &CagraParams::new(Metric::L2).graph_degree(degree)).graph().unwrap();
     let mut reversed = 0;
     for row in 0..200 {
-        let (own, edges) = (list(row), graph.row(row as usize));
+        let own = list(row);
+        let edges = graph.row(row as usize);
         let mut ranks = Vec::from_iter(0..own.len());
         ranks.sort_by_key(|rank| own[..*rank].iter().filter(|via| list(**via)[..*rank].contains(&own[*rank])).count());
         assert!(
@@ -101,16 +104,16 @@ fn every_type_and_dimension_is_searched_at_every_compression() {
     let compressions = [Compression::None, Compression::Bits8, Compression::Bits4];
     for (number, (element, dim)) in ELEMENTS.into_iter().zip([129, 7, 40, 17, 300]).enumerate() {
         // Few directions matter, as in real rows.
-        let (mixing, low) = (noise(3 * dim, 5), noise(3 * 306, 1));
+        let mixing = noise(3 * dim, 5);
+        let low = noise(3 * 306, 1);
         let rows = map(&random(306, dim, 2), |row, column, value| {
             (0..3).map(|at| low[3 * row + at] * mixing[3 * column + at]).sum::<f32>() / 2.0 + value / 20.0
         });
-        let (rows, metric) = (typed(&rows, element), METRICS[number % 3]);
+        let rows = typed(&rows, element);
+        let metric = METRICS[number % 3];
         let [base, queries] = [0..300, 300..306].map(|range| rows.select_rows(&Vec::from_iter(range)).unwrap());
-        let (graph, truth) = (
-            build(&base, &CagraParams::new(metric).graph_degree(8)).graph().unwrap(),
-            exact(&base, None, &queries, 5, metric),
-        );
+        let graph = build(&base, &CagraParams::new(metric).graph_degree(8)).graph().unwrap();
+        let truth = exact(&base, None, &queries, 5, metric);
         for compression in compressions {
             let index = CagraIndex::from_graph(
                 device(),
@@ -220,7 +223,8 @@ fn the_same_build_twice_gives_the_same_graph() {
 
 #[test]
 fn a_given_graph_is_checked_used_and_given_back() {
-    let (base, params) = (matrix((0..100).map(|row| row as f32).collect(), 1), CagraParams::new(Metric::L2));
+    let base = matrix((0..100).map(|row| row as f32).collect(), 1);
+    let params = CagraParams::new(Metric::L2);
     let evens_apart = Graph::new((0..100).flat_map(|row| [(row + 2) % 100, (row + 98) % 100]).collect(), 100).unwrap();
     let index = CagraIndex::from_graph(device(), &base, None, &evens_apart, &params).unwrap();
     assert_eq!((index.graph().unwrap(), index.params().build_algo), (evens_apart.clone(), None));
@@ -237,7 +241,8 @@ fn a_given_graph_is_checked_used_and_given_back() {
 
 #[test]
 fn bad_builds_are_refused() {
-    let (base, params) = (random(2000, 3, 1), CagraParams::new(Metric::L2));
+    let base = random(2000, 3, 1);
+    let params = CagraParams::new(Metric::L2);
     let refused = |base: &Matrix, params: CagraParams, words| {
         assert_fails(CagraIndex::build(device(), base, None, &params), words)
     };
@@ -264,7 +269,8 @@ fn bad_builds_are_refused() {
 #[test]
 fn aligned_rows_are_shared_and_memory_is_within_the_limit() {
     for (dim, padded_dim) in [(32, 32), (30, 32)] {
-        let (device, rows) = (open(DeviceOptions::new()), 1000);
+        let device = open(DeviceOptions::new());
+        let rows = 1000;
         let base = DeviceMatrix::new(&device, &random(rows, dim, 1)).unwrap();
         let params = CagraParams::new(Metric::Cosine).graph_degree(4).compression(Compression::Bits8);
         let index = CagraIndex::build(&device, &base, Some(&scattered_ids(rows)), &params).unwrap();
@@ -286,7 +292,9 @@ proptest! {
     /// A beam that holds every row ends with all of them, since all can be reached.
     #[test]
     fn a_wide_enough_walk_is_exact(rows in 1..96usize, dim in 1..40usize, degree in 1..9usize, k in 1..40usize, pick in 0..36usize, seed: u64) {
-        let (base, queries, metric) = (random(rows, dim, seed), random(2, dim, !seed), METRICS[pick % 3]);
+        let base = random(rows, dim, seed);
+        let queries = random(2, dim, !seed);
+        let metric = METRICS[pick % 3];
         let index = build(&base, &CagraParams::new(metric).graph_degree(degree).build_algo(BUILDERS[pick / 3 % 4]));
         let algo = [SearchAlgo::SingleCta, SearchAlgo::MultiCta, SearchAlgo::MultiKernel][pick / 12];
         let found = index.search(&queries, k, &SearchParams::new().algo(algo).itopk_size(96).max_iterations(rows).thread_block_size(64)).unwrap();

@@ -27,8 +27,11 @@ fn search(index: &IvfFlatIndex, queries: &Matrix, k: usize, probes: usize) -> Ne
 #[test]
 fn probing_every_list_equals_the_flat_index() {
     for (at, element) in ELEMENTS.into_iter().enumerate() {
-        let (metric, dim, ids) = (METRICS[at % 3], [24, 7, 130, 16, 33][at], scattered_ids(1500));
-        let (base, queries) = (typed(&random(1500, dim, 1), element), typed(&random(12, dim, 2), element));
+        let metric = METRICS[at % 3];
+        let dim = [24, 7, 130, 16, 33][at];
+        let ids = scattered_ids(1500);
+        let base = typed(&random(1500, dim, 1), element);
+        let queries = typed(&random(12, dim, 2), element);
         let index =
             IvfFlatIndex::build(both_targets()[at % 2], &base, Some(&ids), &IvfFlatParams::new(metric).n_lists(4))
                 .unwrap();
@@ -39,7 +42,8 @@ fn probing_every_list_equals_the_flat_index() {
 #[test]
 fn a_search_is_exact_within_the_nearest_lists() {
     for metric in METRICS {
-        let (base, queries) = (random(2000, 20, 3), random(20, 20, 4));
+        let base = random(2000, 20, 3);
+        let queries = random(20, 20, 4);
         let index = build(device(), &base, metric, 9);
         let members: Vec<_> = (0..9).map(|list| index.lists().ids(list).unwrap()).collect();
         let probed = knn(device(), &index.lists().centroids().unwrap(), &queries, 3, &KnnParams::new(metric)).unwrap();
@@ -52,9 +56,12 @@ fn a_search_is_exact_within_the_nearest_lists() {
 #[test]
 fn tiles_answer_a_large_batch_without_the_scan() {
     for (device, dim) in both_targets().into_iter().flat_map(|device| [(device, 16), (device, 600)]) {
-        let (base, queries) = (blobs(900, dim, 3, 5), blobs(210, dim, 3, 5));
-        let (index, resident) = (build(device, &base, Metric::L2, 3), DeviceMatrix::new(device, &queries).unwrap());
-        let (stream, mut output) = (device.stream().unwrap(), DeviceNeighbors::new(device, 210, 2).unwrap());
+        let base = blobs(900, dim, 3, 5);
+        let queries = blobs(210, dim, 3, 5);
+        let index = build(device, &base, Metric::L2, 3);
+        let resident = DeviceMatrix::new(device, &queries).unwrap();
+        let stream = device.stream().unwrap();
+        let mut output = DeviceNeighbors::new(device, 210, 2).unwrap();
         index.search_into(&resident, 2, &SearchParams::new().tensor_cores(true), &mut output, &stream).unwrap();
         assert_eq!(output.queries_left_to_scan(&stream).unwrap(), 0);
         assert_eq!(output.to_host(&stream).unwrap(), exact(&base, None, &queries, 2, Metric::L2));
@@ -75,7 +82,8 @@ fn one_list_holds_nearly_every_row_and_others_none() {
 
 #[test]
 fn many_small_adds_equal_one_large_one() {
-    let (base, queries) = (random(1400, 12, 9), random(10, 12, 10));
+    let base = random(1400, 12, 9);
+    let queries = random(10, 12, 10);
     let whole = build(device(), &base, Metric::Cosine, 3);
     let params = IvfFlatParams::new(Metric::Cosine).centroids(whole.lists().centroids().unwrap());
     let grown = IvfFlatIndex::build(device(), &matrix(Vec::new(), 12), None, &params).unwrap();
@@ -105,7 +113,8 @@ fn far_offsets_duplicates_and_a_large_k() {
 
 #[test]
 fn a_small_scratch_limit_gives_the_same_bits() {
-    let (index, queries) = (build(device(), &random(1500, 8, 16), Metric::L2, 5), random(40, 8, 17));
+    let index = build(device(), &random(1500, 8, 16), Metric::L2, 5);
+    let queries = random(40, 8, 17);
     let params = SearchParams::new().n_probes(2).tensor_cores(true).scratch_limit(150_000);
     assert_eq!(index.search(&queries, 3, &params).unwrap(), search(&index, &queries, 3, 2));
 }
@@ -119,10 +128,13 @@ fn the_same_build_twice_is_the_same_index() {
 
 #[test]
 fn a_change_waits_for_a_queued_search() {
-    let (base, device) = (random(300, 4, 19), device());
-    let (index, queries) = (build(device, &base, Metric::L2, 2), random(3, 4, 20));
+    let base = random(300, 4, 19);
+    let device = device();
+    let index = build(device, &base, Metric::L2, 2);
+    let queries = random(3, 4, 20);
     index.lists().reserve(1000).unwrap();
-    let (stream, mut output) = (device.stream().unwrap(), DeviceNeighbors::new(device, 3, 1).unwrap());
+    let stream = device.stream().unwrap();
+    let mut output = DeviceNeighbors::new(device, 3, 1).unwrap();
     index
         .search_into(&DeviceMatrix::new(device, &queries).unwrap(), 1, &SearchParams::new(), &mut output, &stream)
         .unwrap();
@@ -133,7 +145,8 @@ fn a_change_waits_for_a_queued_search() {
 
 #[test]
 fn wrong_calls_name_their_argument() {
-    let (base, params) = (random(900, 4, 21), IvfFlatParams::new(Metric::L2));
+    let base = random(900, 4, 21);
+    let params = IvfFlatParams::new(Metric::L2);
     let refuse = |base: &Matrix, params: IvfFlatParams, words| {
         assert_fails(IvfFlatIndex::build(device(), base, None, &params), words)
     };
@@ -166,7 +179,9 @@ proptest! {
     #![proptest_config(cases(12))]
     #[test]
     fn any_shape_with_no_settings(rows in 1..700usize, dim in 1..40usize, k in 1..30usize, metric in 0..3usize, seed: u64) {
-        let (base, queries, metric) = (random(rows, dim, seed), random(5, dim, !seed), METRICS[metric]);
+        let base = random(rows, dim, seed);
+        let queries = random(5, dim, !seed);
+        let metric = METRICS[metric];
         let index = IvfFlatIndex::build(device(), &base, None, &IvfFlatParams::new(metric)).unwrap();
         // An index this small probes all of its lists.
         prop_assert_eq!(search(&index, &queries, k, index.default_probes(k)), exact(&base, None, &queries, k, metric));

@@ -32,10 +32,13 @@ pub fn bits(fit: &Clustering) -> (Vec<f32>, Vec<u32>, f64, usize) {
 #[track_caller]
 pub fn check(device: &Device, rows: &Matrix, weights: Option<&[f32]>, params: &KMeansParams) -> Clustering {
     let fit = KMeans::fit(device, rows, weights, params).unwrap();
-    let (centroids, labels, metric) = (centroids(&fit), fit.labels().unwrap(), fit.model.metric());
+    let centroids = centroids(&fit);
+    let labels = fit.labels().unwrap();
+    let metric = fit.model.metric();
     let nearest = knn(device, &centroids, rows, 1, &KnnParams::new(metric)).unwrap();
     assert!(labels.iter().map(|label| u64::from(*label)).eq(nearest.ids().iter().copied()), "labels under {metric}");
-    let (mut inertia, mut slack) = (0.0, 0.0);
+    let mut inertia = 0.0;
+    let mut slack = 0.0;
     for (row, label) in labels.iter().enumerate() {
         let (cost, doubt) = cost(metric, &rows.row_f32(row).unwrap(), &centroids.row_f32(*label as usize).unwrap());
         let weight = weights.map_or(1.0, |weights| f64::from(weights[row]));
@@ -60,7 +63,8 @@ fn sums_f64(rows: &Matrix, weights: &[f32], labels: &[u32], clusters: usize, met
 
 #[test]
 fn each_round_equals_an_f64_step() {
-    let (rows, weights) = (random(300, 7, 1), Vec::from_iter(noise(300, 2).iter().map(|x| 1000.0 * x.abs())));
+    let rows = random(300, 7, 1);
+    let weights = Vec::from_iter(noise(300, 2).iter().map(|x| 1000.0 * x.abs()));
     for metric in METRICS {
         let params = from_first_rows(&rows, metric, 5).tol(0.0);
         let fits = [0, 1, 2].map(|rounds| check(device(), &rows, Some(&weights), &params.clone().max_iter(rounds)));
@@ -81,12 +85,14 @@ fn each_round_equals_an_f64_step() {
 
 #[test]
 fn a_model_predicts_transforms_and_sums() {
-    let (given, rows, weights) =
-        (random(9, 21, 3), random(150, 21, 4), Vec::from_iter((0..150).map(|at| (at % 4) as f32)));
+    let given = random(9, 21, 3);
+    let rows = random(150, 21, 4);
+    let weights = Vec::from_iter((0..150).map(|at| (at % 4) as f32));
     for metric in METRICS {
         let model = KMeans::from_centroids(device(), &given, metric).unwrap();
         assert_eq!(model.centroids().to_host().unwrap().to_f32_vec(), given.to_f32_vec());
-        let (labels, distances) = (model.predict(&rows).unwrap(), model.transform(&rows).unwrap().to_f32_vec());
+        let labels = model.predict(&rows).unwrap();
+        let distances = model.transform(&rows).unwrap().to_f32_vec();
         let found = knn(device(), &given, &rows, 9, &KnnParams::new(metric)).unwrap();
         for (row, label) in labels.iter().enumerate() {
             assert_eq!(found.ids()[9 * row], u64::from(*label));
@@ -96,8 +102,8 @@ fn a_model_predicts_transforms_and_sums() {
         let sign = if metric == Metric::InnerProduct { -1.0 } else { 1.0 };
         assert!((model.cost(&rows, Some(&weights)).unwrap() / (sign * total) - 1.0).abs() < 1e-12);
 
-        let (ours, theirs) =
-            (model.cluster_sums(&rows, Some(&weights)).unwrap(), sums_f64(&rows, &weights, &labels, 9, metric));
+        let ours = model.cluster_sums(&rows, Some(&weights)).unwrap();
+        let theirs = sums_f64(&rows, &weights, &labels, 9, metric);
         assert!(ours.counts.iter().eq(theirs.iter().map(|(_, weight)| weight)));
         assert!(ours.sums.iter().zip(theirs.iter().flat_map(|(sum, _)| sum)).all(|(a, b)| (a - b).abs() < 1e-5));
 
@@ -130,7 +136,8 @@ fn the_default_start_finds_separate_clusters() {
 
 #[test]
 fn a_seed_fixes_every_bit() {
-    let (rows, params) = (random(400, 5, 7), lloyd(6).max_iter(4));
+    let rows = random(400, 5, 7);
+    let params = lloyd(6).max_iter(4);
     let fit = |device: &Device, seed| bits(&KMeans::fit(device, &rows, None, &params.clone().seed(seed)).unwrap());
     let [own, portable] = both_targets();
     assert_eq!(fit(own, 1), fit(portable, 1));
@@ -140,7 +147,8 @@ fn a_seed_fixes_every_bit() {
 
 #[test]
 fn more_fits_and_a_tighter_tolerance_do_better() {
-    let (rows, params) = (random(200, 2, 8), lloyd(8).init(KMeansInit::Random));
+    let rows = random(200, 2, 8);
+    let params = lloyd(8).init(KMeansInit::Random);
     let fit = |params: KMeansParams| KMeans::fit(device(), &rows, None, &params).unwrap();
     let [loose, tight] = [0.5, 0.0].map(|tol| fit(params.clone().tol(tol)));
     assert!(loose.n_iter < tight.n_iter && tight.n_iter < 300 && tight.inertia < loose.inertia);
@@ -216,7 +224,8 @@ fn two_levels_come_close_to_one() {
 
 #[test]
 fn streamed_rows_give_the_same_bits() {
-    let (rows, small) = (random(2000, 60, 14), open(DeviceOptions::new().memory_limit(470_000)));
+    let rows = random(2000, 60, 14);
+    let small = open(DeviceOptions::new().memory_limit(470_000));
     assert_fails(DeviceMatrix::new(&small, &rows), "out of device memory");
     let params = lloyd(3).max_iter(2);
     assert_eq!(bits(&KMeans::fit(&small, &rows, None, &params).unwrap()), bits(&check(device(), &rows, None, &params)));
@@ -226,7 +235,8 @@ fn streamed_rows_give_the_same_bits() {
 
 #[test]
 fn progress_is_reported_and_can_cancel() {
-    let (rows, seen) = (random(100, 2, 15), Arc::new(Mutex::new(Vec::new())));
+    let rows = random(100, 2, 15);
+    let seen = Arc::new(Mutex::new(Vec::new()));
     let log = seen.clone();
     let params = lloyd(3).max_iter(5).n_init(2).progress(move |progress| {
         log.lock().unwrap().push((progress.done, progress.total));

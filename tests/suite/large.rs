@@ -5,7 +5,7 @@ use nearwarp::{Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KMea
 use rayon::prelude::*;
 
 use crate::oracle::check;
-use crate::support::{METRICS, both_targets, device, has_gpu, open, random};
+use crate::support::{METRICS, both_targets, device, open, random, require_gpu};
 use crate::{kmeans, select};
 
 fn random_bytes(len: usize) -> Vec<u8> {
@@ -16,11 +16,11 @@ fn random_bytes(len: usize) -> Vec<u8> {
 
 /// Twin: `contract::every_element_type_with_queries_of_another`.
 #[test]
+#[ignore = "it needs a GPU"]
 fn more_than_four_billion_elements() {
-    if !has_gpu() {
-        return;
-    }
-    let (rows, dim) = (17_000_000, 256);
+    require_gpu();
+    let rows = 17_000_000;
+    let dim = 256;
     let base = Matrix::new(random_bytes(rows * dim), dim).unwrap();
     let last = base.view().slice(rows - 3..rows).unwrap();
     let index = FlatIndex::build(device(), &base, None, &FlatParams::new(Metric::L2)).unwrap();
@@ -31,10 +31,9 @@ fn more_than_four_billion_elements() {
 
 /// Twin: `select::few_rows_are_cut_into_slices`.
 #[test]
+#[ignore = "it needs a GPU"]
 fn a_row_of_more_than_four_billion_values() {
-    if !has_gpu() {
-        return;
-    }
+    require_gpu();
     let columns = (1 << 32) + 1000;
     let mut values = vec![0u8; columns];
     (values[columns - 1], values[1 << 31]) = (9, 5);
@@ -43,16 +42,16 @@ fn a_row_of_more_than_four_billion_values() {
     device().release_scratch();
 }
 
-/// Twins: `filter::several_phases` and `filter::resident_and_streamed_queries`.
+/// Twins: `first_pass::several_phases` and `first_pass::resident_and_streamed_queries`.
 #[test]
+#[ignore = "it needs a GPU"]
 fn full_grids_equal_the_scan() {
-    if !has_gpu() {
-        return;
-    }
+    require_gpu();
     for (metric, (rows, dim, k)) in
         METRICS.into_iter().zip([(300_000, 128, 100), (60_000, 768, 10), (200_000, 50, 1000)])
     {
-        let (base, queries) = (random(rows, dim, 1), random(1500, dim, 2));
+        let base = random(rows, dim, 1);
+        let queries = random(1500, dim, 2);
         for device in both_targets() {
             let index = FlatIndex::build(device, &base, None, &FlatParams::new(metric)).unwrap();
             let [filtered, scanned] = [SearchParams::new(), SearchParams::new().tensor_cores(false)]
@@ -65,12 +64,13 @@ fn full_grids_equal_the_scan() {
 
 /// Twin: `memory::a_base_larger_than_the_device_gives_the_same_bits`.
 #[test]
+#[ignore = "it needs a GPU"]
 fn parts_that_are_large_enough_to_be_staged() {
-    if !has_gpu() {
-        return;
-    }
-    let (base, queries) = (Matrix::new(random_bytes(4_000_000 * 100), 100).unwrap(), random(3000, 100, 5));
-    let (small, params) = (open(DeviceOptions::new().memory_limit(300 << 20)), KnnParams::new(Metric::InnerProduct));
+    require_gpu();
+    let base = Matrix::new(random_bytes(4_000_000 * 100), 100).unwrap();
+    let queries = random(3000, 100, 5);
+    let small = open(DeviceOptions::new().memory_limit(300 << 20));
+    let params = KnnParams::new(Metric::InnerProduct);
     assert!(
         knn(&small, &base, &queries, 400, &params).unwrap() == knn(device(), &base, &queries, 400, &params).unwrap()
     );
@@ -78,23 +78,23 @@ fn parts_that_are_large_enough_to_be_staged() {
 
 /// Twin: `select::any_k`.
 #[test]
+#[ignore = "it needs a GPU"]
 fn several_levels_of_slices() {
-    if has_gpu() {
-        select::check_on(device(), &random(1, 6_000_000, 6), None, 1024, true);
-        select::check_on(device(), &random(1, 3_000_000, 7), None, 50_000, false);
-    }
+    require_gpu();
+    select::check_on(device(), &random(1, 6_000_000, 6), None, 1024, true);
+    select::check_on(device(), &random(1, 3_000_000, 7), None, 50_000, false);
 }
 
 /// Twin: `kmeans::several_tiles_of_centroids_with_ties`.
 #[test]
+#[ignore = "it needs a GPU"]
 fn full_grids_of_k_means() {
-    if !has_gpu() {
-        return;
-    }
+    require_gpu();
     for (metric, (rows, dim, clusters)) in
         METRICS.into_iter().zip([(200_000, 50, 3000), (30_000, 768, 1500), (100_000, 128, 300)])
     {
-        let (rows, params) = (random(rows, dim, 8), KMeansParams::new(metric, clusters).max_iter(5));
+        let rows = random(rows, dim, 8);
+        let params = KMeansParams::new(metric, clusters).max_iter(5);
         let [own, portable] = both_targets().map(|device| kmeans::bits(&kmeans::check(device, &rows, None, &params)));
         let streamed = KMeans::fit(&open(DeviceOptions::new().memory_limit(60 << 20)), &rows, None, &params).unwrap();
         assert!(own == portable && own == kmeans::bits(&streamed), "{metric}");
@@ -103,24 +103,24 @@ fn full_grids_of_k_means() {
 
 /// Twin: `kmeans::two_levels_come_close_to_one`.
 #[test]
+#[ignore = "it needs a GPU"]
 fn a_million_clusters() {
-    if has_gpu() {
-        let params = KMeansParams::new(Metric::L2, 1 << 20).balanced(true).max_iter(3);
-        let fit = kmeans::check(device(), &random(3 << 20, 16, 9), None, &params);
-        assert!(fit.sizes().unwrap().iter().filter(|size| **size == 0).count() < 1000);
-    }
+    require_gpu();
+    let params = KMeansParams::new(Metric::L2, 1 << 20).balanced(true).max_iter(3);
+    let fit = kmeans::check(device(), &random(3 << 20, 16, 9), None, &params);
+    assert!(fit.sizes().unwrap().iter().filter(|size| **size == 0).count() < 1000);
 }
 
 /// Twins: `ivf::probing_every_list_equals_the_flat_index` and `pq::estimates_are_distances_to_the_decoded_rows`.
 #[test]
+#[ignore = "it needs a GPU"]
 fn full_grids_of_lists_equal_their_scans() {
-    if !has_gpu() {
-        return;
-    }
+    require_gpu();
     for (metric, (rows, dim, lists)) in
         METRICS.into_iter().zip([(300_000, 50, 100_000), (40_000, 768, 64), (200_000, 128, 300)])
     {
-        let (base, queries) = (random(rows, dim, 10), random(1000, dim, 11));
+        let base = random(rows, dim, 10);
+        let queries = random(1000, dim, 11);
         for device in both_targets() {
             let flat = IvfFlatParams::new(metric).n_lists(lists).kmeans_n_iters(2);
             let pq = IvfPqParams::new(metric).n_lists(lists).kmeans_n_iters(2).pq_dim(16);

@@ -22,7 +22,8 @@ fn the_store_follows_a_model_of_plain_vectors() {
     let mut random = fastrand::Rng::with_seed(1);
     for id_storage in [IdStorage::Device64, IdStorage::Device32, IdStorage::Host] {
         let index = on_a_line(device(), 4, id_storage);
-        let (mut model, mut next) = (vec![(Vec::new(), Vec::new()); 4], 0);
+        let mut model = vec![(Vec::new(), Vec::new()); 4];
+        let mut next = 0;
         for _ in 0..30 {
             let before = index.memory_size();
             match random.u8(..10) {
@@ -33,7 +34,8 @@ fn the_store_follows_a_model_of_plain_vectors() {
                 1 => index.lists().reserve(random.usize(..3000)).unwrap(),
                 2 | 3 => assert_eq!(index.lists().reclaim(random.bool()).unwrap(), before - index.memory_size()),
                 _ => {
-                    let (count, spread) = ([1, 40, 600][random.usize(..3)], random.usize(1..=4));
+                    let count = [1, 40, 600][random.usize(..3)];
+                    let spread = random.usize(1..=4);
                     let rows: Vec<[f32; 2]> =
                         (0..count).map(|_| [random.usize(..spread) as f32, random.f32()]).collect();
                     index.add(&matrix(rows.concat(), 2), None).unwrap();
@@ -47,7 +49,8 @@ fn the_store_follows_a_model_of_plain_vectors() {
             assert_eq!((contents(&index), index.len()), (model.clone(), next as usize));
         }
         let (ids, values): (Vec<_>, Vec<_>) = model.into_iter().unzip();
-        let (base, queries) = (matrix(values.concat(), 2), matrix(vec![0.3, 0.4, 2.5, 0.9], 2));
+        let base = matrix(values.concat(), 2);
+        let queries = matrix(vec![0.3, 0.4, 2.5, 0.9], 2);
         let found = index.search(&queries, 4, &SearchParams::new().n_probes(4).tensor_cores(true)).unwrap();
         assert_eq!(found, exact(&base, Some(&ids.concat()), &queries, 4, Metric::L2));
     }
@@ -55,7 +58,8 @@ fn the_store_follows_a_model_of_plain_vectors() {
 
 #[test]
 fn reserved_room_is_used_and_can_be_given_back() {
-    let (index, rows) = (on_a_line(device(), 3, IdStorage::Device64), random(2000, 2, 2));
+    let index = on_a_line(device(), 3, IdStorage::Device64);
+    let rows = random(2000, 2, 2);
     index.lists().reserve(20_000).unwrap();
     let reserved = index.memory_size();
     index.add(&rows, None).unwrap();
@@ -69,7 +73,8 @@ fn reserved_room_is_used_and_can_be_given_back() {
 
 #[test]
 fn each_way_to_keep_ids() {
-    let (rows, query) = (matrix(vec![1.0, 0.0, 0.0, 5.0, 1.0, 0.0], 2), matrix(vec![1.0, 0.0], 2));
+    let rows = matrix(vec![1.0, 0.0, 0.0, 5.0, 1.0, 0.0], 2);
+    let query = matrix(vec![1.0, 0.0], 2);
     for (id_storage, ids, expected) in [
         (IdStorage::Device64, Some([1 << 40, 3, 7]), [7, 1 << 40, 3]),
         (IdStorage::Device32, Some([u32::MAX.into(), 3, 7]), [7, u32::MAX.into(), 3]),
@@ -84,8 +89,8 @@ fn each_way_to_keep_ids() {
         match id_storage {
             IdStorage::Device32 => assert_fails(index.add(&query, None), "4294967296 does not fit in the 32 bits"),
             IdStorage::Host => {
-                let (queries, mut output) =
-                    (DeviceMatrix::new(device(), &query).unwrap(), DeviceNeighbors::new(device(), 1, 1).unwrap());
+                let queries = DeviceMatrix::new(device(), &query).unwrap();
+                let mut output = DeviceNeighbors::new(device(), 1, 1).unwrap();
                 let queued =
                     index.search_into(&queries, 1, &SearchParams::new(), &mut output, &device().stream().unwrap());
                 assert_fails(queued, "cannot give ids that are in host memory");
@@ -117,7 +122,8 @@ fn a_hundred_thousand_lists() {
 
 #[test]
 fn a_failed_add_leaves_the_index_as_it_was() {
-    let (first, more) = (random(300, 2, 3), random(6000, 2, 4));
+    let first = random(300, 2, 3);
+    let more = random(6000, 2, 4);
     let spoilt = map(&more, |row, _, value| if row == 5900 { f32::NAN } else { value });
     let mut outcomes = (0..60).map(|step| {
         let index =
@@ -139,8 +145,11 @@ fn a_failed_add_leaves_the_index_as_it_was() {
 
 #[test]
 fn both_indexes_stay_within_their_budgets() {
-    let (rows, dim, lists) = (4000, 32, 2);
-    let (device, base): (_, Matrix) = (open(DeviceOptions::new()), random(rows, dim, 5));
+    let rows = 4000;
+    let dim = 32;
+    let lists = 2;
+    let device = open(DeviceOptions::new());
+    let base: Matrix = random(rows, dim, 5);
     let check = |size: usize, row_bytes: usize| {
         device.release_scratch();
         assert_eq!(size, device.memory_in_use());

@@ -58,18 +58,21 @@ fn thorough() -> SearchParams {
 #[test]
 fn random_sequences_of_every_verb_agree_with_a_map() {
     for kind in 0..KINDS {
-        let (mut dice, metric) = (fastrand::Rng::with_seed(kind as u64), METRICS[kind % 3]);
-        let (base, queries) = (random(280, DIM, 1), random(3, DIM, 2));
+        let mut dice = fastrand::Rng::with_seed(kind as u64);
+        let metric = METRICS[kind % 3];
+        let base = random(280, DIM, 1);
+        let queries = random(3, DIM, 2);
         let mut index = build(device(), kind, &base, None, metric).unwrap();
-        let (mut map, mut next_id) =
-            (BTreeMap::from_iter((0..280).map(|row| (row as u64, base.row_f32(row).unwrap()))), 280);
+        let mut map = BTreeMap::from_iter((0..280).map(|row| (row as u64, base.row_f32(row).unwrap())));
+        let mut next_id = 280;
         // It stays valid through every change.
         let odd = Filter::allow(IdSet::bitset(vec![0xaaaa_aaaa_aaaa_aaaa; 100]));
         for step in 0..21 {
             let mut ids = Vec::from_iter((0..dice.usize(1..70)).map(|_| dice.u64(..next_id + 9)));
             ids.sort_unstable();
             ids.dedup();
-            let (rows, is_new) = (random(ids.len(), DIM, dice.u64(..)), ids.iter().all(|id| !map.contains_key(id)));
+            let rows = random(ids.len(), DIM, dice.u64(..));
+            let is_new = ids.iter().all(|id| !map.contains_key(id));
             let inserted = match if step < 7 { step } else { dice.usize(..7) } {
                 0 => index.add(&rows, None).map(|()| Vec::from_iter(next_id..next_id + ids.len() as u64)).unwrap(),
                 1 => index.upsert(&rows, &ids).map(|()| ids).unwrap(),
@@ -94,8 +97,8 @@ fn random_sequences_of_every_verb_agree_with_a_map() {
             next_id = inserted.last().map_or(next_id, |last| next_id.max(last + 1));
             map.extend(inserted.into_iter().zip(rows.to_f32_vec().chunks(DIM).map(Vec::from)));
 
-            let (ids, all) =
-                (Vec::from_iter(map.keys().copied()), matrix(map.values().flatten().copied().collect(), DIM));
+            let ids = Vec::from_iter(map.keys().copied());
+            let all = matrix(map.values().flatten().copied().collect(), DIM);
             assert!(
                 index.len() == map.len() && index.get(&ids).unwrap().to_f32_vec() == all.to_f32_vec(),
                 "kind {kind}, step {step}"
@@ -119,7 +122,8 @@ fn random_sequences_of_every_verb_agree_with_a_map() {
 #[test]
 fn an_index_can_be_emptied_and_filled_again() {
     for kind in 0..KINDS {
-        let (base, queries) = (random(60, DIM, 1), random(2, DIM, 2));
+        let base = random(60, DIM, 1);
+        let queries = random(2, DIM, 2);
         let index = build(device(), kind, &base, None, Metric::L2).unwrap();
         assert_eq!(index.remove(&Vec::from_iter(0..99)).unwrap(), 60);
         let index = nearwarp::open_from(device(), &bytes_of(&index)[..]).unwrap();
@@ -179,13 +183,13 @@ fn a_graph_takes_rows_from_a_region_that_it_has_never_seen() {
 
 #[test]
 fn filters_of_every_form_and_selectivity_keep_recall() {
-    let (rows, k) = (if device().info().ordinal.is_some() { 40_000 } else { 1300 }, 5);
-    let (base, queries, ids) =
-        (random(rows, DIM, 1), random(14, DIM, 2), Vec::from_iter((0..rows as u64).map(|row| 3 * row)));
-    let (near, flat) = (
-        exact(&base, Some(&ids), &random(1, DIM, 3), rows / 2, Metric::L2),
-        build(device(), 0, &base, Some(&ids), Metric::L2).unwrap(),
-    );
+    let rows = if device().info().ordinal.is_some() { 40_000 } else { 1300 };
+    let k = 5;
+    let base = random(rows, DIM, 1);
+    let queries = random(14, DIM, 2);
+    let ids = Vec::from_iter((0..rows as u64).map(|row| 3 * row));
+    let near = exact(&base, Some(&ids), &random(1, DIM, 3), rows / 2, Metric::L2);
+    let flat = build(device(), 0, &base, Some(&ids), Metric::L2).unwrap();
     let near = BTreeSet::from_iter(near.into_parts().0);
     let every = |step| IdSet::list(ids.iter().copied().step_by(step));
     let filters = [
@@ -202,7 +206,8 @@ fn filters_of_every_form_and_selectivity_keep_recall() {
         verify(truth, &base, &queries, Metric::L2, |_, row| Some(ids[row]).filter(|id| passes(*id)));
     }
     for kind in 1..KINDS {
-        let (index, params) = (build(device(), kind, &base, Some(&ids), Metric::L2).unwrap(), SearchParams::new());
+        let index = build(device(), kind, &base, Some(&ids), Metric::L2).unwrap();
+        let params = SearchParams::new();
         let search = |params: SearchParams| index.search(&queries, k, &params).unwrap();
         for (number, (truth, (filter, passes))) in truths.iter().zip(&filters).enumerate() {
             let found = search(params.clone().filter(filter));
@@ -224,12 +229,13 @@ fn filters_of_every_form_and_selectivity_keep_recall() {
 
 #[test]
 fn a_radius_has_no_cap() {
-    let (base, queries) = (random(700, DIM, 1), map(&random(3, DIM, 2), |row, _, value| value * (row * row) as f32));
+    let base = random(700, DIM, 1);
+    let queries = map(&random(3, DIM, 2), |row, _, value| value * (row * row) as f32);
     for (kind, metric) in
         [(0, Metric::L2), (0, Metric::InnerProduct), (1, Metric::L2), (2, Metric::Cosine), (3, Metric::L2)]
     {
-        let (index, all) =
-            (build(device(), kind, &base, None, metric).unwrap(), exact(&base, None, &queries, 700, metric));
+        let index = build(device(), kind, &base, None, metric).unwrap();
+        let all = exact(&base, None, &queries, 700, metric);
         for held in [3, 450] {
             let radius = all.row(1).nth(held - 1).unwrap().1;
             let within = |query| {
@@ -271,7 +277,9 @@ fn a_radius_has_no_cap() {
 #[test]
 fn searches_see_a_change_whole_or_not_at_all() {
     for kind in 0..KINDS {
-        let (ids, query, is_over) = (Vec::from_iter(0..8), matrix(vec![0.0; DIM], DIM), AtomicBool::new(false));
+        let ids = Vec::from_iter(0..8);
+        let query = matrix(vec![0.0; DIM], DIM);
+        let is_over = AtomicBool::new(false);
         let index = build(
             device(),
             kind,
@@ -301,7 +309,8 @@ fn searches_see_a_change_whole_or_not_at_all() {
 #[test]
 fn a_refused_change_leaves_the_index_as_it_was() {
     for kind in 0..KINDS {
-        let (index, rows) = (build(device(), kind, &random(60, DIM, 1), None, Metric::L2).unwrap(), random(3, DIM, 2));
+        let index = build(device(), kind, &random(60, DIM, 1), None, Metric::L2).unwrap();
+        let rows = random(3, DIM, 2);
         let before = bytes_of(&index);
         assert_fails(
             index.upsert(&map(&rows, |row, _, value| if row == 2 { f32::NAN } else { value }), &[1, 2, 99]),
@@ -317,7 +326,9 @@ fn a_refused_change_leaves_the_index_as_it_was() {
 #[test]
 fn every_allocation_may_fail() {
     for kind in 0..KINDS {
-        let (device, base, rows) = (open(DeviceOptions::new()), random(52, 2, 1), random(2, 2, 2));
+        let device = open(DeviceOptions::new());
+        let base = random(52, 2, 1);
+        let rows = random(2, 2, 2);
         let until_it_works = |call: &dyn Fn() -> nearwarp::Result<()>, is_intact: &dyn Fn() -> bool| {
             for allowed in 0.. {
                 device.allow_allocations(allowed);
@@ -345,12 +356,13 @@ fn every_allocation_may_fail() {
 
 #[test]
 fn ivf_reports_uneven_lists_and_retrains_in_place() {
-    let (params, drifted) =
-        (IvfFlatParams::new(Metric::L2).n_lists(8), map(&random(400, DIM, 2), |_, _, value| value + 30.0));
+    let params = IvfFlatParams::new(Metric::L2).n_lists(8);
+    let drifted = map(&random(400, DIM, 2), |_, _, value| value + 30.0);
     let index = IvfFlatIndex::build(device(), &random(200, DIM, 1), None, &params).unwrap();
     index.add(&drifted, None).unwrap();
     index.remove(&Vec::from_iter(0..200)).unwrap();
-    let (found, uneven) = (index.search(&random(2, DIM, 3), 5, &thorough()).unwrap(), index.lists().imbalance());
+    let found = index.search(&random(2, DIM, 3), 5, &thorough()).unwrap();
+    let uneven = index.lists().imbalance();
     index.retrain(&params).unwrap();
     assert!(uneven > 4.0 && index.lists().imbalance() < 1.3, "{uneven}, and then {}", index.lists().imbalance());
     assert_eq!(index.search(&random(2, DIM, 3), 5, &thorough()).unwrap(), found);
@@ -360,16 +372,17 @@ fn ivf_reports_uneven_lists_and_retrains_in_place() {
 
 #[test]
 fn ids_and_rows_on_the_host_or_nowhere() {
-    let (base, params) = (random(300, DIM, 1), IvfPqParams::new(Metric::L2).n_lists(2).pq_dim(DIM).pq_bits(6));
+    let base = random(300, DIM, 1);
+    let params = IvfPqParams::new(Metric::L2).n_lists(2).pq_dim(DIM).pq_bits(6);
     let build = |params: IvfPqParams| IvfPqIndex::build(device(), &base, None, &params).unwrap();
-    let (on_host, only_codes) =
-        (build(params.clone().id_storage(IdStorage::Host).keep_rows(KeptRows::Host)), build(params.clone()));
+    let on_host = build(params.clone().id_storage(IdStorage::Host).keep_rows(KeptRows::Host));
+    let only_codes = build(params.clone());
     for index in [&on_host, &only_codes] {
         assert_eq!(index.remove(&Vec::from_iter(0..100)).unwrap(), 100);
         let few = SearchParams::new().filter(&Filter::allow(IdSet::list([7, 299])));
         assert_eq!(index.search(&random(1, DIM, 2), 2, &few).unwrap().ids(), [299, MISSING]);
-        let (got, truth) =
-            (index.get(&[299, 100]).unwrap().to_f32_vec(), base.select_rows(&[299, 100]).unwrap().to_f32_vec());
+        let got = index.get(&[299, 100]).unwrap().to_f32_vec();
+        let truth = base.select_rows(&[299, 100]).unwrap().to_f32_vec();
         assert!(
             got.iter().zip(&truth).all(|(got, truth)| (got - truth).abs() < 0.3)
                 && (got == truth) == std::ptr::eq(index, &on_host)

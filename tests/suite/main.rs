@@ -5,7 +5,7 @@ mod combined_filters;
 mod contract;
 mod exchange;
 mod files;
-mod filter;
+mod first_pass;
 mod graph;
 mod ivf;
 mod kmeans;

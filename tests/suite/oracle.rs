@@ -29,14 +29,16 @@ pub fn verify(
     id_of: impl Fn(usize, usize) -> Option<u64>,
 ) {
     assert_eq!(found.rows(), queries.rows());
-    let (rows, sign) = (base.to_f32_vec(), if metric == Metric::InnerProduct { -1.0 } else { 1.0 });
+    let rows = base.to_f32_vec();
+    let sign = if metric == Metric::InnerProduct { -1.0 } else { 1.0 };
     for (query, values) in queries.to_f32_vec().chunks(queries.dim()).enumerate() {
         let allowed = rows
             .chunks(base.dim())
             .enumerate()
             .filter_map(|(row, x)| Some((id_of(query, row)?, cost(metric, values, x))));
         let mut left: std::collections::HashMap<_, _> = allowed.collect();
-        let (mut previous, mut worst_taken) = (None, f64::NEG_INFINITY);
+        let mut previous = None;
+        let mut worst_taken = f64::NEG_INFINITY;
         for (id, distance) in found.row(query) {
             if left.is_empty() {
                 assert_eq!((id, sign * distance), (MISSING, f32::INFINITY), "query {query}: padding");
@@ -90,7 +92,8 @@ pub struct Checked {
 #[track_caller]
 pub fn check(device: &Device, base: &Matrix, queries: &Matrix, k: usize, metric: Metric) -> Checked {
     let index = FlatIndex::build(device, base, None, &FlatParams::new(metric)).unwrap();
-    let (stream, mut output) = (device.stream().unwrap(), DeviceNeighbors::new(device, queries.rows(), k).unwrap());
+    let stream = device.stream().unwrap();
+    let mut output = DeviceNeighbors::new(device, queries.rows(), k).unwrap();
     let resident = DeviceMatrix::new(device, queries).unwrap();
     index.search_into(&resident, k, &SearchParams::new(), &mut output, &stream).unwrap();
     output.status(&stream).unwrap();

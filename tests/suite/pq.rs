@@ -39,17 +39,21 @@ fn decoded(index: &IvfPqIndex) -> Matrix {
 #[test]
 fn estimates_are_distances_to_the_decoded_rows() {
     for (at, (dim, pq_dim)) in [(16, 8), (12, 12), (40, 10), (9, 3), (18, 3), (24, 12)].into_iter().enumerate() {
-        let (metric, bits) = (METRICS[at % 3], [4, 5, 6, 7, 8, 4][at]);
+        let metric = METRICS[at % 3];
+        let bits = [4, 5, 6, 7, 8, 4][at];
         let kind = if at % 2 == 0 { CodebookKind::PerSubspace } else { CodebookKind::PerCluster };
         let params = quick(metric).pq_dim(pq_dim).pq_bits(bits).codebook_kind(kind).force_random_rotation(at >= 4);
-        let (base, queries) = (typed(&random(700, dim, 1), ELEMENTS[at % 5]), random(6, dim, 2));
+        let base = typed(&random(700, dim, 1), ELEMENTS[at % 5]);
+        let queries = random(6, dim, 2);
         let index = IvfPqIndex::build(both_targets()[at / 3], &base, None, &params).unwrap();
         assert_eq!(index.lists().rows(0).unwrap().dim(), (pq_dim * bits as usize).div_ceil(8));
-        let (rows, found) = (decoded(&index), search(&index, &queries, 8, SearchParams::new()));
+        let rows = decoded(&index);
+        let found = search(&index, &queries, 8, SearchParams::new());
         let truth = exact(&rows, None, &queries, 8, metric);
         for query in 0..queries.rows() {
             for ((id, estimate), (_, best)) in found.row(query).zip(truth.row(query)) {
-                let (values, row) = (queries.row_f32(query).unwrap(), rows.row_f32(id as usize).unwrap());
+                let values = queries.row_f32(query).unwrap();
+                let row = rows.row_f32(id as usize).unwrap();
                 let size = if metric == Metric::Cosine {
                     1.0
                 } else {
@@ -94,7 +98,9 @@ fn a_dimension_that_pq_dim_does_not_divide_and_long_subspaces() {
 #[test]
 fn re_ranking_gives_exact_distances_from_either_place() {
     for (at, metric) in METRICS.into_iter().enumerate() {
-        let (base, queries, ids) = (typed(&random(900, 10, 5), ELEMENTS[2 * at]), random(8, 10, 6), scattered_ids(900));
+        let base = typed(&random(900, 10, 5), ELEMENTS[2 * at]);
+        let queries = random(8, 10, 6);
+        let ids = scattered_ids(900);
         let truth = exact(&base, Some(&ids), &queries, 5, metric);
         for (place, id_storage) in [(KeptRows::Device, IdStorage::Host), (KeptRows::Host, IdStorage::Device32)] {
             let params = quick(metric).pq_dim(7).keep_rows(place).id_storage(id_storage);
@@ -109,8 +115,11 @@ fn re_ranking_gives_exact_distances_from_either_place() {
 
 #[test]
 fn it_builds_from_more_rows_than_fit_and_decodes_them_in_pieces() {
-    let (base, queries, params) = (random(12_000, 32, 7), random(5, 32, 8), quick(Metric::L2).pq_dim(4));
-    let (small, sample) = (open(DeviceOptions::new().memory_limit(1_200_000)), base.view().slice(0..300).unwrap());
+    let base = random(12_000, 32, 7);
+    let queries = random(5, 32, 8);
+    let params = quick(Metric::L2).pq_dim(4);
+    let small = open(DeviceOptions::new().memory_limit(1_200_000));
+    let sample = base.view().slice(0..300).unwrap();
     assert_fails(DeviceMatrix::new(&small, &base), "out of device memory");
     let [whole, streamed] = [device(), &small].map(|device| IvfPqIndex::train(device, sample, &params).unwrap());
     (0..4).for_each(|part| whole.add(base.view().slice(3000 * part..3000 * (part + 1)).unwrap(), None).unwrap());
@@ -120,7 +129,8 @@ fn it_builds_from_more_rows_than_fit_and_decodes_them_in_pieces() {
 
 #[test]
 fn wrong_calls_name_their_argument() {
-    let (base, params) = (random(50, 4, 9), quick(Metric::L2).force_random_rotation(true));
+    let base = random(50, 4, 9);
+    let params = quick(Metric::L2).force_random_rotation(true);
     assert_fails(IvfPqIndex::build(device(), &base, None, &params.clone().pq_dim(5)), "pq_dim: is 5");
     assert_fails(IvfPqIndex::build(device(), &base, None, &params.clone().pq_bits(3)), "pq_bits: is 3");
     let index = IvfPqIndex::build(device(), &base, None, &params).unwrap();
@@ -130,8 +140,8 @@ fn wrong_calls_name_their_argument() {
     assert_fails(index.search(&spoilt, 1, &SearchParams::new()), "queries: row 7, column 3");
     assert_fails(index.decode_list(3), "list");
     let index = IvfPqIndex::build(device(), &base, None, &params.keep_rows(KeptRows::Host)).unwrap();
-    let (queries, mut output) =
-        (DeviceMatrix::new(device(), &base).unwrap(), DeviceNeighbors::new(device(), 50, 1).unwrap());
+    let queries = DeviceMatrix::new(device(), &base).unwrap();
+    let mut output = DeviceNeighbors::new(device(), 50, 1).unwrap();
     assert_fails(
         index.search_into(&queries, 1, &SearchParams::new(), &mut output, &device().stream().unwrap()),
         "host memory",

@@ -8,19 +8,16 @@ use nearwarp::{
 };
 
 use crate::oracle::check;
-use crate::support::{device, exact, has_gpu, recall, skip};
+use crate::support::{device, exact, recall, require_gpu};
 
-fn folder() -> Option<PathBuf> {
-    let folder = std::env::var_os("NEARWARP_TEST_DATA").map(PathBuf::from);
-    if folder.is_none() {
-        skip("NEARWARP_TEST_DATA is not set");
-    }
-    folder
+fn folder() -> PathBuf {
+    std::env::var_os("NEARWARP_TEST_DATA").expect("NEARWARP_TEST_DATA is not set").into()
 }
 
 #[test]
+#[ignore = "it needs NEARWARP_TEST_DATA"]
 fn bigann_matches_its_ground_truth() {
-    let Some(folder) = folder() else { return };
+    let folder = folder();
     let [base, queries] =
         ["base", "query"].map(|name| io::read_vectors(folder.join(format!("bigann10k.{name}.u8bin"))).unwrap());
     let truth = io::read_ids(folder.join("bigann10k.gt.ibin")).unwrap();
@@ -36,25 +33,27 @@ fn bigann_matches_its_ground_truth() {
 }
 
 #[test]
+#[ignore = "it needs NEARWARP_TEST_DATA"]
 fn f32_queries_search_a_byte_base() {
-    let Some(folder) = folder() else { return };
+    let folder = folder();
     let [base, queries] =
         ["bigann10k.base.u8bin", "siftsmall_query.fvecs"].map(|name| io::read_vectors(folder.join(name)).unwrap());
     assert_eq!(check(device(), &base, &queries, 10, Metric::L2).left_to_scan, 0);
 }
 
 /// The base, the queries and their ten true neighbours.
-fn bigann() -> Option<(Matrix, Matrix, Neighbors)> {
-    let folder = folder()?;
+fn bigann() -> (Matrix, Matrix, Neighbors) {
+    let folder = folder();
     let [base, queries] =
         ["base", "query"].map(|name| io::read_vectors(folder.join(format!("bigann10k.{name}.u8bin"))).unwrap());
     let truth = exact(&base, None, &queries, 10, Metric::L2);
-    Some((base, queries, truth))
+    (base, queries, truth)
 }
 
 #[test]
+#[ignore = "it needs NEARWARP_TEST_DATA"]
 fn ivf_reaches_its_recall_with_no_settings() {
-    let Some((base, queries, truth)) = bigann() else { return };
+    let (base, queries, truth) = bigann();
     let flat = IvfFlatIndex::build(device(), &base, None, &IvfFlatParams::new(Metric::L2)).unwrap();
     let pq =
         IvfPqIndex::build(device(), &base, None, &IvfPqParams::new(Metric::L2).keep_rows(KeptRows::Device)).unwrap();
@@ -66,8 +65,10 @@ fn ivf_reaches_its_recall_with_no_settings() {
 
 /// The build takes minutes on the emulator.
 #[test]
-fn the_graph_reaches_its_recall_with_no_settings() {
-    let Some(folder) = folder().filter(|_| has_gpu()) else { return };
+#[ignore = "it needs a GPU and NEARWARP_TEST_DATA"]
+fn on_a_gpu_the_graph_reaches_its_recall_with_no_settings() {
+    require_gpu();
+    let folder = folder();
     let read = |name| io::read_vectors(folder.join(name)).unwrap();
     let base = read("bigann10k.base.u8bin");
     let index = CagraIndex::build(device(), &base, None, &CagraParams::new(Metric::L2)).unwrap();

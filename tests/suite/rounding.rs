@@ -67,7 +67,8 @@ fn under_cosine_an_identical_row_is_at_distance_0() {
 #[test]
 fn near_duplicates_keep_their_cosine_distances_in_every_kind_of_search() {
     // Rows come in fours that differ by a few parts in 100,000, which is lost in 1 - cos.
-    let (centres, noise) = (noise(16 * 40, 1), random(64, 40, 2));
+    let centres = noise(16 * 40, 1);
+    let noise = random(64, 40, 2);
     let base = map(&noise, |row, column, value| centres[row / 4 * 40 + column] + 3e-5 * value);
     let exact = check(device(), &base, &base, 4, Metric::Cosine).found;
     for row in 0..64 {
@@ -102,7 +103,8 @@ fn ties_go_by_id_also_when_ids_are_on_the_host() {
 
     // There are few distinct rows, so runs of ties are longer than the first two rounds fetch.
     let base = map(&random(300, 2, 1), |_, _, value| value.signum());
-    let (ids, queries) = (scattered_ids(300), random(4, 2, 2));
+    let ids = scattered_ids(300);
+    let queries = random(4, 2, 2);
     for (metric, keep_rows) in [(Metric::L2, KeptRows::None), (Metric::InnerProduct, KeptRows::Device)] {
         let params = IvfPqParams::new(metric).n_lists(3).pq_bits(4).keep_rows(keep_rows);
         let [on_device, on_host] = [IdStorage::Device64, IdStorage::Host]

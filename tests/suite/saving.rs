@@ -11,8 +11,8 @@ use nearwarp::{
 use crate::living::{DIM, KINDS, build, bytes_of};
 use crate::support::*;
 
-/// Files of each kind in each format version. Each has 40 rows, and its metadata is what [`result_bits`] gave when it was
-/// saved. They are never written again.
+/// Files of each kind in each format version. Each has 40 rows, and its metadata is what [`result_bits`] gave when it
+/// was saved. They are never written again.
 const FIXTURES: [&[u8]; 2 * KINDS] = [
     include_bytes!("../fixtures/v1-flat.nw"),
     include_bytes!("../fixtures/v1-ivf-flat.nw"),
@@ -69,7 +69,8 @@ fn a_small_graph_that_asked_for_too_high_a_degree_opens_and_grows() {
 #[test]
 fn results_are_the_same_after_a_round_trip() {
     // Many rows are near-ties.
-    let (base, queries) = (map(&random(300, 10, 1), |_, _, value| value.round() + value / 1e6), random(5, 10, 2));
+    let base = map(&random(300, 10, 1), |_, _, value| value.round() + value / 1e6);
+    let queries = random(5, 10, 2);
     let pq = IvfPqParams::new(Metric::Cosine).n_lists(3).pq_dim(4).pq_bits(5).codebook_kind(CodebookKind::PerCluster);
     let graph = CagraParams::new(Metric::InnerProduct)
         .graph_degree(6)
@@ -82,8 +83,8 @@ fn results_are_the_same_after_a_round_trip() {
             .into(),
         CagraIndex::build(device(), &base, None, &graph).unwrap().into(),
     ];
-    let (folder, params) =
-        (tempfile::tempdir().unwrap(), SearchParams::new().n_probes(1).itopk_size(32).max_iterations(3));
+    let folder = tempfile::tempdir().unwrap();
+    let params = SearchParams::new().n_probes(1).itopk_size(32).max_iterations(3);
     for index in (0..KINDS)
         .map(|kind| build(device(), kind, &base, Some(&scattered_ids(300)), Metric::L2).unwrap())
         .chain(others)
@@ -107,7 +108,8 @@ fn a_large_index_passes_in_pieces() {
     let base = typed(&random(if device().info().ordinal.is_some() { 3000 } else { 600 }, 16_000, 1), ElementType::I8);
     let index = build(device(), 0, &base, None, Metric::L2).unwrap();
     let file = [bytes_of(&index), b"rest".to_vec()].concat();
-    let (mut reader, last) = (&file[..], [0, base.rows() as u64 - 1]);
+    let mut reader = &file[..];
+    let last = [0, base.rows() as u64 - 1];
     assert_eq!(
         open_from(device(), &mut reader).unwrap().get(&last).unwrap().to_f32_vec(),
         index.get(&last).unwrap().to_f32_vec()
@@ -143,8 +145,9 @@ fn a_cut_or_a_flipped_byte_is_refused() {
 /// The fuzzer's work in brief. The emulator checks every access, and the limit shows a huge allocation.
 #[test]
 fn damage_with_valid_checksums_is_refused_or_harmless() {
-    let (device, mut dice, mut opened) =
-        (open(DeviceOptions::new().memory_limit(64 << 20)), fastrand::Rng::with_seed(1), 0);
+    let device = open(DeviceOptions::new().memory_limit(64 << 20));
+    let mut dice = fastrand::Rng::with_seed(1);
+    let mut opened = 0;
     for round in 0..240 {
         let mut file = FIXTURES[round % FIXTURES.len()].to_vec();
         let section =
@@ -179,7 +182,8 @@ fn a_failed_write_is_an_error_and_spares_the_old_file() {
             Ok(())
         }
     }
-    let (folder, index) = (tempfile::tempdir().unwrap(), open_from(device(), FIXTURES[1]).unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let index = open_from(device(), FIXTURES[1]).unwrap();
     sections(FIXTURES[1])
         .into_iter()
         .for_each(|section| assert_fails(index.save_to(Full(section.end - 1)), "no storage space"));

@@ -26,12 +26,14 @@ fn methods(dim: usize, k: usize, metric: Metric) -> Vec<SegmentedMethod> {
         .collect()
 }
 
-/// Holds the direct method to the oracle, and the others to it. With no queries, the points are searched for themselves,
-/// each without itself.
+/// Holds the direct method to the oracle, and the others to it. With no queries, the points are searched for
+/// themselves, each without itself.
 #[track_caller]
 fn check(points: (&Matrix, &[usize]), queries: Option<(&Matrix, &[usize])>, k: usize, metric: Metric) -> Neighbors {
-    let (asked, is_self) = (queries.unwrap_or(points), queries.is_none());
-    let (of_points, of_queries) = (offsets(points.1), offsets(asked.1));
+    let asked = queries.unwrap_or(points);
+    let is_self = queries.is_none();
+    let of_points = offsets(points.1);
+    let of_queries = offsets(asked.1);
     let sides = [Segments::new(points.0, &of_points), Segments::new(asked.0, &of_queries)];
     let params = SegmentedParams::new(metric).exclude_self(is_self);
     let search = |device, params: SegmentedParams| {
@@ -56,7 +58,8 @@ fn sizes_around_every_edge() {
     let sizes = [0, 1, 31, 32, 33, 0, 0, 3, 127, 129, 255, 257, 0];
     let asked = [2, 0, 33, 1, 31, 5, 0, 64, 3, 0, 129, 63, 1];
     for (dim, metric) in [(3, Metric::L2), (20, Metric::L2), (2, Metric::Cosine), (37, Metric::InnerProduct)] {
-        let (points, queries) = (random(sizes.iter().sum(), dim, 1), random(asked.iter().sum(), dim, 2));
+        let points = random(sizes.iter().sum(), dim, 1);
+        let queries = random(asked.iter().sum(), dim, 2);
         let found = check((&points, &sizes), Some((&queries, &asked)), 5, metric);
         assert_eq!(found.ids()[..10], [MISSING; 10]);
     }
@@ -69,7 +72,9 @@ fn sizes_around_every_edge() {
 #[test]
 fn one_segment_gives_the_flat_index_s_bits_in_every_type() {
     for (number, (element, dim)) in ELEMENTS.into_iter().zip([70, 3, 33, 9, 130]).enumerate() {
-        let (points, queries, metric) = (typed(&random(300, dim, 1), element), random(9, dim, 2), METRICS[number % 3]);
+        let points = typed(&random(300, dim, 1), element);
+        let queries = random(9, dim, 2);
+        let metric = METRICS[number % 3];
         assert_eq!(
             check((&points, &[300]), Some((&queries, &[9])), 7, metric),
             exact(&points, None, &queries, 7, metric)
@@ -98,7 +103,8 @@ fn identical_points_find_each_other_and_never_themselves() {
 
 #[test]
 fn any_k_and_any_dimension() {
-    let (points, queries) = (random(700, 3, 1), random(5, 3, 2));
+    let points = random(700, 3, 1);
+    let queries = random(5, 3, 2);
     for k in [0, 47, 101, 4096] {
         check((&points, &[650, 50]), Some((&queries, &[3, 2])), k, Metric::L2);
     }
@@ -110,7 +116,8 @@ fn any_k_and_any_dimension() {
 
 #[test]
 fn a_small_scratch_limit_changes_nothing() {
-    let (points, sizes) = (random(500, 16, 1), offsets(&[200, 300]));
+    let points = random(500, 16, 1);
+    let sizes = offsets(&[200, 300]);
     let clouds = Segments::new(&points, &sizes);
     for (method, k) in [(Tensor, 3), (Direct, 150)] {
         let params = SegmentedParams::new(Metric::L2).method(method).exclude_self(true);
@@ -124,18 +131,20 @@ fn f64_tells_apart_what_f32_cannot() {
     for (dim, metric) in [(3, Metric::L2), (41, Metric::L2), (5, Metric::InnerProduct), (6, Metric::Cosine)] {
         let shift = if metric == Metric::L2 { 1e9 } else { 0.0 };
         let values = Vec::from_iter(noise(400 * dim, 1).into_iter().map(|value| shift + f64::from(value) / 3.0));
-        let (resident, sizes) = (DeviceArray::new(device(), &values).unwrap(), [0i32, 3, 3, 400]);
-        let (points, queries) =
-            (Segments::from_f64(&resident, dim, &sizes).unwrap(), Segments::from_f64(&values, dim, &sizes).unwrap());
+        let resident = DeviceArray::new(device(), &values).unwrap();
+        let sizes = [0i32, 3, 3, 400];
+        let points = Segments::from_f64(&resident, dim, &sizes).unwrap();
+        let queries = Segments::from_f64(&values, dim, &sizes).unwrap();
         let search = |method| {
             segmented_knn(device(), &points, &queries, 4, &SegmentedParams::new(metric).method(method))
                 .unwrap()
                 .to_host()
                 .unwrap()
         };
-        let (found, sum) = (search(Direct), |a: usize, b: usize, term: fn(f64, f64) -> f64| {
+        let found = search(Direct);
+        let sum = |a: usize, b: usize, term: fn(f64, f64) -> f64| {
             (0..dim).map(|at| term(values[a * dim + at], values[b * dim + at])).sum::<f64>()
-        });
+        };
         let cost = |a, b| match metric {
             Metric::L2 => sum(a, b, |a, b| (a - b).powi(2)),
             Metric::InnerProduct => -sum(a, b, |a, b| a * b),
@@ -161,7 +170,8 @@ fn edges_leave_the_padding_out() {
     let points = DeviceMatrix::new(device(), &matrix(vec![0.0, 1.0, 5.0, 9.0, 2.0, 3.0], 1)).unwrap();
     let params = SegmentedParams::new(Metric::L2).exclude_self(true);
     let narrow = DeviceArray::new(device(), &[0i32, 3, 4, 6]).unwrap();
-    let (narrow, wide) = (Segments::new(&points, &narrow), Segments::new(&points, &[0i64, 3, 4, 6]));
+    let narrow = Segments::new(&points, &narrow);
+    let wide = Segments::new(&points, &[0i64, 3, 4, 6]);
     let edges = segmented_knn(device(), &narrow, &narrow, 3, &params).unwrap().edges().unwrap();
     assert_eq!(
         [edges.queries.to_host().unwrap(), edges.points.to_host().unwrap()],
@@ -179,8 +189,10 @@ fn edges_leave_the_padding_out() {
 fn a_radius_gives_the_front_of_the_whole_order() {
     let sizes = [400, 0, 2, 150];
     for (dim, metric) in [(3, Metric::L2), (40, Metric::L2), (3, Metric::InnerProduct)] {
-        let (points, sizes) = (random(552, dim, 1), offsets(&sizes));
-        let (clouds, params) = (Segments::new(&points, &sizes), SegmentedParams::new(metric).exclude_self(true));
+        let points = random(552, dim, 1);
+        let sizes = offsets(&sizes);
+        let clouds = Segments::new(&points, &sizes);
+        let params = SegmentedParams::new(metric).exclude_self(true);
         let all = segmented_knn(device(), &clouds, &clouds, 400, &params).unwrap().to_host().unwrap();
         // A point lies at exactly this radius.
         let radius = all.distances()[60];
@@ -204,7 +216,8 @@ fn a_radius_gives_the_front_of_the_whole_order() {
 
 #[test]
 fn bad_offsets_are_named_by_position_and_read_nothing() {
-    let (points, good) = (random(300, 3, 1), [0, 100, 200, 300]);
+    let points = random(300, 3, 1);
+    let good = [0, 100, 200, 300];
     for (bad, words) in [
         (&[1, 100, 200, 300][..], "position 0 is 1, and they must start at 0"),
         (&[0, 200, 100, 300], "position 2 is 100, and they must not decrease from 200"),
@@ -215,7 +228,8 @@ fn bad_offsets_are_named_by_position_and_read_nothing() {
         (&[], "position 0"),
     ] {
         let resident = DeviceArray::new(device(), bad).unwrap();
-        let (good, bad) = (Segments::new(&points, &good), Segments::new(&points, &resident));
+        let good = Segments::new(&points, &good);
+        let bad = Segments::new(&points, &resident);
         for method in [Direct, Tiled, Tensor, Spatial] {
             let params = SegmentedParams::new(Metric::L2).method(method);
             assert_fails(segmented_knn(device(), &bad, &good, 2, &params), words);
@@ -232,7 +246,9 @@ fn bad_offsets_are_named_by_position_and_read_nothing() {
 
 #[test]
 fn bad_values_and_methods_are_refused() {
-    let (good, sizes, wide) = (random(40, 3, 1), [0, 40], random(40, 5, 1));
+    let good = random(40, 3, 1);
+    let sizes = [0, 40];
+    let wide = random(40, 5, 1);
     let bad = map(&good, |row, column, value| if (row, column) == (17, 1) { f32::NAN } else { value });
     let [good, bad, wide] = [&good, &bad, &wide].map(|rows| Segments::new(rows, &sizes));
     let with = |method| SegmentedParams::new(Metric::L2).method(method);
@@ -250,7 +266,8 @@ fn bad_values_and_methods_are_refused() {
         [Direct, Tiled]
     );
 
-    let (huge, long) = ([1.0, 1e200], vec![0.0; 16_384]);
+    let huge = [1.0, 1e200];
+    let long = vec![0.0; 16_384];
     let [huge, long] =
         [(&huge[..], 2), (&long, 16_384)].map(|(values, dim)| Segments::from_f64(values, dim, &[0, 1]).unwrap());
     assert_fails(segmented_knn(device(), &huge, &huge, 1, &with(Direct)), "row 0, column 1");

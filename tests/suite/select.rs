@@ -94,11 +94,14 @@ fn every_element_type() {
 
 #[test]
 fn the_queued_form_in_pieces_equals_the_blocking_one() {
-    let (values, ids) = (typed(&random(9, 400, 8), nearwarp::ElementType::F16), (0..3600).rev().collect::<Vec<u64>>());
-    let (resident, resident_ids) =
-        (DeviceMatrix::new(device(), &values).unwrap(), DeviceArray::new(device(), &ids).unwrap());
-    let (stream, mut output) = (device().stream().unwrap(), DeviceNeighbors::new(device(), 9, 5).unwrap());
-    let (whole, pieces) = (SelectParams::largest(), SelectParams::largest().scratch_limit(4000));
+    let values = typed(&random(9, 400, 8), nearwarp::ElementType::F16);
+    let ids = (0..3600).rev().collect::<Vec<u64>>();
+    let resident = DeviceMatrix::new(device(), &values).unwrap();
+    let resident_ids = DeviceArray::new(device(), &ids).unwrap();
+    let stream = device().stream().unwrap();
+    let mut output = DeviceNeighbors::new(device(), 9, 5).unwrap();
+    let whole = SelectParams::largest();
+    let pieces = SelectParams::largest().scratch_limit(4000);
     select_k_into(&resident, Some(&resident_ids), 5, &pieces, &mut output, &stream).unwrap();
     for params in [whole, pieces] {
         assert_eq!(output.to_host(&stream).unwrap(), select_k(device(), &values, Some(&ids), 5, &params).unwrap());

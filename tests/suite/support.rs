@@ -29,17 +29,10 @@ pub fn both_targets() -> [&'static Device; 2] {
     [device(), &PORTABLE]
 }
 
-#[allow(clippy::explicit_write, reason = "the test harness would swallow `eprintln!`")]
-pub fn skip(reason: &str) {
-    writeln!(std::io::stderr(), "skipped {}: {reason}", std::thread::current().name().unwrap_or("a test")).unwrap();
-}
-
-pub fn has_gpu() -> bool {
-    let found = device().info().ordinal.is_some();
-    if !found {
-        skip("it needs a GPU");
-    }
-    found
+/// Fails an ignored test that was asked for where it cannot run.
+#[track_caller]
+pub fn require_gpu() {
+    assert!(device().info().ordinal.is_some(), "this test needs a GPU");
 }
 
 pub fn cases(cases: u32) -> Config {
@@ -77,7 +70,8 @@ pub fn map(source: &Matrix, change: impl Fn(usize, usize, f32) -> f32) -> Matrix
 
 /// The values in another type, stretched to fill an integer one.
 pub fn typed(source: &Matrix, element: ElementType) -> Matrix {
-    let (values, dim) = (source.to_f32_vec().into_iter(), source.dim());
+    let values = source.to_f32_vec().into_iter();
+    let dim = source.dim();
     match element {
         ElementType::F16 => Matrix::new(values.map(f16::from_f32).collect(), dim),
         ElementType::Bf16 => Matrix::new(values.map(bf16::from_f32).collect(), dim),

@@ -24,7 +24,8 @@ struct Fixture {
 }
 
 static SET: LazyLock<Fixture> = LazyLock::new(|| {
-    let (base, ids) = (random(ROWS, DIM, 1), scattered_ids(ROWS));
+    let base = random(ROWS, DIM, 1);
+    let ids = scattered_ids(ROWS);
     let params = CagraParams::new(Metric::L2).graph_degree(16).compression(Compression::Bits8);
     let own = CagraIndex::build(device(), &base, Some(&ids), &params).unwrap();
     let portable =
@@ -127,12 +128,11 @@ fn any_k_is_answered() {
 #[test]
 fn a_bad_query_gets_padding_and_spares_the_others() {
     let queries = map(&random(3, DIM, 2), |row, column, value| if (row, column) == (1, 5) { f32::NAN } else { value });
-    let (resident, stream) = (DeviceMatrix::new(device(), &queries).unwrap(), device().stream().unwrap());
+    let resident = DeviceMatrix::new(device(), &queries).unwrap();
+    let stream = device().stream().unwrap();
     for algo in WALKS.into_iter().chain([SearchAlgo::Scan]) {
-        let (params, mut output) = (
-            SearchParams::new().algo(algo).itopk_size(64).max_iterations(4),
-            DeviceNeighbors::new(device(), 3, 2).unwrap(),
-        );
+        let params = SearchParams::new().algo(algo).itopk_size(64).max_iterations(4);
+        let mut output = DeviceNeighbors::new(device(), 3, 2).unwrap();
         index().search_into(&resident, 2, &params, &mut output, &stream).unwrap();
         assert_fails(output.status(&stream), "row 1, column 5");
         let found = output.to_host(&stream).unwrap();
@@ -208,10 +208,12 @@ fn threads_get_what_they_would_get_alone() {
 
 #[test]
 fn the_persistent_kernel_comes_back_and_lets_other_work_through() {
-    let (base, params) = (random(300, DIM, 1), SearchParams::new().persistent(true));
+    let base = random(300, DIM, 1);
+    let params = SearchParams::new().persistent(true);
     let build =
         || CagraIndex::build(device(), &base, None, &CagraParams::new(Metric::InnerProduct).graph_degree(8)).unwrap();
-    let (index, query) = (build(), random(1, DIM, 2));
+    let index = build();
+    let query = random(1, DIM, 2);
     assert!(index.search_plan(1, 1, &params).unwrap().to_string().starts_with("SingleCta, persistent"));
     assert!(
         index

@@ -54,7 +54,8 @@ fn a_degree_past_the_limit_is_refused_however_few_the_rows() {
 
 #[test]
 fn an_index_that_outgrows_its_training_names_retrain() {
-    let (few, many) = (random(20, 4, 1), random(700, 4, 2));
+    let few = random(20, 4, 1);
+    let many = random(700, 4, 2);
     let lists = IvfFlatParams::new(Metric::L2).kmeans_n_iters(2);
     let codes = IvfPqParams::new(Metric::L2).kmeans_n_iters(2).pq_bits(4).keep_rows(KeptRows::Device);
     let flat = IvfFlatIndex::build(device(), &few, None, &lists).unwrap();

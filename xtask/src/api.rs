@@ -16,8 +16,8 @@ pub fn run(check: bool) -> Result<()> {
             continue;
         }
         let committed = fs::read_to_string(&path)?;
-        let (old, new) =
-            (BTreeSet::from_iter(committed.lines()), BTreeSet::from_iter(lines.iter().map(|line| &**line)));
+        let old = BTreeSet::from_iter(committed.lines());
+        let new = BTreeSet::from_iter(lines.iter().map(|line| &**line));
         old.difference(&new).for_each(|line| eprintln!("- {line}"));
         new.difference(&old).for_each(|line| eprintln!("+ {line}"));
         ensure!(old == new, "api/{name} differs: if no program breaks by that, run `cargo xtask api`");

@@ -1,11 +1,13 @@
 //! The project's own commands: `cargo xtask --help`.
 
 mod api;
+mod layers;
 mod ptx;
 mod shell;
 
-use std::fs;
+use std::path::Path;
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -35,7 +37,7 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Check formatting, lints, docs, the PTX and the public interface
+    /// Check formatting, layers, lints, docs, the PTX and the public interface
     Ci,
     /// Run the scoreboard
     Bench {
@@ -52,7 +54,7 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo => run(&mut cargo("run --package nearwarp --example demo --features dynamic-driver")),
-        Task::Test { arguments } => run(cargo("test --workspace --all-features").args(arguments)),
+        Task::Test { arguments } => test(&arguments),
         Task::Ptx { check } => ptx::run(check),
         Task::Api { check } => api::run(check),
         Task::Ci => ci(),
@@ -64,9 +66,26 @@ fn main() -> Result<()> {
     }
 }
 
+/// Runs the suite, and then those of its ignored tests that this machine is equipped for.
+fn test(arguments: &[String]) -> Result<()> {
+    const TEST: &str = "test --workspace --all-features";
+    run(cargo(TEST).args(arguments))?;
+    let has_gpu = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|driver| Path::new(driver).exists());
+    let has_data = env::var_os("NEARWARP_TEST_DATA").is_some();
+    let chosen = match (has_gpu, has_data) {
+        _ if !arguments.is_empty() => return Ok(()),
+        (false, false) => return Ok(()),
+        (false, true) => "published:: --skip on_a_gpu",
+        (true, false) => "large::",
+        (true, true) => "large:: published::",
+    };
+    run(&mut cargo(&format!("{TEST} --test suite -- --ignored {chosen}")))
+}
+
 fn ci() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     run(&mut cargo("fmt --check --manifest-path fuzz/Cargo.toml"))?;
+    layers::check()?;
     run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
     run(&mut cargo("clippy --workspace --all-targets --all-features -- -D warnings"))?;
     for feature in ["", "csv", "cuda", "hdf5", "npz", "parquet", "safetensors"] {

@@ -10,7 +10,7 @@ use nearwarp::Metric;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-const MOST_CASES: usize = 10_000;
+const MAX_CASES: usize = 10_000;
 
 /// An object of the config. Reading a key takes it out.
 #[derive(Clone)]
@@ -22,7 +22,8 @@ pub struct Section {
 
 impl Section {
     pub fn open(path: &Path) -> Result<Self> {
-        let (bytes, mut json) = (std::fs::read(path)?, String::new());
+        let bytes = std::fs::read(path)?;
+        let mut json = String::new();
         let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
         anyhow::ensure!(!is_garbled && !text.contains('\0'), "it is not UTF-8 text; save it as UTF-8");
         StripComments::new(text.as_bytes()).read_to_string(&mut json).context("a string or a comment is malformed")?;
@@ -81,7 +82,7 @@ impl Section {
     /// A copy for each combination of the overrides' values, with the suffix that names it.
     pub fn overridden(self, overrides: &[Override]) -> Result<Vec<(String, Self)>> {
         let count = overrides.iter().fold(1, |count: usize, change| count.saturating_mul(change.values.len()));
-        ensure!(count <= MOST_CASES, "--override_kv makes {count} cases of each, and the limit is {MOST_CASES}");
+        ensure!(count <= MAX_CASES, "--override_kv makes {count} cases of each, and the limit is {MAX_CASES}");
         Ok(overrides.iter().fold(vec![(String::new(), self)], |variants, Override { key, values }| {
             let vary = |(suffix, section): &(String, Self), text: &String| {
                 let mut section = section.clone();

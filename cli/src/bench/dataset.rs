@@ -39,7 +39,8 @@ impl Dataset {
 
     /// The base file, and the subset's rows in it. The report's context gains their description.
     pub fn load(&self, report: &mut Report) -> Result<(Matrix, Range<usize>)> {
-        let (base, path) = (self.read_vectors(&self.base_file)?, self.base_file.display());
+        let base = self.read_vectors(&self.base_file)?;
+        let path = self.base_file.display();
         ensure!(
             self.first_row < base.rows(),
             "{path}: has {} rows, and subset_first_row is {}",

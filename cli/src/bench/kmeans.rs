@@ -42,7 +42,8 @@ impl Config {
         section.finish();
         let mut cases = Vec::new();
         for mut entry in root.sections("clustering")? {
-            let (name, algo): (String, String) = (entry.required("name")?, entry.required("algo")?);
+            let name: String = entry.required("name")?;
+            let algo: String = entry.required("algo")?;
             for (suffix, param) in entry.section("param")?.overridden(&arguments.override_kv)? {
                 let parameters = param.entries.clone();
                 let fit = match algo.as_str() {
@@ -80,7 +81,8 @@ impl Config {
 
 impl Fit {
     fn read(mut param: Section, algorithm: fn(KMeansParams, &mut Section) -> Result<KMeansParams>) -> Result<Self> {
-        let (n_clusters, ratio) = (param.required("n_clusters")?, param.ratio()?.unwrap_or(1.0));
+        let n_clusters = param.required("n_clusters")?;
+        let ratio = param.ratio()?.unwrap_or(1.0);
         let common = KMeansParams::new(param.metric("metric")?.unwrap_or_default(), n_clusters);
         let params = algorithm(common.with(param.optional("seed")?, KMeansParams::seed), &mut param)?;
         param.finish();

@@ -192,7 +192,8 @@ impl Row {
     }
 
     fn line(&self) -> String {
-        let (fact, name) = (|key: &str| &self.facts[key], plain(&self.facts["name"]));
+        let fact = |key: &str| &self.facts[key];
+        let name = plain(&self.facts["name"]);
         if let Some(problem) = self.facts.get("error_message") {
             return format!("{name:56} ERROR OCCURRED: '{}'", plain(problem));
         }
@@ -201,7 +202,8 @@ impl Row {
         let [real, cpu] = ["real_time", "cpu_time"].map(|key| scale * fact(key).as_f64().unwrap_or_default());
         let counters =
             self.counters.iter().map(|(key, value)| format!(" {key}={}", value.as_f64().unwrap_or_default() as f32));
-        let (count, label) = (plain(fact("iterations")), plain(fact("label")));
+        let count = plain(fact("iterations"));
+        let label = plain(fact("label"));
         format!(
             "{name:56} {real:10.3} {unit:2} {cpu:10.3} {unit:2} cpu {count:>6}x{} {label}",
             String::from_iter(counters)
@@ -215,7 +217,8 @@ fn aggregates(runs: &[Measured]) -> Vec<(&'static str, Measured)> {
         let figure = |(at, (name, _)): (usize, &(&'static str, f64))| {
             let mut values: Vec<f64> = runs.iter().map(|run| run.figures[at].1).collect();
             values.sort_by(f64::total_cmp);
-            let (len, mean) = (values.len(), values.iter().sum::<f64>() / values.len() as f64);
+            let len = values.len();
+            let mean = values.iter().sum::<f64>() / values.len() as f64;
             let deviation = (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (len - 1) as f64).sqrt();
             let variation = if mean == 0.0 { 0.0 } else { deviation / mean };
             (*name, [mean, (values[(len - 1) / 2] + values[len / 2]) / 2.0, deviation, variation][which])

@@ -56,7 +56,8 @@ impl MinTime {
 
     /// Returns the number of calls, and the last one's value.
     pub fn repeat<T>(self, mut call: impl FnMut() -> Result<T>) -> Result<(u64, T)> {
-        let (started, mut iterations) = (Instant::now(), 0);
+        let started = Instant::now();
+        let mut iterations = 0;
         loop {
             let value = call()?;
             iterations += 1;

@@ -62,7 +62,8 @@ pub fn remove(Removal { index, ids, device, reading }: Removal) -> Result<()> {
 
 /// `edit` says what it did.
 fn change(path: &Path, device: &DeviceArgument, edit: impl FnOnce(&Index) -> Result<String>) -> Result<()> {
-    let (device, _lock) = (device.open()?, lock(path)?);
+    let device = device.open()?;
+    let _lock = lock(path)?;
     let index = nearwarp::open(&device, path)?;
     let done = edit(&index)?;
     index.save(path)?;

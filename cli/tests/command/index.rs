@@ -85,7 +85,8 @@ fn two_commands_at_once_lose_no_update() {
 #[test]
 fn a_command_that_is_killed_while_it_saves_leaves_the_old_file() {
     let folder = folder_with("flat");
-    let (before, add) = (fs::read(folder.path("index.nw")).unwrap(), folder.command("add index.nw base.fbin"));
+    let before = fs::read(folder.path("index.nw")).unwrap();
+    let add = folder.command("add index.nw base.fbin");
     // A write past this limit on a file's size kills the process.
     let mut limited = Command::new("sh");
     limited.args(["-c", "ulimit -c 0; ulimit -f 1; exec \"$@\"", "sh"]).arg(add.get_program()).args(add.get_args());

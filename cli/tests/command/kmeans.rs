@@ -9,7 +9,8 @@ fn two_pairs() -> Folder {
 
 #[test]
 fn every_output_and_the_summary() {
-    let (folder, command) = (two_pairs(), "kmeans base.fbin --n-clusters 2 --init-centroids start.fbin");
+    let folder = two_pairs();
+    let command = "kmeans base.fbin --n-clusters 2 --init-centroids start.fbin";
     let output = folder.run(&format!("{command} -o out.npz --centroids-out centroids.npy"));
     let summary = "inertia: 4\nrounds: 2\ncluster sizes: 2 to 2, median 2, mean 2.0, 0 empty\n";
     assert!(output.status.success() && String::from_utf8(output.stderr).unwrap().ends_with(summary));

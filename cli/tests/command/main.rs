@@ -79,7 +79,8 @@ impl Folder {
     #[track_caller]
     fn fails(&self, arguments: &str, words: &str) {
         let files = || fs::read_dir(self.0.path()).unwrap().count();
-        let (before, output) = (files(), self.run(arguments));
+        let before = files();
+        let output = self.run(arguments);
         let messages = String::from_utf8(output.stderr).unwrap();
         let errors: Vec<_> = messages.lines().filter(|line| line.starts_with("error: ")).collect();
         assert!(!output.status.success() && errors.len() == 1 && errors[0].contains(words), "{messages}");

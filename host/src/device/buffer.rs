@@ -1,16 +1,17 @@
 //! Device memory. A buffer is shared by reference count, and queued work holds a reference until it has run.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::backend::{Backend, Event};
-use crate::{Error, Result};
+use super::driver::{Driver, Event};
+use crate::base::{Error, Result};
 
-/// A back end, and the account of what has been taken from it.
+/// A driver, and the account of what has been taken from it.
 pub struct Heap {
-    pub backend: Box<dyn Backend>,
+    pub driver: Box<dyn Driver>,
     pub limit: usize,
     in_use: AtomicUsize,
     /// How many more allocations may succeed.
@@ -18,22 +19,22 @@ pub struct Heap {
 }
 
 impl Heap {
-    pub fn new(backend: Box<dyn Backend>, limit: usize) -> Arc<Self> {
-        Arc::new(Self { backend, limit, in_use: AtomicUsize::new(0), allowance: AtomicUsize::new(usize::MAX) })
+    pub fn new(driver: Box<dyn Driver>, limit: usize) -> Arc<Self> {
+        Arc::new(Self { driver, limit, in_use: AtomicUsize::new(0), allowance: AtomicUsize::new(usize::MAX) })
     }
 
     pub fn in_use(&self) -> usize {
         self.in_use.load(Ordering::Relaxed)
     }
 
-    pub fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Buffer> {
+    pub fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Buffer<u8>> {
         let exhausted = |in_use| Error::OutOfMemory { requested: bytes, in_use };
         self.allowance
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
             .map_err(|_| exhausted(self.in_use()))?;
         let within_limit = |in_use: usize| in_use.checked_add(bytes).filter(|total| *total <= self.limit);
         let before = self.in_use.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within_limit).map_err(exhausted)?;
-        let address = self.backend.allocate(bytes).and_then(|address| address.ok_or(exhausted(before)));
+        let address = self.driver.allocate(bytes).and_then(|address| address.ok_or(exhausted(before)));
         let address = address.inspect_err(|_| _ = self.in_use.fetch_sub(bytes, Ordering::Relaxed))?;
         Ok(Buffer::whole(Allocation { address, bytes, heap: Some(self.clone()), ready: None, _owner: None }))
     }
@@ -42,9 +43,9 @@ impl Heap {
 struct Allocation {
     address: u64,
     bytes: usize,
-    /// Absent for foreign memory.
+    /// The heap that the memory goes back to. It is absent for foreign memory, which something else allocated.
     heap: Option<Arc<Heap>>,
-    /// When foreign memory has been written.
+    /// If present, work that uses the memory must first wait for this event.
     ready: Option<Arc<dyn Event>>,
     /// What keeps foreign memory valid.
     _owner: Option<Box<dyn Send + Sync>>,
@@ -54,47 +55,74 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         if let Some(heap) = &self.heap {
             // SAFETY: this was the last reference, and queued work holds one.
-            unsafe { heap.backend.free(self.address, self.bytes) };
+            unsafe { heap.driver.free(self.address, self.bytes) };
             heap.in_use.fetch_sub(self.bytes, Ordering::Relaxed);
         }
     }
 }
 
-/// An allocation, or a part of one.
-#[derive(Clone)]
-pub struct Buffer {
+/// Values of one type in device memory: an allocation, or a part of one. Clones share the memory.
+pub struct Buffer<T> {
     allocation: Arc<Allocation>,
+    /// The bytes of the allocation that this buffer covers.
     range: Range<usize>,
+    element: PhantomData<fn() -> T>,
 }
 
-impl Buffer {
+impl<T> Buffer<T> {
     fn whole(allocation: Allocation) -> Self {
-        Self { range: 0..allocation.bytes, allocation: Arc::new(allocation) }
+        Self { range: 0..allocation.bytes, allocation: Arc::new(allocation), element: PhantomData }
     }
 
-    /// Memory that a user of an `unsafe` constructor vouches for.
-    pub fn foreign(address: u64, bytes: usize, ready: Option<Arc<dyn Event>>) -> Self {
-        Self::whole(Allocation { address, bytes, heap: None, ready, _owner: None })
+    /// Memory that something else allocated, and that the caller of an `unsafe` constructor vouches for.
+    pub fn foreign(address: u64, len: usize) -> Self {
+        Self::whole(Allocation { address, bytes: len * size_of::<T>(), heap: None, ready: None, _owner: None })
     }
 
     /// The same memory, which also holds on to `owner`.
     pub fn keeping(self, owner: impl Send + Sync + 'static) -> Self {
-        let (address, bytes, ready) = (self.address(), self.bytes(), self.allocation.ready.clone());
-        Self::whole(Allocation { address, bytes, heap: None, ready, _owner: Some(Box::new((self, owner))) })
+        let ready = self.allocation.ready.clone();
+        self.wrapped(ready, owner)
+    }
+
+    /// The same memory, which any stream will use only after `event` is reached.
+    pub fn ready_after(self, event: Arc<dyn Event>) -> Self {
+        self.wrapped(Some(event), ())
+    }
+
+    fn wrapped(self, ready: Option<Arc<dyn Event>>, owner: impl Send + Sync + 'static) -> Self {
+        let address = self.address();
+        let bytes = self.bytes();
+        Self::whole(Allocation { address, bytes, heap: None, ready, _owner: Some(Box::new((self.allocation, owner))) })
     }
 
     pub fn address(&self) -> u64 {
         self.allocation.address + self.range.start as u64
     }
 
+    pub fn len(&self) -> usize {
+        self.bytes() / size_of::<T>()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.range.is_empty()
+    }
+
     pub fn bytes(&self) -> usize {
         self.range.len()
     }
 
-    pub fn part<T>(&self, elements: Range<usize>) -> Self {
-        let [start, end] = [elements.start, elements.end].map(|at| self.range.start + at * size_of::<T>());
+    /// Some of the values.
+    pub fn slice(&self, elements: Range<usize>) -> Self {
+        let start = self.range.start + elements.start * size_of::<T>();
+        let end = self.range.start + elements.end * size_of::<T>();
         assert!(start <= end && end <= self.range.end);
-        Self { allocation: self.allocation.clone(), range: start..end }
+        Self { range: start..end, ..self.clone() }
+    }
+
+    /// The same bytes as values of another type.
+    pub fn cast<U>(&self) -> Buffer<U> {
+        Buffer { allocation: self.allocation.clone(), range: self.range.clone(), element: PhantomData }
     }
 
     pub(super) fn ready(&self) -> Option<&dyn Event> {
@@ -106,7 +134,13 @@ impl Buffer {
     }
 }
 
-impl fmt::Debug for Buffer {
+impl<T> Clone for Buffer<T> {
+    fn clone(&self) -> Self {
+        self.cast()
+    }
+}
+
+impl<T> fmt::Debug for Buffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} bytes at {:#x}", self.bytes(), self.address())
     }

@@ -5,8 +5,7 @@ use std::cmp::Reverse;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::lock;
-use crate::Result;
+use crate::base::{Result, lock};
 
 /// The values that were used last stay even if they are over budget, since the search under way needs them: its
 /// batch's filter, and its query's.
@@ -70,7 +69,8 @@ impl Cache {
         Self { budget, clock: AtomicU64::new(0), account: Mutex::default() }
     }
 
-    /// The value in `place`, which is made now if there is none. Of threads that make it at once, the first one's stays.
+    /// The value in `place`, which is made now if there is none. Of threads that make it at once, the first one's
+    /// stays.
     pub fn get_or_make<T: Evictable>(
         &self,
         place: &Arc<Cached<T>>,

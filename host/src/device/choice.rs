@@ -7,7 +7,7 @@ use std::sync::Once;
 use nearwarp_simt::Target;
 
 use super::{Opened, emulator};
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// Settings for [`crate::Device::open`].
 #[derive(Clone, Debug, Default)]

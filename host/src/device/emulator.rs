@@ -1,7 +1,8 @@
-//! The emulator as a back end. Launches are put off until something waits for them, and memory is poisoned when it
+//! The emulator as a device. Launches are put off until something waits for them, and memory is poisoned when it
 //! is handed out and when it is freed, so that a missing wait or an early free shows as a wrong result.
 
 use std::alloc::{self, Layout};
+use std::any::Any;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -9,10 +10,10 @@ use std::sync::{Arc, Mutex, Weak};
 use nearwarp_simt::Target;
 use nearwarp_simt::emulator::Grid;
 
-use super::backend::{Backend, Call, Event, PinnedWords, Queue};
-use super::{DeviceInfo, Opened, lock};
-use crate::plan::Hardware;
-use crate::{Error, Result, parallel};
+use super::driver::{Call, Driver, Event, PinnedWords, Queue};
+use super::hardware::Hardware;
+use super::{DeviceInfo, Opened};
+use crate::base::{Error, Result, lock, parallel};
 
 const POISON: u8 = 0xff;
 /// The size of the card that it stands in for.
@@ -21,7 +22,7 @@ const MEMORY: usize = 16 << 30;
 pub fn open(target: Target, seed: u64) -> Opened {
     let shared_bytes = if target == Target::Hopper { 227 << 10 } else { Hardware::PORTABLE_SHARED_BYTES };
     Opened {
-        backend: Box::new(Emulator { target, seed }),
+        driver: Box::new(Emulator { target, seed }),
         hardware: Hardware { target, multiprocessors: 3, shared_bytes, memory: MEMORY, work_per_piece: 1 << 28 },
         info: DeviceInfo { name: "emulator".into(), ordinal: None, architecture: target.name(), memory: MEMORY },
     }
@@ -37,7 +38,7 @@ fn layout(bytes: usize) -> Option<Layout> {
     Layout::from_size_align(bytes.max(1), 256).ok()
 }
 
-impl Backend for Emulator {
+impl Driver for Emulator {
     fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
         // SAFETY: the layout is not empty, and the fill is within a new allocation.
         Ok(layout(bytes).and_then(|layout| unsafe {
@@ -94,8 +95,8 @@ struct Mark {
 }
 
 impl Event for Mark {
-    fn is_reached(&self) -> bool {
-        self.reached.load(Ordering::Acquire)
+    fn is_reached(&self) -> Result<bool> {
+        Ok(self.reached.load(Ordering::Acquire))
     }
 
     fn wait(&self) -> Result<()> {
@@ -129,9 +130,11 @@ impl Queue for Arc<Mutex<DeferredQueue>> {
         Ok(mark)
     }
 
-    /// Only foreign memory carries an event, and here no foreign work can be under way.
-    fn wait_for(&mut self, _: &dyn Event) -> Result<()> {
-        Ok(())
+    /// Runs the other queue's work now. This queue's own work is in order already.
+    fn wait_for(&mut self, event: &dyn Event) -> Result<()> {
+        let mark: &Mark = (event as &dyn Any).downcast_ref().expect("memory stays on its device");
+        let is_own = mark.queue.as_ptr() == Arc::as_ptr(self);
+        if is_own || mark.is_reached()? { Ok(()) } else { mark.wait() }
     }
 
     fn synchronize(&mut self) -> Result<()> {

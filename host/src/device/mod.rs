@@ -1,36 +1,36 @@
-//! Devices, their memory and their streams. Nothing above this module knows which back end it has.
+//! Devices, their memory, their streams, and copies of bytes. Nothing above this layer knows whether it has a GPU or
+//! the emulator.
 
-mod backend;
 mod buffer;
 mod cache;
 mod choice;
-#[cfg(test)]
-mod conformance;
+mod copy;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod driver;
 mod emulator;
-mod guarded;
+mod hardware;
 mod stream;
 
 use std::ffi::c_void;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytemuck::Pod;
 
-use self::backend::Backend;
-pub(crate) use self::backend::PinnedWords;
-pub(crate) use self::buffer::Buffer;
+pub use self::buffer::Buffer;
 use self::buffer::Heap;
-pub(crate) use self::cache::{Cache, Cached, Evictable};
+use self::cache::Cache;
+pub use self::cache::{Cached, Evictable};
 use self::choice::Choice;
 pub use self::choice::DeviceOptions;
-pub(crate) use self::guarded::Guarded;
-use self::stream::Lane;
-pub use self::stream::Stream;
-pub(crate) use self::stream::Work;
-use crate::plan::Hardware;
-use crate::{Error, Result};
+pub use self::copy::RowSet;
+use self::driver::Driver;
+pub use self::driver::{Event, PinnedWords};
+pub use self::hardware::Hardware;
+use self::stream::StreamState;
+pub use self::stream::{Stream, Work};
+use crate::base::{Error, Result, lock};
 
 /// Cached values, such as the copies that filters keep, may take one part in this many of a device's memory.
 const CACHE_SHARE: usize = 8;
@@ -50,7 +50,7 @@ pub struct DeviceInfo {
 }
 
 struct Opened {
-    backend: Box<dyn Backend>,
+    driver: Box<dyn Driver>,
     hardware: Hardware,
     info: DeviceInfo,
 }
@@ -69,16 +69,11 @@ pub struct Device(Arc<Shared>);
 
 struct Shared {
     /// The streams of blocking calls, with their scratch memory, between uses.
-    idle: Mutex<Vec<Lane>>,
+    idle: Mutex<Vec<StreamState>>,
     cache: Cache,
     heap: Arc<Heap>,
     hardware: Hardware,
     info: DeviceInfo,
-}
-
-/// No lock here guards an invariant that a panic could leave broken.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Device {
@@ -106,9 +101,9 @@ impl Device {
     }
 
     fn choose(choice: Choice, options: &DeviceOptions) -> Result<Self> {
-        let Opened { backend, mut hardware, info } = choice.open(options)?;
+        let Opened { driver, mut hardware, info } = choice.open(options)?;
         hardware.memory = hardware.memory.min(options.memory_limit.unwrap_or(usize::MAX));
-        let heap = Heap::new(backend, hardware.memory);
+        let heap = Heap::new(driver, hardware.memory);
         let cache = Cache::new(hardware.memory / CACHE_SHARE);
         Ok(Self(Arc::new(Shared { idle: Mutex::default(), cache, heap, hardware, info })))
     }
@@ -127,14 +122,14 @@ impl Device {
     /// rows that they pass, and what was freed.
     pub fn release_scratch(&self) {
         self.0.cache.clear();
-        lock(&self.0.idle).iter_mut().for_each(|lane| lane.scratch = [None, None]);
-        self.0.heap.backend.trim();
+        lock(&self.0.idle).iter_mut().for_each(|state| state.scratch = [None, None]);
+        self.0.heap.driver.trim();
     }
 
     /// Waits for all the work that other libraries have queued on the GPU. Memory of ours that they read can then be
     /// dropped.
     pub fn wait_for_others(&self) -> Result<()> {
-        self.0.heap.backend.wait_for_others()
+        self.0.heap.driver.wait_for_others()
     }
 
     /// Has every allocation after this many more fail, to test what exhausted memory does. `usize::MAX` ends that.
@@ -145,7 +140,7 @@ impl Device {
 
     /// A new stream.
     pub fn stream(&self) -> Result<Stream> {
-        Ok(self.stream_of(Lane::new(self.0.heap.backend.new_queue()?)))
+        Ok(self.stream_of(StreamState::new(self.0.heap.driver.new_queue()?)))
     }
 
     /// Wraps a `CUstream` that something else made. Keep the result: it holds the scratch that makes later calls warm.
@@ -154,40 +149,42 @@ impl Device {
     /// `handle` is null, for the default stream, or a stream of this GPU's primary context that outlives the result.
     pub unsafe fn wrap_stream(&self, handle: *mut c_void) -> Result<Stream> {
         // SAFETY: passed on to the caller.
-        Ok(self.stream_of(Lane::new(unsafe { self.0.heap.backend.wrap_queue(handle) }?)))
+        Ok(self.stream_of(StreamState::new(unsafe { self.0.heap.driver.wrap_queue(handle) }?)))
     }
 
-    fn stream_of(&self, lane: Lane) -> Stream {
-        Stream { device: self.clone(), lane: Mutex::new(lane) }
+    fn stream_of(&self, state: StreamState) -> Stream {
+        Stream { device: self.clone(), state: Mutex::new(state) }
     }
 
     /// Runs `call` on a stream of its own, and waits for what it queued.
     pub(crate) fn blocking<T>(&self, call: impl FnOnce(&mut Work) -> Result<T>) -> Result<T> {
         let idle = lock(&self.0.idle).pop();
-        let stream = idle.map_or_else(|| self.stream(), |lane| Ok(self.stream_of(lane)))?;
-        let outcome = call(&mut stream.work());
+        let stream = idle.map_or_else(|| self.stream(), |state| Ok(self.stream_of(state)))?;
+        let outcome = stream.work().and_then(|mut work| call(&mut work));
         let finished = stream.synchronize();
-        lock(&self.0.idle).push(stream.lane.into_inner().unwrap_or_else(PoisonError::into_inner));
+        lock(&self.0.idle).push(stream.state.into_inner().unwrap_or_else(PoisonError::into_inner));
         outcome.and_then(|value| finished.map(|()| value))
     }
 
-    pub(crate) fn allocate<T>(&self, len: usize) -> Result<Buffer> {
+    /// Room for `len` values. If memory is short, whatever is kept only for reuse is given up first.
+    pub(crate) fn allocate<T>(&self, len: usize) -> Result<Buffer<T>> {
         let bytes = len.saturating_mul(size_of::<T>());
-        self.0.heap.allocate(bytes).or_else(|_| {
+        let memory = self.0.heap.allocate(bytes).or_else(|_| {
             self.release_scratch();
             self.0.heap.allocate(bytes)
-        })
+        })?;
+        Ok(memory.cast())
     }
 
     pub(crate) fn pin(&self, words: usize) -> Result<Box<dyn PinnedWords>> {
-        self.0.heap.backend.pin(words)
+        self.0.heap.driver.pin(words)
     }
 
-    pub(crate) fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer> {
+    pub(crate) fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
         self.blocking(|work| work.upload_new(values))
     }
 
-    pub(crate) fn read<T: Pod>(&self, buffer: &Buffer) -> Result<Vec<T>> {
+    pub(crate) fn read<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
         self.blocking(|work| work.read(buffer))
     }
 
@@ -195,19 +192,19 @@ impl Device {
     ///
     /// # Safety
     /// `stream` is as for [`Self::wrap_stream`], and the range stays valid while the buffer is in use.
-    pub(crate) unsafe fn borrow(&self, address: u64, bytes: usize, stream: *mut c_void) -> Result<Buffer> {
+    pub(crate) unsafe fn borrow<T>(&self, address: u64, len: usize, stream: *mut c_void) -> Result<Buffer<T>> {
         // SAFETY: passed on to the caller.
-        let mut queue = unsafe { self.0.heap.backend.wrap_queue(stream) }?;
-        Ok(Buffer::foreign(address, bytes, Some(queue.record()?)))
+        let mut queue = unsafe { self.0.heap.driver.wrap_queue(stream) }?;
+        Ok(Buffer::foreign(address, len).ready_after(queue.record()?))
     }
 
     pub(crate) fn available_memory(&self) -> Result<usize> {
-        Ok(self.0.heap.backend.available()?.min(self.0.heap.limit - self.memory_in_use()))
+        Ok(self.0.heap.driver.available()?.min(self.0.heap.limit - self.memory_in_use()))
     }
 
     /// Refuses a GPU that was opened before this process was forked.
     pub(crate) fn check_process(&self) -> Result<()> {
-        self.0.heap.backend.check_process()
+        self.0.heap.driver.check_process()
     }
 
     pub(crate) fn cache(&self) -> &Cache {
@@ -218,7 +215,7 @@ impl Device {
         &self.0.hardware
     }
 
-    pub(crate) fn owns(&self, buffer: &Buffer) -> bool {
+    pub(crate) fn owns<T>(&self, buffer: &Buffer<T>) -> bool {
         buffer.is_from(&self.0.heap)
     }
 

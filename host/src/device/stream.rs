@@ -5,30 +5,34 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytemuck::Pod;
-use nearwarp_kernels::copy::Fill;
 use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::{Global, Kernel, Word};
 
-use super::backend::{Event, Queue};
-use super::{Buffer, Device, lock};
-use crate::Result;
+use super::Device;
+use super::buffer::Buffer;
+use super::driver::{Event, Queue};
+use crate::base::{Result, lock};
 
 /// A sequence of work on a device. Calls that take a stream return once their work is queued.
 ///
 /// What queued work reads or writes is kept alive until it has run. Dropping a stream waits for its work.
 pub struct Stream {
     pub(super) device: Device,
-    pub(super) lane: Mutex<Lane>,
+    pub(super) state: Mutex<StreamState>,
 }
 
-pub(super) struct Lane {
+pub(super) struct StreamState {
     queue: Box<dyn Queue>,
-    /// Work on one queue runs in order, so each call can reuse the last one's scratch at once.
-    pub scratch: [Option<Buffer>; 2],
-    in_flight: VecDeque<(Arc<dyn Event>, Vec<Buffer>)>,
+    /// The inner and the outer scratch. Work on one queue runs in order, so each call can reuse the last one's at once.
+    pub scratch: [Option<Buffer<u8>>; 2],
+    /// The calls that may not have run yet, oldest first.
+    in_flight: VecDeque<QueuedCall>,
 }
 
-impl Lane {
+/// The event that follows a call's work, and the buffers that the work uses.
+type QueuedCall = (Arc<dyn Event>, Vec<Buffer<u8>>);
+
+impl StreamState {
     pub fn new(queue: Box<dyn Queue>) -> Self {
         Self { queue, scratch: [None, None], in_flight: VecDeque::new() }
     }
@@ -38,9 +42,19 @@ impl Lane {
         self.in_flight.clear();
         outcome
     }
+
+    /// Lets go of the buffers of the calls that have run.
+    fn release_finished(&mut self) -> Result<()> {
+        while let Some((event, _)) = self.in_flight.front()
+            && event.is_reached()?
+        {
+            self.in_flight.pop_front();
+        }
+        Ok(())
+    }
 }
 
-impl Drop for Lane {
+impl Drop for StreamState {
     fn drop(&mut self) {
         if !self.in_flight.is_empty() {
             _ = self.synchronize();
@@ -56,25 +70,24 @@ impl Stream {
 
     /// Waits for all the work that has been queued.
     pub fn synchronize(&self) -> Result<()> {
-        lock(&self.lane).synchronize()
+        lock(&self.state).synchronize()
     }
 
     /// Sees that queued work gets under way, and reports any failure of it.
     pub(crate) fn nudge(&self) -> Result<()> {
-        lock(&self.lane).queue.nudge()
+        lock(&self.state).queue.nudge()
     }
 
-    /// An event that follows all the calls so far, unless they have run.
-    pub(super) fn last_event(&self) -> Option<Arc<dyn Event>> {
-        lock(&self.lane).in_flight.back().map(|(event, _)| event.clone())
+    /// An event that follows all the calls so far, unless they are known to have run.
+    pub(crate) fn last_event(&self) -> Option<Arc<dyn Event>> {
+        lock(&self.state).in_flight.back().map(|(event, _)| event.clone())
     }
 
-    pub(crate) fn work(&self) -> Work<'_> {
-        let mut lane = lock(&self.lane);
-        while lane.in_flight.front().is_some_and(|(event, _)| event.is_reached()) {
-            lane.in_flight.pop_front();
-        }
-        Work { device: &self.device, lane, held: Vec::new(), awaited: 0 }
+    /// Takes the stream for one call.
+    pub(crate) fn work(&self) -> Result<Work<'_>> {
+        let mut state = lock(&self.state);
+        state.release_finished()?;
+        Ok(Work { device: &self.device, state, held: Vec::new(), awaited: 0 })
     }
 }
 
@@ -87,95 +100,89 @@ impl fmt::Debug for Stream {
 /// One call's use of a stream. It is the only source of views, and holds each viewed buffer until the work has run.
 pub struct Work<'a> {
     pub device: &'a Device,
-    lane: MutexGuard<'a, Lane>,
-    held: Vec<Buffer>,
-    /// How many of `held` the queue already waits for.
+    state: MutexGuard<'a, StreamState>,
+    held: Vec<Buffer<u8>>,
+    /// How many of the held buffers have had their events passed to the queue.
     awaited: usize,
 }
 
 impl Work<'_> {
-    pub fn view<T: Word>(&mut self, buffer: &Buffer) -> Global<T> {
-        self.held.push(buffer.clone());
+    /// A buffer as a kernel takes it.
+    pub fn view<T: Word>(&mut self, buffer: &Buffer<T>) -> Global<T> {
+        self.held.push(buffer.cast());
         // SAFETY: the buffer is now held until an event that follows every launch of this `Work`.
         unsafe { Global::from_raw(buffer.address(), buffer.bytes() as u64) }
     }
 
-    pub fn view_if<T: Word>(&mut self, buffer: Option<&Buffer>) -> Global<T> {
+    /// The view of an optional buffer, which is absent if the buffer is.
+    pub fn view_if<T: Word>(&mut self, buffer: Option<&Buffer<T>>) -> Global<T> {
         buffer.map_or(Global::ABSENT, |buffer| self.view(buffer))
     }
 
-    /// The stream's scratch memory, grown if need be. Its contents are whatever the last call left.
+    /// A view of the stream's scratch memory, which is grown if need be. It holds whatever the last call left there.
     pub fn scratch(&mut self, bytes: usize) -> Result<Global<u8>> {
-        self.scratch_buffer(bytes).map(|scratch| self.view(&scratch))
+        let scratch = self.scratch_buffer(bytes)?;
+        Ok(self.view(&scratch))
     }
 
-    /// The same memory, for steps that take buffers.
-    pub fn scratch_buffer(&mut self, bytes: usize) -> Result<Buffer> {
+    /// The memory of [`Self::scratch`], as a buffer.
+    pub fn scratch_buffer(&mut self, bytes: usize) -> Result<Buffer<u8>> {
         self.scratch_at(0, bytes)
     }
 
-    /// Other such memory, for what passes between the steps of a call, which each take [`Self::scratch`].
-    pub fn outer_scratch(&mut self, bytes: usize) -> Result<Buffer> {
+    /// A second scratch area. It holds what passes between the steps of a call, while each step uses the first.
+    pub fn outer_scratch(&mut self, bytes: usize) -> Result<Buffer<u8>> {
         self.scratch_at(1, bytes)
     }
 
-    fn scratch_at(&mut self, level: usize, bytes: usize) -> Result<Buffer> {
-        let kept = self.lane.scratch[level].take().filter(|scratch| scratch.bytes() >= bytes);
-        let scratch = kept.map_or_else(|| self.device.allocate::<u8>(bytes), Ok)?;
-        Ok(self.lane.scratch[level].insert(scratch).part::<u8>(0..bytes))
+    fn scratch_at(&mut self, level: usize, bytes: usize) -> Result<Buffer<u8>> {
+        let kept = self.state.scratch[level].take().filter(|scratch| scratch.len() >= bytes);
+        let scratch = kept.map_or_else(|| self.device.allocate(bytes), Ok)?;
+        Ok(self.state.scratch[level].insert(scratch).slice(0..bytes))
     }
 
+    /// The queue, once it has been told to wait for whatever writes the held buffers elsewhere.
     fn ready_queue(&mut self) -> Result<&mut dyn Queue> {
         for event in self.held[self.awaited..].iter().filter_map(Buffer::ready) {
-            self.lane.queue.wait_for(event)?;
+            self.state.queue.wait_for(event)?;
         }
         self.awaited = self.held.len();
-        Ok(&mut *self.lane.queue)
+        Ok(&mut *self.state.queue)
     }
 
-    pub fn upload<T: Pod>(&mut self, to: &Buffer, from: &[T]) -> Result<()> {
-        assert!(size_of_val(from) <= to.bytes());
-        self.held.push(to.clone());
+    /// Copies values over the start of a buffer.
+    pub fn upload<T: Pod>(&mut self, to: &Buffer<T>, from: &[T]) -> Result<()> {
+        assert!(from.len() <= to.len());
+        self.held.push(to.cast());
         // SAFETY: the buffer is held, and large enough.
         unsafe { self.ready_queue()?.upload(to.address(), bytemuck::cast_slice(from)) }
     }
 
-    /// Waits for the stream.
-    pub fn download<T: Pod>(&mut self, from: &Buffer, to: &mut [T]) -> Result<()> {
-        assert!(size_of_val(to) <= from.bytes());
-        self.held.push(from.clone());
+    /// A new buffer with these values.
+    pub fn upload_new<T: Pod>(&mut self, values: &[T]) -> Result<Buffer<T>> {
+        let buffer = self.device.allocate(values.len())?;
+        self.upload(&buffer, values)?;
+        Ok(buffer)
+    }
+
+    /// Waits for the stream, and copies the start of a buffer to the host.
+    pub fn download<T: Pod>(&mut self, from: &Buffer<T>, to: &mut [T]) -> Result<()> {
+        assert!(to.len() <= from.len());
+        self.held.push(from.cast());
         // SAFETY: the buffer is held, and large enough.
         unsafe { self.ready_queue()?.download(from.address(), bytemuck::cast_slice_mut(to)) }
     }
 
-    /// The whole buffer. Waits for the stream.
-    pub fn read<T: Pod>(&mut self, from: &Buffer) -> Result<Vec<T>> {
-        let mut values = bytemuck::zeroed_vec(from.bytes() / size_of::<T>());
-        self.download(from, &mut values).map(|()| values)
-    }
-
-    pub fn fill(&mut self, buffer: &Buffer, value: u32) -> Result<()> {
-        let words = self.view(buffer);
-        // SAFETY: the buffer has this many words.
-        unsafe { self.fill_view(words, buffer.bytes() / 4, value) }
-    }
-
-    /// # Safety
-    /// The view comes from this `Work`, and has `len` words.
-    pub unsafe fn fill_view(&mut self, words: Global<u32>, len: usize, value: u32) -> Result<()> {
-        // SAFETY: the kernel takes any grid, and the caller vouches for the rest.
-        unsafe { self.launch(Fill { words, len: len as u64, value }, self.device.hardware().strided_grid(len)) }
-    }
-
-    /// A new buffer with these values.
-    pub fn upload_new<T: Pod>(&mut self, values: &[T]) -> Result<Buffer> {
-        let buffer = self.device.allocate::<T>(values.len())?;
-        self.upload(&buffer, values).map(|()| buffer)
+    /// Waits for the stream, and copies a whole buffer to the host.
+    pub fn read<T: Pod>(&mut self, from: &Buffer<T>) -> Result<Vec<T>> {
+        let mut values = bytemuck::zeroed_vec(from.len());
+        self.download(from, &mut values)?;
+        Ok(values)
     }
 
     /// Waits for what has been queued.
     pub fn wait(&mut self) -> Result<()> {
-        self.lane.synchronize()
+        self.state.synchronize()
     }
 
     /// # Safety
@@ -191,9 +198,39 @@ impl Work<'_> {
 
 impl Drop for Work<'_> {
     fn drop(&mut self) {
-        match self.lane.queue.record() {
-            Ok(event) => self.lane.in_flight.push_back((event, std::mem::take(&mut self.held))),
-            Err(_) => _ = self.lane.synchronize(),
+        match self.state.queue.record() {
+            Ok(event) => self.state.in_flight.push_back((event, std::mem::take(&mut self.held))),
+            Err(_) => _ = self.state.synchronize(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use crate::base::{Error, Result, lock};
+    use crate::device::{Device, Event};
+
+    struct Failing;
+
+    impl Event for Failing {
+        fn is_reached(&self) -> Result<bool> {
+            Err(Error::Device { operation: "asking after an event", problem: "the device is lost".into() })
+        }
+
+        fn wait(&self) -> Result<()> {
+            self.is_reached().map(drop)
+        }
+    }
+
+    #[test]
+    fn an_event_that_fails_is_reported_and_keeps_its_buffers() {
+        let device = Device::emulator().unwrap();
+        let stream = device.stream().unwrap();
+        let buffers = vec![device.allocate(100).unwrap()];
+        lock(&stream.state).in_flight.push_back((Arc::new(Failing), buffers));
+        assert!(stream.work().is_err_and(|error| error.to_string().contains("the device is lost")));
+        assert_eq!(device.memory_in_use(), 100);
     }
 }

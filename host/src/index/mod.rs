@@ -1,41 +1,17 @@
-//! What every kind of index has in common.
+//! The kinds of index, with their locking and their changes.
 
+pub mod cagra;
 mod changes;
-mod dense;
-mod engine;
+mod flat;
+mod guarded;
+pub mod ivf;
+mod meta;
 mod range;
-mod selection;
-mod verbs;
+mod saving;
+mod searching;
+mod state;
 
-pub(crate) use self::changes::{Change, Roster};
-pub(crate) use self::dense::{Shuffle, counting};
-pub(crate) use self::engine::Engine;
-pub(crate) use self::selection::{Selection, made};
-pub(crate) use self::verbs::{common_verbs, kind_of_index};
-use crate::device::Guarded;
-use crate::{CagraIndex, FlatIndex, IvfFlatIndex, IvfPqIndex};
-
-/// An index of any kind, with the verbs that they all have.
-#[derive(Debug)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each is named after the index that it holds")]
-#[allow(clippy::large_enum_variant, reason = "a program holds few indexes")]
-pub enum Index {
-    Flat(FlatIndex),
-    IvfFlat(IvfFlatIndex),
-    IvfPq(IvfPqIndex),
-    Cagra(CagraIndex),
-}
-
-common_verbs!(Index);
-
-impl Index {
-    pub(crate) fn engine(&self) -> &Guarded<dyn Engine> {
-        match self {
-            Self::Flat(index) => index.engine(),
-            Self::IvfFlat(index) => index.engine(),
-            Self::IvfPq(index) => index.engine(),
-            Self::Cagra(index) => index.engine(),
-        }
-    }
-}
+pub use self::flat::read_flat;
+pub use self::guarded::Guarded;
+pub use self::meta::IndexMeta;
+pub use self::state::{IndexInfo, IndexState};

@@ -4,8 +4,8 @@ use bytes::Bytes;
 
 use super::IdTable;
 use super::flaw::Outcome;
-use crate::matrix::Layout;
-use crate::{ElementType, MISSING, Matrix, rounding};
+use crate::base::{ElementType, Result, rounding};
+use crate::data::{Layout, MISSING, Matrix};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -55,13 +55,15 @@ impl Table {
     }
 
     pub fn check_length(self, length: usize) -> Outcome<Self> {
-        let (expected, Self { rows, columns, number: (_, size), .. }) = (self.length(self.number.1), self);
+        let expected = self.length(self.number.1);
+        let Self { rows, columns, number: (_, size), .. } = self;
         if expected == length as u128 {
             return Ok(self);
         }
         let verdict = if (length as u128) < expected { "truncated" } else { "too long" };
         Err(format!(
-            "{verdict}: its header gives {rows} rows of {columns} {size}-byte values, {expected} bytes in all, and it has {length}"
+            "{verdict}: its header gives {rows} rows of {columns} {size}-byte values, \
+             {expected} bytes in all, and it has {length}"
         )
         .into())
     }
@@ -82,7 +84,9 @@ impl AsRef<[u8]> for Words {
 
 /// The x87 format: 64 bits of significand with its leading 1, and then the sign and 15 bits of exponent.
 fn long_double(bits: u128) -> f64 {
-    let (significand, exponent, is_negative) = (bits as u64, (bits >> 64) as i32 & 0x7fff, bits >> 79 & 1 == 1);
+    let significand = bits as u64;
+    let exponent = (bits >> 64) as i32 & 0x7fff;
+    let is_negative = bits >> 79 & 1 == 1;
     let magnitude = match (exponent, significand >> 63) {
         (0, _) => 0.0,
         (0x7fff, _) | (_, 0) => f64::NAN,
@@ -130,13 +134,15 @@ impl Array {
 
     /// The file's own bytes, which hold little-endian rows of `element`.
     pub fn into_matrix_of(self, element: ElementType) -> Outcome<Matrix> {
-        let (Table { rows, offset, strides, .. }, dim) = (self.table, self.dim()?);
+        let Table { rows, offset, strides, .. } = self.table;
+        let dim = self.dim()?;
         Ok(Matrix::from_bytes(self.bytes, Layout { rows, dim, element, offset, stride: strides.0 }))
     }
 
     /// Values of a type that a matrix cannot have are rounded to f32. `subject` names them if that loses much.
     pub fn into_matrix(self, subject: &str) -> Outcome<Matrix> {
-        let (Table { number, big_endian, rows, strides, .. }, dim) = (self.table, self.dim()?);
+        let Table { number, big_endian, rows, strides, .. } = self.table;
+        let dim = self.dim()?;
         let element = match number {
             (Kind::Float, 4) => Some(ElementType::F32),
             (Kind::Float, 2) => Some(ElementType::F16),

@@ -18,6 +18,7 @@ use super::arrow_frames::{self, FILE_MAGIC};
 use super::container::{Container, Entry};
 use super::flaw::Outcome;
 use super::format::Format;
+use crate::base::Result;
 
 pub struct Columns {
     file: Bytes,
@@ -68,7 +69,8 @@ fn batches(
     format: Format,
     column: Option<usize>,
 ) -> Result<Box<dyn RecordBatchReader>, Box<dyn std::error::Error>> {
-    let (source, projection) = (Cursor::new(file.clone()), column.map(|column| vec![column]));
+    let source = Cursor::new(file.clone());
+    let projection = column.map(|column| vec![column]);
     if format == Format::Parquet {
         let builder = ParquetRecordBatchReaderBuilder::try_new(file.clone())?;
         let mask =
@@ -126,7 +128,8 @@ impl Container for Columns {
         let refuse = || format!("its type is {}, and numbers or lists of them are needed", field.data_type());
         let (number, is_list) = numbers_in(field.data_type()).ok_or_else(refuse)?;
         let mut dim = if let DataType::FixedSizeList(_, len) = field.data_type() { Some(*len as usize) } else { None };
-        let (mut bytes, mut rows) = (Vec::new(), 0);
+        let mut bytes = Vec::new();
+        let mut rows = 0;
         for batch in batches(&self.file, self.format, Some(place))? {
             let column = batch?.column(0).clone();
             if let Some(row) = (0..column.len()).find(|row| column.is_null(*row)) {
@@ -136,7 +139,8 @@ impl Container for Columns {
                 append(&column, number.1, &mut bytes)?;
             }
             for row in (0..column.len()).filter(|_| is_list) {
-                let (values, at) = (list_at(&column, row), rows + row);
+                let values = list_at(&column, row);
+                let at = rows + row;
                 match *dim.get_or_insert(values.len()) {
                     dim if dim != values.len() => {
                         Err(format!("row {at} has {} values, and row 0 has {dim}", values.len()))

@@ -10,6 +10,7 @@ use arrow_ipc::{Block, Message, RecordBatch, root_as_footer, root_as_message};
 use arrow_schema::{DataType, Schema};
 
 use super::flaw::Outcome;
+use crate::base::Result;
 
 pub const FILE_MAGIC: &[u8] = b"ARROW1";
 /// Writers pad each part to 8 bytes, or at most to this many.

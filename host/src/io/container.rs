@@ -57,7 +57,8 @@ impl dyn Container {
 
     /// The array that was named, or else the only one that suits, or else the one with a customary name.
     pub fn choose(&self, named: Option<&str>, role: Role) -> Outcome<Array> {
-        let (entries, (what, setting, customary)) = (self.entries()?, role.words());
+        let entries = self.entries()?;
+        let (what, setting, customary) = role.words();
         let list = |entries: &mut dyn Iterator<Item = &Entry>| {
             Vec::from_iter(entries.take(20).map(|entry| format!("`{}`", entry.name.escape_debug()))).join(", ")
         };

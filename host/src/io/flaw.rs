@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
-use crate::Error;
+use crate::base::{Error, Result};
 
 pub enum Flaw {
     Wrong(String),
@@ -34,7 +34,7 @@ impl Flaw {
 }
 
 /// Runs a reader of which a part is another crate's, and may panic on a damaged file.
-pub fn attempt<T>(path: &Path, read: impl FnOnce() -> Outcome<T>) -> crate::Result<T> {
+pub fn attempt<T>(path: &Path, read: impl FnOnce() -> Outcome<T>) -> Result<T> {
     let outcome = panic::catch_unwind(AssertUnwindSafe(read));
     outcome.unwrap_or_else(|_| Err("it is damaged".into())).map_err(|flaw| flaw.of(path))
 }

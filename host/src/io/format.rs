@@ -11,7 +11,7 @@ use super::array::{Array, Number};
 use super::container::Container;
 use super::flaw::Outcome;
 use super::{headers, io_error};
-use crate::Result;
+use crate::base::Result;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {

@@ -10,10 +10,10 @@ use super::array::Kind::{Brain, Float, Signed, Unsigned};
 use super::array::{Array, Number, Table};
 use super::container::{Container, Entry};
 use super::flaw::Outcome;
-use super::headers::MOST_INFLATION;
+use super::headers::MAX_INFLATION;
 
 /// Links may lead in a circle, so only this many groups are looked into.
-const MOST_GROUPS: usize = 256;
+const MAX_GROUPS: usize = 256;
 
 pub struct Hdf5 {
     bytes: Bytes,
@@ -43,7 +43,7 @@ impl Hdf5 {
             let is_inside = chunk.address.saturating_add(chunk.storage_size) <= self.bytes.len() as u64;
             let has_size = match dataset.filters().is_empty() {
                 true => chunk.storage_size == chunk_bytes,
-                false => chunk_bytes <= self.bytes.len() as u64 * MOST_INFLATION,
+                false => chunk_bytes <= self.bytes.len() as u64 * MAX_INFLATION,
             };
             if !is_inside || !has_size {
                 return Err(format!("it claims chunks of {chunk_bytes} bytes, which the file does not hold").into());
@@ -69,8 +69,9 @@ fn number_of(dataset: &Dataset) -> Outcome<(Number, bool)> {
 
 impl Container for Hdf5 {
     fn entries(&self) -> Outcome<Vec<Entry>> {
-        let (mut entries, mut groups) = (Vec::new(), vec![(String::new(), self.file.root())]);
-        for _ in 0..MOST_GROUPS {
+        let mut entries = Vec::new();
+        let mut groups = vec![(String::new(), self.file.root())];
+        for _ in 0..MAX_GROUPS {
             let Some((path, group)) = groups.pop() else { break };
             for name in group.datasets()? {
                 let dataset = group.dataset(&name)?;
@@ -88,8 +89,9 @@ impl Container for Hdf5 {
         let dataset = self.file.dataset(name)?;
         let (number, big_endian) = number_of(&dataset)?;
         let table = Table { big_endian, ..Table::of_shape(number, &dataset.shape()?, 0)? };
-        let (layout, claimed) = (dataset.layout()?, table.length(number.1));
-        let inflation = if dataset.filters().is_empty() { 1 } else { MOST_INFLATION };
+        let layout = dataset.layout()?;
+        let claimed = table.length(number.1);
+        let inflation = if dataset.filters().is_empty() { 1 } else { MAX_INFLATION };
         if claimed > self.bytes.len() as u128 * u128::from(inflation) {
             return Err(format!("it claims {claimed} bytes, which the file cannot hold").into());
         }

@@ -7,9 +7,9 @@ use super::array::{Number, Table};
 use super::flaw::Outcome;
 
 /// NumPy itself reads none that is longer than 10,000 bytes.
-pub const MOST_NPY_HEADER: usize = 10_240;
+pub const MAX_NPY_HEADER: usize = 10_240;
 /// Deflate makes no more than this of each byte.
-pub const MOST_INFLATION: u64 = 1032;
+pub const MAX_INFLATION: u64 = 1032;
 
 /// Two counts of 32 bits, or of 64.
 pub fn big_ann(bytes: &[u8], number: Number, bytes_per_value: &[usize]) -> Outcome<Table> {
@@ -52,7 +52,7 @@ pub fn npy(start: &[u8], length: usize) -> Outcome<Table> {
         _ => return Err("its .npy header cannot be read: it does not start as one".into()),
     };
     let text = text.ok_or("truncated: it is shorter than its header")?;
-    if text.len() > MOST_NPY_HEADER || text.iter().filter(|byte| b"([{".contains(byte)).count() > 3 {
+    if text.len() > MAX_NPY_HEADER || text.iter().filter(|byte| b"([{".contains(byte)).count() > 3 {
         return Err("its dtype is a structure, and a plain float or integer type is needed".into());
     }
     let mut rest = start;

@@ -11,8 +11,8 @@
 //! | HDF5, as ann-benchmarks writes it | `.hdf5`, `.h5` | `hdf5` |
 //! | Text | `.csv`, `.tsv` | `csv` |
 //!
-//! The `formats` feature brings all of them. Files are mapped into memory, so one must not change while a [`Matrix`] read
-//! from it is in use. If another program shortens it meanwhile, the system ends this process with `SIGBUS`.
+//! The `formats` feature brings all of them. Files are mapped into memory, so one must not change while a [`Matrix`]
+//! read from it is in use. If another program shortens it meanwhile, the system ends this process with `SIGBUS`.
 //!
 //! ```
 //! use nearwarp::{Matrix, io};
@@ -32,11 +32,15 @@ mod arrow;
 #[cfg(feature = "parquet")]
 mod arrow_frames;
 mod container;
+pub(crate) mod export;
+pub(crate) mod faiss;
 mod flaw;
 mod format;
 #[cfg(feature = "hdf5")]
 mod hdf5;
 mod headers;
+pub(crate) mod hnswlib;
+pub(crate) mod index_file;
 #[cfg(feature = "npz")]
 mod npz;
 #[cfg(feature = "npz")]
@@ -55,6 +59,9 @@ mod write;
 
 use std::path::Path;
 
+use crate::base::{Error, Result};
+use crate::data::Matrix;
+
 pub(crate) use self::format::map;
 pub use self::options::ReadOptions;
 pub use self::read::{IdTable, Vectors, read_big_ann};
@@ -69,7 +76,6 @@ pub use self::{
     shards::is_shard,
     write::{check_vectors_name, write_clusters_with_ids, write_neighbors_with_ids, write_ranges_with_ids},
 };
-use crate::{Error, Matrix, Result};
 
 /// Reads a file of vectors, or a folder of such files in name order. [`ReadOptions`] has the settings.
 ///

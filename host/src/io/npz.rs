@@ -8,7 +8,8 @@ use zip::{CompressionMethod, ZipArchive};
 use super::array::{Array, Kind, Table};
 use super::container::{Container, Entry};
 use super::flaw::Outcome;
-use super::headers::{self, MOST_INFLATION};
+use super::headers::{self, MAX_INFLATION};
+use crate::base::Result;
 
 pub struct Npz {
     file: Bytes,
@@ -22,13 +23,15 @@ impl Npz {
     }
 
     fn header(&self, name: &str) -> Outcome<Table> {
-        let (mut archive, mut start) = (self.archive.clone(), Vec::new());
+        let mut archive = self.archive.clone();
+        let mut start = Vec::new();
         let member = archive.by_name(&format!("{name}.npy"))?;
-        let (size, stored) = (member.size(), member.compressed_size());
-        if stored > self.file.len() as u64 || size > stored * MOST_INFLATION {
+        let size = member.size();
+        let stored = member.compressed_size();
+        if stored > self.file.len() as u64 || size > stored * MAX_INFLATION {
             return Err(format!("it claims {size} bytes, which the file cannot hold").into());
         }
-        member.take(headers::MOST_NPY_HEADER as u64).read_to_end(&mut start)?;
+        member.take(headers::MAX_NPY_HEADER as u64).read_to_end(&mut start)?;
         headers::npy(&start, size as usize)
     }
 }
@@ -47,7 +50,8 @@ impl Container for Npz {
     }
 
     fn load(&self, name: &str) -> Outcome<Array> {
-        let (table, mut archive) = (self.header(name)?, self.archive.clone());
+        let table = self.header(name)?;
+        let mut archive = self.archive.clone();
         let mut member = archive.by_name(&format!("{name}.npy"))?;
         let size = member.size() as usize;
         let bytes = match member.data_start().filter(|_| member.compression() == CompressionMethod::Stored) {

@@ -1,6 +1,6 @@
 //! What a reader is told where a file leaves a choice.
 
-use crate::Metric;
+use crate::base::Metric;
 
 /// Settings for reading a file, and the calls that read with them.
 ///
@@ -40,8 +40,8 @@ impl ReadOptions {
         Self::default()
     }
 
-    /// The column, array, tensor or dataset that holds the vectors. For text it may be several names or positions from 0,
-    /// with commas between them.
+    /// The column, array, tensor or dataset that holds the vectors. For text it may be several names or positions from
+    /// 0, with commas between them.
     pub fn column(mut self, name: impl Into<String>) -> Self {
         self.column = Some(name.into());
         self

@@ -7,8 +7,8 @@ use super::container::Role;
 use super::flaw::{Flaw, Outcome, attempt};
 use super::format::{Format, Opened, map};
 use super::{ReadOptions, headers};
-use crate::matrix::Layout;
-use crate::{ElementType, MISSING, Matrix, Metric, Result};
+use crate::base::{ElementType, Metric, Result};
+use crate::data::{Layout, MISSING, Matrix};
 
 /// Rows, with their ids if [`ReadOptions::id_column`] named any.
 #[derive(Clone, Debug)]
@@ -104,7 +104,8 @@ impl ReadOptions {
     /// Reads one list of ids or of offsets. A file with no known suffix is text, with one on each line or all on one.
     /// Among several columns or arrays, [`Self::id_column`] chooses.
     pub fn read_id_list(&self, path: impl AsRef<Path>) -> Result<Vec<u64>> {
-        let (path, file) = (path.as_ref(), map(path.as_ref())?);
+        let file = map(path.as_ref())?;
+        let path = path.as_ref();
         attempt(path, || match Format::of(path).unwrap_or(Format::Text).open(file, path)? {
             Opened::One(array) => id_list(&array),
             Opened::Several(arrays) => id_list(&arrays.choose(self.id_column.as_deref(), Role::IdList)?),
@@ -180,7 +181,8 @@ fn join(folder: &Path, paths: &[PathBuf], shards: Vec<Vectors>) -> Result<Vector
         );
     }
     let rows = shards.iter().map(|shard| shard.rows.rows()).sum();
-    let (layout, mut bytes) = (Layout::dense(rows, first.rows.dim(), first.rows.element_type()), Vec::new());
+    let layout = Layout::dense(rows, first.rows.dim(), first.rows.element_type());
+    let mut bytes = Vec::new();
     bytes
         .try_reserve_exact(layout.span())
         .map_err(|_| Flaw::from("the shards do not fit in host memory").of(folder))?;

@@ -1,7 +1,7 @@
 //! Saving a file so that a failure, or the end of the process, leaves nothing partial.
 //!
-//! The new content goes to a *draft* beside the target, which is renamed over it once it is whole. Where the file system
-//! allows, the draft has no name until then, so it vanishes with the process. Elsewhere it is called
+//! The new content goes to a *draft* beside the target, which is renamed over it once it is whole. Where the file
+//! system allows, the draft has no name until then, so it vanishes with the process. Elsewhere it is called
 //! `.TARGET.nearwarp-N.tmp`, and its writer holds a lock on it. The next save removes any draft that nobody has locked.
 
 use std::ffi::OsStr;
@@ -18,7 +18,7 @@ use rustix::fs::{AtFlags, CWD, OFlags};
 use rustix::io::Errno;
 
 use super::io_error;
-use crate::Error;
+use crate::base::{Error, Result};
 
 /// How many saves of one file can have a named draft at once.
 const MAX_DRAFTS: usize = 64;
@@ -55,7 +55,7 @@ pub fn replace_file<E: From<Error>>(
 
 /// Refuses a path that [`replace_file`] could not write, so that this is known before the work is done.
 #[cfg(feature = "unstable")]
-pub fn check_writable(path: impl AsRef<Path>) -> crate::Result<()> {
+pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
     Draft::for_target(path.as_ref()).map(drop).map_err(io_error(path.as_ref()))
 }
 
@@ -218,7 +218,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let target = folder.path().join("a.nw");
         let files = || fs::read_dir(folder.path()).unwrap().count();
-        let save = || replace_file(&target, |out| out.write_all(b"other").map_err(crate::Error::unnamed_io)).unwrap();
+        let save =
+            || replace_file(&target, |out| out.write_all(b"other").map_err(crate::base::Error::unnamed_io)).unwrap();
         let start = || Draft::named(&target, OpenOptions::new().write(true)).unwrap();
 
         let mut held = start();

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use super::flaw::Flaw;
 use super::format::Format;
 use super::{ReadOptions, io_error};
-use crate::Result;
+use crate::base::Result;
 
-/// The files that [`super::read_vectors`] reads for this path: a folder's shards in name order, or else the path itself.
+/// The files that [`super::read_vectors`] reads for this path: a folder's shards in name order, or else the path
+/// itself.
 pub fn shard_files(path: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
     ReadOptions::new().shard_files(path)
 }

@@ -10,7 +10,8 @@ use super::array::Kind;
 use super::flaw::Flaw;
 use super::format::Format;
 use super::{io_error, replace_file};
-use crate::{Error, Matrix, Neighbors, Ranges, Real, Result};
+use crate::base::{Error, Result};
+use crate::data::{Matrix, Neighbors, Ranges, Real};
 
 type Sink<'a> = BufWriter<&'a File>;
 
@@ -124,7 +125,8 @@ pub fn write_clusters_with_ids(path: &Path, centroids: &Matrix, labels: &[u32], 
 
 /// Writes rows as f32, to an `.npy` or an `.fbin`.
 pub fn write_vectors(path: impl AsRef<Path>, rows: &Matrix) -> Result<()> {
-    let (path, shape) = (path.as_ref(), [rows.rows(), rows.dim()]);
+    let path = path.as_ref();
+    let shape = [rows.rows(), rows.dim()];
     let values = (0..rows.rows()).filter_map(|row| rows.row_f32(row)).flatten();
     check_vectors_name(path)?;
     save(path, |out| match Format::of(path) {
@@ -155,8 +157,8 @@ fn write_results<T: Real>(
 ) -> Result<()> {
     let format = ResultFormat::of(path)?;
     // As a signed number, the id that pads a row is -1.
-    let (signed, rounded) =
-        (ids.iter().map(|id| *id as i64), distances.iter().map(|distance| (*distance).into() as f32));
+    let signed = ids.iter().map(|id| *id as i64);
+    let rounded = distances.iter().map(|distance| (*distance).into() as f32);
     save(path, |out| match format {
         #[cfg(feature = "npz")]
         ResultFormat::Npz => super::npz_writer::write(out, |archive| {

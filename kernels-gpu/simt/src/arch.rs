@@ -50,10 +50,10 @@ pub trait Arch {
     /// gets the results of rows `16 w..16 w + 16` of `left`. The operands must have been written by `copy`.
     fn multiply(sums: &mut Accumulators, left: Operand, right: Operand, steps: u32);
 
-    /// The copying group hands over the registers that it does not need.
+    /// Called by the copying warpgroup, to give up the registers that it does not need.
     fn give_registers() {}
 
-    /// The multiplying groups take them.
+    /// Called by the multiplying warpgroups, to take the registers that the copying one gave up.
     fn take_registers() {}
 }
 

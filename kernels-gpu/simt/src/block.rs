@@ -85,7 +85,7 @@ pub fn fence_device() {
     sys::fence_device()
 }
 
-/// The same, as the host sees them too.
+/// Orders this thread's accesses to global memory, as other blocks and the host see them.
 #[inline(always)]
 pub fn fence_system() {
     sys::fence_system()

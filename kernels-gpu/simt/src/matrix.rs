@@ -4,7 +4,7 @@ use crate::Shared;
 
 /// Rows of the left operand that a group of four warps takes, 16 to a warp.
 pub const GROUP_ROWS: u32 = 64;
-/// Threads in a group.
+/// The threads in a warpgroup.
 pub const GROUP_THREADS: u32 = 128;
 /// Rows of the right operand, and so columns of the result.
 pub const COLUMNS: u32 = 256;
@@ -20,9 +20,9 @@ pub type Cell = [u32; 4];
 /// contiguous bytes, which both `wgmma` and `ldmatrix` read with no bank conflict and no swizzle.
 #[derive(Clone, Copy)]
 pub struct Operand {
-    /// Starts at the first row that takes part, in the first slab.
+    /// The operand's cells, from the first row that takes part, in the first slab.
     pub cells: Shared<Cell>,
-    /// Cells from one slab to the next.
+    /// The distance from one slab to the next, in cells.
     pub slab_rows: u32,
 }
 

@@ -13,7 +13,7 @@ pub(crate) const ANYWHERE: u8 = 2;
 pub type Global<T> = View<T, GLOBAL>;
 /// The block's shared memory.
 pub type Shared<T> = View<T, SHARED>;
-/// Either of them, decided at run time.
+/// Global or shared memory, decided at run time.
 pub type Anywhere<T> = View<T, ANYWHERE>;
 
 /// A value that one instruction loads or stores. Its address must be a multiple of its size.

@@ -118,7 +118,8 @@ pub fn team_sum<const TEAM: u32>(value: f32) -> f32 {
 pub fn team_sum_f64<const TEAM: u32>(value: f64) -> f64 {
     team_fold::<TEAM, _>(value, |value, flip| {
         let bits = value.to_bits();
-        let (high, low) = (shuffle_xor((bits >> 32) as u32, flip), shuffle_xor(bits as u32, flip));
+        let high = shuffle_xor((bits >> 32) as u32, flip);
+        let low = shuffle_xor(bits as u32, flip);
         value + f64::from_bits(u64::from(high) << 32 | u64::from(low))
     })
 }

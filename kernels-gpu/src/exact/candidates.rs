@@ -1,4 +1,4 @@
-//! Each query's list of rows that passed the filter, and the threshold that they had to pass.
+//! Each query's candidates: the rows that the first pass could not rule out, and the threshold that they reached.
 
 use nearwarp_simt::{Global, block, kernel};
 
@@ -7,14 +7,16 @@ use crate::select::{Workspace, cost_of, rank_of};
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Candidates {
-    /// `capacity` entries a query: the bits of a score, and a slot.
+    /// There are `capacity` entries for each query. An entry is the bits of an f32 score, and a slot.
     pub entries: Global<[u32; 2]>,
     /// A multiple of 32, so that a tile's seeds fit whole or not at all.
     pub capacity: u32,
-    /// A count above `capacity` means that the filter has given up on the query.
+    /// The number of each query's candidates. A count above `capacity` means that the list overflowed, and that the
+    /// query will be answered by a scan.
     pub counts: Global<u32>,
     /// A row whose upper score is below this cannot be among the best.
     pub thresholds: Global<f32>,
+    /// The error bound of each query's scores, as [`crate::score::bound`] works it out.
     pub slacks: Global<f32>,
 }
 
@@ -23,21 +25,24 @@ pub struct Candidates {
 #[derive(Clone, Copy)]
 pub struct Tighten {
     pub candidates: Candidates,
-    /// By slot: the upper score less the lower.
+    /// For each slot, its upper score minus its lower score.
     pub widths: Global<f32>,
     pub k: u32,
-    /// Whether the lists hold lower scores, which are used and then dropped. Any that did not fit do not matter.
+    /// Whether the entries are the lower scores that [`super::Seed`] wrote. Those only set the threshold and are then
+    /// dropped, so it does not matter if some did not fit.
     pub seeds: bool,
 }
 
 kernel!(exact_tighten<A>(Tighten), threads: 512, blocks: 4, run: |args: Tighten| _ = args.apply(block::index()));
 
 impl Tighten {
-    /// Returns how many candidates are left, unless the filter has given up.
+    /// Returns how many candidates are left, or `None` if the query's list overflowed.
     pub(super) fn apply(&self, query: u32) -> Option<u32> {
         let Candidates { entries, capacity, counts, thresholds, slacks } = self.candidates;
-        let (entries, count) = (entries.row(query, capacity), counts.get(query));
-        let (mut threshold, slack) = (thresholds.get(query), slacks.get(query));
+        let entries = entries.row(query, capacity);
+        let count = counts.get(query);
+        let mut threshold = thresholds.get(query);
+        let slack = slacks.get(query);
         let count = if self.seeds && threshold < f32::INFINITY { count.min(capacity) } else { count };
         if count > capacity {
             if block::thread() == 0 {

@@ -6,30 +6,33 @@ use super::{Ranking, share_of};
 use crate::NONE;
 use crate::metric::TEAM;
 
-/// Adds to `total` the pairs of a query and a row that cost at most `most_cost`. The grid has as many blocks for each
-/// query, which share out the rows. Bandwidth bounds it, like [`super::Scan`].
+/// Adds to `total` the number of pairs of a query and a row whose cost is at most `max_cost`. The grid has the same
+/// number of blocks for each query, and those share out the rows. Memory bandwidth bounds it.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct CountWithin {
     pub ranking: Ranking,
-    /// If present, the rows that count.
+    /// If present, only these rows are counted.
     pub chosen: Global<u32>,
-    pub most_cost: f32,
+    pub max_cost: f32,
     pub total: Global<u64>,
 }
 
 kernel!(exact_count_within<A>(CountWithin), threads: 256, blocks: 3, run: |args: CountWithin| {
-    let (ranking, queries) = (args.ranking, args.ranking.query_count.max(1));
+    let ranking = args.ranking;
+    let queries = args.ranking.query_count.max(1);
     let (first, len) = share_of(ranking.row_count, block::index() / queries, block::count() / queries);
-    let (teams, team) = (block::threads() / TEAM, block::thread() / TEAM);
-    let (mut left, mut count) = (len, 0u64);
+    let teams = block::threads() / TEAM;
+    let team = block::thread() / TEAM;
+    let mut left = len;
+    let mut count = 0u64;
     while left > 0 {
         let row = match (team < left).then(|| first + (len - left) + team) {
             Some(at) if args.chosen.is_present() => args.chosen.get(at),
             at => at.unwrap_or(NONE),
         };
         let cost = ranking.cost(block::index() % queries, row);
-        count += u64::from(row != NONE && cost <= args.most_cost);
+        count += u64::from(row != NONE && cost <= args.max_cost);
         left = left.saturating_sub(teams);
     }
     if count > 0 && block::thread().is_multiple_of(TEAM) {

@@ -1,22 +1,23 @@
 //! Exact search. Tensor-core scores discard the rows that cannot be among a query's best, and f32 ranks the others.
 //!
-//! [`PrepareQueries`], then [`Seed`] and [`Tighten`] for a first threshold, then [`Collect`] over growing parts of the
-//! rows with a [`Tighten`] between them, then [`Rerank`]. [`Scan`] answers, in f32 alone, the queries for which the
-//! filter kept too many rows, and all of them when the rows are few.
+//! The *first pass* is [`PrepareQueries`], then [`Seed`] and [`Tighten`] for a first threshold, and then [`Collect`]
+//! over growing parts of the rows with a [`Tighten`] between them. [`Rerank`] ranks the candidates in f32. [`Scan`]
+//! evaluates every row for the queries whose candidates overflowed, and for all queries when the rows are few.
 
 mod candidates;
 mod count;
-mod filter;
+mod first_pass;
 mod prepare;
 mod rank;
 
 pub use candidates::{Candidates, Tighten};
 pub use count::CountWithin;
-pub use filter::{COLLECT_CELLS, Collect, SEEDS_PER_TILE, Seed, Sweep};
+pub use first_pass::{COLLECT_CELLS, Collect, SEEDS_PER_TILE, Seed, Sweep};
 pub use prepare::PrepareQueries;
 pub use rank::{Ids, Ranking, Rerank, Scan, offer_items, share_of};
 
-/// A query's verdict is the first column that was refused, or this, or [`LEFT_TO_SCAN`].
+/// The status of a query that was answered normally. A query that was refused has the number of its first bad column as
+/// its status.
 pub const ACCEPTED: u32 = crate::NONE;
-/// The query was accepted, and the filter gave up on it.
+/// The status of a valid query that the first pass could not serve, so that a scan answered it.
 pub const LEFT_TO_SCAN: u32 = ACCEPTED - 1;

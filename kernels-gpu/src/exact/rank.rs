@@ -1,21 +1,21 @@
-//! The f32 side: evaluating rows for one query, and writing the best.
+//! The f32 half of an exact search: evaluating rows for one query, and writing the best k.
 
 use nearwarp_simt::{Global, block, kernel, warp};
 
 use super::{LEFT_TO_SCAN, Tighten};
 use crate::NONE;
-use crate::metric::{Measure, TEAM, cost_loading};
+use crate::metric::{Metric, TEAM, cost_loading};
 use crate::rows::Rows;
 use crate::score::TILE_ROWS;
 use crate::select::{Key, Results, Shortlist, ShortlistSpace};
 
-/// Where rows' ids are. If all are absent, a row's id is its number.
+/// The ids of the rows, in one of three forms. If all three are absent, a row's id is its number.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Ids {
     pub wide: Global<u64>,
     pub narrow: Global<u32>,
-    /// The id of each tile's first row, from which the others count.
+    /// The id of each tile's first row. The tile's other rows have the ids that follow it.
     pub by_tile: Global<u64>,
 }
 
@@ -32,8 +32,8 @@ impl Ids {
     }
 }
 
-/// Offers `item_at(0..len)` to the list, leaving out any that is [`NONE`]. A team works out each `cost`, and every
-/// lane of the warp makes that call, if need be with [`NONE`].
+/// Evaluates the items `item_at(0..len)` and offers them to the shortlist, leaving out any that is [`NONE`]. A team of
+/// lanes works out each `cost`. Every lane of the warp makes that call, so it must accept [`NONE`].
 pub fn offer_items(
     list: &mut Shortlist,
     len: u32,
@@ -41,17 +41,20 @@ pub fn offer_items(
     cost: impl Fn(u32) -> f32,
     id: impl Fn(u32) -> u64,
 ) {
-    let (teams, team, member) = (block::threads() / TEAM, block::thread() / TEAM, block::thread() % TEAM);
+    let teams = block::threads() / TEAM;
+    let team = block::thread() / TEAM;
+    let member = block::thread() % TEAM;
     let mut left = len;
     // A team evaluates up to eight items, and each of its lanes keeps one result.
     while left > 0 {
-        let (start, batch) = (len - left, left.min(block::threads()));
+        let start = len - left;
+        let batch = left.min(block::threads());
         let my_place = member * teams + team;
         let my_item = if my_place < batch { item_at(start + my_place) } else { NONE };
         let mut my_cost = 0.0;
-        for turn in 0..batch.div_ceil(teams.max(1)) {
-            let cost = cost(warp::shuffle(my_item, warp::lane() - member + turn));
-            my_cost = if turn == member { cost } else { my_cost };
+        for iteration in 0..batch.div_ceil(teams.max(1)) {
+            let cost = cost(warp::shuffle(my_item, warp::lane() - member + iteration));
+            my_cost = if iteration == member { cost } else { my_cost };
         }
         list.offer((my_item != NONE).into(), |_| Key::new(my_cost, id(my_item)));
         left -= batch;
@@ -60,31 +63,33 @@ pub fn offer_items(
 
 /// The start and the length of one of `parts` nearly equal parts of `0..len`.
 pub fn share_of(len: u32, part: u32, parts: u32) -> (u32, u32) {
-    let (least, longer) = (len / parts.max(1), len % parts.max(1));
+    let least = len / parts.max(1);
+    let longer = len % parts.max(1);
     (part * least + part.min(longer), least + u32::from(part < longer))
 }
 
+/// What every kernel that ranks rows in f32 needs: the rows, the prepared queries, and where the results go.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Ranking {
     pub rows: Rows,
     pub row_count: u32,
-    pub measure: Measure,
-    /// For cosine only.
+    pub metric: Metric,
+    /// One over each row's length. It is present only for cosine.
     pub inverse_norms: Global<f32>,
     pub ids: Ids,
     pub queries: Global<[f32; 4]>,
     pub query_count: u32,
     pub query_quads: u32,
-    /// Query `q` never gets row `q + own_row`.
+    /// Query `q` never gets row `q + own_row`, which keeps a row out of its own neighbours.
     pub own_row: i64,
     pub space: ShortlistSpace,
     pub results: Results,
-    pub verdicts: Global<u32>,
-    /// For each query, how many slices of its scan are done; then the length of `left_over`.
+    pub query_status: Global<u32>,
+    /// For each query, how many slices of its scan are done. One more word holds the length of `fallback_queries`.
     pub counters: Global<u32>,
-    /// The queries that the filter gave up on.
-    pub left_over: Global<u32>,
+    /// The queries that are left to the scan.
+    pub fallback_queries: Global<u32>,
 }
 
 impl Ranking {
@@ -98,9 +103,9 @@ impl Ranking {
 
     pub fn cost_loading<const LOADS: usize>(&self, query: u32, row: u32) -> f32 {
         let (row, quads) = if row == NONE { (0, 0) } else { (row, self.rows.quads()) };
-        let scale = if self.measure == Measure::Cosine { self.inverse_norms.get(row) } else { 1.0 };
+        let scale = if self.metric == Metric::Cosine { self.inverse_norms.get(row) } else { 1.0 };
         let values = self.queries.row(query, self.query_quads);
-        cost_loading::<LOADS>(self.measure, |quad| values.get(quad), quads, self.rows.row(row.into()), scale)
+        cost_loading::<LOADS>(self.metric, |quad| values.get(quad), quads, self.rows.row(row.into()), scale)
     }
 
     pub fn offer_rows(
@@ -123,7 +128,7 @@ impl Ranking {
 pub struct Rerank {
     pub ranking: Ranking,
     pub tighten: Tighten,
-    /// If absent, a slot is a row.
+    /// The row in each slot of the tiles. If this is absent, slot `s` holds row `s`.
     pub row_of_slot: Global<u32>,
 }
 
@@ -133,11 +138,12 @@ kernel!(exact_rerank<A>(Rerank), threads: 512, blocks: 2, run: |args: Rerank| {
 
 impl Rerank {
     pub fn rank(self, cost: impl Fn(u32, u32) -> f32) {
-        let (Self { ranking, tighten, row_of_slot }, query) = (self, block::index());
+        let Self { ranking, tighten, row_of_slot } = self;
+        let query = block::index();
         let Some(count) = tighten.apply(query) else {
             if block::thread() == 0 {
-                ranking.left_over.set(ranking.counters.atomic_add(ranking.query_count, 1), query);
-                ranking.verdicts.set(query, ranking.verdicts.get(query).min(LEFT_TO_SCAN));
+                ranking.fallback_queries.set(ranking.counters.atomic_add(ranking.query_count, 1), query);
+                ranking.query_status.set(query, ranking.query_status.get(query).min(LEFT_TO_SCAN));
             }
             return;
         };
@@ -158,14 +164,14 @@ impl Rerank {
 #[derive(Clone, Copy)]
 pub struct Scan {
     pub ranking: Ranking,
-    /// Whether to take every query, and not just those left over.
+    /// Whether to scan for every query, and not only for the fallback queries.
     pub all: bool,
-    /// If present, the rows that may be returned, which `row_count` then counts. A scan of lists goes by `mask`, which
-    /// has a bit for each.
+    /// If present, the rows to scan, and `row_count` is their number. A scan of inverted lists uses `mask` instead,
+    /// which has a bit for each slot.
     pub chosen: Global<u32>,
     pub mask: Global<u32>,
-    pub most_slices: u32,
-    /// A row for each block.
+    pub max_slices: u32,
+    /// The results of slices, with a row for each block.
     pub partial: Results,
 }
 
@@ -182,13 +188,14 @@ impl Scan {
     pub fn for_each_slice(self, offer: impl Fn(&mut Shortlist, u32, u32, u32)) {
         let ranking = self.ranking;
         let queries = if self.all { ranking.query_count } else { ranking.counters.get(ranking.query_count) };
-        let slices = (block::count() / queries.max(1)).min(self.most_slices).max(1);
+        let slices = (block::count() / queries.max(1)).min(self.max_slices).max(1);
         let mut task = block::index();
         while task < queries * slices {
-            let (place, slice) = (task / slices, task % slices);
-            let query = if self.all { place } else { ranking.left_over.get(place) };
+            let place = task / slices;
+            let slice = task % slices;
+            let query = if self.all { place } else { ranking.fallback_queries.get(place) };
             let mut list = Shortlist::new(ranking.space);
-            if ranking.verdicts.get(query) >= LEFT_TO_SCAN {
+            if ranking.query_status.get(query) >= LEFT_TO_SCAN {
                 offer(&mut list, query, slice, slices);
             }
             let (mut results, mut row) = if slices > 1 { (self.partial, task) } else { (ranking.results, query) };
@@ -206,7 +213,8 @@ impl Scan {
     }
 }
 
-/// The fences put every slice's results before the count, and the count before the merge's reads.
+/// Counts this slice as done, and returns whether it was the query's last. The fences order every slice's results
+/// before the count, and the count before the reads of the merge.
 fn is_last_slice(done: Global<u32>, slices: u32) -> bool {
     block::fence_device();
     block::sync();

@@ -1,4 +1,4 @@
-//! Finding where a large batch's walks start: the score tile's ending that keeps a query's best landmarks.
+//! Choosing the start nodes of a large batch of walks. An epilogue of the score tile keeps each query's best landmarks.
 
 use nearwarp_simt::matrix::{Accumulators, Cell, column_of};
 use nearwarp_simt::warp::{self, LANES};
@@ -7,24 +7,26 @@ use nearwarp_simt::{Global, block, kernel, unroll};
 use crate::NONE;
 use crate::exact::Sweep;
 use crate::rows::Rows;
-use crate::score::pack::Frame;
-use crate::score::{Ending, Product, TILE_ROWS, Task, multiply_tiles};
+use crate::score::pack::Normalization;
+use crate::score::{Epilogue, Product, TILE_ROWS, Task, multiply_tiles};
 
-/// A warp owns a query, and the grid covers whole tiles.
+/// Converts queries to f16 tiles. A warp owns a query, and the grid covers whole tiles.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct PackQueries {
     pub queries: Rows,
     pub count: u32,
-    pub frame: Frame,
+    pub normalization: Normalization,
     pub tile_queries: u32,
     pub tiles: Global<Cell>,
 }
 
 kernel!(graph_queries<A>(PackQueries), threads: 128, blocks: 8, run: |args: PackQueries| {
-    let (frame, query) = (args.frame, block::grid_team::<LANES>());
-    let (row, cells) = (args.queries.row(query.min(args.count - 1).into()), frame.cells_of(args.tiles, args.tile_queries, query));
-    frame.pack::<LANES>(row, frame.query_factor::<LANES>(row), (cells, args.tile_queries), |_, _| ());
+    let normalization = args.normalization;
+    let query = block::grid_team::<LANES>();
+    let row = args.queries.row(query.min(args.count - 1).into());
+    let cells = normalization.cells_of(args.tiles, args.tile_queries, query);
+    normalization.pack::<LANES>(row, normalization.query_factor::<LANES>(row), (cells, args.tile_queries), |_, _| ());
 });
 
 /// Each lane keeps the best of the landmarks that it scores, so each span of the sweep gives a query four.
@@ -35,7 +37,8 @@ pub struct BestLandmarks {
     pub sweep: Sweep,
     /// The node in each slot.
     pub landmarks: Global<u32>,
-    /// For each query of the tiles. A lane that found none gives [`NONE`].
+    /// Receives the start nodes of each query, padding queries included. A lane that scored no landmark writes
+    /// [`NONE`].
     pub starts: Global<u32>,
 }
 
@@ -43,9 +46,12 @@ impl BestLandmarks {
     pub const PER_SPAN: u32 = 4;
 }
 
-kernel!(graph_entry<A>(BestLandmarks), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: BestLandmarks| {
-    multiply_tiles::<A, _>(args.product, args.sweep, args)
-});
+kernel!(
+    graph_entry<A>(BestLandmarks), threads: crate::score::max_threads::<A>(), blocks: 1,
+    run: |args: BestLandmarks| {
+        multiply_tiles::<A, _>(args.product, args.sweep, args)
+    }
+);
 
 /// A score's last bits are replaced by its element's number, so that a maximum also says where it was.
 const ELEMENT_BITS: u32 = 127;
@@ -56,7 +62,7 @@ pub struct Best {
     tiles: [u32; 2],
 }
 
-impl Ending for BestLandmarks {
+impl Epilogue for BestLandmarks {
     type State = Best;
 
     fn begin(&self, index: u32, _: Task, place: u32) -> Best {
@@ -72,7 +78,9 @@ impl Ending for BestLandmarks {
             let marked = f32::from_bits(score.to_bits() & !ELEMENT_BITS | (8 * group + at) as u32);
             best.scores[at / 2 % 2] = best.scores[at / 2 % 2].max(marked);
         }); });
-        unroll!(side in [0 1] => { best.tiles[side] = if best.scores[side] > before[side] { tile } else { best.tiles[side] } });
+        unroll!(side in [0 1] => {
+            best.tiles[side] = if best.scores[side] > before[side] { tile } else { best.tiles[side] }
+        });
     }
 
     fn end(&self, Best { first_start, scores, tiles }: Best) {

@@ -1,16 +1,17 @@
-//! The connected parts of a graph, by union-find. A node's parent is a lower node, or [`NONE`] for a root, so each part's
-//! root is its lowest node however the threads run.
+//! The connected parts of a graph, by union-find. A node's parent is a lower node, or [`NONE`] for a root, so each
+//! part's root is its lowest node however the threads run.
 
 use nearwarp_simt::{Global, block, kernel};
 
 use super::Edges;
 use crate::NONE;
 
+/// Joins the two ends of each edge into one component. It takes any grid.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Unite {
     pub edges: Edges,
-    /// They start as [`NONE`].
+    /// Each node's parent. All must start as [`NONE`].
     pub parents: Global<u32>,
 }
 
@@ -29,7 +30,7 @@ kernel!(graph_unite<A>(Unite), threads: 256, blocks: 8, run: |Unite { edges, par
     })
 });
 
-/// Halves the path on its way.
+/// Returns the root of a node's component, and shortens the path to it by path halving.
 fn root(parents: Global<u32>, mut node: u32) -> u32 {
     loop {
         let parent = parents.poll(node);
@@ -45,11 +46,12 @@ fn root(parents: Global<u32>, mut node: u32) -> u32 {
     }
 }
 
+/// Lists the root of each component, once [`Unite`] has run.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct FindRoots {
     pub united: Unite,
-    /// Their number, which starts at 0, and then the roots in any order.
+    /// The first word counts the roots, and must start at 0. The roots follow, in any order.
     pub roots: Global<u32>,
 }
 

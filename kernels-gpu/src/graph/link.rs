@@ -5,14 +5,16 @@ use nearwarp_simt::{Global, block, kernel};
 use super::{Edges, hash, node_at};
 use crate::NONE;
 
-/// Offers each edge to its target. The source picks one of the target's slots, where the offer of the lowest rank
-/// stays. Unlike appending, that does not depend on scheduling, and a hub takes no more room than any node.
+/// Offers the reverse of each edge to its target. A hash of the source picks one of the target's slots, and the offer
+/// with the lowest rank keeps that slot. Unlike appending, this does not depend on scheduling, and a hub needs no more
+/// room than any other node.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Reverse {
     pub forward: Edges,
     pub order: Global<u32>,
-    /// A rank and a source, `slots` for each node. They start as all ones.
+    /// There are `slots` offers for each node, each a rank in the high half and a source in the low half. They must
+    /// start as all ones.
     pub offers: Global<u64>,
     pub slots: u32,
 }
@@ -21,7 +23,7 @@ kernel!(graph_reverse<A>(Reverse), threads: 64, blocks: 16, run: |Reverse { forw
     let source = node_at(order, block::index());
     block::for_each(forward.degree, |rank| {
         let target = forward.of(source).get(rank);
-        // This last of all offers only tells a later link that the source's edges are new.
+        // This marker loses to every real offer. It only tells `Link` that the source's own edges are new.
         if rank == 0 {
             offers.row(source, slots).atomic_min(0, u64::from(NONE) << 32);
         }
@@ -31,27 +33,29 @@ kernel!(graph_reverse<A>(Reverse), threads: 64, blocks: 16, run: |Reverse { forw
     })
 });
 
-/// A node's edges are, without repeats: the first half of its forward ones, the best offers, and the other forward ones.
-/// The last leads to the next node of a ring through all nodes. A block takes a node at a time.
+/// Writes each node's final edges: the first half of its forward edges, then the best offers, and then its other
+/// forward edges, all without repeats. The last edge leads to the next node of a ring through all nodes. A block takes
+/// one node at a time.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Link {
     pub reverse: Reverse,
-    /// If absent, the forward edges are those of the graph itself, which has its ring. Its second halves were offers once,
-    /// and compete with the new ones by their places.
+    /// The nodes in the order of the ring. If this is absent, the graph is being updated in place and already has its
+    /// ring. The second half of each node's edges then competes with the new offers, ranked by position.
     pub ring: Global<u32>,
     pub graph: Edges,
 }
 
 impl Link {
-    /// Each choice's node, and two copies of its priority.
+    /// The shared memory of a block, which holds a node and two copies of a priority for each candidate edge.
     pub const fn shared_bytes(degree: u32, slots: u32) -> u32 {
         12 * (degree + slots).next_multiple_of(4)
     }
 
-    /// A node that may get an edge, and its priority. No two priorities are equal.
+    /// The `at`-th candidate edge of a node, and its priority. A lower priority wins, and no two are equal.
     fn choice(&self, node: u32, at: u32) -> (u32, u32) {
-        let (Reverse { forward, offers, slots, .. }, half) = (self.reverse, self.graph.degree / 2);
+        let Reverse { forward, offers, slots, .. } = self.reverse;
+        let half = self.graph.degree / 2;
         let ranked = |rank: u32| 1 << 30 | rank << 16 | at;
         match at {
             _ if at < half => (forward.of(node).get(at), at),
@@ -68,19 +72,20 @@ impl Link {
 }
 
 kernel!(graph_link<A>(Link), threads: 256, blocks: 4, run: |args: Link| {
-    let mut turn = block::index();
-    while turn < args.graph.nodes {
-        link(args, turn);
-        turn += block::count();
+    let mut iteration = block::index();
+    while iteration < args.graph.nodes {
+        link(args, iteration);
+        iteration += block::count();
     }
 });
 
-/// The first barrier also keeps the last node's shared memory until all have read it.
-fn link(args: Link, turn: u32) {
+/// Links one node. Its first barrier also keeps the previous node's shared memory intact until every thread has read
+/// it.
+fn link(args: Link, iteration: u32) {
     let Link { reverse, ring, graph } = args;
-    let node = node_at(ring, turn);
+    let node = node_at(ring, iteration);
     let next = if ring.is_present() {
-        ring.get((turn + 1) % graph.nodes.max(1))
+        ring.get((iteration + 1) % graph.nodes.max(1))
     } else {
         graph.of(node).get(graph.degree - 1)
     };
@@ -98,10 +103,12 @@ fn link(args: Link, turn: u32) {
     });
     block::sync();
     block::for_each(choices, |at| {
-        let (target, priority) = (targets.get(at), priorities.get(at));
+        let target = targets.get(at);
+        let priority = priorities.get(at);
         let mut is_repeat = target == NONE || target == next;
         for quad in 0..choices / 4 {
-            let (others, theirs) = (targets.cast::<[u32; 4]>().get(quad), priorities.cast::<[u32; 4]>().get(quad));
+            let others = targets.cast::<[u32; 4]>().get(quad);
+            let theirs = priorities.cast::<[u32; 4]>().get(quad);
             nearwarp_simt::unroll!(at in 4 => { is_repeat |= (others[at] == target) & (theirs[at] < priority) });
         }
         survivors.set(at, if is_repeat { NONE } else { priority });

@@ -1,6 +1,6 @@
 //! Building a graph to search. A *node* is a row's number, and a node's *list* is its nearest nodes, nearest first.
 //!
-//! [`KeepLists`] takes the lists from a search of the rows for themselves. [`Prune`] picks each node's forward edges,
+//! [`StoreLists`] takes the lists from a search of the rows for themselves. [`Prune`] picks each node's forward edges,
 //! [`Reverse`] offers them to their targets, and [`Link`] merges the two.
 
 mod codes;
@@ -8,18 +8,18 @@ mod entry;
 mod islands;
 mod link;
 mod lists;
-mod mend;
 mod prune;
+mod repair;
 mod set;
 
-pub use codes::{Coder, Encode};
+pub use codes::{Encode, ScalarQuantizer};
 pub use entry::{BestLandmarks, PackQueries};
 pub use islands::{FindRoots, Unite};
 pub use link::{Link, Reverse};
-pub use lists::{KeepLists, MergeFound, RandomLists};
-pub use mend::{Mend, Splice};
+pub use lists::{RandomLists, StoreLists};
 use nearwarp_simt::Global;
 pub use prune::Prune;
+pub use repair::{Repair, Splice};
 pub use set::NodeSet;
 
 /// The same number of edges for each node. One that is [`crate::NONE`] leads nowhere.
@@ -39,8 +39,8 @@ impl Edges {
     }
 }
 
-/// The node at a place in an order, which if absent is that of their numbers. Near nodes that are taken together share
-/// their reads in the L2 cache.
+/// The node at a position of `order`, or with no order, the node with that number. An order that puts near nodes
+/// together lets neighbouring blocks share their reads in the L2 cache.
 fn node_at(order: Global<u32>, place: u32) -> u32 {
     if order.is_present() { order.get(place) } else { place }
 }

@@ -13,20 +13,21 @@ use crate::NONE;
 #[derive(Clone, Copy)]
 pub struct Prune {
     pub lists: Edges,
-    /// Where the paths go on. If it is not the lists, those and `forward` are by block, and `order` is absent.
+    /// The edges that give the second step of a detour. When this is not `lists` itself, block `b` takes row `b` of
+    /// `lists` and of `forward`, and `order` must be absent.
     pub onward: Edges,
     pub order: Global<u32>,
-    /// Fewest detours first, and then nearest.
+    /// Receives the chosen edges: those with the fewest detours first, and of those, the nearest first.
     pub forward: Edges,
 }
 
 impl Prune {
-    /// Nearly empty, since a warp waits for its longest probe.
+    /// The size of the hash map. It is kept nearly empty, since a warp waits for its longest probe.
     const fn map_slots(len: u32) -> u32 {
         8 * len.next_power_of_two()
     }
 
-    /// The map's nodes and ranks, the list, and its keys.
+    /// The shared memory of a block: the map's nodes and ranks, the node's list, and a sort key for each entry of it.
     pub const fn shared_bytes(len: u32) -> u32 {
         8 * (Self::map_slots(len) + len)
     }
@@ -36,9 +37,13 @@ kernel!(graph_prune<A>(Prune), threads: 128, blocks: 12, run: prune);
 
 fn prune(Prune { lists, onward, order, forward }: Prune) {
     const DETOUR: u32 = 1 << 16;
-    let (node, len, slots) = (node_at(order, block::index()), lists.degree, Prune::map_slots(lists.degree));
+    let node = node_at(order, block::index());
+    let len = lists.degree;
+    let slots = Prune::map_slots(lists.degree);
     let map = NodeSet { slots: block::shared().cast(), len: slots };
-    let (ranks, list, keys) = (map.slots.skip(slots), map.slots.skip(2 * slots), map.slots.skip(2 * slots + len));
+    let ranks = map.slots.skip(slots);
+    let list = map.slots.skip(2 * slots);
+    let keys = map.slots.skip(2 * slots + len);
     map.clear();
     block::sync();
     block::for_each(len, |rank| {
@@ -51,12 +56,15 @@ fn prune(Prune { lists, onward, order, forward }: Prune) {
     block::sync();
     let mut via = warp::index();
     while via < len && list.get(via) != NONE {
-        let (degree, onward, mut first) = (onward.degree, onward.of(list.get(via)), warp::lane());
+        let degree = onward.degree;
+        let onward = onward.of(list.get(via));
+        let mut first = warp::lane();
         while first < degree {
             let targets =
                 [0, 1, 2, 3].map(|at| first + at * LANES).map(|at| if at < degree { onward.get(at) } else { NONE });
             unroll!(at in 4 => {
-                if let Some(rank) = map.find(targets[at]).map(|slot| ranks.get(slot)).filter(|rank| *rank > via.max(first + at as u32 * LANES)) {
+                let is_detour = |rank: &u32| *rank > via.max(first + at as u32 * LANES);
+                if let Some(rank) = map.find(targets[at]).map(|slot| ranks.get(slot)).filter(is_detour) {
                     keys.atomic_add(rank, DETOUR);
                 }
             });

@@ -13,18 +13,19 @@ pub struct NodeSet<const SPACE: u8> {
 }
 
 impl<const SPACE: u8> NodeSet<SPACE> {
-    /// The whole block calls.
+    /// Empties the set. The whole block calls.
     pub fn clear(self) {
         block::for_each(self.len / 4, |at| self.slots.cast().set(at, [NONE; 4]));
     }
 
-    /// The node's slot, unless it was there already. Of threads that bring the same node, one gets it.
+    /// Returns the node's new slot, or `None` if it was there already. If several threads insert the same node, exactly
+    /// one gets the slot.
     pub fn insert(self, node: u32) -> Option<u32> {
         let (slot, found) = self.probe(node, |slot| self.slots.compare_swap(slot, NONE, node));
         (found == NONE).then_some(slot)
     }
 
-    /// No thread may be inserting.
+    /// Returns the node's slot, if it is in the set. No thread may be inserting meanwhile.
     pub fn find(self, node: u32) -> Option<u32> {
         let (slot, found) = self.probe(node, |slot| self.slots.get(slot));
         (found != NONE).then_some(slot)

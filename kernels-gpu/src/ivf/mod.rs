@@ -7,7 +7,7 @@ mod append;
 mod scan;
 mod schedule;
 
-pub use append::{PackSlots, Place, Publish, Runs, SlotFacts};
+pub use append::{Place, Publish, Runs};
 use nearwarp_simt::Global;
 pub use scan::{Refine, ScanLists};
 pub use schedule::{Inversion, Invert, ListTasks, MakeTasks, ReserveMembers};
@@ -41,7 +41,8 @@ impl Lists {
         (self.positions.get(slot / TILE_ROWS) >> 32) as u32
     }
 
-    /// Whether a slot holds a row. A page that was given up keeps its old position, so the table has the last word.
+    /// Whether a slot holds a row. A page that was freed keeps its old position, so the list's table must also point to
+    /// it.
     pub fn holds_row(&self, slot: u32) -> bool {
         let offset = self.positions.get(slot / TILE_ROWS) as u32 + slot % TILE_ROWS;
         let [start, len] = self.heads.get(self.list_of(slot));
@@ -49,7 +50,8 @@ impl Lists {
     }
 }
 
-/// The lists that each query probes, nearest first. A query that was refused has [`crate::select::MISSING`] ones.
+/// The lists that each query probes, nearest first. For a query that was refused, they are all
+/// [`crate::select::MISSING`].
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Probes {

@@ -1,11 +1,12 @@
-//! Query by query, in f32: scanning the probed lists, and re-ranking candidates by their original rows.
+//! Searching lists one query at a time, in f32: scanning the probed lists, and re-ranking candidates by their original
+//! rows.
 
 use nearwarp_simt::{Global, block, kernel, warp};
 
 use super::{Lists, Probes};
 use crate::NONE;
 use crate::exact::{Ids, Scan, offer_items, share_of};
-use crate::metric::{Measure, TEAM, cost, inverse_norm};
+use crate::metric::{Metric, TEAM, cost, inverse_norm};
 use crate::rows::Rows;
 use crate::score::pack::is_allowed;
 use crate::select::{MISSING, Results, Shortlist, ShortlistSpace};
@@ -24,11 +25,13 @@ kernel!(ivf_scan<A>(ScanLists), threads: 256, blocks: 3, run: |args: ScanLists| 
 });
 
 impl ScanLists {
-    /// Before each part of a list, the whole block calls `evaluator(query, list)` for the cost of a slot.
+    /// Scans the probed lists. Before each part of a list, the whole block calls `evaluator(query, list)`, which
+    /// returns the function that gives a slot's cost.
     pub fn for_each_part<C: Fn(u32) -> f32>(self, evaluator: impl Fn(u32, u32) -> C) {
         let Self { scan, lists, probes } = self;
         scan.for_each_slice(|shortlist, query, slice, slices| {
-            let (parts, mut unit) = ((slices / probes.per_query.max(1)).max(1), slice);
+            let parts = (slices / probes.per_query.max(1)).max(1);
+            let mut unit = slice;
             while unit < parts * probes.per_query {
                 if let Some((list, [start, len])) = probes.get(&lists, query, unit / parts) {
                     let (first, len) = share_of(len, unit % parts, parts);
@@ -50,18 +53,18 @@ impl ScanLists {
     }
 }
 
-/// The exact best of each query's candidates. A block owns a query.
+/// Evaluates each query's candidates exactly, and writes the best. A block owns a query.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Refine {
     pub queries: Rows,
-    pub measure: Measure,
-    /// Positions, `per_query` for each query.
+    pub metric: Metric,
+    /// The candidates' positions in the lists, `per_query` for each query.
     pub candidates: Global<u64>,
     pub per_query: u32,
     pub lists: Lists,
     pub rows: Rows,
-    /// Whether `rows` has one for each candidate. If not, it has one for each slot.
+    /// Whether `rows` holds a row for each candidate. If not, it holds a row for each slot.
     pub gathered: bool,
     pub ids: Ids,
     pub space: ShortlistSpace,
@@ -71,8 +74,9 @@ pub struct Refine {
 kernel!(ivf_refine<A>(Refine), threads: 256, blocks: 3, run: refine);
 
 fn refine(args: Refine) {
-    let (query, quads, is_cosine) =
-        (args.queries.row(block::index().into()), args.rows.quads(), args.measure == Measure::Cosine);
+    let query = args.queries.row(block::index().into());
+    let quads = args.rows.quads();
+    let is_cosine = args.metric == Metric::Cosine;
     let factor = if is_cosine { inverse_norm::<{ warp::LANES }>(query, quads) } else { 1.0 };
     let first = block::index() * args.per_query;
     let slot_of = |candidate: u32| {
@@ -87,7 +91,7 @@ fn refine(args: Refine) {
     let cost_of = |row: u32| {
         let (row, quads) = if row == NONE { (args.rows.row(0), 0) } else { (args.rows.row(row.into()), quads) };
         let scale = if is_cosine { inverse_norm::<TEAM>(row, quads) } else { 1.0 };
-        cost(args.measure, |quad| query.quad(quad.into()).map(|value| value * factor), quads, row, scale)
+        cost(args.metric, |quad| query.quad(quad.into()).map(|value| value * factor), quads, row, scale)
     };
     let mut list = Shortlist::new(args.space);
     offer_items(&mut list, args.per_query, row_at, cost_of, |row| {

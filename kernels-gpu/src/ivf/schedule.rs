@@ -12,21 +12,22 @@ use crate::exact::{Collect, Seed};
 use crate::score::{Schedule, TILE_ROWS, Task, multiply_tiles};
 
 /// A longer task spares gathering its queries again, and a shorter one evens out the blocks' work.
-const MOST_TASK_TILES: u32 = 8;
+const MAX_TASK_TILES: u32 = 8;
 
+/// For each list and phase, the queries that probe it.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Inversion {
     /// For each list in the seeding phase, and then for each in the collecting phase, the number of its members.
     pub counts: Global<u32>,
-    /// Likewise, where its next member goes; in the end, where they end.
+    /// In the same order, where each list's next member goes. After filling, that is where its members end.
     pub cursors: Global<u32>,
     pub members: Global<u32>,
-    /// How many members have room.
+    /// How much of `members` has been reserved.
     pub len: Global<u32>,
 }
 
-/// A warp owns a query.
+/// Counts each list's members, or with `fills`, writes them. A warp owns a query.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Invert {
@@ -35,7 +36,7 @@ pub struct Invert {
     pub queries: u32,
     /// A query seeds from its lists until they hold this many rows.
     pub seed_rows: u32,
-    /// If present, how many rows of each list count, since a filter passes them.
+    /// Under a filter, the number of rows in each list that it passes.
     pub allowed: Global<u32>,
     pub inversion: Inversion,
     pub fills: bool,
@@ -44,13 +45,14 @@ pub struct Invert {
 kernel!(ivf_invert<A>(Invert), threads: 128, blocks: 8, run: invert);
 
 fn invert(Invert { lists, probes, queries, seed_rows, allowed, inversion, fills }: Invert) {
-    let (query, mut rows) = (block::grid_team::<LANES>(), 0);
+    let query = block::grid_team::<LANES>();
+    let mut rows = 0;
     let join = |key: u32| match fills {
         true => inversion.members.set(inversion.cursors.atomic_add(key, 1), query),
         false => _ = inversion.counts.atomic_add(key, 1),
     };
-    for turn in 0..if query < queries { probes.per_query.div_ceil(LANES) } else { 0 } {
-        let probe = turn * LANES + warp::lane();
+    for iteration in 0..if query < queries { probes.per_query.div_ceil(LANES) } else { 0 } {
+        let probe = iteration * LANES + warp::lane();
         let found = if probe < probes.per_query { probes.get(&lists, query, probe) } else { None };
         let len = found.map_or(0, |(list, [_, len])| if allowed.is_present() { allowed.get(list) } else { len });
         let through = rows + warp::running_sum(len);
@@ -64,6 +66,7 @@ fn invert(Invert { lists, probes, queries, seed_rows, allowed, inversion, fills 
     }
 }
 
+/// Gives each list and phase its range of `members`. It takes any grid.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct ReserveMembers {
@@ -71,15 +74,19 @@ pub struct ReserveMembers {
     pub lists: u32,
 }
 
-kernel!(ivf_reserve<A>(ReserveMembers), threads: 256, blocks: 4, run: |ReserveMembers { inversion, lists }: ReserveMembers| {
-    block::for_each_in_grid(2 * u64::from(lists), |key| {
-        let count = inversion.counts.get(key);
-        if count > 0 {
-            inversion.cursors.set(key, inversion.len.atomic_add(0, count));
-        }
-    })
-});
+kernel!(
+    ivf_reserve<A>(ReserveMembers), threads: 256, blocks: 4,
+    run: |ReserveMembers { inversion, lists }: ReserveMembers| {
+        block::for_each_in_grid(2 * u64::from(lists), |key| {
+            let count = inversion.counts.get(key);
+            if count > 0 {
+                inversion.cursors.set(key, inversion.len.atomic_add(0, count));
+            }
+        })
+    }
+);
 
+/// The schedule of a search of lists, which [`MakeTasks`] fills in on the device.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct ListTasks {
@@ -112,7 +119,7 @@ impl Schedule for ListTasks {
 #[derive(Clone, Copy)]
 pub struct MakeTasks {
     pub lists: Lists,
-    /// The phase's part of the inversion.
+    /// The number of members of each list in this phase, and then where they end.
     pub counts: Global<u32>,
     pub ends: Global<u32>,
     pub first_page: u32,
@@ -128,15 +135,19 @@ fn make_tasks(MakeTasks { lists, counts, ends, first_page, end_page, tile_querie
     if list >= lists.count || counts.get(list) == 0 {
         return;
     }
-    let ([start, len], count, end_place) = (lists.heads.get(list), counts.get(list), ends.get(list));
-    let (pages, query_tiles, mut at) = (len.div_ceil(TILE_ROWS), count.div_ceil(tile_queries.max(1)), 0);
+    let [start, len] = lists.heads.get(list);
+    let count = counts.get(list);
+    let end_place = ends.get(list);
+    let pages = len.div_ceil(TILE_ROWS);
+    let query_tiles = count.div_ceil(tile_queries.max(1));
+    let mut at = 0;
     while at < pages {
         let page = lists.table.get(start + (at + warp::lane()).min(pages - 1));
         let first_tile = warp::shuffle(page, 0);
         let is_inside = |page| (first_page..end_page).contains(&page);
         let continues = page == first_tile + warp::lane() && is_inside(page) == is_inside(first_tile);
         let run = warp::ballot(continues).trailing_ones();
-        let run = run.div_ceil(run.div_ceil(MOST_TASK_TILES).max(1));
+        let run = run.div_ceil(run.div_ceil(MAX_TASK_TILES).max(1));
         at += run;
         if is_inside(first_tile) {
             let first_task =
@@ -151,10 +162,13 @@ fn make_tasks(MakeTasks { lists, counts, ends, first_page, end_page, tile_querie
     }
 }
 
-kernel!(ivf_seed<A>(Seed<ListTasks>), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: Seed<_>| {
+kernel!(ivf_seed<A>(Seed<ListTasks>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Seed<_>| {
     multiply_tiles::<A, _>(args.product, args.schedule, args)
 });
 
-kernel!(ivf_collect<A>(Collect<ListTasks>), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: Collect<_>| {
-    multiply_tiles::<A, _>(args.product, args.schedule, args)
-});
+kernel!(
+    ivf_collect<A>(Collect<ListTasks>), threads: crate::score::max_threads::<A>(), blocks: 1,
+    run: |args: Collect<_>| {
+        multiply_tiles::<A, _>(args.product, args.schedule, args)
+    }
+);

@@ -1,21 +1,22 @@
-//! The score tile's ending for k-means: for each point, which centroids could be the nearest.
+//! The score tile's epilogue for k-means: for each point, which centroids could be the nearest.
 //!
-//! A lane sees 64 of a tile's scores for a point. Seen as an 8 x 8 square, the maxima of its rows and of its columns
-//! cost one instruction a score, and any score within the point's band of the best lies where a row and a column that
-//! are within the band cross. So sixteen bits name every contender, and seldom anything else.
+//! A lane sees 64 of a tile's scores for a point. The *contenders* are the centroids whose scores are within a *band*
+//! of the best, which is wide enough to cover the scores' error. Seen as an 8 x 8 square, the maxima of its rows and of
+//! its columns cost one instruction a score, and every contender lies where a row and a column that are within the band
+//! cross. So sixteen bits name every contender, and seldom anything else.
 //!
-//! A negative score counts as 0. The frame lifts the scores, so that a point's best is seldom so low.
+//! A negative score counts as 0. The normalization lifts the scores, so that a point's best is seldom so low.
 
 use nearwarp_simt::matrix::{Accumulators, Cell};
 use nearwarp_simt::{Global, Shared, kernel, unroll, warp};
 
-use super::Outcome;
-use crate::score::{Ending, Product, Schedule, TILE_ROWS, Task, multiply_tiles};
+use super::RoundOutcome;
+use crate::score::{Epilogue, Product, Schedule, TILE_ROWS, Task, multiply_tiles};
 
-/// The lanes that share a point. Each follows its own quarter of the centroids, a strand.
+/// The number of lanes that share a point. Each follows its own quarter of the centroids, called a *strand*.
 pub const STRANDS_PER_SPAN: u32 = 4;
 /// A tile's number has sixteen bits, and the last value means "any".
-pub const MOST_TILES: u32 = 0xffff;
+pub const MAX_TILES: u32 = 0xffff;
 /// The band is this many times the slacks of the point and of a typical centroid. A narrower one would more often be
 /// too narrow for the centroid that wins, and the point then needs a scan.
 const BAND_SLACKS: f32 = 6.0;
@@ -28,7 +29,8 @@ pub struct Spans {
     pub count: u32,
     pub tiles: u32,
     pub point_tiles: u32,
-    /// If present, the range of centroid tiles for each tile of points, which batches separate problems.
+    /// If present, each tile of points meets only this range of centroid tiles, so that one launch solves many separate
+    /// problems.
     pub ranges: Global<[u32; 2]>,
     pub typical_slack: f32,
 }
@@ -67,15 +69,16 @@ pub(super) struct Contenders {
 
 impl Contenders {
     const NOBODY: Self = Self { score: f32::NEG_INFINITY, places: 0 };
-    const ANY_TILE: u32 = MOST_TILES << 16;
+    const ANY_TILE: u32 = MAX_TILES << 16;
     pub const EVERYBODY: Self = Self { score: f32::INFINITY, places: u32::MAX };
 
-    /// A strand's leader and its rivals.
+    /// Unpacks a strand's result: the square with its best score, and the other squares that came within the band of
+    /// that.
     pub fn of_strand([a, b, c, d]: [u32; 4]) -> [Self; 2] {
         [Self { score: f32::from_bits(a), places: b }, Self { score: f32::from_bits(c), places: d }]
     }
 
-    /// The tile, unless they may be in any of the span.
+    /// The contenders' tile, or `None` if they may be in any tile of the span.
     pub fn tile(self) -> Option<u32> {
         (self.places < Self::ANY_TILE).then_some(self.places >> 16)
     }
@@ -83,7 +86,9 @@ impl Contenders {
     /// A bit for each place in the square.
     pub fn square(self) -> u64 {
         let mut square = 0;
-        unroll!(row in 8 => { square |= u64::from((self.places >> (8 + row) & 1) * (self.places & 0xff)) << (8 * row) });
+        unroll!(row in 8 => {
+            square |= u64::from((self.places >> (8 + row) & 1) * (self.places & 0xff)) << (8 * row)
+        });
         square
     }
 
@@ -110,7 +115,8 @@ pub struct Strand {
 impl Strand {
     /// `side` is 0 for the lane's first point and 2 for its second.
     fn take(&mut self, scores: &Accumulators, side: usize, tile: u32, cell: Shared<Cell>) {
-        let (rivals, band) = (cell.cast::<[u32; 2]>(), cell.cast::<f32>().get(3));
+        let rivals = cell.cast::<[u32; 2]>();
+        let band = cell.cast::<f32>().get(3);
         // Scores that are not negative sort as their bits do, and Hopper takes the greatest of three integers at once.
         let greatest = |[a, b, c, d, e, f, g, h]: [f32; 8]| {
             let two = |a: f32, b: f32| f32::from_bits((a.to_bits() as i32).max(b.to_bits() as i32) as u32);
@@ -118,15 +124,18 @@ impl Strand {
             three(three(a, b, c), three(d, e, f), three(g, h, 0.0))
         };
         let at = |row: usize, column: usize| scores[16 * row + column / 2 * 4 + side + column % 2];
-        let (mut rows, mut columns) = ([0.0; 8], [0.0; 8]);
+        let mut rows = [0.0; 8];
+        let mut columns = [0.0; 8];
         unroll!(line in 8 => {
-            let (mut row, mut column) = ([0.0; 8], [0.0; 8]);
+            let mut row = [0.0; 8];
+            let mut column = [0.0; 8];
             unroll!(place in 8 => { (row[place], column[place]) = (at(line, place), at(place, line)) });
             (rows[line], columns[line]) = (greatest(row), greatest(column));
         });
         let score = greatest(rows);
-        // A subtraction and a shift of its sign keep the busy comparing unit out of it.
-        let (least, mut below) = (score - band, !tile);
+        // Taking the sign of a difference spares the comparison unit, which is the bottleneck here.
+        let least = score - band;
+        let mut below = !tile;
         unroll!(at in 8 => { below = below << 1 | (rows[7 - at] - least).to_bits() >> 31 });
         unroll!(at in 8 => { below = below << 1 | (columns[7 - at] - least).to_bits() >> 31 });
 
@@ -141,32 +150,33 @@ impl Strand {
     }
 }
 
+/// Finds the contenders of every point. [`super::ChooseLabels`] then chooses among them.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Assign {
-    pub previous: Outcome,
+    pub previous: RoundOutcome,
     pub product: Product,
     pub spans: Spans,
     pub slacks: Global<f32>,
-    /// For each point of whole tiles, its spans' strands.
+    /// Receives the result of each strand of each span, for each point, padding included.
     pub strands: Global<[u32; 4]>,
 }
 
-kernel!(kmeans_assign<A>(Assign), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: Assign| {
+kernel!(kmeans_assign<A>(Assign), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Assign| {
     if !args.previous.ended_run() {
         multiply_tiles::<A, _>(args.product, args.spans, args)
     }
 });
 
 impl Assign {
-    pub const ENDING_CELLS: u32 = 2 * warp::LANES;
+    pub const EPILOGUE_CELLS: u32 = 2 * warp::LANES;
 
     fn cell(&self, point: usize) -> Shared<Cell> {
-        self.product.ending_space().skip(point as u32 * warp::LANES + warp::lane())
+        self.product.epilogue_space().skip(point as u32 * warp::LANES + warp::lane())
     }
 }
 
-impl Ending for Assign {
+impl Epilogue for Assign {
     type State = [Strand; 2];
 
     fn begin(&self, task: u32, _: Task, first_point: u32) -> [Strand; 2] {
@@ -187,7 +197,8 @@ impl Ending for Assign {
 
     fn end(&self, strands: [Strand; 2]) {
         unroll!(point in [0 1] => {
-            let (leader, [score, places, place, _]) = (strands[point].leader, self.cell(point).get(0));
+            let leader = strands[point].leader;
+            let [score, places, place, _] = self.cell(point).get(0);
             self.strands.set(place, [leader.score.to_bits(), leader.places, score, places]);
         });
     }

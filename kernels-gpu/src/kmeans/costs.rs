@@ -1,14 +1,14 @@
-//! The f32 distances from points to centroids, and what is made of them.
+//! The f32 distances from points to centroids, their total, and the sampling that seeding does by them.
 
 use nearwarp_simt::math::sqrt;
 use nearwarp_simt::{Global, block, kernel, warp};
 
 use super::points::or_one;
 use super::{Centroids, Points};
-use crate::metric::{Measure, TEAM};
+use crate::metric::{Metric, TEAM};
 use crate::random_word;
 
-/// Each point's cost at its label. A team owns a point.
+/// Writes each point's cost at the centroid that it is labelled with. A team owns a point.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Costs {
@@ -16,7 +16,8 @@ pub struct Costs {
     pub centroids: Centroids,
     pub labels: Global<u32>,
     pub costs: Global<f32>,
-    /// If present, only a lower cost replaces the one that is there, and its label plus `first_owner` is noted here.
+    /// If present, a cost is written only where it is lower than the one that is there. The point's label plus
+    /// `first_owner` is then written here.
     pub owners: Global<u32>,
     pub first_owner: u32,
 }
@@ -46,14 +47,17 @@ pub struct Distances {
     pub distances: Global<f32>,
 }
 
-kernel!(kmeans_distances<A>(Distances), threads: 256, blocks: 4, run: |Distances { points, centroids, distances }: Distances| {
-    let team = block::grid_team::<TEAM>();
-    let pair = team.min(points.count * centroids.count - 1);
-    let cost = centroids.cost(pair % centroids.count.max(1), &points, pair / centroids.count.max(1));
-    if team == pair && block::thread().is_multiple_of(TEAM) {
-        distances.set(pair, if centroids.measure == Measure::InnerProduct { 0.0 - cost } else { cost });
+kernel!(
+    kmeans_distances<A>(Distances), threads: 256, blocks: 4,
+    run: |Distances { points, centroids, distances }: Distances| {
+        let team = block::grid_team::<TEAM>();
+        let pair = team.min(points.count * centroids.count - 1);
+        let cost = centroids.cost(pair % centroids.count.max(1), &points, pair / centroids.count.max(1));
+        if team == pair && block::thread().is_multiple_of(TEAM) {
+            distances.set(pair, if centroids.metric == Metric::InnerProduct { 0.0 - cost } else { cost });
+        }
     }
-});
+);
 
 /// The weighted sum of each part of the costs, in one fixed order. A warp owns a part.
 #[repr(C)]
@@ -70,7 +74,8 @@ impl Total {
 }
 
 kernel!(kmeans_total<A>(Total), threads: 32, blocks: 16, run: |args: Total| {
-    let (first, mut total) = (block::index() * Total::PART, 0.0);
+    let first = block::index() * Total::PART;
+    let mut total = 0.0;
     warp::for_each::<{ warp::LANES }>(Total::PART.min(args.count - first), |at| {
         total += f64::from(args.costs.get(first + at)) * f64::from(or_one(args.weights, first + at));
     });

@@ -1,12 +1,12 @@
-//! The two sides of k-means, and packing the points.
+//! The points and the centroids as kernels see them, and the conversion of points to f16 tiles.
 
 use nearwarp_simt::matrix::Cell;
 use nearwarp_simt::{Global, block, kernel, warp};
 
 use crate::NONE;
-use crate::metric::{Measure, TEAM, cost};
+use crate::metric::{Metric, TEAM, cost};
 use crate::rows::Rows;
-use crate::score::pack::Frame;
+use crate::score::pack::Normalization;
 
 /// The slack of a point that is equally near to every centroid: a zero vector, under inner product or cosine.
 pub(super) const ALL_TIE: f32 = -1.0;
@@ -17,9 +17,9 @@ pub struct Points {
     pub rows: Rows,
     pub count: u32,
     pub slacks: Global<f32>,
-    /// Absent under L2.
+    /// One over each point's length. It is absent under L2.
     pub inverse_norms: Global<f32>,
-    /// If absent, each is 1.
+    /// Each point's weight. If this is absent, every weight is 1.
     pub weights: Global<f32>,
 }
 
@@ -48,22 +48,23 @@ pub struct Centroids {
     /// Each is padded with zeros to whole groups of four.
     pub values: Global<[f32; 4]>,
     pub count: u32,
-    /// For cosine only.
+    /// One over each centroid's length. It is present only for cosine.
     pub inverse_norms: Global<f32>,
-    pub measure: Measure,
+    pub metric: Metric,
 }
 
 impl Centroids {
-    /// The f32 evaluation, by a team. Every lane of the warp calls; a team whose `centroid` is [`NONE`] only takes part.
+    /// The f32 cost of a point at a centroid, worked out by a team. Every lane of the warp calls, and a team with
+    /// nothing to evaluate passes [`NONE`].
     pub(super) fn cost(&self, centroid: u32, points: &Points, point: u32) -> f32 {
         let (centroid, quads) = if centroid == NONE { (0, 0) } else { (centroid, points.rows.quads()) };
-        let (own_scale, point_scale) = match self.measure {
-            Measure::Cosine => (or_one(self.inverse_norms, centroid), points.inverse_norms.get(point)),
+        let (own_scale, point_scale) = match self.metric {
+            Metric::Cosine => (or_one(self.inverse_norms, centroid), points.inverse_norms.get(point)),
             _ => (1.0, 1.0),
         };
         let values = self.values.row(centroid, quads);
         let scaled = |quad| values.get(quad).map(|value| value * own_scale);
-        cost(self.measure, scaled, quads, points.rows.row(point.into()), point_scale)
+        cost(self.metric, scaled, quads, points.rows.row(point.into()), point_scale)
     }
 }
 
@@ -72,30 +73,36 @@ impl Centroids {
 #[derive(Clone, Copy)]
 pub struct PackPoints {
     pub points: Points,
-    pub frame: Frame,
+    pub normalization: Normalization,
     pub tile_points: u32,
     pub tiles: Global<Cell>,
-    /// Two words that are lowered: to the position of any bad element, and to the inverted bits of any magnitude.
+    /// Two words that start as all ones. The first is lowered to the position of the first bad element. The second is
+    /// lowered to the inverted bits of the largest magnitude.
     pub findings: Global<u64>,
 }
 
 kernel!(kmeans_pack<A>(PackPoints), threads: 256, blocks: 4, run: pack);
 
-fn pack(PackPoints { points, frame, tile_points, tiles, findings }: PackPoints) {
+fn pack(PackPoints { points, normalization, tile_points, tiles, findings }: PackPoints) {
     let slot = block::grid_team::<TEAM>();
     let point = slot.min(points.count - 1);
     let row = points.rows.row(point.into());
-    let (factor, mut largest) = (frame.query_factor::<TEAM>(row), 0f32);
-    let packed =
-        frame.pack::<TEAM>(row, factor, (frame.cells_of(tiles, tile_points, slot), tile_points), |_, values| {
+    let factor = normalization.query_factor::<TEAM>(row);
+    let mut largest = 0f32;
+    let packed = normalization.pack::<TEAM>(
+        row,
+        factor,
+        (normalization.cells_of(tiles, tile_points, slot), tile_points),
+        |_, values| {
             largest = largest.max(values[0].abs().max(values[1].abs())).max(values[2].abs().max(values[3].abs()));
-        });
+        },
+    );
     let inverted = warp::team_min::<TEAM>(!largest.to_bits());
     if !block::thread().is_multiple_of(TEAM) {
         return;
     }
-    let all_tie = frame.measure != Measure::L2 && inverted == u32::MAX;
-    points.slacks.set(slot, if all_tie { ALL_TIE } else { frame.query_slack(&packed, factor) });
+    let all_tie = normalization.metric != Metric::L2 && inverted == u32::MAX;
+    points.slacks.set(slot, if all_tie { ALL_TIE } else { normalization.query_slack(&packed, factor) });
     if points.inverse_norms.is_present() {
         points.inverse_norms.set(slot, factor);
     }

@@ -7,9 +7,9 @@
 use nearwarp_simt::{Global, block, kernel, unroll, warp};
 
 use super::points::or_one;
-use super::{Outcome, Points};
+use super::{Points, RoundOutcome};
 use crate::NONE;
-use crate::metric::Measure;
+use crate::metric::Metric;
 
 /// A number is two words: whole units, and a fraction. The fraction keeps ordinary points precise beside huge ones.
 #[repr(C)]
@@ -18,9 +18,10 @@ pub struct Sums {
     /// For each cluster, the first elements of its groups of four, then the second ones, and so on.
     pub wholes: Global<u64>,
     pub fractions: Global<u64>,
-    /// For each cluster, both words of its weight.
+    /// For each cluster, the whole units and the fraction of its weight.
     pub weights: Global<u64>,
-    /// Units in a value of 1, and in a weight of 1. Both are powers of two with which no sum overflows.
+    /// The number of units that stands for a value of 1, and then for a weight of 1. Both are powers of two, small
+    /// enough that no sum overflows.
     pub value_units: f64,
     pub weight_units: f64,
     /// Steps of the fraction in a unit.
@@ -28,7 +29,8 @@ pub struct Sums {
 }
 
 impl Sums {
-    /// A term of this many units has more bits than an f32 without its fraction, and so saves an atomic.
+    /// A term of at least this many units is already as precise as an f32, so its fraction is dropped, which saves an
+    /// atomic.
     const PRECISE: f64 = (1 << 27) as f64;
 
     /// Where a dimension is within a cluster's words.
@@ -40,7 +42,7 @@ impl Sums {
         whole as i64 as f64 + fraction as i64 as f64 / fraction_steps
     }
 
-    /// Adds any fraction at once, and returns the whole units.
+    /// Adds a term's fraction to memory at once, and returns its whole units for the caller to accumulate.
     fn split(&self, units: f64, fraction: Global<u64>) -> u64 {
         let whole = units as i64;
         if units.abs() < Self::PRECISE && units != whole as f64 {
@@ -49,7 +51,8 @@ impl Sums {
         whole as u64
     }
 
-    /// The whole warp calls, each lane with an entry or with a weight of 0. Entries of one cluster are side by side.
+    /// Adds each lane's weight to its cluster's. The whole warp calls, and a lane with no entry passes a weight of 0.
+    /// Entries of one cluster are in neighbouring lanes, so each run takes one atomic.
     fn add_weights(&self, cluster: u32, weight: f32) {
         let words = self.weights.row(cluster, 2);
         let mut total = self.split(f64::from(weight) * self.weight_units, words.skip(1));
@@ -72,14 +75,16 @@ impl Sums {
 pub struct Moves {
     /// For each point, the cluster that it left, which is [`NONE`] at first and its label if it stayed.
     pub sources: Global<u32>,
-    /// For each cluster, the points that enter or leave it. Zero between uses.
+    /// For each cluster, the number of points that enter or leave it. It is zero between rounds.
     pub counts: Global<u32>,
     pub cursors: Global<u32>,
-    /// Words from one cluster's count or cursor to the next's. Atomics on one cache line take turns.
+    /// The distance between two clusters' counts or cursors, in words. Spacing them out helps because atomics on one
+    /// cache line run one at a time.
     pub spacing: u32,
     /// The number of entries.
     pub len: Global<u32>,
-    /// A point, with [`LEAVES`] if it does so, and a cluster.
+    /// Each entry is a point and a cluster. The point has the bit [`LEAVES`] if it leaves that cluster, and else it
+    /// enters.
     pub entries: Global<[u32; 2]>,
 }
 
@@ -132,7 +137,7 @@ kernel!(kmeans_reserve<A>(Reserve), threads: 256, blocks: 4, run: |Reserve { mov
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Scatter {
-    pub previous: Outcome,
+    pub previous: RoundOutcome,
     pub points: u32,
     pub labels: Global<u32>,
     pub moves: Moves,
@@ -145,13 +150,15 @@ fn scatter(Scatter { previous, points, labels, moves }: Scatter) {
     if point >= points || previous.ended_run() {
         return;
     }
-    let (from, to) = (moves.sources.get(point), labels.get(point));
+    let from = moves.sources.get(point);
+    let to = labels.get(point);
     if from == to {
         return;
     }
-    // Both places are asked for before either is waited for.
+    // Both atomics are issued before either result is used, so their latencies overlap.
     let place_in = |cluster| moves.cursors.atomic_add(cluster * moves.spacing, 1);
-    let (entering, leaving) = (place_in(to), if from == NONE { 0 } else { place_in(from) });
+    let entering = place_in(to);
+    let leaving = if from == NONE { 0 } else { place_in(from) };
     moves.entries.set(entering, [point, to]);
     if from != NONE {
         moves.entries.set(leaving, [point | LEAVES, from]);
@@ -162,9 +169,9 @@ fn scatter(Scatter { previous, points, labels, moves }: Scatter) {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Accumulate {
-    pub previous: Outcome,
+    pub previous: RoundOutcome,
     pub points: Points,
-    pub measure: Measure,
+    pub metric: Metric,
     pub moves: Moves,
     pub sums: Sums,
 }
@@ -180,17 +187,19 @@ const fn accumulating_blocks<A: nearwarp_simt::Arch>() -> u32 {
 /// A longer run saves atomics, and a shorter one waits for fewer loads in a row.
 const RUN: u32 = 16;
 
-fn accumulate(Accumulate { previous, points, measure, moves, sums }: Accumulate) {
-    let (len, quads) = (if previous.ended_run() { 0 } else { moves.len.get(0) }, points.rows.quads());
+fn accumulate(Accumulate { previous, points, metric, moves, sums }: Accumulate) {
+    let len = if previous.ended_run() { 0 } else { moves.len.get(0) };
+    let quads = points.rows.quads();
     let slices = quads.div_ceil(warp::LANES).max(1);
     let mut task = block::grid_team::<{ warp::LANES }>();
     while task < len.div_ceil(RUN) * slices {
-        let (first, quad) = (task / slices * RUN, task % slices * warp::LANES + warp::lane());
+        let first = task / slices * RUN;
+        let quad = task % slices * warp::LANES + warp::lane();
         let run = RUN.min(len - first);
         let [entry, my_cluster] = moves.entries.get(first + warp::lane().min(run - 1));
         let my_point = entry & !LEAVES;
         let my_weight = or_one(points.weights, my_point) * if entry == my_point { 1.0 } else { -1.0 };
-        let my_scale = if measure == Measure::Cosine { points.inverse_norms.get(my_point) } else { 1.0 };
+        let my_scale = if metric == Metric::Cosine { points.inverse_norms.get(my_point) } else { 1.0 };
         if task.is_multiple_of(slices) {
             sums.add_weights(my_cluster, if warp::lane() < run { my_weight } else { 0.0 });
         }
@@ -200,18 +209,21 @@ fn accumulate(Accumulate { previous, points, measure, moves, sums }: Accumulate)
             unroll!(member in 4 => { members[member] = warp::shuffle(my_point, 4 * batch + member as u32) });
             let batch_values = points.rows.quad_of_four(members, quad.min(quads - 1));
             unroll!(member in 4 => {
-                let turn = 4 * batch + member as u32;
-                let (cluster, next) = (warp::shuffle(my_cluster, turn), warp::shuffle(my_cluster, turn + 1));
-                let (weight, scale) = (warp::shuffle_f32(my_weight, turn), warp::shuffle_f32(my_scale, turn));
-                if turn < run && quad < quads {
+                let iteration = 4 * batch + member as u32;
+                let cluster = warp::shuffle(my_cluster, iteration);
+                let next = warp::shuffle(my_cluster, iteration + 1);
+                let weight = warp::shuffle_f32(my_weight, iteration);
+                let scale = warp::shuffle_f32(my_scale, iteration);
+                if iteration < run && quad < quads {
                     let factor = f64::from(weight) * sums.value_units;
-                    let (wholes, fractions) = (sums.wholes.row(cluster, 4 * quads), sums.fractions.row(cluster, 4 * quads));
+                    let wholes = sums.wholes.row(cluster, 4 * quads);
+                    let fractions = sums.fractions.row(cluster, 4 * quads);
                     unroll!(at in 4 => {
                         let place = Sums::place(quads, quad, at as u32);
                         let units = f64::from(batch_values[member][at] * scale) * factor;
                         totals[at] = totals[at].wrapping_add(sums.split(units, fractions.skip(place)));
                     });
-                    if turn + 1 == run || next != cluster {
+                    if iteration + 1 == run || next != cluster {
                         unroll!(at in 4 => {
                             wholes.atomic_add(Sums::place(quads, quad, at as u32), core::mem::take(&mut totals[at]));
                         });

@@ -1,21 +1,21 @@
-//! Moving centroids. In each kernel a warp owns what it moves.
+//! Kernels that move centroids. In each of them a warp owns one centroid, or one pair.
 
 use nearwarp_simt::math::{fma, sqrt, sqrt_f64};
 use nearwarp_simt::warp::{self, LANES};
 use nearwarp_simt::{Global, block, kernel, unroll};
 
-use super::{Centroids, Outcome, Sums};
-use crate::metric::{Measure, inverse_norm};
+use super::{Centroids, RoundOutcome, Sums};
+use crate::metric::{Metric, inverse_norm};
 use crate::rows::Rows;
 
 fn dot(a: [f32; 4], b: [f32; 4]) -> f32 {
     fma(a[3], b[3], fma(a[2], b[2], fma(a[1], b[1], a[0] * b[0])))
 }
 
-/// Makes centroids of rows.
+/// Copies rows over centroids.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Adopt {
+pub struct SetCentroids {
     pub rows: Rows,
     pub count: u32,
     /// The centroid that each row becomes. If absent, it is the one with the row's number.
@@ -24,8 +24,9 @@ pub struct Adopt {
     pub to_unit_length: bool,
 }
 
-kernel!(kmeans_adopt<A>(Adopt), threads: 128, blocks: 8, run: |args: Adopt| {
-    let (source, quads) = (block::grid_team::<LANES>(), args.rows.quads());
+kernel!(kmeans_set<A>(SetCentroids), threads: 128, blocks: 8, run: |args: SetCentroids| {
+    let source = block::grid_team::<LANES>();
+    let quads = args.rows.quads();
     if source < args.count {
         let row = args.rows.row(source.into());
         let scale = if args.to_unit_length { inverse_norm::<LANES>(row, quads) } else { 1.0 };
@@ -38,14 +39,14 @@ kernel!(kmeans_adopt<A>(Adopt), threads: 128, blocks: 8, run: |args: Adopt| {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Update {
-    pub previous: Outcome,
-    pub outcome: Outcome,
+    pub previous: RoundOutcome,
+    pub outcome: RoundOutcome,
     pub centroids: Centroids,
     pub quads: u32,
     pub sums: Sums,
     /// The sum of squared movements at which the run has converged.
     pub tolerance: f64,
-    /// The weights that a cluster may have.
+    /// The least and the greatest weight that a cluster may have without being counted as out of bounds.
     pub bounds: [f64; 2],
 }
 
@@ -56,24 +57,27 @@ fn update(Update { previous, outcome, centroids, quads, sums, tolerance, bounds 
     if cluster >= centroids.count || previous.ended_run() {
         return;
     }
-    let (wholes, fractions) = (sums.wholes.row(cluster, 4 * quads), sums.fractions.row(cluster, 4 * quads));
+    let wholes = sums.wholes.row(cluster, 4 * quads);
+    let fractions = sums.fractions.row(cluster, 4 * quads);
     let sum = |quad, at: usize| {
         let place = Sums::place(quads, quad, at as u32);
         Sums::to_units(wholes.get(place), fractions.get(place), sums.fraction_steps)
     };
     let weights = sums.weights.row(cluster, 2);
     let weight = Sums::to_units(weights.get(0), weights.get(1), sums.fraction_steps) / sums.weight_units;
-    let divisor = if centroids.measure == Measure::L2 {
+    let divisor = if centroids.metric == Metric::L2 {
         weight * sums.value_units
     } else {
         let mut squares = 0.0;
         warp::for_each::<LANES>(quads, |quad| add_squares(&mut squares, |at| sum(quad, at)));
         sqrt_f64(warp::team_sum_f64::<LANES>(squares))
     };
-    let (centroid, mut movement) = (centroids.values.row(cluster, quads), 0.0);
+    let centroid = centroids.values.row(cluster, quads);
+    let mut movement = 0.0;
     if divisor > 0.0 {
         warp::for_each::<LANES>(quads, |quad| {
-            let (before, mut after) = (centroid.get(quad), [0.0; 4]);
+            let before = centroid.get(quad);
+            let mut after = [0.0; 4];
             unroll!(at in 4 => { after[at] = (sum(quad, at) / divisor) as f32 });
             centroid.set(quad, after);
             add_squares(&mut movement, |at| f64::from(after[at]) - f64::from(before[at]));
@@ -81,7 +85,7 @@ fn update(Update { previous, outcome, centroids, quads, sums, tolerance, bounds 
     }
     let movement = warp::team_sum_f64::<LANES>(movement);
     if warp::lane() == 0 && movement > 0.0 {
-        outcome.0.atomic_add(0, ((movement / tolerance).min(2.0) * Outcome::TOLERANCE as f64) as u64);
+        outcome.0.atomic_add(0, ((movement / tolerance).min(2.0) * RoundOutcome::TOLERANCE as f64) as u64);
     }
     if warp::lane() == 0 && (weight < bounds[0] || weight > bounds[1]) {
         outcome.0.atomic_add(1, 1);
@@ -101,9 +105,9 @@ fn add_squares(total: &mut f64, term: impl Fn(usize) -> f64) {
 pub struct Split {
     pub centroids: Centroids,
     pub quads: u32,
-    /// A cluster that is given up, and one that is halved.
+    /// Each pair is a cluster that is given up, and a cluster that is halved.
     pub pairs: Global<[u32; 2]>,
-    /// The most that either lies from that place.
+    /// The farthest that either centroid moves from the large cluster's old centroid.
     pub reach: f32,
 }
 
@@ -118,15 +122,16 @@ fn split(Split { centroids, quads, pairs, reach }: Split) {
         warp::team_sum::<LANES>(total)
     };
     // On the sphere, only a direction at right angles to the centroid divides its points.
-    let along =
-        if centroids.measure == Measure::L2 { 1.0 } else { total(&|quad| dot(spare.get(quad), large.get(quad))) };
+    let along = if centroids.metric == Metric::L2 { 1.0 } else { total(&|quad| dot(spare.get(quad), large.get(quad))) };
     let direction = |quad| {
-        let (spare, large) = (spare.get(quad), large.get(quad));
+        let spare = spare.get(quad);
+        let large = large.get(quad);
         [0, 1, 2, 3].map(|at| spare[at] - along * large[at])
     };
     let step = (reach / sqrt(total(&|quad| dot(direction(quad), direction(quad))))).min(1.0 / 256.0);
     warp::for_each::<LANES>(quads, |quad| {
-        let (direction, middle) = (direction(quad), large.get(quad));
+        let direction = direction(quad);
+        let middle = large.get(quad);
         spare.set(quad, [0, 1, 2, 3].map(|at| fma(step, direction[at], middle[at])));
         large.set(quad, [0, 1, 2, 3].map(|at| fma(-step, direction[at], middle[at])));
     });

@@ -1,67 +1,70 @@
-//! Decoded rows in the frame: their biases, which are stored, and their f16 tiles, which are made for each search.
+//! Decoding codes for the score tile. A decoded row's biases are stored with its codes, and its f16 tile is made anew
+//! for each search.
 
 use nearwarp_simt::math::{sqrt_f64, to_f16};
 use nearwarp_simt::matrix::Cell;
 use nearwarp_simt::{Global, block, kernel, unroll, warp};
 
 use super::Coded;
-use crate::ivf::SlotFacts;
-use crate::metric::{Measure, TEAM};
+use crate::metric::{Metric, TEAM};
 use crate::score::TILE_ROWS;
-use crate::score::pack::{Frame, Packed, within_f16};
+use crate::score::pack::{Normalization, Packed, RowBounds, within_f16};
 
-/// A team owns a slot.
+/// Works out the biases of the decoded rows in some slots. A team owns a slot.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct MeasureSlots {
+pub struct BoundCodes {
     pub coded: Coded,
     pub slots: Global<u32>,
     pub len: u32,
-    pub frame: Frame,
-    pub facts: SlotFacts,
+    pub normalization: Normalization,
+    pub bounds: RowBounds,
 }
 
-kernel!(pq_measure<A>(MeasureSlots), threads: 256, blocks: 4, run: measure);
+kernel!(pq_bounds<A>(BoundCodes), threads: 256, blocks: 4, run: bound_codes);
 
 /// Calls `body` with this lane's share of a decoded row's dimensions, and their values.
 fn for_each_value(coded: &Coded, slot: u32, mut body: impl FnMut(u32, f32)) {
-    let (books, list) = (coded.books, coded.lists.list_of(slot));
+    let books = coded.books;
+    let list = coded.lists.list_of(slot);
     warp::for_each::<TEAM>(books.subspaces, |subspace| {
-        let (codeword, first) =
-            (books.codeword(list, subspace, books.code(coded.codes_of(slot), subspace)), subspace * books.len);
+        let codeword = books.codeword(list, subspace, books.code(coded.codes_of(slot), subspace));
+        let first = subspace * books.len;
         (0..books.len).for_each(|at| body(first + at, books.origin(list).get(first + at) + codeword.get(at)));
     })
 }
 
-fn measure(MeasureSlots { coded, slots, len, frame, facts }: MeasureSlots) {
+fn bound_codes(BoundCodes { coded, slots, len, normalization, bounds }: BoundCodes) {
     let slot = slots.get(block::grid_team::<TEAM>().min(len - 1));
-    let (mut factor, mut packed) = (frame.scale, Packed::NOTHING);
-    if frame.measure == Measure::Cosine {
+    let mut factor = normalization.scale;
+    let mut packed = Packed::NOTHING;
+    if normalization.metric == Metric::Cosine {
         let mut squares = 0.0;
         for_each_value(&coded, slot, |_, value| squares += f64::from(value) * f64::from(value));
         let norm = sqrt_f64(warp::team_sum_f64::<TEAM>(squares));
         factor = if norm >= f64::from(f32::MIN_POSITIVE) { (1.0 / norm) as f32 } else { 0.0 };
     }
     for_each_value(&coded, slot, |dim, value| {
-        let centre = if frame.centre.is_present() { frame.centre.cast::<f32>().get(dim) } else { 0.0 };
+        let centre = if normalization.centre.is_present() { normalization.centre.cast::<f32>().get(dim) } else { 0.0 };
         packed.add((value - centre) * factor);
     });
     let packed = packed.of_team::<TEAM>();
     if block::thread().is_multiple_of(TEAM) {
-        facts.record(slot, &frame, &packed, factor);
+        bounds.record(slot, slot, &normalization, &packed, factor);
     }
 }
 
 /// Dimensions that a block decodes.
 pub const SLICE_DIMS: u32 = 32;
 
-/// Decodes a range of pages, passing over those that no query probes. A block keeps to one slice of the dimensions, and
-/// unless books are by list, holds its codewords in shared memory. A thread owns a row of each page. Writing bounds it.
+/// Decodes a range of pages into f16 tiles, skipping those that no query probes. Each block takes one slice of the
+/// dimensions, and holds its codewords in shared memory unless each list has its own. A thread owns one row of each
+/// page. Write bandwidth bounds it.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Decode {
     pub coded: Coded,
-    pub frame: Frame,
+    pub normalization: Normalization,
     pub inverse_norms: Global<f32>,
     /// By list, how many queries probe it.
     pub members: Global<u32>,
@@ -73,7 +76,8 @@ pub struct Decode {
 kernel!(pq_decode<A>(Decode), threads: TILE_ROWS, blocks: 4, run: decode);
 
 fn decode(args: Decode) {
-    let (books, slices) = (args.coded.books, args.frame.padded_dim().div_ceil(SLICE_DIMS).max(1));
+    let books = args.coded.books;
+    let slices = args.normalization.padded_dim().div_ceil(SLICE_DIMS).max(1);
     let first_dim = block::index() % slices * SLICE_DIMS;
     let held = block::shared().cast::<f32>();
     if !books.per_list {
@@ -99,18 +103,24 @@ fn decode(args: Decode) {
 }
 
 impl Decode {
-    /// `codeword` takes a dimension, its place within its subspace, and a code.
+    /// Decodes this thread's row of a page, for one slice of the dimensions. `codeword` gives a value for a dimension,
+    /// that dimension's position within its subspace, and a code.
     fn slice(&self, page: u32, list: u32, first_dim: u32, codeword: impl Fn(u32, u32, u32) -> f32) {
-        let (books, frame, slot) = (self.coded.books, self.frame, page * TILE_ROWS + block::thread());
-        let factor = if frame.measure == Measure::Cosine { self.inverse_norms.get(slot) } else { frame.scale };
-        let (codes, cells) =
-            (self.coded.codes_of(slot), frame.cells_of(self.tiles, TILE_ROWS, slot - self.first_page * TILE_ROWS));
-        let (mut subspace, mut within) = (first_dim / books.len.max(1), first_dim % books.len.max(1));
+        let books = self.coded.books;
+        let normalization = self.normalization;
+        let slot = page * TILE_ROWS + block::thread();
+        let factor =
+            if normalization.metric == Metric::Cosine { self.inverse_norms.get(slot) } else { normalization.scale };
+        let codes = self.coded.codes_of(slot);
+        let cells = normalization.cells_of(self.tiles, TILE_ROWS, slot - self.first_page * TILE_ROWS);
+        let mut subspace = first_dim / books.len.max(1);
+        let mut within = first_dim % books.len.max(1);
         let mut code = books.code(codes, subspace);
-        for slab in first_dim / 8..(first_dim + SLICE_DIMS).min(frame.padded_dim()) / 8 {
+        for slab in first_dim / 8..(first_dim + SLICE_DIMS).min(normalization.padded_dim()) / 8 {
             let origin = [0, 1].map(|half| books.origin(list).cast::<[f32; 4]>().get(2 * slab + half));
-            let centre =
-                [0, 1].map(|half| if frame.centre.is_present() { frame.centre.get(2 * slab + half) } else { [0.0; 4] });
+            let centre = [0, 1].map(|half| {
+                if normalization.centre.is_present() { normalization.centre.get(2 * slab + half) } else { [0.0; 4] }
+            });
             let mut cell = [0; 4];
             unroll!(at in 8 => {
                 if subspace < books.subspaces {

@@ -1,7 +1,7 @@
-//! The one f32 estimate: the distance from a turned query to a decoded row.
+//! The one f32 estimate: the distance from a rotated query to a decoded row.
 //!
-//! Each subspace gives a term, summed in order. Lane `l` of a team adds the terms `l, l + 8, ..`, and the eight sums are
-//! added as a tree. A term comes from a table or from its codeword, with the same bits.
+//! Each subspace gives a term, summed in order. Lane `l` of a team adds the terms `l, l + 8, ..`, and the eight sums
+//! are added as a tree. A term comes from a table or from its codeword, with the same bits.
 
 use nearwarp_simt::math::fma;
 use nearwarp_simt::{Global, Word, block, kernel, warp};
@@ -10,52 +10,56 @@ use super::{Codebooks, Coded};
 use crate::NONE;
 use crate::exact::{Ranking, Rerank};
 use crate::ivf::ScanLists;
-use crate::metric::{Measure, TEAM};
+use crate::metric::{Metric, TEAM};
 
 fn term(books: &Codebooks, ranking: &Ranking, query: u32, list: u32, subspace: u32, code: u32) -> f32 {
     let query = ranking.queries.row(query, ranking.query_quads).cast::<f32>();
     let [query, origin] = [query, books.origin(list)].map(|values| values.skip(subspace * books.len));
     let parts = [query, origin, books.codeword(list, subspace, code)];
     match books.len % 4 {
-        0 => sum::<[f32; 4], 4>(parts, books.len, ranking.measure, |word| word),
-        2 => sum::<[f32; 2], 2>(parts, books.len, ranking.measure, |word| word),
-        _ => sum::<f32, 1>(parts, books.len, ranking.measure, |word| [word]),
+        0 => sum::<[f32; 4], 4>(parts, books.len, ranking.metric, |word| word),
+        2 => sum::<[f32; 2], 2>(parts, books.len, ranking.metric, |word| word),
+        _ => sum::<f32, 1>(parts, books.len, ranking.metric, |word| [word]),
     }
 }
 
-/// Reads `N` dimensions at a time.
+/// One subspace's term, from the query's, the origin's and the codeword's values. It loads `N` dimensions at a time.
 fn sum<W: Word, const N: usize>(
     parts: [Global<f32>; 3],
     len: u32,
-    measure: Measure,
+    metric: Metric,
     split: impl Fn(W) -> [f32; N],
 ) -> f32 {
     (0..len / N as u32).fold(0.0, |sum, word| {
         let [query, origin, codeword] = parts.map(|values| split(values.cast().get(word)));
         (0..N).fold(sum, |sum, at| {
-            let (q, x) = (query[at], origin[at] + codeword[at]);
-            if measure == Measure::L2 { fma(q - x, q - x, sum) } else { fma(q, x, sum) }
+            let q = query[at];
+            let x = origin[at] + codeword[at];
+            if metric == Metric::L2 { fma(q - x, q - x, sum) } else { fma(q, x, sum) }
         })
     })
 }
 
-/// A team calls, with [`NONE`] if it only takes part. `term` takes a subspace and a code.
+/// The estimated cost of a slot. A team calls, and passes [`NONE`] if it has no slot but must join the warp's shuffles.
+/// `term` gives the term for a subspace and a code.
 fn estimate(coded: &Coded, ranking: &Ranking, slot: u32, term: impl Fn(u32, u32) -> f32) -> f32 {
     let (slot, subspaces) = if slot == NONE { (0, 0) } else { (slot, coded.books.subspaces) };
     let term_of = |subspace| term(subspace, coded.books.code(coded.codes_of(slot), subspace));
-    let (mut subspace, mut part) = (warp::lane() % TEAM, 0.0);
+    let mut subspace = warp::lane() % TEAM;
+    let mut part = 0.0;
     while subspace + TEAM < subspaces {
         let [first, second] = [term_of(subspace), term_of(subspace + TEAM)];
         (subspace, part) = (subspace + 2 * TEAM, part + first + second);
     }
     let sum = warp::team_sum::<TEAM>(if subspace < subspaces { part + term_of(subspace) } else { part });
-    match ranking.measure {
-        Measure::L2 => sum,
-        Measure::InnerProduct => -sum,
-        Measure::Cosine => (1.0 - sum * ranking.inverse_norms.get(slot)).clamp(0.0, 2.0),
+    match ranking.metric {
+        Metric::L2 => sum,
+        Metric::InnerProduct => -sum,
+        Metric::Cosine => (1.0 - sum * ranking.inverse_norms.get(slot)).clamp(0.0, 2.0),
     }
 }
 
+/// [`Rerank`] for candidates that are codes.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct RerankCodes {
@@ -70,6 +74,7 @@ kernel!(pq_rerank<A>(RerankCodes), threads: 512, blocks: 1, run: |RerankCodes { 
     })
 });
 
+/// [`ScanLists`] for lists of codes.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct ScanCodes {
@@ -82,7 +87,9 @@ pub struct ScanCodes {
 kernel!(pq_scan<A>(ScanCodes), threads: 512, blocks: 1, run: scan);
 
 fn scan(ScanCodes { scan, coded, table_start }: ScanCodes) {
-    let (books, ranking, table) = (&coded.books, &scan.scan.ranking, block::shared().skip(table_start).cast::<f32>());
+    let books = &coded.books;
+    let ranking = &scan.scan.ranking;
+    let table = block::shared().skip(table_start).cast::<f32>();
     scan.for_each_part(|query, list| {
         let direct = move |subspace, code| term(books, ranking, query, list, subspace, code);
         if table_start > 0 {

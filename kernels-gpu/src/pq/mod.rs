@@ -1,16 +1,17 @@
-//! Product quantisation. A row is turned, its list's origin is taken off, and each subspace of what is left is replaced
-//! by the number of its nearest codeword. The *decoded* row is the origin plus those codewords, in f32.
+//! Product quantisation. A row is rotated, and its list's *origin*, the rotated centroid, is subtracted. Each subspace
+//! of that residual is replaced by the number of its nearest codeword. The *decoded* row is the origin plus those
+//! codewords, in f32.
 //!
-//! A search of many queries decodes pages to f16 tiles, and then runs as IVF-Flat's does. A search of few builds a table
-//! for each list. Both rank by one f32 estimate, so they agree bit for bit.
+//! A search of many queries decodes pages to f16 tiles, and then runs as IVF-Flat's does. A search of few builds a
+//! table for each list. Both rank by one f32 estimate, so they agree bit for bit.
 
 mod decode;
 mod encode;
 mod estimate;
 mod rotate;
 
-pub use decode::{Decode, MeasureSlots, SLICE_DIMS};
-pub use encode::{Encode, MoveCodewords, Residuals, StoreCodes, Tally};
+pub use decode::{BoundCodes, Decode, SLICE_DIMS};
+pub use encode::{CodewordSums, Encode, MoveCodewords, Residuals, StoreCodes};
 pub use estimate::{RerankCodes, ScanCodes};
 use nearwarp_simt::Global;
 pub use rotate::Rotate;
@@ -18,18 +19,18 @@ pub use rotate::Rotate;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Codebooks {
-    /// By book, code and dimension.
+    /// The codewords, indexed by codebook, then code, then dimension.
     pub by_code: Global<f32>,
-    /// The same values by book, dimension and code.
+    /// The same values, indexed by codebook, then dimension, then code.
     pub by_dim: Global<f32>,
-    /// A turned row for each list, padded to whole steps.
+    /// Each list's rotated centroid, padded to a multiple of 16 dimensions.
     pub origins: Global<f32>,
     pub origin_stride: u32,
     pub subspaces: u32,
     /// Dimensions in a subspace.
     pub len: u32,
     pub bits: u32,
-    /// Whether each list has a book. If not, each subspace has.
+    /// Whether each list has its own codebook. If not, each subspace has one.
     pub per_list: bool,
 }
 
@@ -56,7 +57,8 @@ impl Codebooks {
     }
 
     fn code(&self, codes: Global<u8>, subspace: u32) -> u32 {
-        let (byte, shift) = (subspace * self.bits / 8, subspace * self.bits % 8);
+        let byte = subspace * self.bits / 8;
+        let shift = subspace * self.bits % 8;
         let next = if shift + self.bits > 8 { u32::from(codes.get(byte + 1)) << 8 } else { 0 };
         (u32::from(codes.get(byte)) | next) >> shift & ((1 << self.bits) - 1)
     }
@@ -68,7 +70,7 @@ impl Codebooks {
 pub struct Coded {
     pub books: Codebooks,
     pub lists: crate::ivf::Lists,
-    /// By slot.
+    /// The packed codes of each slot.
     pub codes: Global<u8>,
 }
 

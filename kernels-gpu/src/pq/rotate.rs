@@ -1,5 +1,5 @@
-//! Turning rows. The rotation is a few stages that each turn random pairs of dimensions by 45 degrees. That spreads the
-//! variance evenly, over the padding too, at a small share of a dense matrix's cost.
+//! Rotating rows. The rotation is a few stages, each of which rotates random pairs of dimensions by 45 degrees. That
+//! spreads the variance evenly, over the padding too, at a small share of a dense matrix's cost.
 
 use core::f32::consts::FRAC_1_SQRT_2;
 
@@ -9,7 +9,7 @@ use nearwarp_simt::{Global, block, kernel};
 use crate::metric::inverse_norm;
 use crate::rows::Rows;
 
-/// A warp owns a row.
+/// Writes rotated copies of rows, as f32. A warp owns a row.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Rotate {
@@ -21,8 +21,8 @@ pub struct Rotate {
     pub pairs: Global<[u32; 2]>,
     pub stages: u32,
     pub stage_pairs: u32,
-    pub turned: Global<[f32; 4]>,
-    pub turned_quads: u32,
+    pub rotated: Global<[f32; 4]>,
+    pub rotated_quads: u32,
 }
 
 kernel!(pq_rotate<A>(Rotate), threads: 128, blocks: 8, run: rotate);
@@ -34,16 +34,17 @@ fn rotate(args: Rotate) {
     }
     let row = args.rows.row(if args.order.is_present() { args.order.get(item) } else { item }.into());
     let factor = if args.to_unit_length { inverse_norm::<LANES>(row, args.rows.quads()) } else { 1.0 };
-    let turned = args.turned.row(item, args.turned_quads);
-    warp::for_each::<LANES>(args.turned_quads, |quad| {
-        turned.set(quad, row.quad(quad.into()).map(|value| value * factor))
+    let rotated = args.rotated.row(item, args.rotated_quads);
+    warp::for_each::<LANES>(args.rotated_quads, |quad| {
+        rotated.set(quad, row.quad(quad.into()).map(|value| value * factor))
     });
-    let values = turned.cast::<f32>();
+    let values = rotated.cast::<f32>();
     for stage in 0..args.stages {
         warp::sync();
         warp::for_each::<LANES>(args.stage_pairs, |pair| {
             let [first, second] = args.pairs.row(stage, args.stage_pairs).get(pair);
-            let (a, b) = (values.get(first), values.get(second));
+            let a = values.get(first);
+            let b = values.get(second);
             values.set(first, (a + b) * FRAC_1_SQRT_2);
             values.set(second, (b - a) * FRAC_1_SQRT_2);
         });

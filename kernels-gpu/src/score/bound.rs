@@ -1,11 +1,11 @@
 //! How far a tensor-core score can be from what the f32 evaluation implies. `docs/exactness.md` derives it.
 //!
-//! The error splits into a part for the row and a part for the query, each called a slack. A row's slack goes into
-//! its bias, so a long row loosens the filter for itself alone.
+//! The error splits into a part for the row and a part for the query, each called a slack. A row's slack goes into its
+//! bias, so a long row loosens the first pass for itself alone.
 
 use nearwarp_simt::math::sqrt;
 
-use crate::metric::Measure;
+use crate::metric::Metric;
 
 /// The relative error of one f32 rounding.
 const ROUNDING: f32 = f32::EPSILON / 2.0;
@@ -18,12 +18,12 @@ pub const MIN_NORMAL_F16: f32 = 1.0 / 16384.0;
 const BALANCE: f32 = 1.0 / 4096.0;
 /// The longest f16 residual of a unit vector.
 const UNIT_RESIDUAL: f32 = 1.01 / 2048.0;
-/// Covers rounding in the slack's own arithmetic.
+/// This factor covers rounding in the slack's own arithmetic.
 const MARGIN: f32 = 1.0 + 1.0 / 256.0;
-/// Covers underflow in it.
+/// This term covers underflow in the slack's own arithmetic.
 const FLOOR: f32 = 1.0 / (1u64 << 60) as f32;
 
-/// Sums of squares over a vector in the frame, and over what rounding it to f16 loses.
+/// The squared length of a normalized vector, and the squared length of the error that rounding it to f16 makes.
 #[derive(Clone, Copy)]
 pub struct Squares {
     pub vector: f32,
@@ -31,13 +31,14 @@ pub struct Squares {
 }
 
 impl Squares {
-    /// With the usual residual.
+    /// The values for a vector of this squared length whose rounding error is of the usual size.
     pub fn typical(vector: f32) -> Self {
         Self { vector, residual: vector * BALANCE * BALANCE }
     }
 }
 
-/// Everything but the rounding to f16: the tensor cores' sums, the f32 evaluation, centring and the bias.
+/// The relative error from everything but the rounding to f16: the tensor cores' sums, the f32 evaluation, centring and
+/// the bias.
 fn arithmetic_error(padded_dim: u32) -> f32 {
     padded_dim as f32 * (TENSOR_ERROR_PER_DIM + ROUNDING) + 64.0 * ROUNDING
 }
@@ -48,17 +49,17 @@ fn subnormal_error(padded_dim: u32, lengths: f32) -> f32 {
     padded_dim as f32 * TENSOR_ERROR_PER_DIM * MIN_NORMAL_F16 * (lengths + MIN_NORMAL_F16)
 }
 
-pub fn row_slack(measure: Measure, squares: Squares, padded_dim: u32) -> f32 {
+pub fn row_slack(metric: Metric, squares: Squares, padded_dim: u32) -> f32 {
     let residual = sqrt(squares.residual);
     let length = sqrt(squares.vector) + residual;
-    let slack = match measure {
-        Measure::L2 => {
+    let slack = match metric {
+        Metric::L2 => {
             (BALANCE / 2.0 + arithmetic_error(padded_dim)) * length * length + squares.residual / (2.0 * BALANCE)
         }
         _ => residual + (UNIT_RESIDUAL + arithmetic_error(padded_dim)) * length,
     };
     // Under L2 the query has a slack of this form too. Otherwise it has unit length, and the row covers both.
-    let lengths = if measure == Measure::L2 { length } else { length + 1.0 + UNIT_RESIDUAL };
+    let lengths = if metric == Metric::L2 { length } else { length + 1.0 + UNIT_RESIDUAL };
     (slack + subnormal_error(padded_dim, lengths)) * MARGIN + FLOOR
 }
 
@@ -69,12 +70,12 @@ pub fn lift_slack(lift: f32, padded_dim: u32) -> f32 {
 
 /// `gain` is the factor from the metric's units to the score's, which magnifies what the f32 evaluation loses to
 /// underflow.
-pub fn query_slack(measure: Measure, squares: Squares, padded_dim: u32, gain: f64) -> f32 {
+pub fn query_slack(metric: Metric, squares: Squares, padded_dim: u32, gain: f64) -> f32 {
     let underflow = (gain * f64::from(padded_dim) * f64::from(f32::from_bits(1))) as f32;
     underflow
-        + match measure {
-            Measure::L2 => row_slack(measure, squares, padded_dim),
-            Measure::InnerProduct => FLOOR,
-            Measure::Cosine => 8.0 * ROUNDING,
+        + match metric {
+            Metric::L2 => row_slack(metric, squares, padded_dim),
+            Metric::InnerProduct => FLOOR,
+            Metric::Cosine => 8.0 * ROUNDING,
         }
 }

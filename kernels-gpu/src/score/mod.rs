@@ -1,4 +1,4 @@
-//! The score tile: a tensor-core product of queries and rows, with a choice of last step.
+//! The score tile: a tensor-core product of queries and rows, followed by an epilogue that consumes the scores.
 
 pub mod bound;
 pub mod pack;
@@ -8,12 +8,12 @@ pub mod sample;
 mod tile;
 
 pub use pipeline::Pipeline;
-pub use tile::{Ending, Product, Schedule, Task, multiply_tiles};
+pub use tile::{Epilogue, Product, Schedule, Task, multiply_tiles};
 
 /// Rows in a tile.
 pub const TILE_ROWS: u32 = nearwarp_simt::matrix::COLUMNS;
 
 /// The largest block of a kernel that runs the tile.
-pub const fn most_threads<A: nearwarp_simt::Arch>() -> u32 {
+pub const fn max_threads<A: nearwarp_simt::Arch>() -> u32 {
     (A::TARGET.multiplying_groups() + 1) * nearwarp_simt::matrix::GROUP_THREADS
 }

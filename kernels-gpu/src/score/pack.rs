@@ -1,7 +1,7 @@
 //! Making f16 tiles from rows of any type.
 //!
-//! A tile is its slabs one after another, exactly as shared memory wants them, so any run of dimensions is one
-//! contiguous copy.
+//! A tile is a sequence of *slabs*, each holding eight dimensions of all its rows. That is the layout of shared memory
+//! too, so any run of dimensions is one contiguous copy.
 
 use nearwarp_simt::math::{fma, from_f16, to_f16};
 use nearwarp_simt::matrix::{Cell, STEP_DIMS};
@@ -10,40 +10,41 @@ use nearwarp_simt::{Global, block, kernel, unroll, warp};
 use super::TILE_ROWS;
 use super::bound::{Squares, lift_slack, query_slack, row_slack};
 use crate::NONE;
-use crate::metric::{Measure, TEAM, inverse_norm};
+use crate::metric::{Metric, TEAM, inverse_norm};
 use crate::rows::{Row, Rows};
 
 const F16_MAX: f32 = 65504.0;
 /// The upper bias of a row that f16 cannot hold. It passes every threshold, so the f32 evaluation decides.
 const ALWAYS: f32 = 1e37;
-/// With a slack above this, the filter would keep every row.
+/// With a slack above this, the first pass would keep every row.
 const USELESS_SLACK: f32 = 1e30;
 
-/// The coordinates in which scores are taken.
+/// How vectors are centred and scaled before they are rounded to f16.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Frame {
-    /// Subtracted from every vector, if present. Padded with zeros to a whole step.
+pub struct Normalization {
+    /// If present, this is subtracted from every vector. It is padded with zeros to a multiple of 16 dimensions.
     pub centre: Global<[f32; 4]>,
     /// A power of two that brings a typical row near unit length.
     pub scale: f32,
-    /// Added to every score.
+    /// A constant that is added to every score.
     pub lift: f32,
     /// The largest magnitude that cannot overflow a distance.
     pub limit: f32,
+    /// The padded dimension, in steps of 16.
     pub steps: u32,
-    pub measure: Measure,
+    pub metric: Metric,
 }
 
 /// What packing one vector found.
 pub struct Packed {
     pub squares: Squares,
-    /// The first column beyond the frame's limit, or [`NONE`].
+    /// The first column that is NaN or beyond the limit, or [`NONE`].
     pub bad_column: u32,
     pub fits_f16: bool,
 }
 
-/// What f16 cannot hold becomes 0.
+/// Returns the value, or 0 if f16 cannot hold it.
 pub fn within_f16(value: f32) -> f32 {
     if value.abs() <= F16_MAX { value } else { 0.0 }
 }
@@ -52,16 +53,17 @@ impl Packed {
     pub const NOTHING: Self =
         Self { squares: Squares { vector: 0.0, residual: 0.0 }, bad_column: NONE, fits_f16: true };
 
-    /// Takes note of a value in the frame, and rounds it.
+    /// Rounds one normalized value to f16, and adds it to the sums of squares.
     pub fn add(&mut self, value: f32) -> u16 {
         self.fits_f16 &= value.abs() <= F16_MAX;
-        let (value, Squares { vector, residual }) = (within_f16(value), self.squares);
+        let value = within_f16(value);
+        let Squares { vector, residual } = self.squares;
         let lost = value - from_f16(to_f16(value));
         self.squares = Squares { vector: fma(value, value, vector), residual: fma(lost, lost, residual) };
         to_f16(value)
     }
 
-    /// The findings of a whole team.
+    /// Combines what the lanes of a team found.
     pub fn of_team<const LANES: u32>(self) -> Self {
         let Squares { vector, residual } = self.squares;
         Self {
@@ -72,7 +74,7 @@ impl Packed {
     }
 }
 
-impl Frame {
+impl Normalization {
     pub fn padded_dim(&self) -> u32 {
         self.steps * STEP_DIMS
     }
@@ -82,8 +84,8 @@ impl Frame {
         tiles.row(slot / tile_rows.max(1), 2 * self.steps * tile_rows).skip(slot % tile_rows.max(1))
     }
 
-    /// Writes `(row - centre) * factor` in f16, with 0 for whatever is out of range. A team of `LANES` lanes calls,
-    /// and every team of the warp. `seen` gets each group of four elements as it was read.
+    /// Writes `(row - centre) * factor` in f16, with 0 for any value that is out of range. Each team of `LANES` lanes
+    /// packs one vector, and every team of the warp must call. `seen` gets each quad as it was read.
     pub fn pack<const LANES: u32>(
         &self,
         row: Row,
@@ -112,93 +114,118 @@ impl Frame {
 
     /// The factor that a query is packed with. Its length does not change the order of its inner products.
     pub fn query_factor<const LANES: u32>(&self, query: Row) -> f32 {
-        if self.measure == Measure::L2 { self.scale } else { inverse_norm::<LANES>(query, 4 * self.steps) }
+        if self.metric == Metric::L2 { self.scale } else { inverse_norm::<LANES>(query, 4 * self.steps) }
     }
 
     pub fn row_slack(&self, squares: Squares) -> f32 {
-        row_slack(self.measure, squares, self.padded_dim()) + lift_slack(self.lift, self.padded_dim())
+        row_slack(self.metric, squares, self.padded_dim()) + lift_slack(self.lift, self.padded_dim())
     }
 
     /// A packed row's upper and lower bias.
     pub fn row_biases(&self, packed: &Packed) -> (f32, f32) {
-        let bias = self.lift - if self.measure == Measure::L2 { 0.5 * packed.squares.vector } else { 0.0 };
+        let bias = self.lift - if self.metric == Metric::L2 { 0.5 * packed.squares.vector } else { 0.0 };
         let slack = self.row_slack(packed.squares);
         if packed.fits_f16 { (bias + slack, bias - slack) } else { (ALWAYS, f32::NEG_INFINITY) }
     }
 
-    /// Packs a row into its slot. A team of eight lanes calls. Also returns the factor that it took.
+    /// Packs a row into its slot, and also returns the factor that it was scaled by. A team of eight lanes calls.
     pub fn pack_row(&self, row: Row, tiles: Global<Cell>, slot: u32) -> (Packed, f32) {
-        let factor =
-            if self.measure == Measure::Cosine { inverse_norm::<TEAM>(row, 4 * self.steps) } else { self.scale };
+        let factor = if self.metric == Metric::Cosine { inverse_norm::<TEAM>(row, 4 * self.steps) } else { self.scale };
         (self.pack::<TEAM>(row, factor, (self.cells_of(tiles, TILE_ROWS, slot), TILE_ROWS), |_, _| ()), factor)
     }
 
-    /// A packed query's slack, or infinity if its scores say nothing.
+    /// The slack of a packed query. It is infinite if the query's scores cannot rule any row out.
     pub fn query_slack(&self, packed: &Packed, factor: f32) -> f32 {
-        let gain = if self.measure == Measure::Cosine { 1.0 } else { f64::from(factor) * f64::from(self.scale) };
-        let slack = query_slack(self.measure, packed.squares, self.padded_dim(), gain);
+        let gain = if self.metric == Metric::Cosine { 1.0 } else { f64::from(factor) * f64::from(self.scale) };
+        let slack = query_slack(self.metric, packed.squares, self.padded_dim(), gain);
         let is_useful = packed.bad_column == NONE && packed.fits_f16 && factor > 0.0 && slack < USELESS_SLACK;
         if is_useful { slack } else { f32::INFINITY }
     }
 }
 
-/// What a product starts from, for each slot. Minus infinity takes a slot out of every search.
+/// The value that each slot's accumulator starts from. Minus infinity takes a slot out of every search.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Biases {
-    /// With this, a score is at least the true one, less the query's slack.
+    /// Starting from this bias gives the *upper score*, which is at least the true score minus the query's slack.
     pub upper: Global<f32>,
-    /// With this, it is at most the true one, plus the query's slack.
+    /// Starting from this bias gives the *lower score*, which is at most the true score plus the query's slack.
     pub lower: Global<f32>,
 }
 
-/// Packs an index's rows. A team of eight lanes owns a slot, and the grid covers whole tiles.
+/// What the first pass needs to know about each packed row, besides its f16 values.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct RowBounds {
+    pub biases: Biases,
+    /// For each slot, its upper bias minus its lower bias.
+    pub widths: Global<f32>,
+    /// One over each row's length, by row and not by slot. It is present only for cosine.
+    pub inverse_norms: Global<f32>,
+}
+
+impl RowBounds {
+    /// Stores the bounds of a row that was packed into `slot`, after being scaled by `factor`.
+    pub fn record(&self, slot: u32, row: u32, normalization: &Normalization, packed: &Packed, factor: f32) {
+        let (upper, lower) = normalization.row_biases(packed);
+        self.biases.upper.set(slot, upper);
+        self.biases.lower.set(slot, lower);
+        self.widths.set(slot, upper - lower);
+        if self.inverse_norms.is_present() {
+            self.inverse_norms.set(row, factor);
+        }
+    }
+}
+
+/// Packs rows into tiles, for every kind of index. A team of eight lanes owns a slot.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct PackRows {
     pub rows: Rows,
+    /// The number of rows to pack.
     pub count: u32,
-    /// Slot `s` gets row `s * hop % count`, so any run of slots is a fair sample however the rows were sorted.
+    /// Item `i` is row `i * hop % count`. A hop near the golden ratio makes any run of slots a fair sample of the
+    /// rows, however they were sorted.
     pub hop: u32,
-    /// If present, that is a place in this list of rows.
+    /// If present, that number is a position in this list of rows.
     pub chosen: Global<u32>,
-    pub frame: Frame,
-    pub tiles: Global<Cell>,
-    pub biases: Biases,
-    /// The upper bias less the lower.
-    pub widths: Global<f32>,
+    /// If present, receives the row of each slot. Item `i` then goes to slot `i`, and the grid must cover whole tiles.
+    /// If absent, each row goes to the slot with its own number, as in inverted lists.
     pub row_of_slot: Global<u32>,
-    /// By row; for cosine only.
-    pub inverse_norms: Global<f32>,
-    /// If present, lowered to the position of any element beyond the frame's limit.
+    pub normalization: Normalization,
+    pub tiles: Global<Cell>,
+    pub bounds: RowBounds,
+    /// If present, this is lowered to the position of the first element that is NaN or beyond the limit.
     pub first_bad: Global<u64>,
 }
 
 kernel!(rows_pack<A>(PackRows), threads: 256, blocks: 4, run: pack_rows);
 
 fn pack_rows(args: PackRows) {
-    let frame = args.frame;
-    let slot = block::grid_team::<TEAM>();
-    // Slots past the end repeat a row, so that every lane reaches the shuffles. Their bias rules them out.
-    let row = u64::from(slot) * u64::from(args.hop) % u64::from(args.count.max(1));
-    let row = if args.chosen.is_present() { args.chosen.get(row).into() } else { row };
-    let (packed, factor) = frame.pack_row(args.rows.row(row), args.tiles, slot);
+    let item = block::grid_team::<TEAM>();
+    let is_permuted = args.row_of_slot.is_present();
+    // Teams past the end repeat a row, so that every lane reaches the shuffles.
+    let position = (u64::from(item) * u64::from(args.hop) % u64::from(args.count.max(1))) as u32;
+    let row = if args.chosen.is_present() { args.chosen.get(position) } else { position };
+    let slot = if is_permuted { item } else { row };
+    let (packed, factor) = args.normalization.pack_row(args.rows.row(row.into()), args.tiles, slot);
     if !block::thread().is_multiple_of(TEAM) {
         return;
     }
-    let (upper, lower) =
-        if slot < args.count { frame.row_biases(&packed) } else { (f32::NEG_INFINITY, f32::NEG_INFINITY) };
-    args.biases.upper.set(slot, upper);
-    args.biases.lower.set(slot, lower);
-    if slot < args.count {
-        args.widths.set(slot, upper - lower);
-        args.row_of_slot.set(slot, row as u32);
-        if args.inverse_norms.is_present() {
-            args.inverse_norms.set(row, factor);
+    if item >= args.count {
+        // These slots pad the last tile, and their biases rule them out.
+        if is_permuted {
+            args.bounds.biases.upper.set(slot, f32::NEG_INFINITY);
+            args.bounds.biases.lower.set(slot, f32::NEG_INFINITY);
         }
-        if packed.bad_column != NONE && args.first_bad.is_present() {
-            args.first_bad.atomic_min(0, row * args.rows.dim + u64::from(packed.bad_column));
-        }
+        return;
+    }
+    args.bounds.record(slot, row, &args.normalization, &packed, factor);
+    if is_permuted {
+        args.row_of_slot.set(slot, row);
+    }
+    if packed.bad_column != NONE && args.first_bad.is_present() {
+        args.first_bad.atomic_min(0, u64::from(row) * args.rows.dim + u64::from(packed.bad_column));
     }
 }
 
@@ -213,7 +240,7 @@ pub fn is_allowed(mask: Global<u32>, row: u32) -> bool {
 pub struct MaskBiases {
     pub from: Biases,
     pub to: Biases,
-    /// If absent, a slot is a row.
+    /// The row in each slot of the tiles. If this is absent, slot `s` holds row `s`.
     pub row_of_slot: Global<u32>,
     pub count: u32,
     pub mask: Global<u32>,

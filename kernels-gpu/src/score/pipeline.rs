@@ -1,7 +1,7 @@
 //! The shared memory of the score tile, for the plan that sizes it and the kernel that uses it.
 //!
 //! ```text
-//! signals | the ending's bytes for each warp | query slots | stages
+//! signals | the epilogue's bytes for each warp | query slots | stages
 //! a stage:  the tile's biases | `stage_steps` of the rows | the same of the queries, if they have no slot
 //! ```
 
@@ -12,17 +12,19 @@ use super::TILE_ROWS;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pipeline {
-    /// Steps of 16 dimensions in a whole row.
+    /// The length of a row, in steps of 16 dimensions.
     pub steps: u32,
-    /// Groups of four warps that multiply, each with 64 queries.
+    /// The number of warpgroups that multiply. Each takes 64 queries.
     pub groups: u32,
-    /// Whole query tiles held at once. With none, queries travel with each stage.
+    /// How many whole tiles of queries shared memory holds. With 0, the queries are copied with each stage.
     pub query_slots: u32,
+    /// The number of stages in the ring, and then the steps of a row that one stage holds.
     pub stages: u32,
     pub stage_steps: u32,
-    /// Cells of 16 bytes that each multiplying warp has for the ending.
-    pub ending_cells: u32,
-    /// Whether each task picks its queries, which are then stored whole, one after another.
+    /// The shared memory that each multiplying warp has for its epilogue, in cells of 16 bytes.
+    pub epilogue_cells: u32,
+    /// Whether each task gathers its own choice of queries. Global memory then holds them as plain rows, and not as
+    /// tiles.
     pub gathers: bool,
 }
 
@@ -41,7 +43,8 @@ impl Pipeline {
         (self.groups + 1) * GROUP_THREADS
     }
 
-    /// Cells from one slab of queries to the next. One more spreads a gathered query over the banks.
+    /// The distance from one slab of queries to the next, in cells. When queries are gathered, one cell of padding
+    /// avoids bank conflicts.
     pub const fn query_slab_cells(&self) -> u32 {
         self.tile_queries() + self.gathers as u32
     }
@@ -56,7 +59,7 @@ impl Pipeline {
     }
 
     pub(super) const fn first_slot_cell(&self) -> u32 {
-        (Self::SIGNAL_CELLS + 4 * self.groups * self.ending_cells).next_multiple_of(8)
+        (Self::SIGNAL_CELLS + 4 * self.groups * self.epilogue_cells).next_multiple_of(8)
     }
 
     pub(super) const fn first_stage_cell(&self) -> u32 {

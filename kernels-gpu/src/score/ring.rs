@@ -1,4 +1,4 @@
-//! Buffers that one side fills and the other drains, in turn.
+//! A ring of shared-memory buffers, which producer warps fill and consumer warps drain.
 
 use nearwarp_simt::matrix::Cell;
 use nearwarp_simt::{Arch, Shared, Signal, warp};
@@ -9,7 +9,7 @@ pub struct Ring {
     buffers: Shared<Cell>,
     buffer_cells: u32,
     len: u32,
-    /// Twice the buffer's number, plus the parity of the number of laps. Registers are scarce.
+    /// Twice the current buffer's number, plus the parity of the laps so far. One word holds both to save a register.
     position: u32,
 }
 
@@ -18,7 +18,7 @@ impl Ring {
         Self { signals: signals.take(len).cast(), buffers, buffer_cells, len, position: 0 }
     }
 
-    /// Called by one thread, before a barrier.
+    /// Initialises the signals. One thread calls, before a barrier.
     pub fn init<A: Arch>(&self, draining_warps: u32) {
         for buffer in 0..self.len {
             Signal::at(self.signals, 2 * buffer).init(A::COPY_THREADS);
@@ -45,7 +45,7 @@ impl Ring {
         }
     }
 
-    /// The next buffer once it is drained, and the signal that its copies complete on.
+    /// Waits until the next buffer is drained. Returns it with the signal that copies into it must complete on.
     pub fn next_empty(&mut self) -> (Shared<Cell>, Signal) {
         self.empty().wait(!self.position & 1);
         let next = (self.buffer(), self.full());
@@ -64,7 +64,7 @@ impl Ring {
         self.buffer()
     }
 
-    /// This warp is done with the buffer.
+    /// Tells the producer that this warp is done with the current buffer, and moves on to the next.
     pub fn release<A: Arch>(&mut self) {
         warp::sync();
         if warp::lane() < A::RELEASING_LANES {

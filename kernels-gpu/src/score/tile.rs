@@ -1,8 +1,8 @@
 //! The main loop. Blocks stay resident and share out tasks; a task is one tile of queries against a run of row tiles.
 //!
 //! The block's first four warps copy tiles into a ring of stages. Each further group of four multiplies its 64 queries
-//! by the stage's 256 rows, starting from the rows' biases, and hands the scores to the ending while they are still in
-//! registers. Groups never wait for each other, so one's ending runs under another's product. Tensor cores bound a
+//! by the stage's 256 rows, starting from the rows' biases, and hands the scores to the epilogue while they are still
+//! in registers. Groups never wait for each other, so one's epilogue runs under another's product. Tensor cores bound a
 //! large batch, and memory bandwidth a small one.
 
 use nearwarp_simt::matrix::{Accumulators, Cell, GROUP_ROWS, GROUP_THREADS, Operand};
@@ -18,32 +18,35 @@ const COPYING_WARPS: u32 = GROUP_THREADS / warp::LANES;
 pub struct Product {
     pub queries: Global<Cell>,
     pub rows: Global<Cell>,
-    /// The tile that `rows` starts with.
+    /// The number of the tile that `rows` starts with.
     pub first_tile: u32,
     pub biases: Global<f32>,
     pub pipeline: Pipeline,
 }
 
 impl Product {
-    /// The shared memory that the calling warp has for its ending.
-    pub fn ending_space(&self) -> Shared<Cell> {
+    /// The shared memory that the calling warp has for its epilogue.
+    pub fn epilogue_space(&self) -> Shared<Cell> {
         let warp = block::thread() / warp::LANES - COPYING_WARPS;
-        block::shared().cast::<Cell>().skip(Pipeline::SIGNAL_CELLS).row(warp, self.pipeline.ending_cells)
+        block::shared().cast::<Cell>().skip(Pipeline::SIGNAL_CELLS).row(warp, self.pipeline.epilogue_cells)
     }
 }
 
-/// A run of places in the schedule's order of queries, against a run of row tiles.
+/// One unit of work: a run of queries against a run of row tiles. The queries are given as *places* in the schedule's
+/// order.
 #[derive(Clone, Copy)]
 pub struct Task {
     pub first_place: u32,
-    /// From 1 to a tile's queries.
+    /// The number of queries, from 1 to the size of a query tile.
     pub places: u32,
     pub first_tile: u32,
     pub end_tile: u32,
 }
 
+/// How a launch is cut into tasks.
 pub trait Schedule: Copy {
-    /// As [`Pipeline::gathers`]. If not, each task starts a tile of queries, and a place is a query.
+    /// Whether tasks gather their queries, as [`Pipeline::gathers`] says. If not, each task starts at a tile of
+    /// queries, and a query's place is its number.
     const GATHERS: bool = false;
 
     fn tasks(&self) -> u32;
@@ -55,8 +58,9 @@ pub trait Schedule: Copy {
     }
 }
 
-/// What becomes of the scores. Whole warps make each call; a lane sees the scores of `place` and `place + 8`.
-pub trait Ending: Copy {
+/// What a kernel does with each tile's scores while they are in registers. Whole warps make each call. A lane sees the
+/// scores of two queries, those at `place` and at `place + 8`.
+pub trait Epilogue: Copy {
     /// What a lane carries through one task.
     type State;
 
@@ -67,13 +71,13 @@ pub trait Ending: Copy {
     fn end(&self, _state: Self::State) {}
 }
 
-pub fn multiply_tiles<A: Arch, S: Schedule>(mut product: Product, schedule: S, ending: impl Ending) {
-    // As a constant, it frees registers that the portable kernels cannot spare.
+pub fn multiply_tiles<A: Arch, S: Schedule>(mut product: Product, schedule: S, epilogue: impl Epilogue) {
+    // Making this a constant frees registers that the portable kernels cannot spare.
     product.pipeline.gathers = S::GATHERS;
-    if S::GATHERS { run::<Gathering<A>>(product, schedule, ending) } else { run::<A>(product, schedule, ending) }
+    if S::GATHERS { run::<Gathering<A>>(product, schedule, epilogue) } else { run::<A>(product, schedule, epilogue) }
 }
 
-fn run<A: Arch>(product: Product, schedule: impl Schedule, ending: impl Ending) {
+fn run<A: Arch>(product: Product, schedule: impl Schedule, epilogue: impl Epilogue) {
     let pipeline = product.pipeline;
     let cells = block::shared().cast::<Cell>();
     let stages = Ring::new(cells, cells.skip(pipeline.first_stage_cell()), pipeline.stage_cells(), pipeline.stages);
@@ -96,7 +100,7 @@ fn run<A: Arch>(product: Product, schedule: impl Schedule, ending: impl Ending) 
         }
     } else {
         A::take_registers();
-        multiply::<A, _>(product, schedule, ending, stages, slots, warp - COPYING_WARPS);
+        multiply::<A, _>(product, schedule, epilogue, stages, slots, warp - COPYING_WARPS);
     }
 }
 
@@ -114,7 +118,8 @@ fn copy_queries<A: Arch, S: Schedule>(
     (first_slab, slabs): (u32, u32),
     (to, full): (Shared<Cell>, Signal),
 ) {
-    let (slab_cells, query_cells) = (product.pipeline.query_slab_cells(), 2 * product.pipeline.steps);
+    let slab_cells = product.pipeline.query_slab_cells();
+    let query_cells = 2 * product.pipeline.steps;
     if !S::GATHERS {
         let tile = product.queries.skip(u64::from(task.first_place) * u64::from(query_cells));
         return A::copy(to, tile.skip(first_slab * slab_cells), slabs * slab_cells, full);
@@ -170,7 +175,7 @@ fn streamed_queries(pipeline: Pipeline, stage: Shared<Cell>) -> Shared<Cell> {
     stage.skip(Pipeline::BIAS_CELLS + 2 * pipeline.stage_steps * TILE_ROWS)
 }
 
-/// What a group does in a task that has no place for it.
+/// Keeps a warpgroup in step with the rings during a task that has too few queries to need it.
 fn sit_out<A: Arch>(pipeline: Pipeline, task: Task, stages: &mut Ring, slots: &mut Ring) {
     let mut stages_left = (task.end_tile - task.first_tile) * pipeline.steps.div_ceil(pipeline.stage_steps.max(1));
     if pipeline.query_slots > 0 {
@@ -187,17 +192,18 @@ fn sit_out<A: Arch>(pipeline: Pipeline, task: Task, stages: &mut Ring, slots: &m
 fn multiply<A: Arch, S: Schedule>(
     product: Product,
     schedule: S,
-    ending: impl Ending,
+    epilogue: impl Epilogue,
     mut stages: Ring,
     mut slots: Ring,
     warp: u32,
 ) {
-    let (pipeline, group) = (product.pipeline, warp / 4);
+    let pipeline = product.pipeline;
+    let group = warp / 4;
     for_each_task(product, schedule, |index, task| {
         if S::GATHERS && group * GROUP_ROWS >= task.places {
             return sit_out::<A>(pipeline, task, &mut stages, &mut slots);
         }
-        let mut state = ending.begin(index, task, task.first_place + 16 * warp + warp::lane() / 4);
+        let mut state = epilogue.begin(index, task, task.first_place + 16 * warp + warp::lane() / 4);
         if pipeline.query_slots > 0 {
             slots.wait_full();
         }
@@ -223,12 +229,12 @@ fn multiply<A: Arch, S: Schedule>(
                 }
                 stage = stages.wait_full();
             }
-            ending.take(&mut state, &scores, tile);
+            epilogue.take(&mut state, &scores, tile);
         }
         if pipeline.query_slots > 0 {
             slots.release::<A>();
         }
-        ending.end(state);
+        epilogue.end(state);
     });
 }
 
@@ -236,7 +242,8 @@ fn load_biases(biases: Shared<[f32; 2]>) -> Accumulators {
     let mine = biases.skip(warp::lane() % 4);
     let mut scores = [0.0; _];
     unroll!(group in 16 => {
-        let ([a, b], [c, d]) = (mine.get(8 * group), mine.get(8 * group + 4));
+        let [a, b] = mine.get(8 * group);
+        let [c, d] = mine.get(8 * group + 4);
         scores[8 * group..][..8].copy_from_slice(&[a, b, a, b, c, d, c, d]);
     });
     scores

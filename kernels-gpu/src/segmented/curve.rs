@@ -16,10 +16,11 @@ fn value_of(rank: u64) -> f64 {
     f64::from_bits(rank ^ ((!rank as i64 >> 63) as u64 | 1 << 63))
 }
 
+/// Finds the bounding box of each segment. A thread owns a row.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct BoundSegments {
-    /// Prepared, with up to four dimensions.
+    /// The prepared rows, which have up to four dimensions.
     pub rows: Global<u8>,
     pub is_f64: bool,
     pub dim: u32,
@@ -36,10 +37,12 @@ impl BoundSegments {
 
 kernel!(spatial_bounds<A>(BoundSegments), threads: 256, blocks: 4, run: |args: BoundSegments| {
     let row = block::grid_thread().min((args.offsets.rows - 1).into()) as u32;
-    let (values, segment) = (args.row(row), args.offsets.segment_of(row));
+    let values = args.row(row);
+    let segment = args.offsets.segment_of(row);
     let is_one_segment = warp::min(segment) == warp::max(segment);
     unroll!(at in 8 => {
-        let (mut rank, bounds) = (rank_of(if at.is_multiple_of(2) { values[at / 2] } else { -values[at / 2] }), args.bounds.row(segment, 8));
+        let mut rank = rank_of(if at.is_multiple_of(2) { values[at / 2] } else { -values[at / 2] });
+        let bounds = args.bounds.row(segment, 8);
         if is_one_segment {
             rank = warp::min_u64(rank);
         }
@@ -63,10 +66,11 @@ impl Keys {
     }
 }
 
+/// Works out each row's key. It takes any grid.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct MakeKeys {
-    /// For queries, the bounds are still those of the points.
+    /// The rows and the bounds. Queries use the bounds of the points, so that both sides follow the same curve.
     pub bounded: BoundSegments,
     pub keys: Keys,
 }
@@ -77,7 +81,9 @@ fn make_keys(MakeKeys { bounded, keys }: MakeKeys) {
     let BoundSegments { dim, offsets, bounds, .. } = bounded;
     let bits = ((32 + (offsets.segments - 1).leading_zeros()) / dim.max(1)).min(31);
     block::for_each_in_grid(offsets.rows.into(), |row| {
-        let (mut values, segment, mut side) = (bounded.row(row as u32), offsets.segment_of(row as u32), 0.0f64);
+        let mut values = bounded.row(row as u32);
+        let segment = offsets.segment_of(row as u32);
+        let mut side = 0.0f64;
         unroll!(at in 4 => {
             let [least, negated_most] = [0, 1].map(|end| value_of(bounds.row(segment, 8).get(2 * at + end)));
             // A dimension that is not there has bounds of NaN.
@@ -90,7 +96,8 @@ fn make_keys(MakeKeys { bounded, keys }: MakeKeys) {
     })
 }
 
-/// Each level's bits are read off as a Gray code, and then turn or mirror the levels below (Skilling, 2004).
+/// A cell's position along the Hilbert curve. Each level's bits are read off as a Gray code, and then rotate or mirror
+/// the levels below (Skilling, 2004).
 fn hilbert_index(mut cell: [u32; 4], dim: u32, bits: u32) -> u64 {
     let mut index = 0u64;
     for level in (0..bits).rev() {
@@ -108,7 +115,7 @@ fn hilbert_index(mut cell: [u32; 4], dim: u32, bits: u32) -> u64 {
     index
 }
 
-/// Where each sorted query would be among the sorted points of its segment.
+/// Finds each sorted query's *home*: the position that it would have among the sorted points of its segment.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct FindHomes {
@@ -123,7 +130,8 @@ pub struct FindHomes {
 
 kernel!(spatial_homes<A>(FindHomes), threads: 256, blocks: 8, run: |args: FindHomes| {
     block::for_each_in_grid(args.query_count.into(), |place| {
-        let (key, [mut first, mut end]) = (args.query_keys.of(args.query_order.get(place)), args.ranges.get(place));
+        let key = args.query_keys.of(args.query_order.get(place));
+        let [mut first, mut end] = args.ranges.get(place);
         while first < end {
             let middle = first.midpoint(end);
             (first, end) = if args.point_keys.of(args.point_order.get(middle)) < key { (middle + 1, end) } else { (first, middle) };

@@ -5,6 +5,7 @@ use nearwarp_simt::{Global, block, kernel};
 
 use crate::select::MISSING;
 
+/// The results of a search.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Found {
@@ -16,14 +17,15 @@ pub struct Found {
     pub offsets: Global<u64>,
 }
 
-/// Puts the number of ids in each padded row in its offset.
+/// Counts the results in each padded row, and writes that to the row's entry of `offsets`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct CountResults(pub Found);
 
 kernel!(segments_count<A>(CountResults), threads: 256, blocks: 8, run: |CountResults(found): CountResults| {
     block::for_each_in_grid(found.queries.into(), |query| {
-        let (ids, mut count) = (found.ids.row(query, found.k), found.k);
+        let ids = found.ids.row(query, found.k);
+        let mut count = found.k;
         while count > 0 && ids.get(count - 1) == MISSING {
             count -= 1;
         }
@@ -31,27 +33,31 @@ kernel!(segments_count<A>(CountResults), threads: 256, blocks: 8, run: |CountRes
     })
 });
 
-/// A warp owns a query.
+/// Writes each result as a pair of a query and a point. A warp owns a query.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct ListEdges {
     pub found: Found,
-    /// Of 64 bits if `is_wide`, and else of 32.
+    /// The two lists have 64-bit entries if `is_wide`, and else 32-bit entries.
     pub queries: Global<u32>,
     pub points: Global<u32>,
     pub is_wide: bool,
 }
 
-kernel!(segments_edges<A>(ListEdges), threads: 256, blocks: 8, run: |ListEdges { found, queries, points, is_wide }: ListEdges| {
-    let query = block::grid_team::<LANES>();
-    if query >= found.queries {
-        return;
+kernel!(
+    segments_edges<A>(ListEdges), threads: 256, blocks: 8,
+    run: |ListEdges { found, queries, points, is_wide }: ListEdges| {
+        let query = block::grid_team::<LANES>();
+        if query >= found.queries {
+            return;
+        }
+        let first = found.offsets.get(query);
+        let end = found.offsets.get(query + 1);
+        let ids = if found.k == 0 { found.ids.skip(first) } else { found.ids.row(query, found.k) };
+        let put = |list: Global<u32>, at: u64, value: u64| if is_wide { list.cast().set(at, value) } else { list.set(at, value as u32) };
+        warp::for_each::<LANES>((end - first) as u32, |at| {
+            put(queries, first + u64::from(at), query.into());
+            put(points, first + u64::from(at), ids.get(at));
+        });
     }
-    let (first, end) = (found.offsets.get(query), found.offsets.get(query + 1));
-    let ids = if found.k == 0 { found.ids.skip(first) } else { found.ids.row(query, found.k) };
-    let put = |list: Global<u32>, at: u64, value: u64| if is_wide { list.cast().set(at, value) } else { list.set(at, value as u32) };
-    warp::for_each::<LANES>((end - first) as u32, |at| {
-        put(queries, first + u64::from(at), query.into());
-        put(points, first + u64::from(at), ids.get(at));
-    });
-});
+);

@@ -1,26 +1,26 @@
 //! Exact search of each query's own segment of the points.
 //!
-//! Work is shared out by query, and not by segment. Offsets are a prefix sum, so a bisection of them gives each query its
-//! range of points, and a warp takes 32 queries in a row whichever segments they are in.
+//! Work is shared out by query, and not by segment. Offsets are a prefix sum, so a bisection of them gives each query
+//! its range of points, and a warp takes 32 queries in a row whichever segments they are in.
 
-mod best;
 mod curve;
 mod edges;
+mod heap;
 mod inputs;
 mod ranges;
 mod real;
 mod scan;
 mod search;
-mod sieve;
 mod tensor;
+mod threshold_scan;
 mod tree;
 
-pub use best::{Goal, Heaps, PENDING};
 pub use curve::{BoundSegments, FindHomes, Keys, MakeKeys};
 pub use edges::{CountResults, Found, ListEdges};
+pub use heap::{Heaps, PENDING, ResultSpec};
 pub use inputs::{Normalize, Prepare, Source};
 pub use ranges::{CheckOffsets, FindRanges, Offsets, Status};
 pub use scan::OVERREAD;
-pub use search::{Direct, Search, Sieved, Spatial, Tiled};
-pub use tensor::{CollectInRange, Filtering, RankListed, SeedInRange};
+pub use search::{Direct, Search, Spatial, Thresholded, Tiled};
+pub use tensor::{CollectInRange, RangePass, RankListed, SeedInRange};
 pub use tree::{BoxLevel, FANOUT, LEAF_POINTS, Tree};

@@ -2,7 +2,8 @@
 
 use nearwarp_simt::{Global, block, kernel};
 
-/// The words in which a call's kernels report. They start as all ones, and the first four are lowered to a position.
+/// The layout of the words in which a call's kernels report. They start as all ones, and each of the first four is
+/// lowered to the position of the first bad offset or value.
 pub struct Status;
 
 impl Status {
@@ -10,7 +11,7 @@ impl Status {
     pub const BAD_QUERY_OFFSET: usize = 1;
     pub const BAD_POINT: usize = 2;
     pub const BAD_QUERY: usize = 3;
-    /// Gains the number of pairs of a query and a point in one segment.
+    /// The number of pairs of a query and a point in the same segment is added to this word.
     pub const PAIRS: usize = 4;
     pub const WORDS: usize = 5;
 }
@@ -18,7 +19,7 @@ impl Status {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Offsets {
-    /// One more than there are segments, of 64 bits if `is_wide` and else of 32.
+    /// The offsets, one more than there are segments. They have 64 bits if `is_wide`, and else 32.
     pub values: Global<u32>,
     pub is_wide: bool,
     pub segments: u32,
@@ -30,9 +31,10 @@ impl Offsets {
         if self.is_wide { self.values.cast::<u64>().get(at) as i64 } else { (self.values.get(at) as i32).into() }
     }
 
-    /// One of the segments, whatever the offsets hold.
+    /// The segment that holds a row. The result is a valid segment number even if the offsets are wrong.
     pub(super) fn segment_of(&self, row: u32) -> u32 {
-        let (mut first, mut end) = (0u32, self.segments);
+        let mut first = 0u32;
+        let mut end = self.segments;
         while end - first > 1 {
             let middle = first.midpoint(end);
             (first, end) = if self.get(middle) <= row.into() { (middle, end) } else { (first, middle) };
@@ -40,14 +42,16 @@ impl Offsets {
         first
     }
 
-    /// The length of the segment that ends here, unless this offset is wrong.
+    /// The length of the segment that ends at offset `at`, or `None` if that offset breaks a rule.
     fn len_before(&self, at: u32) -> Option<u64> {
-        let (start, end) = (self.get(at.saturating_sub(1)), self.get(at));
+        let start = self.get(at.saturating_sub(1));
+        let end = self.get(at);
         let is_right = start <= end && (at > 0 || end == 0) && (at < self.segments || end == self.rows.into());
         is_right.then(|| end.wrapping_sub(start) as u64)
     }
 }
 
+/// Checks both sides' offsets, and counts the pairs to be searched. It takes any grid.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct CheckOffsets {
@@ -56,29 +60,32 @@ pub struct CheckOffsets {
     pub status: Global<u64>,
 }
 
-kernel!(segments_check<A>(CheckOffsets), threads: 256, blocks: 4, run: |CheckOffsets { points, queries, status }: CheckOffsets| {
-    let mut pairs = 0.0;
-    block::for_each_in_grid(u64::from(points.segments) + 1, |at| {
-        let checked = |offsets: Offsets, word: usize| {
-            offsets.len_before(at as u32).unwrap_or_else(|| {
-                status.atomic_min(word, at);
-                0
-            })
-        };
-        pairs += checked(points, Status::BAD_POINT_OFFSET) as f64 * checked(queries, Status::BAD_QUERY_OFFSET) as f64;
-    });
-    let pairs = nearwarp_simt::warp::team_sum_f64::<32>(pairs);
-    if nearwarp_simt::warp::lane() == 0 {
-        status.atomic_add(Status::PAIRS, pairs as u64);
+kernel!(
+    segments_check<A>(CheckOffsets), threads: 256, blocks: 4,
+    run: |CheckOffsets { points, queries, status }: CheckOffsets| {
+        let mut pairs = 0.0;
+        block::for_each_in_grid(u64::from(points.segments) + 1, |at| {
+            let checked = |offsets: Offsets, word: usize| {
+                offsets.len_before(at as u32).unwrap_or_else(|| {
+                    status.atomic_min(word, at);
+                    0
+                })
+            };
+            pairs += checked(points, Status::BAD_POINT_OFFSET) as f64 * checked(queries, Status::BAD_QUERY_OFFSET) as f64;
+        });
+        let pairs = nearwarp_simt::warp::team_sum_f64::<32>(pairs);
+        if nearwarp_simt::warp::lane() == 0 {
+            status.atomic_add(Status::PAIRS, pairs as u64);
+        }
     }
-});
+);
 
-/// If an offset is wrong, every range is empty, so no later kernel reads a point.
+/// Finds each query's range of points. If any offset is wrong, every range is empty, so no later kernel reads a point.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct FindRanges {
     pub checked: CheckOffsets,
-    /// For each query, its first point and their end.
+    /// Receives each query's first point, and the end of its points.
     pub ranges: Global<[u32; 2]>,
 }
 

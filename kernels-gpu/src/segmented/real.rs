@@ -91,12 +91,14 @@ impl Real for f64 {
 
     fn quad<const SPACE: u8>(values: View<Self, SPACE>, quad: u32) -> [Self; 4] {
         let halves = values.row(quad, 4).cast::<[u64; 2]>();
-        let ([a, b], [c, d]) = (halves.get(0), halves.get(1));
+        let [a, b] = halves.get(0);
+        let [c, d] = halves.get(1);
         [a, b, c, d].map(f64::from_bits)
     }
 
     fn set_quad<const SPACE: u8>(values: View<Self, SPACE>, quad: u32, to: [Self; 4]) {
-        let (halves, [a, b, c, d]) = (values.row(quad, 4).cast(), to.map(f64::to_bits));
+        let halves = values.row(quad, 4).cast();
+        let [a, b, c, d] = to.map(f64::to_bits);
         halves.set(0, [a, b]);
         halves.set(1, [c, d]);
     }

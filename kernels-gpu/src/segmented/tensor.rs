@@ -1,7 +1,8 @@
-//! The method for feature spaces: exact search's filter, with each query kept to its range.
+//! Segmented search on tensor cores, for rows of many dimensions. It is the first pass of an exact search, with each
+//! query kept to its own range of points.
 //!
-//! One pass of the score tile sets each query's threshold, and a second lists the points that reach it, which f32 ranks.
-//! A task has all the points of its queries, so four lanes own a query, and nothing is atomic.
+//! One pass of the score tile sets each query's threshold, and a second lists the points that reach it, which f32
+//! ranks. A task has all the points of its queries, so four lanes own a query, and nothing is atomic.
 
 use nearwarp_simt::matrix::{Accumulators, column_of};
 use nearwarp_simt::warp::{self, LANES};
@@ -10,59 +11,63 @@ use nearwarp_simt::{Global, Shared, block, kernel, unroll};
 use crate::NONE;
 use crate::exact::{Candidates, Ranking};
 use crate::metric::TEAM;
-use crate::score::{Ending, Product, Schedule, TILE_ROWS, Task, multiply_tiles};
+use crate::score::{Epilogue, Product, Schedule, TILE_ROWS, Task, multiply_tiles};
 use crate::select::{MISSING, cost_of, rank_of};
 
+/// What both passes over the tiles share. It is also their schedule.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Filtering {
+pub struct RangePass {
     pub product: Product,
     pub ranges: Global<[u32; 2]>,
     pub query_count: u32,
-    /// Their entries are not used: `listed` has `capacity` points for each query.
+    /// The queries' counts, thresholds and slacks. The candidates themselves go to `listed`, which has room for
+    /// `capacity` points for each query.
     pub candidates: Candidates,
     pub listed: Global<u32>,
     /// How many points must reach a threshold.
     pub k: u32,
 }
 
-impl Filtering {
-    /// A query's seeds are its best scores among the points of each remainder by this.
+impl RangePass {
+    /// The number of seeds of a query. Seed `s` is its best score among the points whose number is `s` modulo this.
     pub const SEEDS: u32 = 64;
-    /// The shared memory of a warp: each lane's two notes, and then its seeds or its hits.
-    pub const ENDING_CELLS: u32 = LANES * (2 + 2 * Self::SEEDS / 16);
+    /// The shared memory of a warp: each lane's state for its two queries, and then its seeds or its hits.
+    pub const EPILOGUE_CELLS: u32 = LANES * (2 + 2 * Self::SEEDS / 16);
 
-    /// For one of a lane's queries: its range, the bits of its threshold, and its count or place. Registers are too scarce to
-    /// hold them.
-    fn notes(&self, side: usize) -> Shared<[u32; 4]> {
+    /// The state of one of a lane's two queries: its range, the bits of its threshold, and its count or its place. It
+    /// is in shared memory because the accumulators leave no registers for it.
+    fn state(&self, side: usize) -> Shared<[u32; 4]> {
         self.cell(side)
     }
 
     fn cell(&self, at: usize) -> Shared<[u32; 4]> {
-        self.product.ending_space().skip(at as u32 * LANES + warp::lane())
+        self.product.epilogue_space().skip(at as u32 * LANES + warp::lane())
     }
 
-    /// The range is empty for a place past the end, and for a query that the filter cannot serve.
-    fn take_notes(&self, place: u32) -> u32 {
+    /// Loads the state of the lane's two queries. The range is left empty for a place past the last query, and for a
+    /// query that the first pass cannot serve.
+    fn load_state(&self, place: u32) -> u32 {
         unroll!(side in [0 1] => {
             let query = place + 8 * side as u32;
             let threshold = self.candidates.thresholds.get(query);
             let [start, end] = if threshold < f32::INFINITY { self.ranges.get(query) } else { [0; 2] };
-            self.notes(side).set(0, [start, end, threshold.to_bits(), 0]);
+            self.state(side).set(0, [start, end, threshold.to_bits(), 0]);
         });
         place
     }
 }
 
-impl Schedule for Filtering {
+impl Schedule for RangePass {
     fn tasks(&self) -> u32 {
         self.query_count.div_ceil(self.product.pipeline.tile_queries().max(1))
     }
 
     fn task(&self, index: u32, places: u32) -> Task {
-        let (first_place, last) = (index * places, ((index + 1) * places).min(self.query_count) - 1);
-        let (first_tile, end_tile) =
-            (self.ranges.get(first_place)[0] / TILE_ROWS, self.ranges.get(last)[1].div_ceil(TILE_ROWS));
+        let first_place = index * places;
+        let last = ((index + 1) * places).min(self.query_count) - 1;
+        let first_tile = self.ranges.get(first_place)[0] / TILE_ROWS;
+        let end_tile = self.ranges.get(last)[1].div_ceil(TILE_ROWS);
         Task { first_place, places, first_tile, end_tile }
     }
 }
@@ -87,11 +92,12 @@ fn of_owners(value: u32, combine: impl Fn(u32, u32) -> u32) -> u32 {
     combine(value, warp::shuffle_xor(value, 2))
 }
 
+/// Sets each query's threshold from its seeds.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct SeedInRange(pub Filtering);
+pub struct SeedInRange(pub RangePass);
 
-kernel!(features_seed<A>(SeedInRange), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: SeedInRange| {
+kernel!(features_seed<A>(SeedInRange), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: SeedInRange| {
     multiply_tiles::<A, _>(args.0.product, args.0, args)
 });
 
@@ -102,18 +108,18 @@ impl SeedInRange {
     }
 }
 
-impl Ending for SeedInRange {
+impl Epilogue for SeedInRange {
     type State = ();
 
     fn begin(&self, _: u32, _: Task, place: u32) {
         unroll!(at in 8 => { self.seeds(at / 4, at % 4).set(0, [f32::MIN; 4]) });
-        self.0.take_notes(place);
-        self.0.notes(0).cast().set(3, place);
+        self.0.load_state(place);
+        self.0.state(0).cast().set(3, place);
     }
 
     fn take(&self, (): &mut (), scores: &Accumulators, tile: u32) {
         unroll!(side in [0 1] => {
-            let allowed = in_range(self.0.notes(side).cast().get(0), tile);
+            let allowed = in_range(self.0.state(side).cast().get(0), tile);
             unroll!(quad in 4 => {
                 let mut seeds = self.seeds(side, quad).get(0);
                 unroll!(member in 16 => {
@@ -130,23 +136,25 @@ impl Ending for SeedInRange {
     /// Bisects for a score that k seeds reach. Stopping early only leaves it a little low.
     fn end(&self, (): ()) {
         const HALVINGS: u32 = 12;
-        let place = self.0.notes(0).cast::<u32>().get(3);
+        let place = self.0.state(0).cast::<u32>().get(3);
         for side in 0..2 {
             let seeds = [0, 1, 2, 3].map(|quad| self.seeds(side, quad).get(0).map(rank_of));
-            let (seeds, unseeded) = (seeds.as_flattened(), rank_of(f32::MIN));
+            let seeds = seeds.as_flattened();
+            let unseeded = rank_of(f32::MIN);
             let reaching =
                 |bound: u32| of_owners(seeds.iter().map(|seed| u32::from(*seed >= bound)).sum(), u32::wrapping_add);
             let mut low = of_owners(
                 seeds.iter().fold(NONE, |least, seed| if *seed > unseeded { least.min(*seed) } else { least }),
                 u32::min,
             );
-            let (mut high, has_enough) =
-                (of_owners(seeds.iter().fold(0, |most, seed| most.max(*seed)), u32::max), reaching(low) >= self.0.k);
+            let mut high = of_owners(seeds.iter().fold(0, |most, seed| most.max(*seed)), u32::max);
+            let has_enough = reaching(low) >= self.0.k;
             for _ in 0..HALVINGS {
                 let middle = low.midpoint(high);
                 (low, high) = if reaching(middle) >= self.0.k { (middle, high) } else { (low, middle) };
             }
-            let (query, [start, end]) = (place + 8 * side as u32, self.0.notes(side).cast::<[u32; 2]>().get(0));
+            let query = place + 8 * side as u32;
+            let [start, end] = self.0.state(side).cast::<[u32; 2]>().get(0);
             if has_enough && start < end && warp::lane().is_multiple_of(4) {
                 let Candidates { thresholds, slacks, .. } = self.0.candidates;
                 thresholds.set(query, (cost_of(low) - 2.0 * slacks.get(query)).max(f32::MIN));
@@ -155,25 +163,30 @@ impl Ending for SeedInRange {
     }
 }
 
+/// Lists the points that reach each query's threshold.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct CollectInRange(pub Filtering);
+pub struct CollectInRange(pub RangePass);
 
-kernel!(features_collect<A>(CollectInRange), threads: crate::score::most_threads::<A>(), blocks: 1, run: |args: CollectInRange| {
-    multiply_tiles::<A, _>(args.0.product, args.0, args)
-});
+kernel!(
+    features_collect<A>(CollectInRange), threads: crate::score::max_threads::<A>(), blocks: 1,
+    run: |args: CollectInRange| {
+        multiply_tiles::<A, _>(args.0.product, args.0, args)
+    }
+);
 
-impl Ending for CollectInRange {
+impl Epilogue for CollectInRange {
     type State = u32;
 
     fn begin(&self, _: u32, _: Task, place: u32) -> u32 {
-        self.0.take_notes(place)
+        self.0.load_state(place)
     }
 
     fn take(&self, place: &mut u32, scores: &Accumulators, tile: u32) {
         // The hits pass through shared memory, so that the scores' registers are free for what follows.
         unroll!(side in [0 1] => { unroll!(half in [0 1] => {
-            let (threshold, mut hits) = (self.0.notes(side).cast::<f32>().get(2), 0u32);
+            let threshold = self.0.state(side).cast::<f32>().get(2);
+            let mut hits = 0u32;
             unroll!(quad in 8 => { unroll!(member in 4 => {
                 if scores[element(side, 32 * half + 4 * quad + member)] >= threshold {
                     hits |= 1 << (4 * quad + member);
@@ -182,9 +195,11 @@ impl Ending for CollectInRange {
             self.0.cell(2).cast().set(2 * side + half, hits);
         }); });
         unroll!(side in [0 1] => {
-            let (count, allowed) = (self.0.notes(side).cast::<u32>().skip(3), in_range(self.0.notes(side).cast().get(0), tile));
+            let count = self.0.state(side).cast::<u32>().skip(3);
+            let allowed = in_range(self.0.state(side).cast().get(0), tile);
             let mut hits = self.0.cell(2).cast::<u64>().get(side) & allowed;
-            let (own, capacity) = (hits.count_ones(), self.0.candidates.capacity);
+            let own = hits.count_ones();
+            let capacity = self.0.candidates.capacity;
             let partner = warp::shuffle_xor(own, 1);
             let others = warp::shuffle_xor(own + partner, 2);
             let mut next = count.get(0) + (warp::lane() & 1) * partner + (warp::lane() >> 1 & 1) * others;
@@ -199,7 +214,7 @@ impl Ending for CollectInRange {
 
     fn end(&self, place: u32) {
         unroll!(side in [0 1] => {
-            let [start, end, _, count] = self.0.notes(side).get(0);
+            let [start, end, _, count] = self.0.state(side).get(0);
             if start < end && warp::lane().is_multiple_of(4) {
                 self.0.candidates.counts.set(place + 8 * side as u32, count);
             }
@@ -207,39 +222,42 @@ impl Ending for CollectInRange {
     }
 }
 
-/// Ranks each query's list, or its whole range if the filter gave up on it. A warp owns a query.
+/// Ranks each query's listed points in f32, or its whole range if the list overflowed. A warp owns a query.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct RankListed {
-    pub filtered: Filtering,
+    pub pass: RangePass,
     pub ranking: Ranking,
-    /// Lowered to the position of any element of these queries that was refused, counted from `first_position`.
+    /// This is lowered to the position of the first bad element of these queries, counting from `first_position`.
     pub first_bad: Global<u64>,
     pub first_position: u64,
 }
 
 impl RankListed {
     /// With more than this, too many of the best would share a seed.
-    pub const MOST_K: u32 = Filtering::SEEDS * 3 / 4;
+    pub const MAX_K: u32 = RangePass::SEEDS * 3 / 4;
     /// Points that are ranked at a time, together with the best so far.
     const CHUNK: u32 = 64;
-    /// Two lists of keys, one ranked into the other.
-    pub const WARP_BYTES: u32 = 16 * (Self::MOST_K + Self::CHUNK);
+    /// The shared memory of a warp, which holds two lists of keys. Each round sorts one into the other.
+    pub const WARP_BYTES: u32 = 16 * (Self::MAX_K + Self::CHUNK);
 }
 
 kernel!(segments_rank<A>(RankListed), threads: 256, blocks: 4, run: rank_listed);
 
-fn rank_listed(RankListed { filtered, ranking, first_bad, first_position }: RankListed) {
-    let (query, results, capacity) = (block::grid_team::<LANES>(), ranking.results, filtered.candidates.capacity);
+fn rank_listed(RankListed { pass, ranking, first_bad, first_position }: RankListed) {
+    let query = block::grid_team::<LANES>();
+    let results = ranking.results;
+    let capacity = pass.candidates.capacity;
     if query >= ranking.query_count {
         return;
     }
-    let ([start, end], count, verdict) =
-        (filtered.ranges.get(query), filtered.candidates.counts.get(query), ranking.verdicts.get(query));
-    if verdict != NONE && warp::lane() == 0 {
-        first_bad.atomic_min(0, first_position + u64::from(query) * ranking.rows.dim + u64::from(verdict));
+    let [start, end] = pass.ranges.get(query);
+    let count = pass.candidates.counts.get(query);
+    let status = ranking.query_status.get(query);
+    if status != NONE && warp::lane() == 0 {
+        first_bad.atomic_min(0, first_position + u64::from(query) * ranking.rows.dim + u64::from(status));
     }
-    let len = if verdict != NONE {
+    let len = if status != NONE {
         0
     } else if count > capacity {
         end - start
@@ -247,28 +265,26 @@ fn rank_listed(RankListed { filtered, ranking, first_bad, first_position }: Rank
         count
     };
     let space = block::shared().row(block::thread() / LANES, RankListed::WARP_BYTES).cast::<u64>();
-    let (mut keys, mut ranked, mut kept) = (space, space.skip(RankListed::WARP_BYTES / 16), 0);
+    let mut keys = space;
+    let mut ranked = space.skip(RankListed::WARP_BYTES / 16);
+    let mut kept = 0;
     for chunk in 0..len.div_ceil(RankListed::CHUNK) {
-        let (first, new) = (chunk * RankListed::CHUNK, RankListed::CHUNK.min(len - chunk * RankListed::CHUNK));
+        let first = chunk * RankListed::CHUNK;
+        let new = RankListed::CHUNK.min(len - chunk * RankListed::CHUNK);
         warp::for_each::<LANES>(new, |at| {
-            let point = if count > capacity {
-                start + first + at
-            } else {
-                filtered.listed.row(query, capacity).get(first + at)
-            };
+            let point =
+                if count > capacity { start + first + at } else { pass.listed.row(query, capacity).get(first + at) };
             keys.set(kept + at, point.into());
         });
         warp::sync();
-        for turn in 0..new.div_ceil(LANES / TEAM) {
-            let at = turn * (LANES / TEAM) + warp::lane() / TEAM;
+        for iteration in 0..new.div_ceil(LANES / TEAM) {
+            let at = iteration * (LANES / TEAM) + warp::lane() / TEAM;
             let is_owner = at < new && warp::lane().is_multiple_of(TEAM);
             let point =
                 warp::shuffle(if is_owner { keys.get(kept + at) as u32 } else { NONE }, warp::lane() / TEAM * TEAM);
             // Feature spaces are often too short for four loads a lane.
-            let (rank, is_own) = (
-                rank_of(ranking.cost_loading::<2>(query, point)),
-                i64::from(point) - i64::from(query) == ranking.own_row,
-            );
+            let rank = rank_of(ranking.cost_loading::<2>(query, point));
+            let is_own = i64::from(point) - i64::from(query) == ranking.own_row;
             if is_owner {
                 keys.set(kept + at, u64::from(if is_own { NONE } else { rank }) << 32 | u64::from(point));
             }
@@ -277,7 +293,8 @@ fn rank_listed(RankListed { filtered, ranking, first_bad, first_position }: Rank
         warp::for_each::<LANES>((kept + new).wrapping_neg() % 4, |at| keys.set(kept + new + at, u64::MAX));
         warp::sync();
         warp::for_each::<LANES>(kept + new, |at| {
-            let (key, pairs) = (keys.get(at), keys.cast::<[u64; 2]>());
+            let key = keys.get(at);
+            let pairs = keys.cast::<[u64; 2]>();
             let before = |pair: u32| pairs.get(pair).iter().map(|other| u32::from(*other < key)).sum::<u32>();
             ranked.set(
                 (0..(kept + new).div_ceil(4)).map(|quad| before(2 * quad) + before(2 * quad + 1)).sum::<u32>(),

@@ -19,7 +19,8 @@ pub struct Tree {
     pub order: Global<u32>,
     /// The level of the root, with leaves at 0.
     pub top: u32,
-    /// A power of two, at least twice the leaves. Level `l` starts at `slots - slots / 2^l`.
+    /// The room for boxes: a power of two, at least twice the number of leaves. Level `l` starts at `slots - slots /
+    /// 2^l`.
     pub slots: u32,
     /// Each box's least corner and its greatest.
     pub corners: Global<u8>,
@@ -57,8 +58,8 @@ pub(super) struct Walk {
 }
 
 impl Walk {
-    /// This lane's run of points in the next leaf that any lane needs. The lane wants those of its `range` that are not
-    /// `near`, and that could come before `worst`.
+    /// Moves on to the next leaf that any lane needs, and returns this lane's run of points in it. A lane needs the
+    /// points of its `range` that it has not scanned as `near` ones, if they could come before `worst`.
     pub fn next_leaf<T: Real>(
         &mut self,
         tree: &Tree,
@@ -67,14 +68,16 @@ impl Walk {
         worst: Entry<T>,
     ) -> Option<[u32; 2]> {
         while self.level < tree.top || self.index == 0 {
-            let (level, index) = (self.level, self.index);
+            let level = self.level;
+            let index = self.index;
             let [from, to] = [index, index + 1].map(|edge| {
                 (u64::from(edge) << Tree::span_bits(level)).max(range[0].into()).min(range[1].into()) as u32
             });
             let mut is_needed = from < to && (from < near[0] || to > near[1]);
             if is_needed {
                 // Rounding never reverses an order, so no point of the box costs less than its nearest spot.
-                let (slot, mut spot) = (tree.slot(level, index), query);
+                let slot = tree.slot(level, index);
+                let mut spot = query;
                 let [least, most] = tree.corners::<T>(slot);
                 unroll!(at in 4 => { spot[at] = spot[at].within(least[at], most[at]) });
                 is_needed =
@@ -113,11 +116,14 @@ kernel!(spatial_boxes<A>(BoxLevel), threads: 256, blocks: 4, run: |args: BoxLeve
 
 impl BoxLevel {
     fn run<T: Real>(self) {
-        let (Self { tree, level, .. }, [below, above]) = (self, [f64::NEG_INFINITY, f64::INFINITY].map(T::of));
+        let Self { tree, level, .. } = self;
+        let [below, above] = [f64::NEG_INFINITY, f64::INFINITY].map(T::of);
         let (children, end) =
             if level == 0 { (LEAF_POINTS, tree.point_count) } else { (FANOUT, tree.boxes(level - 1)) };
         block::for_each_in_grid(tree.boxes(level).into(), |index| {
-            let (first, mut corners, mut lowest) = (index as u32 * children, [[above; 4], [below; 4]], NONE);
+            let first = index as u32 * children;
+            let mut corners = [[above; 4], [below; 4]];
+            let mut lowest = NONE;
             for child in first..first + children.min(end - first) {
                 let ([least, most], number) = match level {
                     0 => ([T::quad(self.points.cast(), child); 2], tree.order.get(child)),
@@ -130,7 +136,9 @@ impl BoxLevel {
                 lowest = lowest.min(number);
             }
             let slot = tree.slot(level, index as u32);
-            unroll!(corner in [0 1] => { T::set_quad(tree.corners.cast().row(slot, 8), corner as u32, corners[corner]) });
+            unroll!(corner in [0 1] => {
+                T::set_quad(tree.corners.cast().row(slot, 8), corner as u32, corners[corner])
+            });
             tree.lowest.set(slot, lowest);
         })
     }

@@ -7,7 +7,8 @@ use nearwarp_simt::{Anywhere, Global, block, warp};
 
 use super::{Key, MISSING, Workspace, cost_of};
 
-/// Where the buffer is: in shared memory after the [`Workspace`], unless k is too large for that.
+/// The size and the place of a shortlist's buffer. It is in shared memory after the [`Workspace`], unless k is too
+/// large for that.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct ShortlistSpace {
@@ -15,7 +16,7 @@ pub struct ShortlistSpace {
     pub keep: u32,
     /// A power of two, at least twice `keep`.
     pub capacity: u32,
-    /// If present, a buffer for each block.
+    /// If present, global memory with a buffer for each block.
     pub spill: Global<u8>,
 }
 
@@ -32,7 +33,8 @@ pub struct Results {
     pub width: u32,
     /// Whether a value is minus its cost.
     pub negated: bool,
-    /// Whether these go to a later merge, which needs no order, and padding that loses even to NaN.
+    /// Whether these are the input of a later merge. They are then left unsorted, and their padding sorts after
+    /// everything, even NaN.
     pub partial: bool,
 }
 
@@ -118,7 +120,9 @@ impl Shortlist {
     /// Keeps the best `keep` of `len` keys and at most `spare` more. Returns the new length.
     fn shrink(&mut self, len: u32, spare: u32) -> u32 {
         // One word of the key at a time; the ids matter only when the cut falls among equal costs.
-        let (mut bound, mut wanted, mut word) = (Key::LAST.words(), Some(self.keep), 0);
+        let mut bound = Key::LAST.words();
+        let mut wanted = Some(self.keep);
+        let mut word = 0;
         while let (Some(count), 0..3) = (wanted, word) {
             let cut = self.workspace.cut(len, count, spare, |at| {
                 let rank = self.ranks.get(at);
@@ -146,11 +150,13 @@ impl Shortlist {
         let padded = len.next_power_of_two();
         block::for_each(padded - len, |at| self.set(len + at, Key::LAST));
         block::sync();
-        let (mut run, mut gap) = (2, 1);
+        let mut run = 2;
+        let mut gap = 1;
         while run <= padded {
             block::for_each(padded / 2, |pair| {
                 let first = 2 * pair - (pair & (gap - 1));
-                let (a, b) = (self.get(first), self.get(first + gap));
+                let a = self.get(first);
+                let b = self.get(first + gap);
                 if b.is_before(a) == (first & run == 0) {
                     self.set(first, b);
                     self.set(first + gap, a);
@@ -174,7 +180,8 @@ impl Shortlist {
         if !results.partial {
             self.sort(len);
         }
-        let (ids, values) = (results.ids.row(row, results.width), results.values.row(row, results.width));
+        let ids = results.ids.row(row, results.width);
+        let values = results.values.row(row, results.width);
         block::for_each(results.width, |at| {
             let key = if at < len.min(self.keep) { self.get(at) } else { Key::LAST };
             let cost = if key.id == MISSING && !results.partial { f32::INFINITY } else { cost_of(key.rank) };

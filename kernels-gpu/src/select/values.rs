@@ -25,10 +25,13 @@ pub struct SelectValues {
     pub results: Results,
 }
 
-kernel!(select_values<A>(SelectValues), threads: 256, blocks: SelectValues::resident_blocks(<A as nearwarp_simt::Arch>::TARGET), run: select);
+kernel!(
+    select_values<A>(SelectValues), threads: 256, blocks: SelectValues::resident_blocks(<A as nearwarp_simt::Arch>::TARGET),
+    run: select
+);
 
 impl SelectValues {
-    /// Blocks on a multiprocessor. With the registers that four leave, the `sm_80` code spills.
+    /// How many blocks share a multiprocessor. Four would leave the `sm_80` code too few registers.
     pub const fn resident_blocks(target: Target) -> u32 {
         if matches!(target, Target::Hopper) { 4 } else { 3 }
     }
@@ -47,7 +50,8 @@ fn offset(element: u32) -> u32 {
 }
 
 fn select(args: SelectValues) {
-    let (row, slice) = (block::index() / args.slices.max(1), block::index() % args.slices.max(1));
+    let row = block::index() / args.slices.max(1);
+    let slice = block::index() % args.slices.max(1);
     let values = args.values.skip(u64::from(row) * args.stride).take(args.columns);
     let sign = if args.results.negated { -1.0 } else { 1.0 };
     let first = args.columns.min(u64::from(slice) * args.slice_columns);
@@ -64,7 +68,8 @@ fn select(args: SelectValues) {
         if start == first && 4 * args.space.keep <= len {
             list.bound = first_bound(&list, &costs, args.space.keep);
         }
-        let (limit, mut beaten) = (cost_of(list.bound.rank), 0);
+        let limit = cost_of(list.bound.rank);
+        let mut beaten = 0;
         unroll!(quad in 8 => {
             unroll!(at in 4 => { beaten |= u32::from(costs[4 * quad + at] > limit) << (4 * quad + at) });
         });
@@ -82,7 +87,8 @@ fn select(args: SelectValues) {
 
 /// This thread's costs, NaN where there is no value, and a bit for each that is there.
 fn load_costs(chunk: Global<f32>, len: u32, sign: f32) -> (Chunk, u32) {
-    let (mut values, mut present) = ([f32::NAN; _], u32::MAX);
+    let mut values = [f32::NAN; _];
+    let mut present = u32::MAX;
     let mine = chunk.skip(first_place());
     if len == VALUES_PER_THREAD * block::threads() {
         unroll!(quad in 8 => { values[4 * quad..][..4].copy_from_slice(&mine.cast::<[f32; 4]>().get(32 * quad)) });
@@ -102,7 +108,8 @@ fn load_costs(chunk: Global<f32>, len: u32, sign: f32) -> (Chunk, u32) {
     (values, present)
 }
 
-/// The k-th least of the minima of small groups. At least k values reach it, and seldom many more.
+/// A first bound for the shortlist: the k-th least of the minima of small groups of values. At least k values reach it,
+/// and seldom many more.
 fn first_bound(list: &Shortlist, costs: &Chunk, keep: u32) -> Key {
     // Four groups for each of the k are enough; more would only lengthen the cut.
     let groups = match (4 * keep).div_ceil(block::threads().max(1)) {
@@ -114,7 +121,8 @@ fn first_bound(list: &Shortlist, costs: &Chunk, keep: u32) -> Key {
     Key { rank: cut.bound, id: MISSING }
 }
 
-/// Borrows the empty shortlist's buffer, which the plan makes large enough. Each thread reads back only its own.
+/// Writes the minimum of each group into the empty shortlist's buffer, which the plan makes large enough. Each thread
+/// reads back only what it wrote.
 fn write_minima<const GROUPS: usize>(list: &Shortlist, costs: &Chunk) -> u32 {
     let mut minima = [f32::NAN; GROUPS];
     unroll!(quad in 8 => {

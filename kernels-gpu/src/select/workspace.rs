@@ -10,7 +10,7 @@ pub struct Workspace {
     bins: Shared<u32>,
     ranges: Shared<[u32; 2]>,
     kept: Shared<u32>,
-    /// Two words for the caller.
+    /// Two words that the caller may use.
     pub counters: Shared<u32>,
 }
 
@@ -36,7 +36,8 @@ impl Workspace {
         }
     }
 
-    /// A bound that from `wanted` to `wanted + spare` of the words reach. There must be `wanted` words, at least 1.
+    /// Finds a bound such that between `wanted` and `wanted + spare` of the words are at or below it. `wanted` is at
+    /// least 1, and there must be that many words.
     ///
     /// A radix select whose bins divide the range that the words really span, so narrow data takes no more passes.
     pub fn cut(self, len: u32, mut wanted: u32, spare: u32, word: impl Fn(u32) -> Option<u32>) -> Cut {
@@ -66,7 +67,8 @@ impl Workspace {
     }
 
     fn range(self, len: u32, word: &impl Fn(u32) -> Option<u32>) -> (u32, u32) {
-        let (mut low, mut high) = (u32::MAX, 0);
+        let mut low = u32::MAX;
+        let mut high = 0;
         block::for_each(len, |at| {
             if let Some(word) = word(at) {
                 (low, high) = (low.min(word), high.max(word));
@@ -88,7 +90,9 @@ impl Workspace {
         let counts = counts.as_flattened();
         let total = counts.iter().sum::<u32>();
         let mut running = warp::running_sum(total) - total;
-        let (mut bin, mut before, mut through) = (u32::MAX, 0, u32::MAX);
+        let mut bin = u32::MAX;
+        let mut before = 0;
+        let mut through = u32::MAX;
         unroll!(at in 8 => {
             let earlier = running;
             running += counts[at];
@@ -99,7 +103,7 @@ impl Workspace {
         (warp::min(bin), warp::max(before), warp::min(through))
     }
 
-    /// Moves the entries for which `read` gives something to the front, in any order, and counts them.
+    /// Moves the entries for which `read` returns `Some` to the front, in any order, and returns their number.
     pub fn retain<T>(self, len: u32, read: impl Fn(u32) -> Option<T>, write: impl Fn(u32, T)) -> u32 {
         if block::thread() == 0 {
             self.kept.set(0, 0);

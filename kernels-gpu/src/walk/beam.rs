@@ -10,7 +10,7 @@ use nearwarp_simt::{View, block};
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BeamShape {
-    /// A multiple of 32.
+    /// The number of nodes that the beam keeps, which is a multiple of 32.
     pub len: u32,
     /// Nodes expanded in one step.
     pub width: u32,
@@ -19,7 +19,7 @@ pub struct BeamShape {
 }
 
 impl BeamShape {
-    /// Of 8 bytes.
+    /// The size of a beam with all its buffers, in words of 8 bytes.
     pub const fn words(&self) -> u64 {
         2 * self.len as u64 + self.capacity as u64 / 2 * 3 + (self.width + COUNTERS).div_ceil(2) as u64
     }
@@ -28,18 +28,19 @@ impl BeamShape {
 pub const CANDIDATES: u32 = 0;
 const ARRIVALS: u32 = 1;
 const PARENTS: u32 = 2;
-/// Two words for a walk that goes on in another launch.
+/// The first of two counters in which a walk saves its state for the next launch.
 pub const SAVED: u32 = 3;
 const COUNTERS: u32 = 5;
 
-/// An entry is all but the last bit of a rank, then a node, then a bit that says it has been expanded.
+/// An empty entry. A real entry holds the top 31 bits of a cost's rank, then a node, and then a bit that says whether
+/// the node has been expanded.
 pub const VACANT: u64 = u64::MAX;
 
 pub fn entry(short_rank: u32, node: u32) -> u64 {
     u64::from(short_rank) << 33 | u64::from(node) << 1
 }
 
-/// [`crate::NONE`] for a vacant entry.
+/// The node of an entry, or [`crate::NONE`] if the entry is vacant.
 pub fn node_of(entry: u64) -> u32 {
     (entry >> 1) as u32
 }
@@ -82,12 +83,12 @@ impl<const SPACE: u8> Beam<SPACE> {
         block::for_each(COUNTERS, |at| self.counters().set(at, 0));
     }
 
-    /// Only what comes before this can enter.
+    /// The worst entry. A node must come before it to enter the beam.
     pub fn last(&self) -> u64 {
         self.list().get(self.shape.len - 1)
     }
 
-    /// The entry's node must not be in the beam, nor arrive twice.
+    /// Adds an entry to this round's arrivals. Its node must not be in the beam, and must not arrive twice.
     pub fn admit(&self, entry: u64) {
         self.arrivals().set(self.counters().atomic_add(ARRIVALS, 1), entry);
     }
@@ -95,8 +96,10 @@ impl<const SPACE: u8> Beam<SPACE> {
     /// Ends a round. Few nodes arrive in most, so each entry finds its new place by counting those before it.
     pub fn merge(&mut self) {
         block::sync();
-        let (len, list, arrivals, arrived) =
-            (self.shape.len, self.list(), self.arrivals(), self.counters().get(ARRIVALS));
+        let len = self.shape.len;
+        let list = self.list();
+        let arrivals = self.arrivals();
+        let arrived = self.counters().get(ARRIVALS);
         block::for_each(if arrived == 0 { 0 } else { len + arrived }, |at| {
             let entry = if at < len { list.get(at) } else { arrivals.get(at - len) };
             let (mut place, mut end) = if at < len { (at, at) } else { (0, len) };
@@ -114,14 +117,16 @@ impl<const SPACE: u8> Beam<SPACE> {
         block::for_each(2, |counter| self.counters().set(counter, 0));
     }
 
-    /// Marks the best entries that are not yet expanded, until `width` of them have passed `claim(place, node)`. Those
-    /// are the parents, and this returns their number.
+    /// Chooses the next step's parents, and returns their number. It marks the best unexpanded entries as expanded,
+    /// until `width` of them have passed `claim(place, node)`.
     pub fn pick(&self, claim: impl Fn(u32, u32) -> bool) -> u32 {
         if warp::index() == 0 {
-            let (mut found, mut at) = (0, warp::lane());
+            let mut found = 0;
+            let mut at = warp::lane();
             while found < self.shape.width && at < self.shape.len {
                 let entry = self.list().get(at);
-                let (open, wanted) = (warp::ballot(entry & 1 == 0), self.shape.width - found);
+                let open = warp::ballot(entry & 1 == 0);
+                let wanted = self.shape.width - found;
                 let is_chosen = entry & 1 == 0 && warp::rank_in(open) < wanted;
                 if is_chosen {
                     self.list().set(at, entry | 1);

@@ -6,8 +6,8 @@ use nearwarp_simt::warp::{self, LANES};
 use nearwarp_simt::{Global, block, unroll};
 
 use crate::NONE;
-use crate::graph::Coder;
-use crate::metric::{Measure, TEAM, cost, inverse_norm};
+use crate::graph::ScalarQuantizer;
+use crate::metric::{Metric, TEAM, cost, inverse_norm};
 use crate::rows::{Row, Rows};
 use crate::select::rank_of;
 
@@ -15,10 +15,10 @@ use crate::select::rank_of;
 #[derive(Clone, Copy)]
 pub struct Nodes {
     pub rows: Rows,
-    pub measure: Measure,
-    /// For cosine only.
+    pub metric: Metric,
+    /// One over each row's length. It is present only for cosine.
     pub inverse_norms: Global<f32>,
-    pub coder: Coder,
+    pub quantizer: ScalarQuantizer,
     pub codes: Global<Cell>,
     /// The logarithm of the number of lanes that share a coded row.
     pub team_bits: u32,
@@ -32,33 +32,37 @@ impl Nodes {
     }
 }
 
-/// The whole block makes each call. `node_at(0..len)` may give [`NONE`]; for each other item, one thread then gets
-/// `take(item, node, rank)`.
+/// Works out the costs of nodes for one query. The whole block makes each call. `node_at(0..len)` lists the nodes, and
+/// may give [`NONE`]. For each real node, one thread calls `take(item, node, rank)`.
 #[derive(Clone, Copy)]
 pub struct Costs {
     nodes: Nodes,
-    /// What one unit of the coded query is, in those of the codes.
+    /// The size of one unit of the coded query, in the units of the rows' codes.
     unit: f32,
 }
 
 impl Costs {
-    /// Converts the query, and codes it into the start of shared memory, to be read after a barrier. Every warp works
-    /// out its scale.
+    /// Converts the query to f32, and writes its 8-bit codes to the start of shared memory, where they may be read
+    /// after a barrier. Each warp works out the query's scale for itself.
     pub fn new(nodes: Nodes, query: Row) -> Self {
-        let (coder, is_l2, quads) = (nodes.coder, nodes.measure == Measure::L2, nodes.rows.quads());
-        let factor = if nodes.measure == Measure::Cosine { inverse_norm::<LANES>(query, quads) } else { 1.0 };
+        let quantizer = nodes.quantizer;
+        let is_l2 = nodes.metric == Metric::L2;
+        let quads = nodes.rows.quads();
+        let factor = if nodes.metric == Metric::Cosine { inverse_norm::<LANES>(query, quads) } else { 1.0 };
         let exact = nodes.exact_query();
         block::for_each(quads, |quad| exact.set(quad, query.quad(quad.into()).map(|value| value * factor)));
         block::sync();
-        let (turns, mut largest, mut unit) = (coder.quads().div_ceil(LANES), 0.0f32, 0.0);
+        let iterations = quantizer.quads().div_ceil(LANES);
+        let mut largest = 0.0f32;
+        let mut unit = 0.0;
         // The first pass finds the largest value, and the second rounds.
         for pass in 0..if warp::index() == 0 { 2 } else { 1 } {
-            for turn in 0..turns {
-                let quad = turn * LANES + warp::lane();
-                let values = coder.turn(if quad < quads { exact.get(quad) } else { [0.0; 4] }, is_l2, quad);
+            for iteration in 0..iterations {
+                let quad = iteration * LANES + warp::lane();
+                let values = quantizer.rotate(if quad < quads { exact.get(quad) } else { [0.0; 4] }, is_l2, quad);
                 largest = values.iter().fold(largest, |largest, value| largest.max(value.abs()));
-                if pass == 1 && quad < coder.quads() {
-                    block::shared().cast().set(quad, Coder::round(values.map(|value| value * (1.0 / unit))));
+                if pass == 1 && quad < quantizer.quads() {
+                    block::shared().cast().set(quad, ScalarQuantizer::round(values.map(|value| value * (1.0 / unit))));
                 }
             }
             unit = (f32::from_bits(warp::max(largest.to_bits())) / 127.0).max(f32::MIN_POSITIVE);
@@ -67,17 +71,19 @@ impl Costs {
     }
 
     pub fn estimate(&self, len: u32, node_at: impl Fn(u32) -> u32, mut take: impl FnMut(u32, u32, u32)) {
-        if self.nodes.coder.cells == 0 {
+        if self.nodes.quantizer.cells == 0 {
             return self.evaluate(len, node_at, take);
         }
         let bits = self.nodes.team_bits;
-        let (teams, member) = (block::threads() >> bits, warp::lane() & ((1 << bits) - 1));
-        // A warp's items are neighbours, so that the warps with none pass by.
+        let teams = block::threads() >> bits;
+        let member = warp::lane() & ((1 << bits) - 1);
+        // A warp's items are consecutive, so a warp that has none skips the loop.
         let mut first = warp::index() * ((4 * LANES) >> bits);
         while first < len {
             let item = first + 4 * (warp::lane() >> bits);
             let nodes = [0, 1, 2, 3].map(|at| if item + at < len { node_at(item + at) } else { NONE });
-            let (mut costs, mut flip) = (self.parts_of_four(nodes, member), 1);
+            let mut costs = self.parts_of_four(nodes, member);
+            let mut flip = 1;
             while flip >> bits == 0 {
                 unroll!(at in 4 => { costs[at] += f32::from_bits(warp::shuffle_xor(costs[at].to_bits(), flip)) });
                 flip *= 2;
@@ -93,19 +99,22 @@ impl Costs {
 
     /// This lane's part of four estimates, whose loads are in flight together.
     fn parts_of_four(&self, nodes: [u32; 4], member: u32) -> [f32; 4] {
-        let Nodes { coder, codes, team_bits, measure, .. } = self.nodes;
-        let (query, mut cell) = (block::shared().cast::<Cell>(), member);
-        let (mut dots, mut squares) = ([0; 4], [0; 4]);
-        while cell < coder.cells {
-            let coded = nodes.map(|node| if node == NONE { [0; 4] } else { codes.row(node, coder.cells).get(cell) });
+        let Nodes { quantizer, codes, team_bits, metric, .. } = self.nodes;
+        let query = block::shared().cast::<Cell>();
+        let mut cell = member;
+        let mut dots = [0; 4];
+        let mut squares = [0; 4];
+        while cell < quantizer.cells {
+            let coded =
+                nodes.map(|node| if node == NONE { [0; 4] } else { codes.row(node, quantizer.cells).get(cell) });
             let mut add = |at: usize, row: u32, query: u32| {
                 (dots[at], squares[at]) = (dot_bytes(row, query, dots[at]), dot_bytes(row, row, squares[at]));
             };
-            if coder.is_halved {
+            if quantizer.is_4_bit {
                 unroll!(half in [0 1] => {
                     let query = query.get(2 * cell + half as u32);
                     unroll!(at in 4 => { unroll!(word in [0 1] => {
-                        let [even, odd] = Coder::widen(coded[at][2 * half + word]);
+                        let [even, odd] = ScalarQuantizer::widen(coded[at][2 * half + word]);
                         add(at, even, query[2 * word]);
                         add(at, odd, query[2 * word + 1]);
                     }); });
@@ -116,20 +125,20 @@ impl Costs {
             }
             cell += 1 << team_bits;
         }
-        let (of_square, of_dot) = if measure == Measure::L2 { (0.5, self.unit) } else { (0.0, 1.0) };
+        let (of_square, of_dot) = if metric == Metric::L2 { (0.5, self.unit) } else { (0.0, 1.0) };
         [0, 1, 2, 3].map(|at| of_square * squares[at] as f32 - of_dot * dots[at] as f32)
     }
 
     pub fn evaluate(&self, len: u32, node_at: impl Fn(u32) -> u32, mut take: impl FnMut(u32, u32, u32)) {
-        let Nodes { rows, measure, inverse_norms, .. } = self.nodes;
+        let Nodes { rows, metric, inverse_norms, .. } = self.nodes;
         let mut first = warp::index() * (LANES / TEAM);
         while first < len {
             let item = first + warp::lane() / TEAM;
             let node = if item < len { node_at(item) } else { NONE };
             let (row, quads) = if node == NONE { (0, 0) } else { (node, rows.quads()) };
-            let scale = if measure == Measure::Cosine { inverse_norms.get(row) } else { 1.0 };
+            let scale = if metric == Metric::Cosine { inverse_norms.get(row) } else { 1.0 };
             let query = self.nodes.exact_query();
-            let rank = rank_of(cost(measure, |quad| query.get(quad), quads, rows.row(row.into()), scale));
+            let rank = rank_of(cost(metric, |quad| query.get(quad), quads, rows.row(row.into()), scale));
             if node != NONE && warp::lane().is_multiple_of(TEAM) {
                 take(item, node, rank);
             }

@@ -11,19 +11,19 @@ use crate::select::{Key, MISSING, Results, cost_of};
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Finish {
-    /// How many nodes are ranked.
+    /// How many of the beam's best nodes are ranked in f32.
     pub refined: u32,
     pub ids: Ids,
     pub results: Results,
     /// The largest magnitude that a query may have.
     pub limit: f32,
-    pub verdicts: Global<u32>,
+    pub query_status: Global<u32>,
     /// If present, how many steps each query took.
     pub steps: Global<u32>,
-    /// A query with fewer results than this is counted in `left_over_len`, and appended to `left_over`.
+    /// A query that ends with fewer results than this is left to a scan. It is appended to `fallback_queries`.
     pub least: u32,
-    pub left_over: Global<u32>,
-    pub left_over_len: Global<u32>,
+    pub fallback_queries: Global<u32>,
+    pub fallback_count: Global<u32>,
 }
 
 impl Finish {
@@ -63,18 +63,18 @@ impl Finish {
         values.row(row, width).set(place, if negated { 0.0 - cost } else { cost });
     }
 
-    fn conclude(&self, query: u32, row: u32, count: u32, verdict: u32, steps: u32) {
+    fn conclude(&self, query: u32, row: u32, count: u32, status: u32, steps: u32) {
         block::for_each(self.results.width.saturating_sub(count), |at| {
             self.write(row, count + at, MISSING, f32::INFINITY)
         });
         if block::thread() == 0 {
-            // Racing blocks write these side by side.
-            self.verdicts.publish(query, verdict);
+            // Racing blocks of one query all write these, so they are atomic stores.
+            self.query_status.publish(query, status);
             if self.steps.is_present() {
                 self.steps.publish(query, steps);
             }
-            if verdict == LEFT_TO_SCAN {
-                self.left_over.set(self.left_over_len.atomic_add(0, 1), query);
+            if status == LEFT_TO_SCAN {
+                self.fallback_queries.set(self.fallback_count.atomic_add(0, 1), query);
             }
         }
     }

@@ -29,15 +29,16 @@ use crate::rows::Rows;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Starts {
-    /// `per_query` for each query, which all enter the beam. Any that is [`crate::NONE`] is passed over.
+    /// The start nodes, `per_query` for each query. They all enter the beam, except any that is [`crate::NONE`].
     pub nodes: Global<u32>,
     pub per_query: u32,
-    /// Words from one to the next: 2 for the low halves of a search's ids.
+    /// The distance between two start nodes, in words. It is 2 when they are the low halves of a search's 64-bit ids.
     pub stride: u32,
-    /// In place of those, the same for all queries. Each warp's best enters the beam.
+    /// Start nodes that all queries share, used in place of `nodes`. Each warp scores some, and its best enters the
+    /// beam.
     pub landmarks: Global<u32>,
     pub landmark_count: u32,
-    /// How many rounds they take: one for landmarks.
+    /// How many rounds it takes to bring in the start nodes. Landmarks take one.
     pub rounds: u32,
 }
 
@@ -56,21 +57,22 @@ impl Sets {
 /// How several blocks divide one query's work.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Crew {
+pub struct Cooperation {
     pub blocks: u32,
-    /// If present, the blocks keep equal beams. Each estimates its share of a round's nodes, and publishes their costs
-    /// here, in `logged_rounds` rows a query that start as all ones.
+    /// If present, the blocks keep identical beams. Each estimates its share of a round's nodes, and publishes their
+    /// costs here. Each query has `logged_rounds` rows, which must start as all ones.
     pub log: Global<u32>,
     pub logged_rounds: u32,
-    /// If present, each block walks alone and writes its own row of results, and they race to claim nodes here, in an
-    /// empty set for each query.
+    /// If present, each block walks alone and writes its own row of results. A block claims a node here before it
+    /// expands it. Each query has a set, which must start empty.
     pub claims: Sets,
 }
 
-impl Crew {
+impl Cooperation {
     pub const ALONE: Self = Self { blocks: 1, log: Global::ABSENT, logged_rounds: 0, claims: Sets::NONE };
 }
 
+/// Searches the graph for each query, from start to finish.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Walk {
@@ -79,16 +81,16 @@ pub struct Walk {
     pub queries: Rows,
     /// If present, a node for each query that it never visits.
     pub left_out: Global<u32>,
-    /// If present, a bit for each node that may be visited. The landmarks are among them.
+    /// If present, a bit for each node that may be visited. Every landmark must have its bit set.
     pub mask: Global<u32>,
     pub starts: Starts,
     pub beam: BeamShape,
-    /// One for each block; if absent, in shared memory.
+    /// Each block's set of visited nodes. If its slots are absent, the set is in shared memory.
     pub visited: Sets,
-    /// After this many rounds, the visited set starts again from the beam.
+    /// After this many rounds the visited set is cleared, and refilled with the beam's nodes.
     pub reset_interval: u32,
     pub step_limit: u32,
-    pub crew: Crew,
+    pub cooperation: Cooperation,
     pub finish: Finish,
 }
 
@@ -106,10 +108,10 @@ impl Walk {
     }
 
     fn query(&self) -> u32 {
-        block::index() / self.crew.blocks.max(1)
+        block::index() / self.cooperation.blocks.max(1)
     }
 
-    /// A query that is refused gets its row of padding here.
+    /// Whether the query's values are valid. A query that is refused gets its status and a row of padding here.
     fn accepts_query(&self) -> bool {
         let column = self.queries.row(self.query().into()).first_beyond::<{ warp::LANES }>(self.finish.limit);
         if let Some(row) = self.result_row().filter(|_| column != NONE) {
@@ -119,15 +121,15 @@ impl Walk {
     }
 
     fn small_visited(&self) -> Shared<u32> {
-        block::shared().cast().skip(self.nodes.coder.quads())
+        block::shared().cast().skip(self.nodes.quantizer.quads())
     }
 
     /// The row of results that this block writes, if any.
     fn result_row(&self) -> Option<u32> {
-        if self.crew.claims.slots.is_present() {
+        if self.cooperation.claims.slots.is_present() {
             return Some(block::index());
         }
-        (block::index() == self.query() * self.crew.blocks).then_some(self.query())
+        (block::index() == self.query() * self.cooperation.blocks).then_some(self.query())
     }
 }
 
@@ -141,13 +143,13 @@ pub struct Step {
 }
 
 impl Step {
-    /// The beam's addresses take more registers than a larger block has.
-    pub const MOST_THREADS: u32 = 512;
+    /// The largest block. The beam's global addresses take more registers than a larger one would have.
+    pub const MAX_THREADS: u32 = 512;
 }
 
-kernel!(step_walk<A>(Step), threads: Step::MOST_THREADS, blocks: 1, run: |Step { walk, beams, step }: Step| {
-    // As a constant, it leaves the crew's code out.
-    let walk = Walk { crew: Crew::ALONE, ..walk };
+kernel!(step_walk<A>(Step), threads: Step::MAX_THREADS, blocks: 1, run: |Step { walk, beams, step }: Step| {
+    // With this constant, the compiler drops the code for cooperating blocks.
+    let walk = Walk { cooperation: Cooperation::ALONE, ..walk };
     if walk.accepts_query() {
         let mut walker = Walker::new(walk, beams.row(block::index(), walk.beam.words()));
         if step == 0 { walker.start() } else { walker.resume() }

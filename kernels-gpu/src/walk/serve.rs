@@ -2,7 +2,7 @@
 
 use nearwarp_simt::{Global, block, kernel};
 
-use super::{Crew, Walk};
+use super::{Cooperation, Walk};
 
 /// The words of a mailbox in host memory. Each side's are on a cache line of their own.
 pub struct Mailbox;
@@ -12,7 +12,7 @@ impl Mailbox {
     pub const ASKED: u32 = 0;
     /// The block makes this equal once it has written the results.
     pub const ANSWERED: u32 = 32;
-    /// The number of the last launch whose block has left.
+    /// A block writes its launch's number here when it exits.
     pub const LEFT: u32 = 33;
     pub const WORDS: u32 = 64;
 }
@@ -20,12 +20,14 @@ impl Mailbox {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Serve {
-    /// It has f32 queries in device memory, and results in host memory, a row of each for a block.
+    /// The walk has one query and one row of results for each block. Its f32 queries are in device memory, and its
+    /// results are in host memory.
     pub walk: Walk,
     pub mailboxes: Global<u32>,
     /// The queries as they were posted.
     pub posted: Global<u32>,
-    /// When each block started, and what it answered last. A walk leaves no registers for them.
+    /// For each block, its start time and the ticket that it answered last. They are in memory because the walk leaves
+    /// no registers for them.
     pub notes: Global<[u32; 2]>,
     pub launch: u32,
     /// A block starts no query after this long.
@@ -41,7 +43,7 @@ impl Serve {
         if block::thread() == 0 {
             let answered = mailbox().poll(Mailbox::ANSWERED);
             self.notes.set(block::index(), [block::nanoseconds() as u32, answered]);
-            // This poll counts whatever the time, so that every launch makes progress.
+            // The first poll happens even if the time is already up, so that every launch makes progress.
             is_asked = mailbox().poll(Mailbox::ASKED) != answered;
         }
         loop {
@@ -55,11 +57,14 @@ impl Serve {
             if !block::sync_any(core::mem::take(&mut is_asked)) {
                 break;
             }
-            let (dim, queries) = (self.walk.queries.dim, self.walk.queries.bytes.cast::<u32>());
-            let (from, to) = (self.posted.row(block::index(), dim), queries.row(block::index(), dim));
+            let dim = self.walk.queries.dim;
+            let queries = self.walk.queries.bytes.cast::<u32>();
+            let from = self.posted.row(block::index(), dim);
+            let to = queries.row(block::index(), dim);
             block::for_each(dim as u32, |at| to.set(at, from.poll(at)));
             block::sync();
-            Walk { crew: Crew::ALONE, left_out: Global::ABSENT, mask: Global::ABSENT, ..self.walk }.whole();
+            Walk { cooperation: Cooperation::ALONE, left_out: Global::ABSENT, mask: Global::ABSENT, ..self.walk }
+                .whole();
             block::sync();
             if block::thread() == 0 {
                 let [started, answered] = self.notes.get(block::index());

@@ -10,8 +10,8 @@ use crate::exact::share_of;
 use crate::graph::NodeSet;
 use crate::score::pack::is_allowed;
 
-/// A block polls this often for a cost that another is to publish, and then works it out itself. So none depends on
-/// another's being resident, and the result is the same either way.
+/// How many times a block polls for a cost that another block is to publish, before it works the cost out itself. No
+/// block therefore depends on another being resident, and the result is the same either way.
 const PATIENCE: u32 = 16;
 
 pub struct Walker<const SPACE: u8> {
@@ -24,7 +24,8 @@ pub struct Walker<const SPACE: u8> {
 impl<const SPACE: u8> Walker<SPACE> {
     /// The block's query must have been accepted.
     pub fn new(walk: Walk, words: View<u64, SPACE>) -> Self {
-        let (query, beam) = (walk.query(), Beam { shape: walk.beam, words, side: 0 });
+        let query = walk.query();
+        let beam = Beam { shape: walk.beam, words, side: 0 };
         Self { walk, costs: Costs::new(walk.nodes, walk.queries.row(query.into())), beam, rounds: 0 }
     }
 
@@ -36,7 +37,8 @@ impl<const SPACE: u8> Walker<SPACE> {
         if starts.landmark_count == 0 {
             return;
         }
-        let (mut best, left_out) = (VACANT, self.left_out());
+        let mut best = VACANT;
+        let left_out = self.left_out();
         self.costs.estimate(
             starts.landmark_count,
             |at| starts.landmarks.get(at),
@@ -72,12 +74,13 @@ impl<const SPACE: u8> Walker<SPACE> {
         }
     }
 
-    /// Takes in the starts. Then steps until it has made `step_limit`, or has expanded the whole beam.
+    /// Brings in the start nodes, and then steps until it has made `step_limit` steps or has expanded the whole beam.
     pub fn advance(&mut self, step_limit: u32) {
         let Walk { starts, edges, beam: shape, reset_interval, .. } = self.walk;
         loop {
             self.beam.merge();
-            let (first_start, is_start) = (self.rounds * shape.capacity, self.rounds < starts.rounds);
+            let first_start = self.rounds * shape.capacity;
+            let is_start = self.rounds < starts.rounds;
             let count = if is_start || self.rounds - starts.rounds >= step_limit {
                 block::sync();
                 if is_start { shape.capacity.min(starts.per_query - first_start) } else { 0 }
@@ -98,25 +101,27 @@ impl<const SPACE: u8> Walker<SPACE> {
                     .get((first_start + at) * starts.stride),
                 false => edges.of(self.beam.parents().get(at / edges.degree.max(1))).get(at % edges.degree.max(1)),
             };
-            self.weigh(self.gather(count, node_at));
+            self.score_candidates(self.gather(count, node_at));
             self.rounds += 1;
         }
     }
 
-    /// Whether the crew divides this round's estimates.
+    /// Whether the query's blocks divide this round's estimates among them.
     fn is_shared(&self) -> bool {
-        self.rounds < self.walk.crew.logged_rounds
+        self.rounds < self.walk.cooperation.logged_rounds
     }
 
     fn log(&self) -> Global<u32> {
-        let crew = self.walk.crew;
-        crew.log.row(self.walk.query() * crew.logged_rounds + self.rounds, self.beam.shape.capacity)
+        let cooperation = self.walk.cooperation;
+        cooperation.log.row(self.walk.query() * cooperation.logged_rounds + self.rounds, self.beam.shape.capacity)
     }
 
-    /// Fills in the candidates, and returns their number. Those that blocks share keep their places, since which of two
-    /// equal ones is new depends on scheduling.
+    /// Fills in the round's candidates, and returns their number. In a shared round every node keeps its position,
+    /// repeats included, since the blocks must agree on the positions and their visited sets fill in different orders.
     fn gather(&self, count: u32, node_at: impl Fn(u32) -> u32) -> u32 {
-        let (left_out, is_shared, mut at) = (self.left_out(), self.is_shared(), block::thread());
+        let left_out = self.left_out();
+        let is_shared = self.is_shared();
+        let mut at = block::thread();
         while at < count {
             let places = [at, at + block::threads()];
             let nodes = places.map(&node_at).map(|node| {
@@ -136,8 +141,9 @@ impl<const SPACE: u8> Walker<SPACE> {
     }
 
     /// Admits the candidates that beat the beam's last entry.
-    fn weigh(&self, count: u32) {
-        let (candidates, blocks) = (self.beam.candidates(), self.walk.crew.blocks);
+    fn score_candidates(&self, count: u32) {
+        let candidates = self.beam.candidates();
+        let blocks = self.walk.cooperation.blocks;
         let (mut first, mut len) = if self.is_shared() {
             share_of(count, block::index() - self.walk.query() * blocks, blocks)
         } else {
@@ -160,12 +166,16 @@ impl<const SPACE: u8> Walker<SPACE> {
         }
     }
 
-    /// Deals with each candidate whose cost has been published, and strikes it out. Returns whether that was all.
+    /// Admits each candidate whose cost has been published, and removes it from the candidates. Returns whether none is
+    /// left.
     fn collect(&self, count: u32) -> bool {
-        let (candidates, mut is_late) = (self.beam.candidates(), false);
+        let candidates = self.beam.candidates();
+        let mut is_late = false;
         block::sync();
         block::for_each(count, |at| {
-            let (node, mut rank, mut polls) = (candidates.get(at), NONE, 0);
+            let node = candidates.get(at);
+            let mut rank = NONE;
+            let mut polls = 0;
             while node != NONE && rank == NONE && polls < PATIENCE {
                 (rank, polls) = (self.log().poll(at), polls + 1);
             }
@@ -180,9 +190,10 @@ impl<const SPACE: u8> Walker<SPACE> {
         !block::sync_any(is_late)
     }
 
-    /// A block may always expand its best node, so that it gets near the query even behind the others.
+    /// Whether this block gets to expand a node. A block may always expand its best node, so that it gets near the
+    /// query even when it runs behind the others.
     fn claim(&self, place: u32, node: u32) -> bool {
-        let claims = self.walk.crew.claims;
+        let claims = self.walk.cooperation.claims;
         let set = NodeSet { slots: claims.slots.row(self.walk.query(), claims.len), len: claims.len };
         !claims.slots.is_present() || set.insert(node).is_some() || place == 0
     }
@@ -191,9 +202,10 @@ impl<const SPACE: u8> Walker<SPACE> {
         if self.walk.left_out.is_present() { self.walk.left_out.get(self.walk.query()) } else { NONE }
     }
 
-    /// Whether the node is new.
+    /// Marks a node as visited, and returns whether it is new.
     fn visit(&self, node: u32) -> bool {
-        let (len, in_global) = (self.walk.visited.len, self.walk.visited.slots);
+        let len = self.walk.visited.len;
+        let in_global = self.walk.visited.slots;
         match in_global.is_present() {
             true => NodeSet { slots: in_global.row(block::index(), len), len }.insert(node).is_some(),
             false => NodeSet { slots: self.walk.small_visited(), len }.insert(node).is_some(),
@@ -201,7 +213,8 @@ impl<const SPACE: u8> Walker<SPACE> {
     }
 
     fn clear_visited(&self) {
-        let (len, in_global) = (self.walk.visited.len, self.walk.visited.slots);
+        let len = self.walk.visited.len;
+        let in_global = self.walk.visited.slots;
         match in_global.is_present() {
             true => NodeSet { slots: in_global.row(block::index(), len), len }.clear(),
             false => NodeSet { slots: self.walk.small_visited(), len }.clear(),

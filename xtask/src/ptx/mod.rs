@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::shell;
 
-/// Each architecture, with the oldest PTX version that has its instructions.
+/// Each architecture, with the oldest PTX version that has its instructions. The portable one comes last.
 const ARCHITECTURES: [(&str, &str); 2] = [("sm_90a", "ptx80"), ("sm_80", "ptx71")];
 
 const RUSTFLAGS: &[&str] = &[
@@ -37,10 +37,16 @@ pub fn run(check: bool) -> Result<()> {
         let jobs = ARCHITECTURES.map(|(architecture, version)| scope.spawn(move || families(architecture, version)));
         jobs.map(|job| job.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
+    let [hopper, portable] = compiled;
     let mut files = BTreeMap::new();
-    for ((architecture, _), families) in ARCHITECTURES.into_iter().zip(compiled) {
-        for (family, text) in families? {
-            files.insert(folder.join(format!("{family}.{architecture}.ptx")), (architecture, text));
+    let mut checks = Vec::new();
+    for ((family, hopper), (_, portable)) in hopper?.into_iter().zip(portable?) {
+        // A GPU of any later generation runs `sm_80` code, so a family that is the same for both is stored once.
+        let is_shared = split::kernels_of(&hopper) == split::kernels_of(&portable);
+        for ((architecture, _), text) in ARCHITECTURES.into_iter().zip([hopper, portable]) {
+            let name = if is_shared { format!("{family}.ptx") } else { format!("{family}.{architecture}.ptx") };
+            files.insert(folder.join(&name), text);
+            checks.push((folder.join(name), architecture));
         }
     }
     fs::create_dir_all(&folder)?;
@@ -49,21 +55,21 @@ pub fn run(check: bool) -> Result<()> {
         ensure!(!check, "{} belongs to no kernel family: run `cargo xtask ptx`", path.display());
         fs::remove_file(path)?;
     }
-    for (path, (_, text)) in &files {
+    for (path, text) in &files {
         if fs::read_to_string(path).ok().as_ref() != Some(text) {
             ensure!(!check, "{} is stale: run `cargo xtask ptx`", path.display());
             fs::write(path, text)?;
         }
     }
-    let fault = |(path, (architecture, text)): (&PathBuf, &(&str, String))| {
-        inspect::check(path, architecture, text).err().map(|error| format!("{}: {error:#}", path.display()))
+    let fault = |(path, architecture): &(PathBuf, &str)| {
+        inspect::check(path, architecture, &files[path]).err().map(|error| format!("{}: {error:#}", path.display()))
     };
-    let faults: Vec<_> = files.iter().filter_map(fault).collect();
+    let faults: Vec<_> = checks.iter().filter_map(fault).collect();
     ensure!(faults.is_empty(), "{}", faults.join("\n"));
     Ok(())
 }
 
-/// Each family's name and PTX.
+/// Each family's name and PTX, in the same order for every architecture.
 fn families(architecture: &str, version: &str) -> Result<Vec<(String, String)>> {
     let mut families = Vec::new();
     for flag in [None, Some(NO_HOISTING)] {

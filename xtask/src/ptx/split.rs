@@ -26,6 +26,11 @@ pub fn by_family(assembly: &str) -> Result<BTreeMap<String, String>> {
     Ok(families)
 }
 
+/// A family's module without its header, which names the architecture.
+pub fn kernels_of(module: &str) -> &str {
+    module.split_once(NO_UNROLLING).map_or(module, |(_, kernels)| kernels)
+}
+
 /// The entry, with its launch-bounds comment made into directives.
 fn with_bounds(entry: &str) -> Result<String> {
     let bounds = entry.lines().find_map(|line| line.trim().strip_prefix(BOUNDS)?.split_once(' '));

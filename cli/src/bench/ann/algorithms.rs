@@ -95,7 +95,8 @@ impl Recipe {
         }))
     }
 
-    /// Also has the index keep whatever this search needs: on the host if `is_on_host`, unless the search says otherwise.
+    /// Also has the index keep whatever this search needs: on the host if `is_on_host`, unless the search says
+    /// otherwise.
     pub fn read_search(&mut self, search: &mut Section, is_on_host: bool) -> Result<SearchParams> {
         let params = SearchParams::new();
         Ok(match self {

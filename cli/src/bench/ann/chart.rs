@@ -67,7 +67,8 @@ pub fn write(title: &str, lines: &[Line], out: &mut impl Write) -> Result<()> {
             .x_label_area_size(48)
             .y_label_area_size(72)
             .build_cartesian_2d(recalls, (10f64.powf(decades[0])..10f64.powf(decades[1])).log_scale())?;
-        let (text, mut mesh) = (("sans-serif", 16).into_font(), chart.configure_mesh());
+        let text = ("sans-serif", 16).into_font();
+        let mut mesh = chart.configure_mesh();
         mesh.x_desc("Recall").y_desc("Queries per second").label_style(text.clone()).max_light_lines(0);
         mesh.x_label_formatter(&|recall| format!("{}", *recall as f32)).y_label_formatter(&abbreviated).draw()?;
         let mut y = 3 * LEGEND_LINE;

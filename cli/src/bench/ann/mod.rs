@@ -42,7 +42,8 @@ struct Entry {
 
 impl Config {
     pub fn read(mut root: Section, arguments: &Arguments) -> Result<Self> {
-        let (mut section, folder) = (root.section("dataset")?, &arguments.data_prefix);
+        let mut section = root.section("dataset")?;
+        let folder = &arguments.data_prefix;
         let mut config = Self {
             dataset: Dataset::read(&mut section, folder)?,
             metric: section.metric("distance")?.ok_or_else(|| section.problem("distance", "is missing"))?,
@@ -61,7 +62,8 @@ impl Config {
         let (of_builds, of_searches): (Vec<_>, Vec<_>) =
             arguments.override_kv.iter().cloned().partition(|change| BUILD_KEYS.contains(&change.key.as_str()));
         for mut entry in root.sections("index")? {
-            let (name, algo): (String, String) = (entry.required("name")?, entry.required("algo")?);
+            let name: String = entry.required("name")?;
+            let algo: String = entry.required("algo")?;
             let Options { build, search, index_prefix, .. } = &arguments.ann;
             let file: Option<String> = if *build || *search {
                 Some(entry.required("file")?)
@@ -71,7 +73,9 @@ impl Config {
             let listed =
                 if entry.entries.contains_key("search_params") { entry.sections("search_params")? } else { Vec::new() };
             for (suffix, mut build) in entry.section("build_param")?.overridden(&of_builds)? {
-                let (name, parameters, mut searches) = (format!("{name}{suffix}"), build.entries.clone(), Vec::new());
+                let name = format!("{name}{suffix}");
+                let parameters = build.entries.clone();
+                let mut searches = Vec::new();
                 let mut recipe = Recipe::read(&algo, config.metric, &mut build)?;
                 let is_on_host = recipe.is_ok() && stays_on_host(&mut build)?.unwrap_or(false);
                 if let Ok(recipe) = &mut recipe {
@@ -119,7 +123,9 @@ impl Config {
 
 impl Entry {
     fn run(&self, device: &Device, base: MatrixView, workload: &Workload, runner: &mut Runner) -> Result<Line> {
-        let (mut index, mut points, options) = (None, Vec::new(), &runner.arguments.ann);
+        let mut index = None;
+        let mut points = Vec::new();
+        let options = &runner.arguments.ann;
         let build = || match (self.recipe.as_ref().map_err(|problem| anyhow!("{problem}"))?, &self.file) {
             (_, Some(file)) if options.search => Ok(nearwarp::open(device, file)?),
             (recipe, _) => recipe.build(device, base),
@@ -134,7 +140,8 @@ impl Entry {
                     file.parent().map_or(Ok(()), std::fs::create_dir_all)?;
                     built.save(file)?;
                 }
-                let (seconds, bytes) = (measured.seconds_each(), index.insert(built).memory_size() as f64);
+                let seconds = measured.seconds_each();
+                let bytes = index.insert(built).memory_size() as f64;
                 // cuvs-bench gives builds in seconds and searches in milliseconds, and its scripts rely on that.
                 let measured = measured.in_seconds();
                 Ok(measured.count("GPU", seconds).count("index_size", base.rows() as f64).count("index_bytes", bytes))

@@ -24,7 +24,7 @@ use crate::bench::report::Measured;
 use crate::bench::runner::{MinTime, Stopwatch};
 
 const FILTER_SEED: u64 = 42;
-const MOST_THREADS: usize = 1024;
+const MAX_THREADS: usize = 1024;
 
 #[derive(Args)]
 #[command(next_help_heading = "For configs of indexes")]
@@ -63,8 +63,9 @@ enum Mode {
 
 fn thread_range(text: &str) -> Result<RangeInclusive<usize>> {
     let (least, most) = text.split_once(':').unwrap_or((text, text));
-    let (least, most) = (least.parse()?, most.parse()?);
-    ensure!(1 <= least && least <= most && most <= MOST_THREADS, "1 <= MIN <= MAX <= {MOST_THREADS} is needed");
+    let least = least.parse()?;
+    let most = most.parse()?;
+    ensure!(1 <= least && least <= most && most <= MAX_THREADS, "1 <= MIN <= MAX <= {MAX_THREADS} is needed");
     Ok(least..=most)
 }
 
@@ -100,7 +101,8 @@ impl Workload {
         // A file has the neighbours among all rows, so under a filter they are found anew.
         let (truth, truth_columns) = if let Some(file) = config.truth_file.as_ref().filter(|_| filter.is_none()) {
             let io::IdTable { ids, columns, .. } = io::read_ids(file)?;
-            let (rows, file) = (ids.len() / columns.max(1), file.display());
+            let rows = ids.len() / columns.max(1);
+            let file = file.display();
             ensure!(rows == queries.rows(), "{file}: has {rows} rows, and there are {} queries", queries.rows());
             (ids, columns)
         } else {
@@ -116,9 +118,11 @@ impl Workload {
     }
 
     fn recall(&self, index: &Index, search: &Search) -> Result<f64> {
-        let (wanted, columns) = (search.k.min(index.len()), self.truth_columns);
+        let wanted = search.k.min(index.len());
+        let columns = self.truth_columns;
         ensure!(wanted <= columns, "k is {}, and the ground truth has only {columns} neighbours", search.k);
-        let (mut hits, params) = (0, self.params(search));
+        let mut hits = 0;
+        let params = self.params(search);
         // The plan depends on the size of the batch.
         for first in (0..self.queries.rows()).step_by(search.batch) {
             let batch = self.queries.view().slice(first..self.queries.rows().min(first + search.batch))?;
@@ -172,8 +176,8 @@ impl Search {
             section.entries.insert("n_queries".into(), batch.get().into());
         }
         let mut parameters = section.entries.clone();
-        let (batch, k) =
-            (section.optional("n_queries")?.unwrap_or(batch).get(), section.optional("k")?.unwrap_or(k).get());
+        let batch = section.optional("n_queries")?.unwrap_or(batch).get();
+        let k = section.optional("k")?.unwrap_or(k).get();
         parameters.extend([("n_queries".into(), batch.into()), ("k".into(), k.into())]);
         let persistent = matches!(recipe, Recipe::Cagra(_)) && section.optional("persistent")?.unwrap_or(false);
         let params = recipe.read_search(&mut section, is_on_host)?.persistent(persistent);
@@ -189,10 +193,13 @@ impl Search {
         threads: Option<usize>,
         options: &Options,
     ) -> Result<(Measured, Point)> {
-        let (queries, device, threads) = (&workload.queries, index.device(), threads.unwrap_or(1));
+        let queries = &workload.queries;
+        let device = index.device();
+        let threads = threads.unwrap_or(1);
         let batches = NonZeroUsize::new(queries.rows() / self.batch)
             .with_context(|| format!("a batch is {} queries, and there are only {}", self.batch, queries.rows()))?;
-        let (recall, params) = (workload.recall(index, self)?, workload.params(self));
+        let recall = workload.recall(index, self)?;
+        let params = workload.params(self);
         let on_host = self.is_served.then(|| queries.to_host()).transpose()?;
         let must_wait = matches!(index, Index::IvfPq(index) if index.params().keep_rows == KeptRows::Host);
         let queue = |number: usize, output: &mut DeviceNeighbors, stream: &Stream| {
@@ -209,12 +216,14 @@ impl Search {
             index.search_into(batch, self.k, &params, output, stream)
         };
         let warm = |_| {
-            let (mut output, stream) = (DeviceNeighbors::new(device, self.batch, self.k)?, device.stream()?);
+            let mut output = DeviceNeighbors::new(device, self.batch, self.k)?;
+            let stream = device.stream()?;
             queue(0, &mut output, &stream).and(stream.synchronize()).map(|()| (output, stream))
         };
         let lanes = (0..threads).map(warm).collect::<nearwarp::Result<Vec<_>>>()?;
         let serve = |first: usize, (mut output, stream): (DeviceNeighbors, Stream)| -> Result<(u64, Duration)> {
-            let (started, mut numbers) = (Stopwatch::start(), (first..).step_by(threads));
+            let started = Stopwatch::start();
+            let mut numbers = (first..).step_by(threads);
             let (laps, ()) = timer.repeat(|| {
                 queue(numbers.next().unwrap_or(0), &mut output, &stream)?;
                 Ok(if options.no_lap_sync { Ok(()) } else { stream.synchronize() }?)
@@ -229,7 +238,8 @@ impl Search {
             running.into_iter().map(|run| run.join().expect("searches do not panic")).collect::<Result<Vec<_>>>()
         })?;
         let laps: u64 = runs.iter().map(|(laps, _)| laps).sum();
-        let (measured, total) = (started.stop(laps), laps as f64 * self.batch as f64);
+        let measured = started.stop(laps);
+        let total = laps as f64 * self.batch as f64;
         let seconds = measured.seconds_each() * laps as f64;
         let latency = runs.iter().map(|(_, time)| time.as_secs_f64()).sum::<f64>() / laps as f64;
         let counted = measured

@@ -9,8 +9,7 @@ use cust::sys::{self, CUmemPool_attribute as PoolAttribute};
 
 use super::context::{Context, Handle};
 use super::status::{self, check, driver, fetch};
-use crate::Result;
-use crate::device::lock;
+use crate::base::{Result, lock};
 
 /// The driver takes microseconds over each allocation and threads queue for it, so this many freed blocks wait here for
 /// a request of the same size.

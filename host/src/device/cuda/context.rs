@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cust::sys;
 
 use super::status::{driver, fetch};
-use crate::Result;
+use crate::base::Result;
 
 /// The context that PyTorch and cudarc also use. It is pushed for each call, so the caller's stays as it was.
 pub struct Context {

@@ -1,5 +1,8 @@
 //! Defines the driver's symbols that we use, each forwarding to `libcuda.so.1` as loaded at run time. The program
 //! then needs no driver to link or to start.
+//!
+//! `cust` calls these functions by their global names, so they are global within the program. They are hidden from the
+//! dynamic linker, so that they cannot capture the calls of another shared library, such as PyTorch's.
 
 use std::ffi::{c_char, c_void};
 use std::sync::{LazyLock, OnceLock};
@@ -18,6 +21,10 @@ type Pointer = *mut c_void;
 
 macro_rules! forward {
     ($($name:ident($($argument:ident: $kind:ty),*);)*) => {$(
+        // Rust would export every unmangled function from a shared library, and has no attribute to prevent that.
+        #[cfg(target_os = "linux")]
+        std::arch::global_asm!(concat!(".hidden ", stringify!($name)));
+
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $kind),*) -> u32 {
             type Function = unsafe extern "C" fn($($kind),*) -> u32;

@@ -1,4 +1,4 @@
-//! A GPU as a back end, over the raw bindings of `cust`.
+//! A GPU as a device, over the raw bindings of `cust`.
 //!
 //! Its safe layer does not fit: it cannot wrap a foreign stream, changes the thread's context, frees with a call that
 //! waits for the whole device, and drops the error codes and the compiler's log that our messages need.
@@ -25,11 +25,11 @@ use self::modules::Modules;
 use self::queue::StreamQueue;
 use self::staging::PinnedMemory;
 use self::status::{check, driver, fetch};
-use super::backend::{Backend, PinnedWords, Queue};
 use super::choice::{machine_has_gpu, unavailable};
+use super::driver::{Driver, PinnedWords, Queue};
 use super::{DeviceInfo, DeviceOptions, Opened};
-use crate::Result;
-use crate::plan::Hardware;
+use crate::base::Result;
+use crate::device::Hardware;
 
 /// The pool keeps freed memory for reuse, up to one part in this many of the card's. The rest goes back to the driver,
 /// for other libraries to have.
@@ -81,7 +81,7 @@ pub(super) fn open(ordinal: usize, portable: bool, options: &DeviceOptions) -> R
         process: process::id(),
     };
     Ok(Some(Opened {
-        backend: Box::new(gpu),
+        driver: Box::new(gpu),
         hardware: Hardware {
             target,
             multiprocessors,
@@ -112,7 +112,7 @@ struct Gpu {
     process: u32,
 }
 
-impl Backend for Gpu {
+impl Driver for Gpu {
     fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
         self.allocator.allocate(bytes)
     }

@@ -10,31 +10,43 @@ use nearwarp_simt::Target;
 
 use super::context::{Context, Handle};
 use super::status::{driver, fetch};
-use crate::device::lock;
-use crate::{Error, Result};
+use crate::base::{Error, Result, lock};
 
-macro_rules! family {
-    ($name:literal) => {
-        (
-            $name,
-            concat!(include_str!(concat!("../../../ptx/", $name, ".sm_90a.ptx")), "\0"),
-            concat!(include_str!(concat!("../../../ptx/", $name, ".sm_80.ptx")), "\0"),
-        )
+/// The kernels whose names start with one word, as PTX that ends in a zero byte.
+struct Family {
+    name: &'static str,
+    portable: &'static str,
+    /// Absent if Hopper runs the portable code.
+    hopper: Option<&'static str>,
+}
+
+macro_rules! ptx {
+    ($($part:literal),*) => {
+        concat!(include_str!(concat!("../../../ptx/", $($part,)* ".ptx")), "\0")
     };
 }
 
-const FAMILIES: &[(&str, &str, &str)] = &[
+macro_rules! family {
+    ($name:literal) => {
+        Family { name: $name, portable: ptx!($name), hopper: None }
+    };
+    ($name:literal, with_hopper) => {
+        Family { name: $name, portable: ptx!($name, ".sm_80"), hopper: Some(ptx!($name, ".sm_90a")) }
+    };
+}
+
+static FAMILIES: &[Family] = &[
     family!("brute"),
     family!("exact"),
-    family!("features"),
-    family!("graph"),
-    family!("ivf"),
-    family!("kmeans"),
+    family!("features", with_hopper),
+    family!("graph", with_hopper),
+    family!("ivf", with_hopper),
+    family!("kmeans", with_hopper),
     family!("pq"),
     family!("rows"),
-    family!("score"),
+    family!("score", with_hopper),
     family!("segments"),
-    family!("select"),
+    family!("select", with_hopper),
     family!("serve"),
     family!("slots"),
     family!("sort"),
@@ -42,7 +54,7 @@ const FAMILIES: &[(&str, &str, &str)] = &[
     family!("step"),
     family!("walk"),
     #[cfg(test)]
-    family!("probe"),
+    family!("probe", with_hopper),
 ];
 
 pub struct Modules {
@@ -69,13 +81,12 @@ impl Modules {
         if let Some(function) = loaded.kernels.get(kernel) {
             return Ok(function.raw());
         }
-        let found = FAMILIES.iter().find(|(family, ..)| kernel.split('_').next() == Some(family));
-        let (family, hopper, portable) = found.expect("every kernel family is embedded");
-        let module = match loaded.families.entry(family) {
+        let family = FAMILIES.iter().find(|family| kernel.split('_').next() == Some(family.name));
+        let family = family.expect("every kernel family is embedded");
+        let ptx = family.hopper.filter(|_| self.target == Target::Hopper).unwrap_or(family.portable);
+        let module = match loaded.families.entry(family.name) {
             Entry::Occupied(module) => module.into_mut(),
-            Entry::Vacant(place) => {
-                place.insert(self.compile(if self.target == Target::Hopper { hopper } else { portable })?)
-            }
+            Entry::Vacant(place) => place.insert(self.compile(ptx)?),
         };
         let name = CString::new(kernel).expect("a kernel's name is an identifier");
         let most_shared = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;

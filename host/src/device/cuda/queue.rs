@@ -12,8 +12,8 @@ use super::context::Handle;
 use super::modules::Modules;
 use super::staging::Staging;
 use super::status::{NOT_READY, check, driver};
-use crate::Result;
-use crate::device::backend::{Call, Event, Queue};
+use crate::base::Result;
+use crate::device::driver::{Call, Event, Queue};
 
 pub struct StreamQueue {
     stream: Handle<sys::CUstream_st>,
@@ -33,9 +33,13 @@ impl StreamQueue {
 }
 
 impl Event for Handle<sys::CUevent_st> {
-    fn is_reached(&self) -> bool {
+    fn is_reached(&self) -> Result<bool> {
+        let _current = self.context.enter()?;
         // SAFETY: the event is live.
-        self.context.enter().is_ok_and(|_current| unsafe { sys::cuEventQuery(self.raw()) } as u32 != NOT_READY)
+        match unsafe { sys::cuEventQuery(self.raw()) } as u32 {
+            NOT_READY => Ok(false),
+            code => check("cuEventQuery", code).map(|()| true),
+        }
     }
 
     fn wait(&self) -> Result<()> {
@@ -47,7 +51,8 @@ impl Event for Handle<sys::CUevent_st> {
 
 impl Queue for StreamQueue {
     unsafe fn upload(&mut self, to: u64, from: &[u8]) -> Result<()> {
-        let (_current, stream) = (self.stream.context.enter()?, self.stream.raw());
+        let _current = self.stream.context.enter()?;
+        let stream = self.stream.raw();
         // SAFETY: the caller vouches for the device range. The driver has read pageable memory when it returns, and
         // the wait covers a source that its owner pinned.
         unsafe {
@@ -60,7 +65,8 @@ impl Queue for StreamQueue {
     }
 
     unsafe fn download(&mut self, from: u64, to: &mut [u8]) -> Result<()> {
-        let (_current, stream) = (self.stream.context.enter()?, self.stream.raw());
+        let _current = self.stream.context.enter()?;
+        let stream = self.stream.raw();
         // SAFETY: the caller vouches for the device range, and the copy is over before `to` is given back.
         let copied = unsafe {
             match to.len() {
@@ -77,7 +83,8 @@ impl Queue for StreamQueue {
         let function = self.modules.function(call.name())?;
         let mut parameters = [ptr::from_ref(call).cast::<c_void>().cast_mut()];
         let Grid { blocks, threads, shared_bytes } = grid;
-        let (stream, parameters) = (self.stream.raw(), parameters.as_mut_ptr());
+        let stream = self.stream.raw();
+        let parameters = parameters.as_mut_ptr();
         // SAFETY: the kernel's one parameter is the `repr(C)` struct behind `call`, which the driver copies.
         let code = unsafe {
             sys::cuLaunchKernel(

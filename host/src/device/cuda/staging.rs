@@ -10,8 +10,8 @@ use rayon::prelude::*;
 
 use super::context::{Context, Handle};
 use super::status::{driver, fetch};
-use crate::device::backend::PinnedWords;
-use crate::{Result, parallel};
+use crate::base::{Result, parallel};
+use crate::device::driver::PinnedWords;
 
 const PIECE: usize = 8 << 20;
 /// One core cannot copy as fast as the bus, so a piece is shared out in parts of this size.
@@ -98,7 +98,8 @@ impl Staging {
         let mut pieces: Vec<_> = to.chunks_mut(PIECE).collect();
         for number in 0..=pieces.len() {
             if let Some(piece) = pieces.get(number) {
-                let (pinned, from) = (&self.0[number % 2], from + (number * PIECE) as u64);
+                let pinned = &self.0[number % 2];
+                let from = from + (number * PIECE) as u64;
                 // SAFETY: the pinned memory is not touched again before its event.
                 unsafe {
                     driver!(cuMemcpyDtoHAsync_v2(pinned.memory.raw(), from, piece.len(), stream))?;

@@ -5,8 +5,8 @@ use std::ptr;
 
 use cust::sys;
 
+use crate::base::{Error, Result};
 use crate::device::choice::unavailable;
-use crate::{Error, Result};
 
 pub const OUT_OF_MEMORY: u32 = 2;
 pub const NOT_INITIALIZED: u32 = 3;

@@ -5,7 +5,7 @@ use crate::io::ReadOptions;
 use crate::io::flaw::{Flaw, Outcome};
 
 /// From this many columns on, a first line that counts from 1 is hardly a vector.
-const LEAST_COUNTED_NAMES: usize = 8;
+const MIN_COUNTED_NAMES: usize = 8;
 
 /// The number of lines before the first row, and the one of them that names the columns.
 pub(super) fn find<'a>(sample: &'a [Line], options: &ReadOptions) -> Outcome<(usize, Option<&'a Line>)> {
@@ -46,7 +46,7 @@ fn is_surely_header(first: &Line, rest: &[Line]) -> bool {
 
 fn may_be_header(first: &Line, rest: &[Line]) -> bool {
     let Some(names) = integers(first).filter(|names| !names.is_empty() && !rest.is_empty()) else { return false };
-    let counts = cell::counts_up(&names) && (names[0] == 0 || names[0] == 1 && names.len() >= LEAST_COUNTED_NAMES);
+    let counts = cell::counts_up(&names) && (names[0] == 0 || names[0] == 1 && names.len() >= MIN_COUNTED_NAMES);
     let ascends = names.len() > 1 && names.is_sorted_by(|a, b| a < b);
     let names_numbers =
         first.cells.iter().zip(&rest[0].cells).any(|(name, value)| cell::is_word(name) && cell::is_data(value));

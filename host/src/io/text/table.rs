@@ -2,11 +2,11 @@
 
 use super::columns::Sample;
 use super::{Line, SAMPLE, Text, cell, header};
+use crate::base::{MAX_DIM, at_most};
 use crate::io::ReadOptions;
 use crate::io::array::{Array, Kind, Table};
 use crate::io::flaw::{Flaw, Outcome};
 use crate::io::read::Content;
-use crate::limits::{MAX_DIM, at_most};
 
 impl Text {
     /// The rows as f64 or as `integers`, and any ids.
@@ -32,7 +32,9 @@ impl Text {
         if let Some(header) = header.filter(|header| columns.width.is_some_and(|width| width != header.cells.len())) {
             return Err(self.wrong_count(first_row, first_row.cells.len(), header, header.cells.len()));
         }
-        let (mut words, mut ids, mut dim) = (Vec::<u64>::new(), Vec::new(), None);
+        let mut words = Vec::<u64>::new();
+        let mut ids = Vec::new();
+        let mut dim = None;
         for line in sample.rows.iter().cloned().chain(lines) {
             if let Some(width) = columns.width.filter(|width| *width != line.cells.len()) {
                 return Err(self.wrong_count(&line, line.cells.len(), first_row, width));
@@ -54,17 +56,16 @@ impl Text {
                     None => push(whole, options.decimal_comma),
                 }?;
             }
-            let (count, dim) = (words.len() - before, *dim.get_or_insert(words.len()));
+            let count = words.len() - before;
+            let dim = *dim.get_or_insert(words.len());
             at_most("the dimension", count, MAX_DIM)?;
             if count != dim {
                 return Err(self.wrong_count(&line, count, first_row, dim));
             }
             ids.extend(columns.ids.map(|column| self.id(&line, column, &sample)).transpose()?);
         }
-        let (dim, kind) = (
-            dim.filter(|dim| *dim > 0).ok_or("its vectors have no dimensions")?,
-            if integers { Kind::Signed } else { Kind::Float },
-        );
+        let dim = dim.filter(|dim| *dim > 0).ok_or("its vectors have no dimensions")?;
+        let kind = if integers { Kind::Signed } else { Kind::Float };
         let table = Table::row_major((kind, 8), words.len() / dim, dim, 0);
         let column_names =
             Some(sample.names_of(&columns.values)).filter(|names| names.len() == dim).unwrap_or_default();
@@ -89,13 +90,16 @@ impl Text {
         let text = line.cells.get(column).unwrap_or_default();
         let id = cell::integer(text).and_then(|id| u64::try_from(id).ok());
         id.ok_or_else(|| {
-            let (line, name, text) = (self.number_of(line), sample.name(column), cell::shown(text));
+            let line = self.number_of(line);
+            let name = sample.name(column);
+            let text = cell::shown(text);
             format!("line {line}, column {name}: {text} is negative, or not an integer with all its digits").into()
         })
     }
 
     fn bad_cell(&self, line: &Line, column: &str, text: &str, wanted: &str) -> Flaw {
-        let (line, shown) = (self.number_of(line), cell::shown(text));
+        let line = self.number_of(line);
+        let shown = cell::shown(text);
         if text.contains(',') && cell::number(text, true).is_some() {
             let problem =
                 format!("line {line} has {shown}, whose comma may be a decimal one or may separate thousands");
@@ -106,7 +110,8 @@ impl Text {
     }
 
     pub(super) fn wrong_count(&self, line: &Line, count: usize, other: &Line, others: usize) -> Flaw {
-        let (line, other) = (self.number_of(line), self.number_of(other));
+        let line = self.number_of(line);
+        let other = self.number_of(other);
         format!(
             "line {line} has {count} values, and line {other} has {others}: one is missing, \
              or a decimal comma or a separator of thousands was not quoted"

@@ -57,7 +57,8 @@ pub fn multiply_group(sums: &mut Accumulators, left: Operand, right: Operand, st
 
 fn add_fragment(sums: &mut [f32], product: &[u32], width: usize, lane: usize) {
     for (element, sum) in (0..).zip(sums) {
-        let (row, column) = (row_of(lane as u32, element), column_of(lane as u32, element));
+        let row = row_of(lane as u32, element);
+        let column = column_of(lane as u32, element);
         *sum += f32::from_bits(product[row as usize * width + column as usize]);
     }
 }

@@ -25,7 +25,7 @@ impl Meeting {
         Self { members, arrived: 0, place: Location::caller(), posts, results: Vec::new() }
     }
 
-    /// Whether some members wait for one that has ended.
+    /// Whether some members are waiting for a thread that has already exited.
     pub fn is_deserted(&self, has_ended: impl Fn(usize) -> bool) -> bool {
         self.arrived > 0 && self.members.clone().any(has_ended)
     }

@@ -89,7 +89,8 @@ impl SharedMemory {
     }
 
     pub fn read(&mut self, thread: usize, at: usize, len: usize) -> Result<&[u8], Violation> {
-        let (stamp, clock) = (self.stamp(thread), &self.clocks[thread]);
+        let stamp = self.stamp(thread);
+        let clock = &self.clocks[thread];
         for word in &mut self.history[at / 4..(at + len).div_ceil(4)] {
             if word.write.epoch == 0 {
                 return Err(Violation::Unwritten);

@@ -18,7 +18,7 @@ struct State {
     copies: Vec<PendingCopy>,
     /// What the arrivals so far have published.
     gathered: Clock,
-    /// The same, as of the end of the last phase.
+    /// What had been published at the end of the last phase.
     published: Clock,
     waiters: Vec<usize>,
 }

@@ -164,6 +164,7 @@ fn the_seed_decides_the_schedule() {
 
 #[test]
 fn a_fault_names_the_line_of_the_kernel() {
-    let (fault, line) = (run(GRID, 0, &|| _ = words().get(0)).unwrap_err(), line!());
+    let fault = run(GRID, 0, &|| _ = words().get(0)).unwrap_err();
+    let line = line!() - 1;
     assert_eq!((fault.place.file(), fault.place.line()), (file!(), line));
 }

@@ -1,0 +1,172 @@
+//! Exact search with no index to keep, over a base of any size.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use super::packed::PackedRows;
+use super::search::{search_to_device, search_to_host};
+use crate::base::{MAX_DIM, MAX_ROWS, Metric, Progress, Reporter, Result, at_most, check_ids};
+use crate::data::{DeviceNeighbors, MatrixView, Neighbors};
+use crate::device::Device;
+use crate::ops::{Request, SearchSettings};
+use crate::store::Tiles;
+
+/// The settings of [`knn`] and [`knn_graph`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct KnnParams {
+    metric: Metric,
+    exclude_self: Option<bool>,
+    ids: Option<Arc<[u64]>>,
+    search: SearchSettings,
+}
+
+impl KnnParams {
+    /// Everything else automatic.
+    pub fn new(metric: Metric) -> Self {
+        Self { metric, ..Self::default() }
+    }
+
+    /// Whether query `i` is kept from finding row `i`. Unless set, it is in [`knn_graph`] and is not in [`knn`].
+    pub fn exclude_self(mut self, exclude: bool) -> Self {
+        self.exclude_self = Some(exclude);
+        self
+    }
+
+    /// A distinct id for each row of the base, in place of its number. Ties go by these.
+    #[cfg(feature = "unstable")]
+    pub fn ids(mut self, ids: impl Into<Arc<[u64]>>) -> Self {
+        self.ids = Some(ids.into());
+        self
+    }
+
+    /// As [`crate::SearchParams::scratch_limit`].
+    pub fn scratch_limit(mut self, bytes: usize) -> Self {
+        self.search.scratch_limit = Some(bytes);
+        self
+    }
+
+    /// Calls `callback` before the first piece of work and after each.
+    pub fn progress(mut self, callback: impl Fn(Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
+        self.search.progress = Reporter::new(callback);
+        self
+    }
+}
+
+/// The `k` nearest rows of `base` to each query, exactly. Ids are row numbers.
+///
+/// A base that does not fit on the device is searched in parts, each copied while the one before is searched. The
+/// results are the same.
+///
+/// ```
+/// use nearwarp::{Device, KnnParams, Matrix, Metric, knn};
+///
+/// let base = Matrix::new(vec![0.0f32, 5.0, 9.0], 1)?;
+/// let queries = Matrix::new(vec![8.0f32], 1)?;
+/// let found = knn(&Device::auto()?, &base, &queries, 2, &KnnParams::new(Metric::L2))?;
+/// assert_eq!((found.ids(), found.distances()), (&[2, 1][..], &[1.0, 9.0][..]));
+/// # Ok::<(), nearwarp::Error>(())
+/// ```
+pub fn knn<'a, 'b>(
+    device: &Device,
+    base: impl Into<MatrixView<'a>>,
+    queries: impl Into<MatrixView<'b>>,
+    k: usize,
+    params: &KnnParams,
+) -> Result<Neighbors> {
+    search_parts(device, base.into(), Some(queries.into()), k, params, params.exclude_self.unwrap_or(false))
+}
+
+/// The `k` nearest other rows to each row of `base`, exactly.
+///
+/// ```
+/// use nearwarp::{Device, KnnParams, Matrix, Metric, knn_graph};
+///
+/// let base = Matrix::new(vec![0.0f32, 5.0, 9.0], 1)?;
+/// assert_eq!(knn_graph(&Device::auto()?, &base, 1, &KnnParams::new(Metric::L2))?.ids(), [1, 2, 1]);
+/// # Ok::<(), nearwarp::Error>(())
+/// ```
+pub fn knn_graph<'a>(
+    device: &Device,
+    base: impl Into<MatrixView<'a>>,
+    k: usize,
+    params: &KnnParams,
+) -> Result<Neighbors> {
+    search_parts(device, base.into(), None, k, params, params.exclude_self.unwrap_or(true))
+}
+
+/// [`knn`], with the results left on the device. For a graph, give the base twice and set `exclude_self`.
+pub fn knn_on_device<'a, 'b>(
+    device: &Device,
+    base: impl Into<MatrixView<'a>>,
+    queries: impl Into<MatrixView<'b>>,
+    k: usize,
+    params: &KnnParams,
+) -> Result<DeviceNeighbors> {
+    let base = base.into();
+    let queries = queries.into();
+    if part_rows(device, base, params)? < base.rows() {
+        return DeviceNeighbors::upload(device, &knn(device, base, queries, k, params)?);
+    }
+    let own_row = params.exclude_self.unwrap_or(false).then_some(0);
+    let request = Request { own_row, ..Request::new(&params.search, queries.rows(), k) };
+    params.ids.as_deref().map(|ids| check_ids(ids, base.rows())).transpose()?;
+    let rows = PackedRows::build(device, base, params.ids.as_deref(), params.metric, None)?;
+    search_to_device(&rows, &request, queries, &|done| params.search.progress.report(done, queries.rows()))
+}
+
+/// Searches the base in as many parts as it takes to fit on the device. With no `queries`, it is searched for itself.
+fn search_parts(
+    device: &Device,
+    base: MatrixView,
+    queries: Option<MatrixView>,
+    k: usize,
+    params: &KnnParams,
+    exclude_self: bool,
+) -> Result<Neighbors> {
+    at_most("the dimension", base.dim(), MAX_DIM)?;
+    let asked = queries.unwrap_or(base);
+    asked.check_dim("queries", "the base", base.dim())?;
+    params.ids.as_deref().map(|ids| check_ids(ids, base.rows())).transpose()?;
+    let part_rows = part_rows(device, base, params)?;
+    let parts = base.rows().div_ceil(part_rows).max(1);
+    let search = |first: usize, part: MatrixView, asked: MatrixView| {
+        let ids = params.ids.as_ref().map(|ids| &ids[first..first + part.rows()]);
+        let rows =
+            PackedRows::build(device, part, ids, params.metric, None).map_err(|error| error.in_part_from(first))?;
+        let report =
+            |done| params.search.progress.report(first / part_rows * asked.rows() + done, parts * asked.rows());
+        let own_row = exclude_self.then_some(-(first as i64));
+        search_to_host(&rows, &Request { own_row, ..Request::new(&params.search, asked.rows(), k) }, asked, &report)
+    };
+    if parts == 1 {
+        let resident = base.on_device("base", device)?;
+        return search(0, resident.view(), queries.unwrap_or(resident.view()));
+    }
+
+    let largest_first = params.metric.largest_first();
+    let mut best = Neighbors::missing(asked.rows(), k, largest_first)?;
+    base.for_each_on_device("base", device, part_rows, |first, part| {
+        let mut found = search(first, part.view(), asked)?;
+        if params.ids.is_none() {
+            found.map_ids(|row| first as u64 + row);
+        }
+        best.merge(&found, largest_first);
+        Ok(())
+    })?;
+    Ok(best)
+}
+
+/// How many rows of the base to hold at a time.
+fn part_rows(device: &Device, base: MatrixView, params: &KnnParams) -> Result<usize> {
+    // The scratch may be held twice, by the copying stream and the searching one, and a piece of queries and results
+    // takes as much again.
+    let reserved = 3 * device.hardware().scratch_limit(params.search.scratch_limit);
+    let available = device.available_memory()?;
+    let room = available.saturating_sub(reserved).max(available / 4) / 10 * 9;
+    let copy = if base.is_on_host() { base.dim() * base.element_type().size() } else { 0 };
+    let extra = Tiles::bytes_per_row(base.dim());
+    // Rows with gaps between them, as in an `.fvecs` file, are briefly on the device twice.
+    let fits_whole = base.rows() <= MAX_ROWS && base.rows() * (copy + copy.max(extra)) <= room;
+    Ok(if fits_whole { base.rows() } else { room / (3 * copy + extra) }.clamp(1, MAX_ROWS))
+}

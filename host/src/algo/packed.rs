@@ -1,0 +1,77 @@
+//! Rows that are ready for exact search. They are the whole of a flat index, and a tool of the other algorithms.
+
+use super::search::Searchable;
+use super::storage::stored_as;
+use crate::backend::ops_of;
+use crate::base::{ElementType, MAX_DIM, MAX_ROWS, Metric, Result, at_most};
+use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView};
+use crate::device::{Buffer, Device, Work};
+use crate::ops::{ExactRows, Request};
+use crate::store::{Normalization, RowView, Selection, TileOrder, Tiles};
+
+pub struct PackedRows {
+    pub matrix: DeviceMatrix,
+    /// Absent if the ids are the rows' numbers.
+    pub ids: Option<Buffer<u64>>,
+    normalization: Normalization,
+    tiles: Tiles,
+}
+
+impl PackedRows {
+    /// Brings rows to the device as `storage`, or in their own type, and packs them. The ids, if any, are one for each
+    /// row.
+    pub fn build(
+        device: &Device,
+        base: MatrixView,
+        ids: Option<&[u64]>,
+        metric: Metric,
+        storage: Option<ElementType>,
+    ) -> Result<Self> {
+        at_most("the dimension", base.dim(), MAX_DIM)?;
+        at_most("the number of rows", base.rows(), MAX_ROWS)?;
+        let matrix = stored_as("base", base.on_device("base", device)?, storage.unwrap_or(base.element_type()))?;
+        Self::new(matrix, ids.map(|ids| device.upload(ids)).transpose()?, metric)
+    }
+
+    /// Checks and packs rows that are on the device.
+    pub fn new(matrix: DeviceMatrix, ids: Option<Buffer<u64>>, metric: Metric) -> Result<Self> {
+        assert!(ids.as_ref().is_none_or(|ids| ids.len() == matrix.rows()));
+        let ops = ops_of(matrix.device());
+        let normalization = ops.fit_normalization(matrix.device(), matrix.view(), metric)?;
+        let tiles = ops.pack("base", &matrix, &normalization, TileOrder::Scattered)?;
+        Ok(Self { matrix, ids, normalization, tiles })
+    }
+
+    /// The rows for an exact search of a selection of them, or of all.
+    pub fn exact<'a>(&'a self, selection: Option<&'a Selection>) -> ExactRows<'a> {
+        ExactRows {
+            matrix: &self.matrix,
+            slots: self.rows().slots,
+            inverse_norms: self.tiles.inverse_norms.as_ref(),
+            normalization: &self.normalization,
+            tiles: Some(&self.tiles),
+            selection: selection.filter(|selection| selection.len() < self.matrix.rows()),
+        }
+    }
+
+    /// The device memory that is held besides the matrix.
+    pub fn extra_bytes(&self) -> usize {
+        self.ids.as_ref().map_or(0, Buffer::bytes) + self.normalization.bytes() + self.tiles.bytes()
+    }
+}
+
+impl Searchable for PackedRows {
+    fn rows(&self) -> RowView<'_> {
+        RowView::dense(&self.matrix, self.ids.as_ref(), self.normalization.metric)
+    }
+
+    fn queue_batch(
+        &self,
+        request: &Request,
+        queries: &DeviceMatrix,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<usize> {
+        ops_of(work.device).top_k(self.exact(request.selection.as_deref()), request, queries, output, work)
+    }
+}

@@ -1,0 +1,170 @@
+//! Driving a search of any index: checking it, resolving its filters, and cutting it into pieces.
+
+use std::sync::Arc;
+
+use crate::backend::ops_of;
+use crate::base::{Error, Result};
+use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView, Neighbors};
+use crate::device::Work;
+use crate::ops::Request;
+use crate::store::{Filter, RowView, Selection};
+
+/// Rows that can be searched.
+pub trait Searchable: Send + Sync {
+    fn rows(&self) -> RowView<'_>;
+
+    /// Refuses a request whose settings cannot hold. `may_wait` is set for a blocking search, and not for a queued one.
+    fn check(&self, _request: &Request, _may_wait: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Queues the search of as many of the first queries as one plan takes, and returns how many that is. The request
+    /// was checked, its filters are resolved, and its k is at least 1.
+    fn queue_batch(
+        &self,
+        request: &Request,
+        queries: &DeviceMatrix,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<usize>;
+}
+
+/// Hears how many queries of a blocking search are done, and may cancel it.
+pub type OnProgress<'a> = &'a dyn Fn(usize) -> Result<()>;
+
+/// Refuses queries that do not suit the rows or the filters.
+pub fn check_queries(rows: RowView, request: &Request, queries: MatrixView) -> Result<()> {
+    queries.check_dim("queries", "the base", rows.dim)?;
+    match &request.settings.query_filters {
+        Some(filters) if filters.len() != queries.rows() => {
+            Err(Error::invalid("filters", format!("there are {} for {} queries", filters.len(), queries.rows())))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The request for its first queries, as many as share one filter, with the rows that this filter passes.
+pub fn resolve_filters<'a>(rows: RowView, request: &Request<'a>) -> Result<Request<'a>> {
+    let batch_filter = request.settings.filter.as_ref();
+    let query_filters = request.settings.query_filters.as_ref().and_then(|all| all.get(request.first_query..));
+    let Some(filters @ [first, ..]) = query_filters else {
+        let selection = batch_filter.map(|filter| passed_rows(rows, request, filter, None)).transpose()?;
+        return Ok(Request { selection, ..request.clone() });
+    };
+    let sharing = filters.iter().take(request.queries).take_while(|filter| filter.is(first)).count();
+    let selection = Some(passed_rows(rows, request, first, batch_filter)?);
+    Ok(Request { selection, planned_queries: sharing, ..request.part(0..sharing) })
+}
+
+/// The rows that pass `filter`, and `batch_filter` too if there is one. They are cached with the filter.
+fn passed_rows(
+    rows: RowView,
+    request: &Request,
+    filter: &Filter,
+    batch_filter: Option<&Filter>,
+) -> Result<Arc<Selection>> {
+    let entry = filter.cache_entry(request.version.clone(), batch_filter);
+    rows.device.cache().get_or_make(&entry, || {
+        let within = batch_filter.map(|other| passed_rows(rows, request, other, None)).transpose()?;
+        let (ids, denies) = filter.rule();
+        ops_of(rows.device).select_slots(rows, ids, denies, within.as_deref())
+    })
+}
+
+/// Queues a whole search that has been checked. `output` has a row for each query.
+pub fn queue_search(
+    index: &dyn Searchable,
+    request: &Request,
+    queries: &DeviceMatrix,
+    output: &DeviceNeighbors,
+    work: &mut Work,
+) -> Result<()> {
+    let mut first = 0;
+    while first < request.queries && request.k > 0 {
+        let part = resolve_filters(index.rows(), &request.part(first..request.queries))?;
+        let range = first..first + part.queries;
+        first += index.queue_batch(&part, &queries.slice(range.clone()), &output.slice(range), work)?;
+    }
+    Ok(())
+}
+
+/// Checks and queues a search of queries that are on the device, into the caller's buffers.
+pub fn search_into(
+    index: &dyn Searchable,
+    request: &Request,
+    queries: MatrixView,
+    output: &mut DeviceNeighbors,
+    work: &mut Work,
+) -> Result<()> {
+    let rows = index.rows();
+    check_queries(rows, request, queries)?;
+    index.check(request, false)?;
+    let queries = queries.resident("queries", rows.device)?;
+    claim_output(rows, request, output)?;
+    queue_search(index, request, &queries, output, work)
+}
+
+fn claim_output(rows: RowView, request: &Request, output: &mut DeviceNeighbors) -> Result<()> {
+    // With a k of 0 nothing runs, so no status is written.
+    output.claim(rows.device, request.queries, request.k, (request.k > 0).then_some(rows.dim))
+}
+
+/// How many queries a blocking search takes at a time, so that they fit in memory and progress is reported often.
+pub fn queries_per_piece(rows: RowView, request: &Request) -> usize {
+    let by_memory = request.scratch_limit(rows.device) / (4 * rows.dim + 12 * request.k);
+    by_memory.min(rows.device.hardware().queries_per_piece(rows.len * rows.dim)).max(1)
+}
+
+/// A blocking search whose results come to the host.
+pub fn search_to_host(
+    index: &dyn Searchable,
+    request: &Request,
+    queries: MatrixView,
+    on_progress: OnProgress,
+) -> Result<Neighbors> {
+    let rows = index.rows();
+    check_queries(rows, request, queries)?;
+    on_progress(0)?;
+    index.check(request, true)?;
+    let mut found = Neighbors::missing(queries.rows(), request.k, rows.metric.largest_first())?;
+    for (first, piece) in queries.pieces(queries_per_piece(rows, request)) {
+        let range = first..first + piece.rows();
+        let part = request.part(range.clone());
+        let piece = piece.on_device("queries", rows.device)?;
+        let mut output = DeviceNeighbors::new(rows.device, part.queries, part.k)?;
+        claim_output(rows, &part, &mut output)?;
+        rows.device.blocking(|work| {
+            queue_search(index, &part, &piece, &output, work)?;
+            found.download(first, &output, work)
+        })?;
+        on_progress(range.end)?;
+    }
+    Ok(found)
+}
+
+/// A blocking search whose results stay on the device. The request must be one that could be queued.
+pub fn search_to_device(
+    index: &dyn Searchable,
+    request: &Request,
+    queries: MatrixView,
+    on_progress: OnProgress,
+) -> Result<DeviceNeighbors> {
+    let rows = index.rows();
+    check_queries(rows, request, queries)?;
+    index.check(request, false)?;
+    on_progress(0)?;
+    let found = DeviceNeighbors::new(rows.device, queries.rows(), request.k)?;
+    for (first, piece) in queries.pieces(queries_per_piece(rows, request)) {
+        let range = first..first + piece.rows();
+        let part = request.part(range.clone());
+        let piece = piece.on_device("queries", rows.device)?;
+        let mut output = found.slice(range.clone());
+        claim_output(rows, &part, &mut output)?;
+        rows.device.blocking(|work| {
+            queue_search(index, &part, &piece, &output, work)?;
+            output.check_queries(work).map_err(|error| error.in_part_from(first))
+        })?;
+        on_progress(range.end)?;
+    }
+    Ok(found)
+}

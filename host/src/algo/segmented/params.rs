@@ -1,0 +1,38 @@
+//! The settings of a segmented search.
+
+use crate::base::{Metric, SegmentedMethod};
+
+/// The settings of [`crate::segmented_knn`] and [`crate::segmented_range_search`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SegmentedParams {
+    pub(super) metric: Metric,
+    pub(super) method: Option<SegmentedMethod>,
+    pub(super) exclude_self: bool,
+    pub(super) scratch_limit: Option<usize>,
+}
+
+impl SegmentedParams {
+    /// Everything else automatic.
+    pub fn new(metric: Metric) -> Self {
+        Self { metric, ..Self::default() }
+    }
+
+    /// How segments are searched; by default, as suits their shape.
+    pub fn method(mut self, method: SegmentedMethod) -> Self {
+        self.method = Some(method);
+        self
+    }
+
+    /// Keeps query `i` from finding point `i`. Other points at the same place are still found.
+    pub fn exclude_self(mut self, exclude: bool) -> Self {
+        self.exclude_self = exclude;
+        self
+    }
+
+    /// Caps the scratch for the queries' candidates, in bytes; 1 GiB by default. Copies of the rows come on top.
+    pub fn scratch_limit(mut self, bytes: usize) -> Self {
+        self.scratch_limit = Some(bytes);
+        self
+    }
+}

@@ -1,0 +1,115 @@
+//! What a segmented search leaves on the device.
+
+use std::marker::PhantomData;
+
+use crate::backend::ops_of;
+use crate::base::Result;
+use crate::data::{DeviceArray, Neighbors, Offset, Ranges, Real};
+use crate::device::{Buffer, Device};
+use crate::ops::{ResultRows, SegmentResults};
+
+/// k results for each query, as in [`Neighbors`].
+#[derive(Clone, Debug)]
+pub struct SegmentedNeighbors<T, I> {
+    ids: DeviceArray<u64>,
+    distances: DeviceArray<T>,
+    rows: usize,
+    k: usize,
+    offset: PhantomData<I>,
+}
+
+impl<T: Real, I: Offset> SegmentedNeighbors<T, I> {
+    pub(super) fn new(device: &Device, found: SegmentResults, rows: usize, k: usize) -> Self {
+        let ids = DeviceArray::over(device, found.ids);
+        Self { ids, distances: DeviceArray::over(device, found.distances.cast()), rows, k, offset: PhantomData }
+    }
+
+    /// Every id, row after row, padding included.
+    pub fn ids(&self) -> &DeviceArray<u64> {
+        &self.ids
+    }
+
+    /// Every distance, likewise.
+    pub fn distances(&self) -> &DeviceArray<T> {
+        &self.distances
+    }
+
+    /// A copy on the host.
+    pub fn to_host(&self) -> Result<Neighbors<T>> {
+        Ok(Neighbors::from_parts(self.ids.to_host()?, self.distances.to_host()?, self.rows, self.k))
+    }
+
+    /// The results as pairs, without the padding.
+    pub fn edges(&self) -> Result<EdgeList<I>> {
+        // SAFETY: each query has a row of k ids.
+        unsafe { EdgeList::new(&self.ids, ResultRows::Padded { queries: self.rows, k: self.k }) }
+    }
+}
+
+/// Any number of results for each query, as in [`Ranges`].
+#[derive(Clone, Debug)]
+pub struct SegmentedRanges<T, I> {
+    offsets: DeviceArray<u64>,
+    ids: DeviceArray<u64>,
+    distances: DeviceArray<T>,
+    offset: PhantomData<I>,
+}
+
+impl<T: Real, I: Offset> SegmentedRanges<T, I> {
+    pub(super) fn new(device: &Device, found: SegmentResults, offsets: Buffer<u64>) -> Self {
+        Self {
+            offsets: DeviceArray::over(device, offsets),
+            ids: DeviceArray::over(device, found.ids),
+            distances: DeviceArray::over(device, found.distances.cast()),
+            offset: PhantomData,
+        }
+    }
+
+    /// Where each query's results start, and where they all end.
+    pub fn offsets(&self) -> &DeviceArray<u64> {
+        &self.offsets
+    }
+
+    /// Every id, row after row.
+    pub fn ids(&self) -> &DeviceArray<u64> {
+        &self.ids
+    }
+
+    /// Every distance, likewise.
+    pub fn distances(&self) -> &DeviceArray<T> {
+        &self.distances
+    }
+
+    /// A copy on the host.
+    pub fn to_host(&self) -> Result<Ranges<T>> {
+        Ok(Ranges { offsets: self.offsets.to_host()?, ids: self.ids.to_host()?, distances: self.distances.to_host()? })
+    }
+
+    /// The results as pairs.
+    pub fn edges(&self) -> Result<EdgeList<I>> {
+        // SAFETY: the offsets are those of the ids.
+        unsafe { EdgeList::new(&self.ids, ResultRows::Offsets(&self.offsets.buffer)) }
+    }
+}
+
+/// Pairs of a query and a point that it found, by query and then nearest first. Both count over all segments.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct EdgeList<I> {
+    /// Each pair's query.
+    pub queries: DeviceArray<I>,
+    /// Each pair's point.
+    pub points: DeviceArray<I>,
+}
+
+impl<I: Offset> EdgeList<I> {
+    /// # Safety
+    /// `rows` describes `ids`.
+    unsafe fn new(ids: &DeviceArray<u64>, rows: ResultRows) -> Result<Self> {
+        let device = ids.device();
+        // SAFETY: passed on to the caller.
+        let edges = unsafe { ops_of(device).list_edges(device, &ids.buffer, rows, size_of::<I>()) }?;
+        let [queries, points] = edges.map(|list| DeviceArray::over(device, list.cast()));
+        Ok(Self { queries, points })
+    }
+}

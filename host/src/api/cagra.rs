@@ -1,0 +1,109 @@
+//! The CAGRA graph index.
+
+use super::search_params::SearchParams;
+use super::verbs::kind_of_index;
+use super::walk_params::SearchPlan;
+use crate::algo::resolve_filters;
+use crate::backend::ops_of;
+use crate::base::{NewIds, Result};
+use crate::data::{Graph, MatrixView, Neighbors};
+use crate::device::Device;
+use crate::index::cagra::{Cagra, CagraParams};
+use crate::index::{Guarded, IndexMeta};
+use crate::ops::{Request, SearchSettings};
+
+/// An index that links each row to rows near it, and answers a query by walking along the links.
+///
+/// A walk may miss neighbours. Each distance that it reports is the exact one.
+///
+/// ```
+/// use nearwarp::{CagraIndex, CagraParams, Device, Matrix, Metric, SearchParams};
+///
+/// let base = Matrix::new((0..200).map(|value| value as f32).collect(), 1)?;
+/// let index = CagraIndex::build(&Device::auto()?, &base, None, &CagraParams::new(Metric::L2).graph_degree(8))?;
+/// let found = index.search(&Matrix::new(vec![41.25f32], 1)?, 3, &SearchParams::new().itopk_size(32))?;
+/// assert_eq!(found.ids(), [41, 42, 40]);
+/// # Ok::<(), nearwarp::Error>(())
+/// ```
+pub struct CagraIndex(pub(crate) Guarded<Cagra>);
+
+kind_of_index!(CagraIndex, Cagra);
+
+impl CagraIndex {
+    /// Builds an index of `base`. Ids are row numbers unless given; given ones are distinct and below 2^63.
+    ///
+    /// A [`crate::DeviceMatrix`] of the storage type is shared if its address and pitch are multiples of 16 bytes.
+    pub fn build<'a>(
+        device: &Device,
+        base: impl Into<MatrixView<'a>>,
+        ids: Option<&[u64]>,
+        params: &CagraParams,
+    ) -> Result<Self> {
+        Self::new(device, base.into(), ids, None, params)
+    }
+
+    /// Builds an index with a graph that is taken as it is, so the degrees and `build_algo` are not read. Each row's
+    /// short edges should come first.
+    pub fn from_graph<'a>(
+        device: &Device,
+        base: impl Into<MatrixView<'a>>,
+        ids: Option<&[u64]>,
+        graph: &Graph,
+        params: &CagraParams,
+    ) -> Result<Self> {
+        Self::new(device, base.into(), ids, Some(graph), params)
+    }
+
+    fn new(
+        device: &Device,
+        base: MatrixView,
+        ids: Option<&[u64]>,
+        graph: Option<&Graph>,
+        params: &CagraParams,
+    ) -> Result<Self> {
+        let meta = IndexMeta::new(NewIds::new(ids, base.rows(), 0)?.end);
+        Ok(Self(Guarded::new(Cagra::build(device, base, ids, graph, params)?, meta)))
+    }
+
+    /// A copy of the graph.
+    pub fn graph(&self) -> Result<Graph> {
+        self.0.read().state.graph.edges.download(self.device())
+    }
+
+    /// The settings in force. A graph that was given has no intermediate degree and no `build_algo`.
+    pub fn params(&self) -> CagraParams {
+        let Cagra { graph, built, .. } = &self.0.read().state;
+        let mut params = CagraParams::new(graph.rows.metric).graph_degree(graph.edges.degree);
+        (params.build_algo, params.intermediate_graph_degree) = built.unzip();
+        params.compression(graph.compression()).storage(graph.rows.matrix.element_type())
+    }
+
+    /// What a search of this many queries would do. Every setting that cannot hold is named in one error.
+    pub fn search_plan(&self, queries: usize, k: usize, params: &SearchParams) -> Result<SearchPlan> {
+        let settings = SearchSettings { planned_queries: Some(queries), ..params.0.clone() };
+        let index = self.0.read();
+        let graph = &index.state.graph;
+        let request = Request { version: index.meta.version(), ..Request::new(&settings, queries, k) };
+        let request = Request { queries, ..resolve_filters(graph.view(), &request)? };
+        Ok(SearchPlan { walk: ops_of(self.device()).plan_walk(graph, &request)?, params: SearchParams(settings) })
+    }
+
+    /// [`Self::search`], which also gives the number of steps that each query's walk took.
+    pub fn search_with_steps<'a>(
+        &self,
+        queries: impl Into<MatrixView<'a>>,
+        k: usize,
+        params: &SearchParams,
+    ) -> Result<(Neighbors, Vec<u32>)> {
+        let queries = queries.into();
+        let steps = self.device().upload(&vec![0u32; queries.rows()])?;
+        let found = self.guarded().read().search(queries, k, &params.0, Some(steps.clone()))?;
+        Ok((found, self.device().read(&steps)?))
+    }
+
+    /// Waits for the index's queued searches and its persistent kernel, and frees it. Dropping it does as much, and
+    /// cannot report their failures.
+    pub fn close(self) -> Result<()> {
+        self.0.write()?.state.servers.stop()
+    }
+}

@@ -1,0 +1,72 @@
+//! The flat index: exact search over every row.
+
+use super::verbs::kind_of_index;
+use crate::algo::{PackedRows, Searchable};
+use crate::base::{ElementType, Metric, NewIds, Result};
+use crate::data::MatrixView;
+use crate::device::Device;
+use crate::index::{Guarded, IndexMeta};
+
+/// The settings of a [`FlatIndex`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct FlatParams {
+    /// How nearness is measured.
+    pub metric: Metric,
+    /// The type in which rows are kept. Unless set, it is the input's.
+    pub storage: Option<ElementType>,
+}
+
+impl FlatParams {
+    /// Everything else automatic.
+    pub fn new(metric: Metric) -> Self {
+        Self { metric, storage: None }
+    }
+
+    /// Keeps rows in this type, each value rounded to the nearest. Distances are those of the stored values.
+    pub fn storage(mut self, storage: ElementType) -> Self {
+        self.storage = Some(storage);
+        self
+    }
+}
+
+/// An index that returns each query's true nearest rows.
+///
+/// It holds the rows, and an f16 copy of them that tensor cores use to rule most rows out. What is left is ranked in
+/// f32, so the results are those of a plain f32 search.
+///
+/// ```
+/// use nearwarp::{Device, FlatIndex, FlatParams, Matrix, Metric, SearchParams};
+///
+/// let base = Matrix::new(vec![0.0f32, 5.0, 9.0], 1)?;
+/// let index = FlatIndex::build(&Device::auto()?, &base, None, &FlatParams::new(Metric::L2))?;
+/// index.upsert(&Matrix::new(vec![1.0f32], 1)?, &[2])?;
+/// let near = index.range_search(&Matrix::new(vec![0.0f32], 1)?, 4.0, &SearchParams::new())?;
+/// assert_eq!(Vec::from_iter(near.row(0)), [(0, 0.0), (2, 1.0)]);
+/// # Ok::<(), nearwarp::Error>(())
+/// ```
+pub struct FlatIndex(pub(crate) Guarded<PackedRows>);
+
+kind_of_index!(FlatIndex, Flat);
+
+impl FlatIndex {
+    /// Builds an index of `base`. Ids are row numbers unless given; given ones are distinct and below 2^63.
+    ///
+    /// A [`DeviceMatrix`] of the storage type is shared, not copied.
+    pub fn build<'a>(
+        device: &Device,
+        base: impl Into<MatrixView<'a>>,
+        ids: Option<&[u64]>,
+        params: &FlatParams,
+    ) -> Result<Self> {
+        let base = base.into();
+        let meta = IndexMeta::new(NewIds::new(ids, base.rows(), 0)?.end);
+        Ok(Self(Guarded::new(PackedRows::build(device, base, ids, params.metric, params.storage)?, meta)))
+    }
+
+    /// The settings in force, with nothing left automatic.
+    pub fn params(&self) -> FlatParams {
+        let rows = &self.0.read().state;
+        FlatParams::new(rows.rows().metric).storage(rows.matrix.element_type())
+    }
+}

@@ -1,0 +1,32 @@
+//! An index whose kind is known only at run time.
+
+use super::cagra::CagraIndex;
+use super::flat::FlatIndex;
+use super::ivf::{IvfFlatIndex, IvfPqIndex};
+use super::verbs::common_verbs;
+use crate::index::{Guarded, IndexState};
+
+/// An index of any kind, with the verbs that they all have.
+#[derive(Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each is named after the index that it holds")]
+#[allow(clippy::large_enum_variant, reason = "a program holds few indexes")]
+pub enum Index {
+    Flat(FlatIndex),
+    IvfFlat(IvfFlatIndex),
+    IvfPq(IvfPqIndex),
+    Cagra(CagraIndex),
+}
+
+common_verbs!(Index);
+
+impl Index {
+    pub(crate) fn guarded(&self) -> &Guarded<dyn IndexState> {
+        match self {
+            Self::Flat(index) => index.guarded(),
+            Self::IvfFlat(index) => index.guarded(),
+            Self::IvfPq(index) => index.guarded(),
+            Self::Cagra(index) => index.guarded(),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Opening our own index files, and importing Faiss's.
+
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use super::cagra::CagraIndex;
+use super::flat::{FlatIndex, FlatParams};
+use super::index::Index;
+use super::ivf::{IvfFlatIndex, IvfPqIndex};
+use crate::base::{ElementType, Error, IndexKind, Result};
+use crate::data::{Layout, MatrixView};
+use crate::device::Device;
+use crate::index::cagra::Cagra;
+use crate::index::ivf::Ivf;
+use crate::index::{Guarded, IndexMeta, read_flat};
+use crate::io::faiss::read_faiss;
+use crate::io::index_file::{Header, Reader, corrupt};
+
+/// Opens an index file of any kind, whichever device it was saved from. Results are the same as before the save.
+///
+/// ```
+/// use nearwarp::{Device, FlatIndex, FlatParams, Index, Matrix, Metric};
+///
+/// # let folder = tempfile::tempdir()?;
+/// let base = Matrix::new(vec![0.0f32, 5.0, 9.0], 1)?;
+/// let index = FlatIndex::build(&Device::auto()?, &base, None, &FlatParams::new(Metric::L2))?;
+/// index.save(folder.path().join("base.nw"))?;
+/// let opened = nearwarp::open(index.device(), folder.path().join("base.nw"))?;
+/// assert!(matches!(opened, Index::Flat(_)) && opened.len() == 3);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn open(device: &Device, path: impl AsRef<Path>) -> Result<Index> {
+    let read_file = || {
+        let file = File::open(&path).map_err(Error::unnamed_io)?;
+        let len = file.metadata().map_err(Error::unnamed_io)?.len();
+        read_index(device, &mut Reader::new(&mut BufReader::new(file), len)?)
+    };
+    read_file().map_err(|error| error.in_file(path.as_ref()))
+}
+
+/// Opens an index as [`open`] does, from any reader. The reader is left just past the index.
+pub fn open_from(device: &Device, mut reader: impl Read) -> Result<Index> {
+    read_index(device, &mut Reader::new(&mut reader, 0)?)
+}
+
+fn read_index(device: &Device, input: &mut Reader) -> Result<Index> {
+    let header = Header::read(input)?;
+    let mut meta = IndexMeta::new(header.next_id);
+    meta.metadata = input.section(b"META")?.to_vec();
+    meta.column_names = input.column_names(header.dim)?;
+    let index = match header.kind {
+        IndexKind::Flat => read_flat(device, &header, input).map(|rows| FlatIndex(Guarded::new(rows, meta)).into()),
+        IndexKind::IvfFlat | IndexKind::IvfPq => Ivf::read(device, &header, input).map(|ivf| ivf_index(ivf, meta)),
+        IndexKind::Cagra => {
+            Cagra::read(device, &header, input).map(|graph| CagraIndex(Guarded::new(graph, meta)).into())
+        }
+    };
+    let index = index.map_err(|error| if is_about_values(&error) { corrupt(error) } else { error })?;
+    input.values::<u8>(b"DONE", 0)?;
+    Ok(index)
+}
+
+/// Whether an error would blame the caller's arguments, when the values came from a file.
+fn is_about_values(error: &Error) -> bool {
+    matches!(error, Error::InvalidArgument { .. } | Error::BadValue { .. } | Error::LimitExceeded { .. })
+}
+
+fn ivf_index(ivf: Ivf, meta: IndexMeta) -> Index {
+    match ivf.file.encoding.kind() {
+        IndexKind::IvfPq => IvfPqIndex(Guarded::new(ivf, meta)).into(),
+        _ => IvfFlatIndex(Guarded::new(ivf, meta)).into(),
+    }
+}
+
+/// Reads a flat, IVF-Flat or IVF-PQ index from a file that Faiss wrote, with its ids, lists and codes as they are.
+///
+/// ```
+/// use nearwarp::{Device, ExportFormat, FlatIndex, FlatParams, Matrix, Metric};
+///
+/// # let folder = tempfile::tempdir()?;
+/// let device = Device::auto()?;
+/// let path = folder.path().join("base.faiss");
+/// let base = Matrix::new(vec![1.0f32, 2.0], 1)?;
+/// FlatIndex::build(&device, &base, Some(&[7, 9]), &FlatParams::new(Metric::L2))?.export(&path, ExportFormat::Faiss)?;
+/// assert_eq!(nearwarp::import(&device, &path)?.get(&[9])?.to_f32_vec(), [2.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn import(device: &Device, path: impl AsRef<Path>) -> Result<Index> {
+    let path = path.as_ref();
+    import_faiss(device, &crate::io::map(path)?).map_err(|error| match is_about_values(&error) {
+        true => Error::BadFile { path: path.into(), problem: error.to_string() },
+        false => error.in_file(path),
+    })
+}
+
+fn import_faiss(device: &Device, file: &[u8]) -> Result<Index> {
+    let source = read_faiss(file)?;
+    if let Some(lists) = &source.lists {
+        let (ivf, next_id) = Ivf::from_faiss(device, &source, lists)?;
+        return Ok(ivf_index(ivf, IndexMeta::new(next_id)));
+    }
+    let rows =
+        MatrixView::of_host(source.rows.unwrap_or_default(), Layout::dense(source.len, source.dim, ElementType::F32));
+    FlatIndex::build(device, rows, source.id_map.as_deref(), &FlatParams::new(source.metric)).map(Index::from)
+}

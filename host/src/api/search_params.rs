@@ -1,0 +1,76 @@
+//! The settings of a search, for every kind of index.
+
+use std::ops::ControlFlow;
+
+use crate::base::{Method, Progress, Reporter};
+use crate::ops::SearchSettings;
+use crate::store::Filter;
+
+/// The settings of a search. What is not set is chosen to suit the data. An index ignores the settings of other kinds
+/// of index, and warns once of each.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SearchParams(pub(crate) SearchSettings);
+
+impl SearchParams {
+    /// Everything automatic.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many of an IVF index's lists each query searches. More than there are means all.
+    pub fn n_probes(mut self, lists: usize) -> Self {
+        self.0.n_probes = Some(lists);
+        self
+    }
+
+    /// Has IVF-PQ take this many times k candidates, and rank them exactly by the rows that it keeps. It is 4 by
+    /// default if the index keeps rows. With 1, the results are estimates.
+    ///
+    /// CAGRA ranks that many of its best exactly. By default, the coarser its compact copy is, the more it takes.
+    pub fn refine_ratio(mut self, ratio: f64) -> Self {
+        self.0.refine_ratio = Some(ratio);
+        self
+    }
+
+    /// Returns only the ids that a filter passes. The search is widened, or scans those rows, so that recall holds.
+    pub fn filter(mut self, filter: &Filter) -> Self {
+        self.0.filter = Some(filter.clone());
+        self
+    }
+
+    /// Gives each query its own filter. Neighbouring queries that have clones of one are searched together.
+    ///
+    /// If [`Self::filter`] is set too, a row must pass both.
+    pub fn filters(mut self, filters: &[Filter]) -> Self {
+        self.0.query_filters = Some(filters.into());
+        self
+    }
+
+    /// Caps the bytes of a `range_search`'s results, at 12 for each; 4 GiB by default.
+    pub fn result_limit(mut self, bytes: usize) -> Self {
+        self.0.result_limit = Some(bytes);
+        self
+    }
+
+    /// Caps the scratch memory, in bytes; 1 GiB by default. A larger batch runs in pieces, down to one query.
+    pub fn scratch_limit(mut self, bytes: usize) -> Self {
+        self.0.scratch_limit = Some(bytes);
+        self
+    }
+
+    /// Has a blocking search call `callback` before its first piece and after each.
+    pub fn progress(mut self, callback: impl Fn(Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
+        self.0.progress = Reporter::new(callback);
+        self
+    }
+}
+
+#[cfg(feature = "unstable")]
+impl SearchParams {
+    /// Whether tensor cores rule rows out, where they can, or every row is evaluated in f32. The results are the same.
+    pub fn tensor_cores(mut self, used: bool) -> Self {
+        self.0.method = Some(if used { Method::Tiles } else { Method::Scan });
+        self
+    }
+}

@@ -1,0 +1,168 @@
+//! Packing points, and labelling them.
+
+use nearwarp_kernels::kmeans as kernels;
+use nearwarp_kernels::kmeans::{
+    Accumulate, Assign, ChooseLabels, Moves, PackPoints, Reserve, RoundOutcome, Scatter, Spans,
+};
+use nearwarp_kernels::metric::TEAM;
+use nearwarp_kernels::score::Product;
+use nearwarp_kernels::score::bound::Squares;
+use nearwarp_simt::Global;
+
+use super::centroids::centroids_view;
+use crate::backend::gpu::plan::{AssignPlan, assign_pipeline, covering_grid};
+use crate::backend::gpu::{normalization_view, rows_view, tile_bounds};
+use crate::base::{Metric, Result, value_out_of_range};
+use crate::data::DeviceMatrix;
+use crate::device::{Buffer, Work};
+use crate::store::{Centroids, Normalization, PAGE_ROWS, PointLayout, PointPiece, RunningSums, packed_row_bytes};
+
+pub fn points_view(piece: &PointPiece, work: &mut Work) -> kernels::Points {
+    kernels::Points {
+        rows: rows_view(&piece.rows, work),
+        count: piece.range.len() as u32,
+        slacks: work.view(&piece.slacks),
+        inverse_norms: work.view_if(piece.inverse_norms.as_ref()),
+        weights: work.view_if(piece.weights.as_ref()),
+    }
+}
+
+pub fn sums_view(sums: &RunningSums, work: &mut Work) -> kernels::Sums {
+    kernels::Sums {
+        wholes: work.view(&sums.wholes),
+        fractions: work.view(&sums.fractions),
+        weights: work.view(&sums.weights),
+        value_units: sums.value_units,
+        weight_units: sums.point_units,
+        fraction_steps: sums.point_units,
+    }
+}
+
+pub fn outcome_view(report: Option<&Buffer<[u64; 2]>>, work: &mut Work) -> RoundOutcome {
+    RoundOutcome(work.view_if(report).cast())
+}
+
+pub fn pack_piece(
+    normalization: &Normalization,
+    layout: PointLayout,
+    first: usize,
+    rows: DeviceMatrix,
+    weights: Option<&Buffer<f32>>,
+) -> Result<PointPiece> {
+    let device = &normalization.device;
+    let dim = rows.dim();
+    let range = first..first + rows.rows();
+    let slots = rows.rows().next_multiple_of(layout.tile_points);
+    let piece = PointPiece {
+        layout,
+        tiles: device.allocate(slots * packed_row_bytes(dim))?,
+        slacks: device.allocate(slots)?,
+        inverse_norms: (normalization.metric != Metric::L2).then(|| device.allocate(slots)).transpose()?,
+        weights: weights.map(|weights| weights.slice(range.clone())),
+        largest: 0.0,
+        range,
+        rows,
+    };
+    let findings = device.allocate::<u64>(2)?;
+    let found = device.blocking(|work| {
+        work.fill(&findings, u32::MAX)?;
+        let pack = PackPoints {
+            points: points_view(&piece, work),
+            normalization: normalization_view(normalization, work),
+            tile_points: layout.tile_points as u32,
+            tiles: work.view(&piece.tiles).cast(),
+            findings: work.view(&findings),
+        };
+        // SAFETY: the buffers have room for whole tiles, which are whole blocks of teams.
+        unsafe { work.launch(pack, covering_grid(slots * TEAM as usize, 256)) }?;
+        work.read(&findings)
+    })?;
+    match found[0] as usize {
+        usize::MAX => Ok(PointPiece { largest: f32::from_bits(!found[1] as u32), ..piece }),
+        position => Err(value_out_of_range("rows", first + position / dim, position % dim, dim)),
+    }
+}
+
+/// As [`ClusterOps::assign`].
+pub fn queue_assign(
+    piece: &PointPiece,
+    centroids: &Centroids,
+    labels: &Buffer<u32>,
+    sums: Option<&RunningSums>,
+    previous: RoundOutcome,
+    work: &mut Work,
+) -> Result<()> {
+    let hardware = work.device.hardware();
+    let normalization = &centroids.normalization;
+    let pipeline = assign_pipeline(piece.layout.rows, normalization.dim, hardware);
+    assert!(pipeline.tile_queries() as usize == piece.layout.tile_points && piece.rows.dim() == normalization.dim);
+    let tiles = centroids.len().div_ceil(PAGE_ROWS);
+    let tiles_for_each = if centroids.batch.is_some() { 1 } else { tiles };
+    let plan = AssignPlan::new(&pipeline, piece.range.len(), tiles_for_each, hardware);
+    let scratch = work.scratch(plan.scratch.bytes)?;
+    let first_tile = piece.range.start / piece.layout.tile_points;
+    let ranges = centroids.batch.as_ref().map(|batch| batch.ranges.slice(first_tile..batch.ranges.len()));
+    let spans = Spans {
+        count: plan.spans as u32,
+        tiles: tiles as u32,
+        point_tiles: plan.point_tiles as u32,
+        ranges: work.view_if(ranges.as_ref()),
+        typical_slack: normalization_view(normalization, work)
+            .row_slack(Squares::typical(normalization.scaled_square())),
+    };
+    let bounds = tile_bounds(&centroids.tiles, work);
+    let labelling = ChooseLabels {
+        previous,
+        points: points_view(piece, work),
+        tile_points: pipeline.tile_queries(),
+        centroids: centroids_view(centroids, centroids.metric(), work),
+        biases: bounds.biases.upper,
+        widths: bounds.widths,
+        spans,
+        strands: plan.strands.of(scratch),
+        labels: work.view(&piece.part_of(labels)),
+        moves: sums.map_or(Moves::ABSENT, |sums| moves_view(sums, &plan, scratch, work)),
+    };
+    let product = Product {
+        queries: work.view(&piece.tiles).cast(),
+        rows: work.view(&centroids.tiles.values).cast(),
+        first_tile: 0,
+        biases: bounds.biases.upper,
+        pipeline,
+    };
+    let assign = Assign { previous, product, spans, slacks: labelling.points.slacks, strands: labelling.strands };
+    // SAFETY: the piece was packed for this pipeline, as was checked, and the plan sized the scratch for it.
+    unsafe {
+        work.launch(assign, plan.grid)?;
+        work.launch(labelling, covering_grid(piece.range.len(), 128))?;
+        sums.map_or(Ok(()), |sums| queue_moves(sums, &labelling, work))
+    }
+}
+
+fn moves_view(sums: &RunningSums, plan: &AssignPlan, scratch: Global<u8>, work: &mut Work) -> Moves {
+    Moves {
+        sources: plan.sources.of(scratch),
+        counts: work.view(&sums.counts),
+        cursors: work.view(&sums.cursors),
+        spacing: sums.spacing as u32,
+        len: work.view(&sums.entry_count),
+        entries: plan.entries.of(scratch),
+    }
+}
+
+/// Queues the update of the sums for the points whose labels changed.
+///
+/// # Safety
+/// `labelling` was just launched on `work`, with the moves of these sums.
+unsafe fn queue_moves(sums: &RunningSums, labelling: &ChooseLabels, work: &mut Work) -> Result<()> {
+    let ChooseLabels { previous, points, labels, moves, centroids, .. } = *labelling;
+    let hardware = work.device.hardware();
+    let count = points.count as usize;
+    let accumulate = Accumulate { previous, points, metric: centroids.metric, moves, sums: sums_view(sums, work) };
+    // SAFETY: the moves have room for each point to leave and to enter, and the sums have every label's cluster.
+    unsafe {
+        work.launch(Reserve { moves, clusters: centroids.count }, hardware.strided_grid(sums.clusters))?;
+        work.launch(Scatter { previous, points: points.count, labels, moves }, covering_grid(count, 256))?;
+        work.launch(accumulate, hardware.strided_grid(count * sums.quads.div_ceil(32)))
+    }
+}

@@ -1,0 +1,138 @@
+//! Passing lists through the score tile, each against the queries that probe it.
+
+use nearwarp_kernels::exact::{Collect, SEEDS_PER_TILE, Seed, Tighten};
+use nearwarp_kernels::ivf::{Inversion, Invert, ListTasks, MakeTasks, Probes, ReserveMembers};
+use nearwarp_kernels::score::pack::{Biases, MaskBiases};
+use nearwarp_kernels::score::{Product, TILE_ROWS};
+use nearwarp_simt::Global;
+
+use super::scorer::PagePiece;
+use super::search::ListSearch;
+use crate::backend::gpu::plan::{ListsFirstPassPlan, covering_grid, tile_grid, warp_grid};
+use crate::backend::gpu::{QueryBatch, list_bounds, lists_view};
+use crate::base::Result;
+use crate::device::Work;
+use crate::store::PAGE_ROWS;
+
+/// The first phase seeds each query's threshold from its nearest lists, and the second collects from all its lists.
+const SEEDING: usize = 0;
+const COLLECTING: usize = 1;
+
+impl ListSearch<'_> {
+    /// Queues both phases, which leave each query's candidates in the batch.
+    ///
+    /// # Safety
+    /// The batch was prepared with this plan, and has these probes.
+    pub(super) unsafe fn queue_first_pass(
+        &self,
+        batch: &QueryBatch,
+        plan: &ListsFirstPassPlan,
+        probes: Probes,
+        work: &mut Work,
+    ) -> Result<()> {
+        let QueryBatch { scratch, candidates, .. } = *batch;
+        let store = &self.file.store;
+        let lists = lists_view(store, work);
+        let list_count = store.directory.lists();
+        let pages = store.directory.pages();
+        let is_one_piece = plan.piece_pages >= pages;
+        // SAFETY: the plan has room for every member and task, and the grids have a warp for each query or list.
+        unsafe {
+            let biases = self.queue_biases(plan, scratch, work)?;
+            let inversion = self.queue_inversion(batch, plan, probes, work)?;
+            let mut task_count = inversion.len;
+            for phase in [SEEDING, COLLECTING] {
+                let pipeline = plan.pipelines[phase];
+                let counts = inversion.counts.row(phase, list_count);
+                for first_page in (0..pages).step_by(plan.piece_pages) {
+                    let end_page = pages.min(first_page + plan.piece_pages) as u32;
+                    let first_page = first_page as u32;
+                    // A single piece is decoded once for both phases, so it must cover the lists of the wider one.
+                    let members = if is_one_piece { inversion.counts.row(COLLECTING, list_count) } else { counts };
+                    let piece = PagePiece { first_page, end_page, members, is_repeat: is_one_piece && phase > SEEDING };
+                    let rows = self.scorer.tiles(self.file, batch, plan, piece, work)?;
+
+                    // Each pass has its own word, already zeroed, in which to count its tasks.
+                    task_count = task_count.skip(1);
+                    let tasks = plan.tasks.of(scratch);
+                    let schedule = ListTasks { members: inversion.members, tasks, len: task_count };
+                    let ends = inversion.cursors.row(phase, list_count);
+                    let tile_queries = pipeline.tile_queries();
+                    let making = MakeTasks { lists, counts, ends, first_page, end_page, tile_queries, schedule };
+                    work.launch(making, warp_grid(list_count))?;
+
+                    let queries = batch.plan.query_tiles.of(scratch);
+                    let product = |biases| Product { queries, rows, first_tile: first_page, biases, pipeline };
+                    let grid = tile_grid(&pipeline, plan.max_tasks, work.device.hardware());
+                    if phase == SEEDING {
+                        let per_tile = SEEDS_PER_TILE[1];
+                        work.launch(Seed { product: product(biases.lower), schedule, candidates, per_tile }, grid)?;
+                    } else {
+                        work.launch(Collect { product: product(biases.upper), schedule, candidates }, grid)?;
+                    }
+                }
+                if phase == SEEDING {
+                    let tighten = batch.tighten(&plan.candidates, list_bounds(store, work).widths);
+                    work.launch(Tighten { seeds: true, ..tighten }, plan.candidates.tighten)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The store's biases, or under a filter, a copy of them in which the rows that it rejects are taken out.
+    ///
+    /// # Safety
+    /// The plan laid out this scratch.
+    unsafe fn queue_biases(&self, plan: &ListsFirstPassPlan, scratch: Global<u8>, work: &mut Work) -> Result<Biases> {
+        let from = list_bounds(&self.file.store, work).biases;
+        let Some(selection) = self.selection else { return Ok(from) };
+        let [upper, lower] = plan.masked_biases.map(|region| region.of(scratch));
+        let slots = self.file.store.directory.pages() * PAGE_ROWS;
+        let to = Biases { upper, lower };
+        let masking =
+            MaskBiases { from, to, row_of_slot: Global::ABSENT, count: slots as u32, mask: work.view(&selection.mask) };
+        // SAFETY: the copy and the mask cover every slot, and the grid has a thread for each.
+        unsafe { work.launch(masking, covering_grid(slots, TILE_ROWS)) }?;
+        Ok(to)
+    }
+
+    /// Queues the turning of each query's lists into each list's queries, for both phases.
+    ///
+    /// # Safety
+    /// As for [`Self::queue_first_pass`].
+    unsafe fn queue_inversion(
+        &self,
+        batch: &QueryBatch,
+        plan: &ListsFirstPassPlan,
+        probes: Probes,
+        work: &mut Work,
+    ) -> Result<Inversion> {
+        let lists = lists_view(&self.file.store, work);
+        let keys = 2 * lists.count as usize;
+        let zeroed = plan.zeroed.of(batch.scratch);
+        let inversion = Inversion {
+            counts: zeroed,
+            cursors: plan.cursors.of(batch.scratch),
+            members: plan.members.of(batch.scratch),
+            len: zeroed.skip(keys),
+        };
+        let counting = Invert {
+            lists,
+            probes,
+            queries: batch.plan.batch as u32,
+            seed_rows: plan.seed_rows as u32,
+            allowed: work.view_if(self.selection.map(|selection| &selection.by_list)),
+            inversion,
+            fills: false,
+        };
+        // SAFETY: the plan has room for every member, and each query has a warp.
+        unsafe {
+            work.fill_view(zeroed, plan.zeroed_words, 0)?;
+            work.launch(counting, warp_grid(batch.plan.batch))?;
+            work.launch(ReserveMembers { inversion, lists: lists.count }, work.device.hardware().strided_grid(keys))?;
+            work.launch(Invert { fills: true, ..counting }, warp_grid(batch.plan.batch))?;
+        }
+        Ok(inversion)
+    }
+}

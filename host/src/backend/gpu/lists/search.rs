@@ -1,0 +1,185 @@
+//! Searching inverted lists: find each query's nearest lists, search those, and re-rank if asked.
+
+use nearwarp_kernels::exact::{Ids, Scan};
+use nearwarp_kernels::ivf::{Probes, ScanLists};
+use nearwarp_simt::Global;
+
+use super::pq::queue_rotate;
+use super::scorer::{ListScorer, scorer_of};
+use crate::backend::gpu::plan::{ListsPlan, ListsShape, ProbePlan, ProbeShape};
+use crate::backend::gpu::{
+    Gpu, QueryBatch, Searched, ids_view, list_bounds, lists_view, normalization_view, positions_view, rows_view,
+};
+use crate::base::{KeptRows, Method, Result};
+use crate::data::{DeviceMatrix, DeviceNeighbors};
+use crate::device::{Buffer, Work};
+use crate::ops::{ExactOps, ExactRows, InvertedFile, Probing, Request, SearchSettings};
+use crate::store::{Column, Selection, SlotLayout, padded_dim};
+
+/// One batch's search. Its plan lays out what passes between the three steps.
+pub struct ListSearch<'a> {
+    pub file: &'a InvertedFile,
+    pub scorer: &'a dyn ListScorer,
+    centroids: ExactRows<'a>,
+    pub selection: Option<&'a Selection>,
+    method: Option<Method>,
+    pub shape: ProbeShape,
+    pub plan: ProbePlan,
+}
+
+impl<'a> ListSearch<'a> {
+    pub fn new(file: &'a InvertedFile, probing: Probing<'a>, request: &'a Request) -> Self {
+        let scorer = scorer_of(file);
+        let is_fetched = file.kept_rows() == KeptRows::Host;
+        let shape = ProbeShape {
+            queries: request.queries,
+            probes: probing.probes,
+            rotated_dim: scorer.query_rotation().map_or(0, |rotation| padded_dim(rotation.dim)),
+            candidates: probing.refined,
+            k: request.k,
+            fetched_bytes: if is_fetched { file.store.columns.row_bytes(Column::Rows) } else { 0 },
+            scratch_limit: request.scratch_limit(file.device()),
+        };
+        Self {
+            file,
+            scorer,
+            centroids: probing.centroids,
+            selection: request.narrowing(file.len()),
+            method: request.settings.method,
+            shape,
+            plan: ProbePlan::new(shape),
+        }
+    }
+
+    /// The scratch that each step may take for itself.
+    fn step_scratch_limit(&self) -> usize {
+        self.shape.scratch_limit.saturating_sub(self.plan.scratch.bytes)
+    }
+
+    /// The plan for searching the lists of as many of these queries as fit.
+    pub fn plan_lists(&self, queries: usize) -> ListsPlan {
+        let directory = &self.file.store.directory;
+        let shape = ListsShape {
+            rows: directory.rows,
+            lists: directory.lists(),
+            pages: directory.pages(),
+            longest_pages: directory.longest_pages,
+            dim: self.file.normalization.dim,
+            payload: self.scorer.payload(self.file),
+            queries,
+            probes: self.shape.probes,
+            k: if self.shape.candidates > 0 { self.shape.candidates } else { self.shape.k },
+            masked: self.selection.is_some(),
+            method: self.method,
+            scratch_limit: self.step_scratch_limit(),
+        };
+        ListsPlan::new(shape, self.file.device().hardware())
+    }
+
+    /// As [`ListOps::search_lists`].
+    pub fn queue(&self, queries: &DeviceMatrix, output: &DeviceNeighbors, work: &mut Work) -> Result<usize> {
+        let plan = &self.plan;
+        let store = &self.file.store;
+        let scratch = work.outer_scratch(plan.scratch.bytes)?;
+        let queries = queries.slice(0..plan.batch);
+        let output = output.slice(0..plan.batch);
+        let probed_lists = self.queue_nearest_lists(&queries, &output, &scratch, work)?;
+
+        let mut scored_queries = queries.clone();
+        let mut query_status = output.query_status.clone();
+        if let Some(rotation) = self.scorer.query_rotation() {
+            let rotated = plan.rotated.part_of(&scratch).cast();
+            // SAFETY: no order is given.
+            scored_queries = unsafe { queue_rotate(rotation, &queries, None, false, &rotated, work) }?;
+            // The output keeps the status of the queries as they were given, which finding their lists wrote.
+            query_status = plan.query_status.part_of(&scratch);
+        }
+        let refines = self.shape.candidates > 0;
+        let ids = if refines { positions_view(store, work) } else { ids_view(SlotLayout::Lists(store), work) };
+        let found = if refines {
+            let positions = plan.positions.part_of(&scratch);
+            let estimates = plan.estimates.part_of(&scratch);
+            DeviceNeighbors::over(work.device, positions, estimates, query_status, self.shape.candidates)
+        } else {
+            DeviceNeighbors::over(work.device, output.ids.clone(), output.distances.clone(), query_status, output.k())
+        };
+        let mut first = 0;
+        while first < plan.batch {
+            let rest = first..plan.batch;
+            let lists = work.view(&probed_lists).skip(first * self.shape.probes);
+            let probes = Probes { lists, per_query: self.shape.probes as u32 };
+            first += self.queue_probed(&scored_queries.slice(rest.clone()), probes, ids, &found.slice(rest), work)?;
+        }
+        if refines {
+            self.queue_refine(&queries, &output, &scratch, work)?;
+        }
+        Ok(plan.batch)
+    }
+
+    /// Queues an exact search of the centroids, and returns each query's lists.
+    fn queue_nearest_lists(
+        &self,
+        queries: &DeviceMatrix,
+        output: &DeviceNeighbors,
+        scratch: &Buffer<u8>,
+        work: &mut Work,
+    ) -> Result<Buffer<u64>> {
+        let lists = self.plan.lists.part_of(scratch);
+        let distances = self.plan.list_distances.part_of(scratch);
+        let nearest =
+            DeviceNeighbors::over(work.device, lists, distances, output.query_status.clone(), self.shape.probes);
+        let settings = SearchSettings { scratch_limit: Some(self.step_scratch_limit()), ..SearchSettings::default() };
+        let mut first = 0;
+        while first < queries.rows() {
+            let rest = first..queries.rows();
+            let request = Request::new(&settings, rest.len(), self.shape.probes);
+            first += Gpu.top_k(self.centroids, &request, &queries.slice(rest.clone()), &nearest.slice(rest), work)?;
+        }
+        Ok(nearest.ids)
+    }
+
+    /// Queues the search of the probed lists for as many of the first queries as fit, and returns how many that is.
+    fn queue_probed(
+        &self,
+        queries: &DeviceMatrix,
+        probes: Probes,
+        ids: Ids,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<usize> {
+        let file = self.file;
+        let plan = self.plan_lists(queries.rows());
+        let scratch = work.scratch(plan.scratch.bytes)?;
+        let bounds = list_bounds(&file.store, work);
+        let mut normalization = normalization_view(&file.normalization, work);
+        if self.scorer.query_rotation().is_some() {
+            // The queries were checked before they were rotated. That kept their length, but may have made one value
+            // larger.
+            normalization.limit = f32::MAX;
+        }
+        // Codes are never read as rows, so the queries stand in where no rows are on the device.
+        let rows = rows_view(file.stored_rows().as_ref().unwrap_or(queries), work);
+        let searched = Searched {
+            normalization,
+            rows,
+            count: file.len(),
+            inverse_norms: bounds.inverse_norms,
+            ids,
+            own_row: None,
+        };
+        let candidates = plan.first_pass.as_ref().map(|first_pass| &first_pass.candidates);
+        // SAFETY: the plan was made for these queries and this store, and sized each block's shared memory.
+        unsafe {
+            let batch = QueryBatch::prepare(&plan.ranking, candidates, scratch, searched, queries, output, work)?;
+            if let Some(first_pass) = &plan.first_pass {
+                self.queue_first_pass(&batch, first_pass, probes, work)?;
+                let rerank = batch.rerank(&first_pass.candidates, bounds.widths, Global::ABSENT);
+                self.scorer.rerank(file, rerank, first_pass.candidates.rerank.grid, work)?;
+            }
+            let mask = work.view_if(self.selection.map(|selection| &selection.mask));
+            let scan = Scan { mask, ..batch.scan(Global::ABSENT) };
+            self.scorer.scan(file, ScanLists { scan, lists: lists_view(&file.store, work), probes }, &plan, work)?;
+        }
+        Ok(plan.ranking.batch)
+    }
+}

@@ -1,0 +1,34 @@
+//! The back end for GPUs and the emulator. It plans each operation, and launches its kernels.
+
+#[cfg(test)]
+mod conformance;
+mod exact;
+pub mod graph;
+pub mod kmeans;
+pub mod lists;
+mod pack;
+pub mod plan;
+mod prefix;
+mod ranking;
+mod rows;
+pub mod segmented;
+mod select;
+mod slots;
+mod sort;
+mod views;
+
+pub use self::exact::{plan_exact, prepare_exact};
+pub use self::pack::{PackTarget, estimate_normalization, pack_tiles, queue_mask_biases, queue_pack};
+pub use self::prefix::counts_to_offsets;
+pub use self::ranking::{QueryBatch, Searched};
+pub use self::rows::run_checked;
+pub use self::sort::{Sorted, Sorter, radix_sort};
+pub use self::views::{
+    column_view, edges_view, first_edges, ids_view, kernel_metric, list_bounds, lists_view, normalization_view,
+    positions_view, results_view, rows_view, tile_bounds,
+};
+use crate::ops::Ops;
+
+pub struct Gpu;
+
+impl Ops for Gpu {}

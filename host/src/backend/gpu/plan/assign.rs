@@ -1,0 +1,70 @@
+//! Planning k-means: how the points are cut into pieces, and one piece's assignment.
+
+use nearwarp_kernels::kmeans::{Assign, STRANDS_PER_SPAN};
+use nearwarp_kernels::score::Pipeline;
+use nearwarp_simt::emulator::Grid;
+use nearwarp_simt::matrix::STEP_DIMS;
+
+use super::{Region, ScratchLayout, tile};
+use crate::device::Hardware;
+use crate::store::{PointLayout, packed_row_bytes};
+
+/// Where a tile of points is too large for shared memory, this many blocks share it, so that the tiles in use fit in
+/// the L2 cache.
+const SHARING_SPANS: usize = 4;
+const MAX_SPANS: usize = 16;
+/// The scratch that assignment takes for one point: its strands, and its moves between clusters.
+const SCRATCH_PER_POINT: usize = 16 * SHARING_SPANS * STRANDS_PER_SPAN as usize + 20;
+const MAX_PIECE_ROWS: usize = 1 << 22;
+
+/// The score tile's pipeline for this many points in all.
+pub fn assign_pipeline(rows: usize, dim: usize, hardware: &Hardware) -> Pipeline {
+    tile::pipeline(dim.div_ceil(STEP_DIMS as usize) as u32, rows, Assign::EPILOGUE_CELLS, false, hardware)
+}
+
+/// `copied_bytes` is the size of a row if it must be copied from the host, and `available` is the free device memory.
+pub fn plan_points(rows: usize, dim: usize, copied_bytes: usize, available: usize, hardware: &Hardware) -> PointLayout {
+    let row_bytes = copied_bytes + packed_row_bytes(dim) + 8;
+    let scratch = hardware.scratch_limit(None).min(available / 8);
+    // The last quarter of the memory is left for labels, costs, sums, and the samples that seeding takes.
+    let is_resident = rows * (row_bytes + 20) + 2 * scratch <= available / 4 * 3;
+    let piece_bytes = if is_resident { SCRATCH_PER_POINT } else { SCRATCH_PER_POINT.max(row_bytes) };
+    let grains = ((scratch / piece_bytes).min(MAX_PIECE_ROWS) / PointLayout::GRAIN).max(1);
+    PointLayout {
+        rows,
+        piece_rows: grains * PointLayout::GRAIN,
+        tile_points: assign_pipeline(rows, dim, hardware).tile_queries() as usize,
+        is_resident,
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct AssignPlan {
+    pub spans: usize,
+    pub point_tiles: usize,
+    pub grid: Grid,
+    pub strands: Region<[u32; 4]>,
+    pub sources: Region<u32>,
+    pub entries: Region<[u32; 2]>,
+    pub scratch: ScratchLayout,
+}
+
+impl AssignPlan {
+    /// `tiles` is the number of tiles of centroids that each point is sure to meet.
+    pub fn new(pipeline: &Pipeline, points: usize, tiles: usize, hardware: &Hardware) -> Self {
+        let point_tiles = points.div_ceil(pipeline.tile_queries() as usize);
+        let least = if pipeline.query_slots == 0 { SHARING_SPANS } else { 1 };
+        let spans = (hardware.multiprocessors as usize / point_tiles).clamp(least, MAX_SPANS).min(tiles);
+        let tasks = point_tiles * spans;
+        let mut scratch = ScratchLayout::default();
+        Self {
+            spans,
+            point_tiles,
+            grid: tile::grid(pipeline, tasks, hardware),
+            strands: scratch.reserve(tasks * (pipeline.tile_queries() * STRANDS_PER_SPAN) as usize),
+            sources: scratch.reserve(points),
+            entries: scratch.reserve(2 * points),
+            scratch,
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Planning an exact search.
+
+use nearwarp_kernels::exact::{COLLECT_CELLS, SEEDS_PER_TILE};
+use nearwarp_kernels::score::{Pipeline, TILE_ROWS};
+use nearwarp_simt::matrix::STEP_DIMS;
+
+use super::ranking::{CandidatesPlan, RankingPlan, RankingShape, plan_largest_batch};
+use super::scratch::{Region, ScratchLayout};
+use super::tile::{self, SweepPlan};
+use crate::base::Method;
+use crate::device::Hardware;
+
+/// Below either size, the first pass's extra launches cost more than the scan.
+const MIN_FIRST_PASS_ROWS: usize = 512;
+const MIN_FIRST_PASS_PAIRS: usize = 16_384;
+/// The rows that seed the threshold are scored twice, so only one row in this many is used for that.
+const SEED_SHARE: usize = 64;
+/// Each phase covers this many times the rows of all those before it. It then admits about `k * growth` candidates a
+/// query, and costs two launches. So many queries favour small growth, and few favour large growth.
+const GROWTH: usize = 8;
+const SMALL_BATCH_GROWTH: usize = 128;
+const SMALL_BATCH_RESULTS: usize = 2048;
+/// Up to this many tiles, a large k takes more seeds from each.
+const MAX_FINELY_SEEDED_TILES: usize = 128;
+
+#[derive(Clone, Copy, Debug)]
+pub struct ExactShape {
+    pub rows: usize,
+    pub dim: usize,
+    pub queries: usize,
+    pub k: usize,
+    pub excludes_own_row: bool,
+    pub masked: bool,
+    pub method: Option<Method>,
+    pub scratch_limit: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct ExactPlan {
+    pub pipeline: Pipeline,
+    pub ranking: RankingPlan,
+    pub first_pass: Option<FirstPassPlan>,
+    pub scratch: ScratchLayout,
+}
+
+#[derive(Clone, Debug)]
+pub struct FirstPassPlan {
+    /// The pass that finds a first threshold, and how many scores each tile gives a query.
+    pub seed: Option<(SweepPlan, u32)>,
+    pub phases: Vec<SweepPlan>,
+    pub masked_biases: [Region<f32>; 2],
+    pub candidates: CandidatesPlan,
+}
+
+impl ExactPlan {
+    pub fn new(shape: ExactShape, hardware: &Hardware) -> Self {
+        let plan = |queries, room| Self::for_batch(ExactShape { queries, ..shape }, room, hardware);
+        plan_largest_batch(shape.queries, plan, |plan| plan.scratch.bytes <= shape.scratch_limit)
+    }
+
+    fn for_batch(shape: ExactShape, room: usize, hardware: &Hardware) -> Self {
+        let ExactShape { rows, dim, queries, k, scratch_limit, .. } = shape;
+        let pipeline = tile::pipeline(dim.div_ceil(STEP_DIMS as usize) as u32, queries, COLLECT_CELLS, false, hardware);
+        let has_first_pass = shape.method != Some(Method::Scan)
+            && rows >= MIN_FIRST_PASS_ROWS.max(4 * k)
+            && rows * queries >= MIN_FIRST_PASS_PAIRS;
+        let mut scratch = ScratchLayout::default();
+        let tile_queries = pipeline.tile_queries() as usize;
+        let ranking = RankingShape { dim, queries, tile_queries, keep: k.min(rows), scanned_rows: rows, scratch_limit };
+        Self {
+            pipeline,
+            ranking: RankingPlan::new(ranking, hardware, &mut scratch),
+            first_pass: has_first_pass.then(|| FirstPassPlan::new(shape, &pipeline, room, hardware, &mut scratch)),
+            scratch,
+        }
+    }
+}
+
+impl FirstPassPlan {
+    fn new(
+        shape: ExactShape,
+        pipeline: &Pipeline,
+        room: usize,
+        hardware: &Hardware,
+        scratch: &mut ScratchLayout,
+    ) -> Self {
+        let tile_rows = TILE_ROWS as usize;
+        let k = shape.k + usize::from(shape.excludes_own_row);
+        let tiles = shape.rows.div_ceil(tile_rows);
+        let query_tiles = shape.queries.div_ceil(pipeline.tile_queries() as usize);
+        let sweep = |tiles| tile::sweep(pipeline, query_tiles, tiles, hardware);
+
+        // With about four seeds for each of the k, few of the best share one.
+        let seeds_per_tile = SEEDS_PER_TILE[usize::from(tiles < k.min(MAX_FINELY_SEEDED_TILES))] as usize;
+        let seed_tiles = (tiles / SEED_SHARE).min(room / seeds_per_tile / 2).max(k).min(tiles);
+        let seeds = seed_tiles * seeds_per_tile;
+        let seed = (seeds >= 2 * k).then(|| (sweep(0..seed_tiles), seeds_per_tile as u32));
+        // Without a seed, a first phase with no threshold takes its place.
+        let start = if seed.is_some() { seed_tiles } else { (2 * k).div_ceil(tile_rows) };
+
+        // The count of rows that a phase admits varies, the more so for a small k.
+        let admitted_per_growth = 2 * k + 24;
+        let small_batch = shape.queries * k <= SMALL_BATCH_RESULTS;
+        let growth =
+            if small_batch { SMALL_BATCH_GROWTH.min(2 * room / admitted_per_growth).max(GROWTH) } else { GROWTH };
+        let mut edges = phase_edges(start, tiles, growth);
+        if seed.is_none() && start < tiles {
+            edges.insert(1, start);
+        }
+
+        let capacity = room.max(growth * admitted_per_growth).max(seeds).min(tiles * tile_rows);
+        let masked_slots = if shape.masked { tiles * tile_rows } else { 0 };
+        Self {
+            seed,
+            phases: edges.windows(2).map(|edge| sweep(edge[0]..edge[1])).collect(),
+            masked_biases: [scratch.reserve(masked_slots), scratch.reserve(masked_slots)],
+            candidates: CandidatesPlan::new(shape.queries, k, capacity, hardware, scratch),
+        }
+    }
+}
+
+/// The tiles at which phases start and end: 0, and then a geometric series from `start` to `tiles`, whose ratio is at
+/// most about `growth`.
+fn phase_edges(start: usize, tiles: usize, growth: usize) -> Vec<usize> {
+    let ratio = tiles as f64 / start as f64;
+    // A tenth more growth is cheaper than another phase.
+    let phases = (ratio.ln() / (1.1 * growth as f64).ln()).ceil().max(1.0) as usize;
+    let inner = (1..phases).map(|phase| (start as f64 * ratio.powf(phase as f64 / phases as f64)) as usize);
+    [0].into_iter().chain(inner).chain([tiles]).collect()
+}

@@ -1,0 +1,107 @@
+//! The parts of a plan that every exact ranking has: the queries' state, their candidates, and the f32 scan.
+
+use nearwarp_kernels::select::Workspace;
+use nearwarp_simt::emulator::Grid;
+use nearwarp_simt::matrix::{Cell, STEP_DIMS};
+
+use super::largest_fitting;
+use super::scratch::{Region, ScratchLayout};
+use super::shortlist::{PartialResults, ShortlistPlan};
+use crate::device::Hardware;
+
+const MAX_QUERIES: usize = 1 << 22;
+/// Room for this many near-duplicates of a query before it needs a scan. It shrinks to fit the scratch limit.
+const ROOMY_CANDIDATES: usize = 8192;
+const SCAN_THREADS: usize = 256;
+const SCAN_BLOCKS_PER_MULTIPROCESSOR: usize = 3;
+
+/// The plan for as many of the queries as fit. `plan` takes their number, and the candidates that each has room for.
+pub fn plan_largest_batch<P>(queries: usize, plan: impl Fn(usize, usize) -> P, fits: impl Fn(&P) -> bool) -> P {
+    let plan =
+        |batch| Some(plan(batch, ROOMY_CANDIDATES)).filter(&fits).unwrap_or_else(|| plan(batch, ROOMY_CANDIDATES / 4));
+    largest_fitting(queries.min(MAX_QUERIES), plan, &fits)
+}
+
+#[derive(Clone, Copy)]
+pub struct RankingShape {
+    pub dim: usize,
+    pub queries: usize,
+    pub tile_queries: usize,
+    /// The most results that a query can have.
+    pub keep: usize,
+    /// About how many rows a query's scan evaluates.
+    pub scanned_rows: usize,
+    pub scratch_limit: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct RankingPlan {
+    /// How many queries this plan takes; the rest need another.
+    pub batch: usize,
+    pub tile_queries: usize,
+    pub padded_batch: usize,
+    pub query_tiles: Region<Cell>,
+    pub exact_queries: Region<[f32; 4]>,
+    pub counts: Region<u32>,
+    pub thresholds: Region<f32>,
+    pub slacks: Region<f32>,
+    pub counters: Region<u32>,
+    pub fallback_queries: Region<u32>,
+    pub scan: ShortlistPlan,
+    pub scan_slices: usize,
+    pub scan_partial: PartialResults,
+}
+
+impl RankingPlan {
+    pub fn new(shape: RankingShape, hardware: &Hardware, scratch: &mut ScratchLayout) -> Self {
+        let batch = shape.queries;
+        let steps = shape.dim.div_ceil(STEP_DIMS as usize);
+        let keep = shape.keep.max(1);
+        // A block of the preparing kernel takes four queries.
+        let padded_batch = batch.next_multiple_of(shape.tile_queries.max(4));
+        // A slice gives `keep` results to merge, so it should cover many times that.
+        let scan_slices = (shape.scanned_rows / SCAN_THREADS.max(16 * keep)).max(1);
+        let affordable = shape.scratch_limit / 4 / (64 * keep);
+        let resident = SCAN_BLOCKS_PER_MULTIPROCESSOR * hardware.multiprocessors as usize;
+        let scan_blocks = resident.min(batch * scan_slices).min(affordable).max(1);
+        Self {
+            batch,
+            tile_queries: shape.tile_queries,
+            padded_batch,
+            query_tiles: scratch.reserve(padded_batch * 2 * steps),
+            exact_queries: scratch.reserve(batch * 4 * steps),
+            counts: scratch.reserve(batch),
+            thresholds: scratch.reserve(padded_batch),
+            slacks: scratch.reserve(batch),
+            counters: scratch.reserve(batch + 1),
+            fallback_queries: scratch.reserve(batch),
+            scan: ShortlistPlan::new(scratch, scan_blocks, SCAN_THREADS, keep, 4 * keep.max(SCAN_THREADS)),
+            scan_slices,
+            scan_partial: PartialResults::new(scratch, if scan_slices > 1 { scan_blocks } else { 0 }, keep),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct CandidatesPlan {
+    /// How many rows must reach a threshold.
+    pub k: usize,
+    pub capacity: usize,
+    pub entries: Region<[u32; 2]>,
+    pub tighten: Grid,
+    pub rerank: ShortlistPlan,
+}
+
+impl CandidatesPlan {
+    pub fn new(queries: usize, k: usize, capacity: usize, hardware: &Hardware, scratch: &mut ScratchLayout) -> Self {
+        let capacity = capacity.next_multiple_of(32);
+        let threads = if queries <= 2 * hardware.multiprocessors as usize { 512 } else { 128 };
+        Self {
+            k,
+            capacity,
+            entries: scratch.reserve(queries * capacity),
+            tighten: Grid { blocks: queries as u32, threads: threads as u32, shared_bytes: Workspace::BYTES },
+            rerank: ShortlistPlan::new(scratch, queries, threads, k, 256),
+        }
+    }
+}

@@ -1,0 +1,325 @@
+//! Planning a search of a graph. The settings and their rules are those of cuVS, but for the constants that say
+//! otherwise.
+
+use nearwarp_kernels::metric::TEAM;
+use nearwarp_kernels::walk::{BeamShape, Step};
+use nearwarp_simt::emulator::Grid;
+use nearwarp_simt::warp;
+
+use super::largest_fitting;
+use super::visited::{self, Traffic, VisitedPlan};
+use super::walk_space::{Entry, EntryPlan, WalkSpace};
+use crate::base::{Error, HashmapMode, Result, SearchAlgo, WalkSettings};
+use crate::device::Hardware;
+use crate::ops::WalkSummary;
+
+const LANES: usize = warp::LANES as usize;
+const MAX_SINGLE_CTA_ITOPK: usize = 1024;
+/// cuVS chooses MultiCta for any small batch, and for any with an itopk_size above 512. Here its blocks each merge the
+/// whole beam, so with this many for each multiprocessor SingleCta is quicker: ten times so at an itopk_size of 768.
+const CROWDED_BLOCKS: usize = 8;
+const MAX_ROUND_NODES: usize = 1 << 20;
+/// Later rounds of a long walk are not shared between blocks, which bounds the log.
+const MAX_LOGGED_ROUNDS: usize = 256;
+/// Where each multiprocessor would read more of the landmarks than this, tensor cores search them in less time.
+const MAX_LANDMARK_BYTES: usize = 2 << 20;
+/// The registers of a multiprocessor hold this many threads of a walk.
+const RESIDENT_THREADS: usize = 1024;
+const MIN_ALLOWED_EDGES: usize = 12;
+const MIN_REFINED: usize = 16;
+const MAX_BLOCKS: usize = 1 << 22;
+
+#[derive(Clone, Copy, Debug)]
+pub struct WalkShape {
+    pub rows: usize,
+    /// How many of the rows the filter passes.
+    pub allowed: usize,
+    pub degree: usize,
+    pub dim: usize,
+    pub row_bytes: usize,
+    /// The bits of a coded value, and the bytes of a coded row.
+    pub code: Option<(usize, usize)>,
+    pub landmarks: usize,
+    /// The `itopk_size` that the data needs for a small k.
+    pub default_itopk: usize,
+    /// The number of queries to search now, and then the size of batch that the method is chosen for.
+    pub queries: usize,
+    pub planned_queries: usize,
+    pub k: usize,
+    pub given_starts: Option<usize>,
+    pub refine_ratio: Option<f64>,
+    pub scratch_limit: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct WalkPlan {
+    pub algo: SearchAlgo,
+    pub is_persistent: bool,
+    /// The most queries in one piece.
+    pub batch: usize,
+    pub blocks_per_query: usize,
+    pub threads: usize,
+    pub shared_bytes: usize,
+    pub beam: BeamShape,
+    pub max_iterations: usize,
+    pub entry: Entry,
+    pub start_rounds: usize,
+    pub logged_rounds: usize,
+    pub visited: VisitedPlan,
+    pub claim_bits: Option<u32>,
+    pub team_size: usize,
+    pub refined: usize,
+}
+
+impl WalkShape {
+    fn is_filtered(&self) -> bool {
+        self.allowed < self.rows
+    }
+
+    fn walked_bytes(&self) -> usize {
+        self.code.map_or(self.row_bytes, |(_, bytes)| bytes)
+    }
+
+    /// The steps that it takes to cross the graph.
+    fn depth(&self) -> usize {
+        let base = (self.degree / 2).max(2);
+        std::iter::successors(Some(1usize), |reach| reach.checked_mul(base))
+            .take_while(|reach| *reach < self.rows)
+            .count()
+    }
+
+    /// The beam that keeps recall under the filter.
+    fn widened(&self, itopk: usize) -> usize {
+        let passed = self.allowed as f64 / self.rows as f64;
+        let wider = self.k as f64 / passed + itopk.saturating_sub(self.k) as f64 / passed.sqrt();
+        if self.is_filtered() { wider.ceil() as usize } else { itopk }
+    }
+
+    /// How many of the beam's best nodes are ranked in f32. Coarser codes need more, and so does a wider beam.
+    fn refined(&self, itopk: usize) -> usize {
+        let (ratio, share) = match self.code {
+            Some((4, _)) => (3.0, 2),
+            Some(_) => (1.5, 4),
+            None => (1.0, usize::MAX),
+        };
+        let by_ratio = |ratio: f64| (self.k as f64 * ratio).ceil() as usize;
+        self.refine_ratio.map_or(by_ratio(ratio).max(itopk / share).max(MIN_REFINED), by_ratio).clamp(1, itopk)
+    }
+}
+
+/// How many blocks share a query, in the methods that use several.
+fn blocks_per_query(itopk: usize, settings: &WalkSettings) -> usize {
+    let cooperation = itopk.div_ceil(LANES).max(1);
+    settings.search_width.unwrap_or(1).clamp(cooperation, cooperation * LANES)
+}
+
+/// What is wrong with the settings, whatever the method.
+fn problems(shape: &WalkShape, settings: &WalkSettings) -> Vec<String> {
+    let is_power_within = |size: usize, least, most| size.is_power_of_two() && (least..=most).contains(&size);
+    let problems = [
+        settings
+            .itopk_size
+            .filter(|size| *size < shape.k)
+            .map(|size| format!("itopk_size is {size}, and must be at least k, {}", shape.k)),
+        (settings.search_width == Some(0)).then(|| "search_width must be at least 1".into()),
+        (settings.max_queries == Some(0)).then(|| "max_queries must be at least 1".into()),
+        shape
+            .refine_ratio
+            .filter(|ratio| !(1.0..f64::INFINITY).contains(ratio))
+            .map(|_| "refine_ratio must be finite, and at least 1".into()),
+        (settings.thread_block_size.filter(|size| !is_power_within(*size, 64, 1024)))
+            .map(|size| format!("thread_block_size is {size}, and must be a power of two from 64 to 1024")),
+        (settings.team_size.filter(|size| !is_power_within(*size, 4, 32)))
+            .map(|size| format!("team_size is {size}, and must be 4, 8, 16 or 32")),
+    ];
+    problems.into_iter().flatten().chain(visited::problems(settings)).collect()
+}
+
+impl WalkPlan {
+    /// `None` if the rows are to be scanned.
+    pub fn new(shape: &WalkShape, settings: &WalkSettings, hardware: &Hardware) -> Result<Option<Self>> {
+        let mut problems = problems(shape, settings);
+        let plan = Self::choose(shape, settings, hardware).unwrap_or_else(|more| {
+            problems.extend(more);
+            None
+        });
+        if problems.is_empty() { Ok(plan) } else { Err(Error::invalid("params", problems.join("; "))) }
+    }
+
+    fn choose(shape: &WalkShape, settings: &WalkSettings, hardware: &Hardware) -> Result<Option<Self>, Vec<String>> {
+        let roomy =
+            shape.default_itopk.max(shape.k.saturating_mul(2).min(MAX_SINGLE_CTA_ITOPK)).max(shape.k + shape.k / 4);
+        let is_single = settings.algo.map_or(settings.persistent, |algo| algo == SearchAlgo::SingleCta);
+        let automatic = if is_single { roomy.min(MAX_SINGLE_CTA_ITOPK).max(shape.k) } else { roomy };
+        let asked = settings.itopk_size.unwrap_or(automatic.min(shape.rows));
+        if shape.allowed == 0 || settings.algo == Some(SearchAlgo::Scan) {
+            return Ok(None);
+        }
+        let walk = |itopk: usize| {
+            let batch = shape.planned_queries.min(settings.max_queries.unwrap_or(usize::MAX)).clamp(1, MAX_BLOCKS);
+            let with = |algo| Self::with(algo, itopk, batch, shape, settings, hardware);
+            let multiprocessors = hardware.multiprocessors as usize;
+            let cooperation = blocks_per_query(itopk.min(shape.rows), settings);
+            let is_large = batch >= 2 * multiprocessors || batch * cooperation >= CROWDED_BLOCKS * multiprocessors;
+            match settings.algo {
+                Some(algo) => with(algo),
+                None if settings.persistent => with(SearchAlgo::SingleCta),
+                None => with(if is_large { SearchAlgo::SingleCta } else { SearchAlgo::MultiCta }).or_else(|problems| {
+                    let is_small = settings.hashmap_mode == Some(HashmapMode::Small);
+                    if is_small { Err(problems) } else { with(SearchAlgo::MultiKernel) }
+                }),
+            }
+        };
+        // If the user's settings cannot hold even without the filter, that is an error, and no reason to scan.
+        let plain = walk(asked);
+        let itopk = shape.widened(asked);
+        let is_free = *settings == WalkSettings::default();
+        let plain = match plain {
+            Err(_) if is_free => return Ok(None),
+            plain => plain?,
+        };
+        if !shape.is_filtered() {
+            return Ok((settings.algo.is_some() || settings.persistent || asked < shape.rows).then_some(plain));
+        }
+        // A walk keeps to the allowed rows, so it needs enough of its edges to lead to them.
+        let edges = shape.degree * shape.allowed / shape.rows;
+        let walked = itopk.saturating_mul(shape.degree);
+        Ok(walk(itopk).ok().filter(|_| edges >= MIN_ALLOWED_EDGES && walked < shape.allowed))
+    }
+
+    fn with(
+        algo: SearchAlgo,
+        asked: usize,
+        batch: usize,
+        shape: &WalkShape,
+        settings: &WalkSettings,
+        hardware: &Hardware,
+    ) -> Result<Self, Vec<String>> {
+        let itopk = asked.clamp(1, shape.rows).next_multiple_of(LANES);
+        let mut problems = Vec::new();
+        if algo == SearchAlgo::SingleCta && asked > MAX_SINGLE_CTA_ITOPK {
+            problems.push(format!(
+                "itopk_size is {asked}, and SingleCta holds at most {MAX_SINGLE_CTA_ITOPK}: use MultiKernel"
+            ));
+        }
+        let width = settings.search_width.unwrap_or(1).clamp(1, itopk);
+        let depth = shape.depth();
+        let cooperation = blocks_per_query(itopk, settings);
+        let shared_steps = 16 + 16usize.div_ceil(cooperation) + shape.k.div_ceil(LANES) + depth;
+        let (blocks, width, steps) = match algo {
+            SearchAlgo::MultiCta => (cooperation, cooperation, shared_steps),
+            SearchAlgo::MultiCtaRacing => (cooperation, 1, shared_steps),
+            _ => (1, width, itopk / width + depth),
+        };
+        // No node is expanded twice, so there are never more steps than rows.
+        let max_iterations = settings.max_iterations.unwrap_or(steps).max(settings.min_iterations).min(shape.rows);
+        let per_round = width.saturating_mul(shape.degree).max(LANES);
+        if per_round > MAX_ROUND_NODES {
+            problems.push(format!(
+                "a step would meet {per_round} nodes, and the most is {MAX_ROUND_NODES}: \
+                 lower search_width or itopk_size"
+            ));
+        }
+        let capacity = per_round.min(MAX_ROUND_NODES).next_multiple_of(2);
+        let beam = BeamShape { len: itopk as u32, width: width as u32, capacity: capacity as u32 };
+
+        let is_persistent = settings.persistent && algo == SearchAlgo::SingleCta;
+        let waves = (batch * blocks).div_ceil(hardware.multiprocessors as usize);
+        let landmark_bytes = waves.saturating_mul(shape.landmarks * shape.walked_bytes());
+        let (entry, start_rounds) = match shape.given_starts {
+            Some(count) => (Entry::Given(count), count.div_ceil(capacity)),
+            None if landmark_bytes <= MAX_LANDMARK_BYTES || is_persistent && batch == 1 => (Entry::Landmarks, 1),
+            None => {
+                let entry = EntryPlan::new(shape, batch, hardware);
+                (Entry::Scored(entry), entry.starts().div_ceil(capacity))
+            }
+        };
+
+        let query_bytes = shape.code.map_or(0, |(bits, bytes)| bytes * 8 / bits);
+        let fixed_bytes = query_bytes + if algo == SearchAlgo::MultiKernel { 0 } else { 8 * beam.words() as usize };
+        if fixed_bytes > hardware.shared_bytes as usize {
+            problems.push(format!(
+                "{algo:?} needs {fixed_bytes} bytes of shared memory, and has {}: \
+                 lower itopk_size or search_width, or use MultiKernel",
+                hardware.shared_bytes
+            ));
+        }
+        let needs_full = match algo {
+            SearchAlgo::MultiKernel => Some("MultiKernel"),
+            SearchAlgo::MultiCtaRacing => Some("MultiCtaRacing"),
+            // cuVS also needs one under a filter. Here no rejected node enters the beam, so a small one is as right,
+            // and a full one took 1.6 to 1.8 times as long.
+            _ => None,
+        };
+        let rounds = start_rounds + max_iterations;
+        let traffic = Traffic { nodes: shape.rows, beam: itopk, per_round: capacity, rounds };
+        let spare_bytes = (hardware.shared_bytes as usize).saturating_sub(fixed_bytes);
+        let visited = VisitedPlan::new(traffic, needs_full, (spare_bytes, waves == 1), settings)
+            .map_err(|problem| problems.push(problem));
+        let claims =
+            (algo == SearchAlgo::MultiCtaRacing).then(|| blocks.saturating_mul(max_iterations).min(shape.rows));
+        let claim_bits = claims
+            .map(|claims| visited::claim_bits(claims, settings))
+            .transpose()
+            .map_err(|problem| problems.push(problem));
+        let (Ok(visited), Ok(claim_bits), true) = (visited, claim_bits, problems.is_empty()) else {
+            return Err(problems);
+        };
+
+        let shared_bytes = fixed_bytes + if visited.is_small { 4 << visited.bits } else { 0 };
+        let team_size = match shape.code {
+            Some((_, bytes)) => settings.team_size.unwrap_or((bytes / 16).next_power_of_two().clamp(4, 8)),
+            None => TEAM as usize,
+        };
+        // Blocks grow until they fill the registers, or would have nothing to do.
+        let resident =
+            waves.min(hardware.shared_bytes as usize / (shared_bytes + 1024)).clamp(1, RESIDENT_THREADS / LANES);
+        let items = capacity.max(itopk / 2).max(if entry == Entry::Landmarks { shape.landmarks / 4 } else { 0 });
+        let useful = items.saturating_mul(team_size) / if shape.code.is_some() { 4 } else { 1 };
+        let threads = settings
+            .thread_block_size
+            .unwrap_or((RESIDENT_THREADS / resident.next_power_of_two()).min(useful.next_power_of_two()).max(LANES));
+        let threads = if algo == SearchAlgo::MultiKernel { threads.min(Step::MAX_THREADS as usize) } else { threads };
+        let plan = |batch| Self {
+            algo,
+            is_persistent,
+            batch,
+            blocks_per_query: blocks,
+            threads,
+            shared_bytes,
+            beam,
+            max_iterations,
+            entry,
+            start_rounds,
+            logged_rounds: if algo == SearchAlgo::MultiCta && blocks > 1 { rounds.min(MAX_LOGGED_ROUNDS) } else { 0 },
+            visited,
+            claim_bits,
+            team_size,
+            refined: shape.refined(itopk),
+        };
+        let max_queries = shape.queries.min(settings.max_queries.unwrap_or(usize::MAX));
+        // The other half of the limit is for the scan that follows a filtered walk.
+        let fits = |plan: &Self| WalkSpace::new(plan, plan.batch, shape.dim).scratch.bytes <= shape.scratch_limit / 2;
+        Ok(largest_fitting(max_queries.min(MAX_BLOCKS / blocks).max(1), plan, fits))
+    }
+
+    pub fn summary(&self) -> WalkSummary {
+        WalkSummary {
+            algo: self.algo,
+            is_persistent: self.is_persistent,
+            batch: self.batch,
+            blocks_per_query: self.blocks_per_query,
+            threads: self.threads,
+            itopk_size: self.beam.len as usize,
+            search_width: self.beam.width as usize,
+            max_iterations: self.max_iterations,
+            refined: self.refined,
+            hashmap_mode: if self.visited.is_small { HashmapMode::Small } else { HashmapMode::Full },
+            hashmap_bits: self.visited.bits,
+        }
+    }
+
+    pub fn grid(&self, blocks: usize) -> Grid {
+        Grid { blocks: blocks as u32, threads: self.threads as u32, shared_bytes: self.shared_bytes as u32 }
+    }
+}

@@ -1,0 +1,110 @@
+//! The steps that every exact ranking shares, for one batch of queries.
+
+use nearwarp_kernels::exact::{Candidates, Ids, PrepareQueries, Ranking, Rerank, Scan, Tighten};
+use nearwarp_kernels::rows::Rows;
+use nearwarp_kernels::score::pack::Normalization;
+use nearwarp_simt::Global;
+
+use super::views::{results_view, rows_view};
+use crate::backend::gpu::plan::{CandidatesPlan, RankingPlan, warp_grid};
+use crate::base::Result;
+use crate::data::{DeviceMatrix, DeviceNeighbors};
+use crate::device::Work;
+
+/// What a batch of queries is compared with.
+pub struct Searched {
+    pub normalization: Normalization,
+    pub rows: Rows,
+    pub count: usize,
+    pub inverse_norms: Global<f32>,
+    pub ids: Ids,
+    pub own_row: Option<i64>,
+}
+
+/// Queries that have been checked and converted, with their state in the scratch.
+#[derive(Clone, Copy)]
+pub struct QueryBatch<'a> {
+    pub plan: &'a RankingPlan,
+    pub scratch: Global<u8>,
+    pub normalization: Normalization,
+    pub ranking: Ranking,
+    pub candidates: Candidates,
+}
+
+impl<'a> QueryBatch<'a> {
+    /// Queues the check and the conversion of the first of the queries, as many as the plan takes. `candidates` is
+    /// absent if there is to be no first pass.
+    ///
+    /// # Safety
+    /// The plans laid out `scratch`, for the queries' dimension and for the k of `output`.
+    pub unsafe fn prepare(
+        plan: &'a RankingPlan,
+        candidates: Option<&CandidatesPlan>,
+        scratch: Global<u8>,
+        searched: Searched,
+        queries: &DeviceMatrix,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<Self> {
+        let normalization = searched.normalization;
+        let output = output.slice(0..plan.batch);
+        let ranking = Ranking {
+            rows: searched.rows,
+            row_count: searched.count as u32,
+            metric: normalization.metric,
+            inverse_norms: searched.inverse_norms,
+            ids: searched.ids,
+            queries: plan.exact_queries.of(scratch),
+            query_count: plan.batch as u32,
+            query_quads: 4 * normalization.steps,
+            own_row: searched.own_row.unwrap_or(Ranking::NO_OWN_ROW),
+            space: plan.scan.space(scratch),
+            results: results_view(&output, normalization.metric.largest_first(), work),
+            query_status: work.view(&output.query_status),
+            counters: plan.counters.of(scratch),
+            fallback_queries: plan.fallback_queries.of(scratch),
+        };
+        let candidates = Candidates {
+            entries: candidates.map_or(Global::ABSENT, |candidates| candidates.entries.of(scratch)),
+            capacity: candidates.map_or(0, |candidates| candidates.capacity as u32),
+            counts: plan.counts.of(scratch),
+            thresholds: plan.thresholds.of(scratch),
+            slacks: plan.slacks.of(scratch),
+        };
+        let prepare = PrepareQueries {
+            queries: rows_view(queries, work),
+            count: plan.batch as u32,
+            normalization,
+            tile_queries: plan.tile_queries as u32,
+            tiles: plan.query_tiles.of(scratch),
+            exact: ranking.queries,
+            query_status: ranking.query_status,
+            candidates,
+            counters: ranking.counters,
+        };
+        // SAFETY: the grid has a warp for each padded query, and the caller vouches for the rest.
+        unsafe { work.launch(prepare, warp_grid(plan.padded_batch)) }?;
+        Ok(Self { plan, scratch, normalization, ranking, candidates })
+    }
+
+    pub fn tighten(&self, plan: &CandidatesPlan, widths: Global<f32>) -> Tighten {
+        Tighten { candidates: self.candidates, widths, k: plan.k as u32, seeds: false }
+    }
+
+    pub fn rerank(&self, plan: &CandidatesPlan, widths: Global<f32>, row_of_slot: Global<u32>) -> Rerank {
+        let ranking = Ranking { space: plan.rerank.space(self.scratch), ..self.ranking };
+        Rerank { ranking, tighten: self.tighten(plan, widths), row_of_slot }
+    }
+
+    /// The scan for the queries that the first pass could not serve, or with no first pass, for all of them.
+    pub fn scan(&self, chosen: Global<u32>) -> Scan {
+        Scan {
+            ranking: self.ranking,
+            all: !self.candidates.entries.is_present(),
+            chosen,
+            mask: Global::ABSENT,
+            max_slices: self.plan.scan_slices as u32,
+            partial: self.plan.scan_partial.of(self.scratch, false),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Carrying out the method that uses the score tile.
+
+use nearwarp_kernels::exact::{Candidates, Ids, PrepareQueries, Ranking};
+use nearwarp_kernels::score::Product;
+use nearwarp_kernels::segmented::{CollectInRange, RangePass, RankListed, ResultSpec, SeedInRange, Status};
+use nearwarp_kernels::select::{Results, ShortlistSpace};
+use nearwarp_simt::Global;
+use nearwarp_simt::emulator::Grid;
+use nearwarp_simt::warp::LANES;
+
+use super::call::SegmentedCall;
+use crate::backend::gpu::plan::{FeaturesPlan, covering_grid, tile_grid};
+use crate::backend::gpu::{estimate_normalization, normalization_view, pack_tiles, rows_view, tile_bounds};
+use crate::base::Result;
+use crate::device::Work;
+use crate::store::{TileOrder, Tiles};
+
+const RANKING_WARPS: u32 = 8;
+
+impl SegmentedCall<'_> {
+    /// # Safety
+    /// As for [`Self::queue`], and the plan was made for this call.
+    pub(super) unsafe fn queue_features(&self, plan: &FeaturesPlan, spec: ResultSpec, work: &mut Work) -> Result<()> {
+        let [points, queries] =
+            [&self.points, &self.queries].map(|side| side.matrix().expect("the method takes no f64"));
+        let normalization = estimate_normalization(work.device, points.view(), self.shape.metric)?;
+        let tiles = Tiles::allocate(&normalization, points.rows(), TileOrder::Kept)?;
+        pack_tiles(points, &normalization, &tiles, Some(&self.status_word(Status::BAD_POINT)), work)?;
+        let scratch = work.scratch(plan.scratch.bytes)?;
+        let normalization = normalization_view(&normalization, work);
+        let biases = tile_bounds(&tiles, work).biases;
+        let pipeline = plan.pipeline;
+        let [counts, query_status, counters, thresholds, slacks] = plan.words.map(|region| region.of(scratch));
+        let candidates = Candidates {
+            entries: Global::ABSENT,
+            capacity: plan.capacity as u32,
+            counts,
+            thresholds: thresholds.cast(),
+            slacks: slacks.cast(),
+        };
+        let query_tiles = plan.query_tiles.of(scratch);
+        let exact = plan.exact_queries.of(scratch);
+        let tile_queries = pipeline.tile_queries();
+        for first in (0..queries.rows()).step_by(plan.batch) {
+            let piece = queries.slice(first..queries.rows().min(first + plan.batch));
+            let count = piece.rows() as u32;
+            let tasks = piece.rows().div_ceil(tile_queries as usize);
+            let prepare = PrepareQueries {
+                queries: rows_view(&piece, work),
+                count,
+                normalization,
+                tile_queries,
+                tiles: query_tiles,
+                exact,
+                query_status,
+                candidates,
+                counters,
+            };
+            let rows = work.view(&tiles.values).cast();
+            let ranges = work.view(&self.ranges).skip(first);
+            let range_pass = |biases| RangePass {
+                product: Product { queries: query_tiles, rows, first_tile: 0, biases, pipeline },
+                ranges,
+                query_count: count,
+                candidates,
+                listed: plan.listed.of(scratch),
+                k: spec.k + u32::from(spec.excludes_self),
+            };
+            let ids = spec.ids.skip(first * self.shape.k);
+            let values = spec.values.cast().skip(first * self.shape.k);
+            let ranking = Ranking {
+                rows: rows_view(points, work),
+                row_count: points.rows() as u32,
+                metric: normalization.metric,
+                inverse_norms: work.view_if(tiles.inverse_norms.as_ref()),
+                ids: Ids::ROW_NUMBERS,
+                queries: exact,
+                query_count: count,
+                query_quads: 4 * normalization.steps,
+                own_row: if spec.excludes_self { first as i64 } else { Ranking::NO_OWN_ROW },
+                space: ShortlistSpace { keep: spec.k, capacity: 0, spill: Global::ABSENT },
+                results: Results { ids, values, width: spec.k, negated: spec.negated, partial: false },
+                query_status,
+                counters,
+                fallback_queries: Global::ABSENT,
+            };
+            let first_bad = work.view(&self.status_word(Status::BAD_QUERY));
+            let rank = RankListed {
+                pass: range_pass(biases.upper),
+                ranking,
+                first_bad,
+                first_position: (first * self.shape.dim) as u64,
+            };
+            let grid = tile_grid(&pipeline, tasks, work.device.hardware());
+            let warps = covering_grid(piece.rows() * LANES as usize, RANKING_WARPS * LANES);
+            // SAFETY: the plan laid out the scratch for such a piece. Each query, or padded one, has a warp, and a
+            // range is within the points.
+            unsafe {
+                work.launch(prepare, covering_grid(tasks * (tile_queries * LANES) as usize, 128))?;
+                work.launch(SeedInRange(range_pass(biases.lower)), grid)?;
+                work.launch(CollectInRange(rank.pass), grid)?;
+                work.launch(rank, Grid { shared_bytes: RANKING_WARPS * RankListed::WARP_BYTES, ..warps })?;
+            }
+        }
+        Ok(())
+    }
+}

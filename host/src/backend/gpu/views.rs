@@ -1,0 +1,129 @@
+//! The host's values as kernels take them. A view is only valid for launches on the `Work` that made it.
+
+use nearwarp_kernels::exact::Ids;
+use nearwarp_kernels::graph::Edges;
+use nearwarp_kernels::ivf::Lists;
+use nearwarp_kernels::metric::Metric as KernelMetric;
+use nearwarp_kernels::rows::{Format, Rows};
+use nearwarp_kernels::score::pack::{Biases, Normalization as KernelNormalization, RowBounds};
+use nearwarp_kernels::select::Results;
+use nearwarp_simt::matrix::STEP_DIMS;
+use nearwarp_simt::{Global, Word};
+
+use crate::base::{ElementType, IdStorage, Metric, largest_value};
+use crate::data::{DeviceMatrix, DeviceNeighbors, Layout};
+use crate::device::Work;
+use crate::store::{Column, DeviceGraph, ListStore, Normalization, SlotLayout, Tiles};
+
+pub fn kernel_metric(metric: Metric) -> KernelMetric {
+    match metric {
+        Metric::L2 => KernelMetric::L2,
+        Metric::InnerProduct => KernelMetric::InnerProduct,
+        Metric::Cosine => KernelMetric::Cosine,
+    }
+}
+
+pub fn kernel_format(element: ElementType) -> Format {
+    match element {
+        ElementType::F32 => Format::F32,
+        ElementType::F16 => Format::F16,
+        ElementType::Bf16 => Format::Bf16,
+        ElementType::I8 => Format::I8,
+        ElementType::U8 => Format::U8,
+    }
+}
+
+pub fn rows_view(matrix: &DeviceMatrix, work: &mut Work) -> Rows {
+    let Layout { dim, element, stride, .. } = matrix.layout();
+    Rows {
+        bytes: work.view(&matrix.bytes()),
+        dim: dim as u64,
+        stride: stride as u64,
+        format: kernel_format(element),
+        in_quads: dim.is_multiple_of(4) && matrix.is_aligned(4 * element.size()),
+    }
+}
+
+pub fn results_view(output: &DeviceNeighbors, largest_first: bool, work: &mut Work) -> Results {
+    Results {
+        ids: work.view(&output.ids),
+        values: work.view(&output.distances),
+        width: output.k() as u32,
+        negated: largest_first,
+        partial: false,
+    }
+}
+
+pub fn normalization_view(normalization: &Normalization, work: &mut Work) -> KernelNormalization {
+    KernelNormalization {
+        centre: work.view_if(normalization.centre.as_ref()).cast(),
+        scale: normalization.scale(),
+        lift: if normalization.is_lifted { 0.5 * normalization.scaled_square() } else { 0.0 },
+        limit: largest_value(normalization.dim),
+        steps: normalization.dim.div_ceil(STEP_DIMS as usize) as u32,
+        metric: kernel_metric(normalization.metric),
+    }
+}
+
+pub fn tile_bounds(tiles: &Tiles, work: &mut Work) -> RowBounds {
+    RowBounds {
+        biases: Biases { upper: work.view(&tiles.upper_biases), lower: work.view(&tiles.lower_biases) },
+        widths: work.view(&tiles.widths),
+        inverse_norms: work.view_if(tiles.inverse_norms.as_ref()),
+    }
+}
+
+/// A column of a store. The view is absent unless the column is on the device.
+pub fn column_view<T: Word>(store: &ListStore, column: Column, work: &mut Work) -> Global<T> {
+    work.view_if(store.columns.on_device(column).as_ref())
+}
+
+pub fn list_bounds(store: &ListStore, work: &mut Work) -> RowBounds {
+    let upper = column_view(store, Column::UpperBiases, work);
+    let lower = column_view(store, Column::LowerBiases, work);
+    RowBounds {
+        biases: Biases { upper, lower },
+        widths: column_view(store, Column::Widths, work),
+        inverse_norms: column_view(store, Column::InverseNorms, work),
+    }
+}
+
+pub fn lists_view(store: &ListStore, work: &mut Work) -> Lists {
+    Lists {
+        heads: work.view(&store.heads),
+        table: work.view(&store.table),
+        positions: column_view(store, Column::Positions, work),
+        count: store.directory.lists() as u32,
+    }
+}
+
+/// Ids that are the rows' positions in their lists.
+pub fn positions_view(store: &ListStore, work: &mut Work) -> Ids {
+    Ids { by_tile: column_view(store, Column::Positions, work), ..Ids::ROW_NUMBERS }
+}
+
+/// The ids that results carry. Where the real ids are not on the device, positions stand in for them.
+pub fn ids_view(slots: SlotLayout, work: &mut Work) -> Ids {
+    match slots {
+        SlotLayout::Dense { ids } => Ids { wide: work.view_if(ids), ..Ids::ROW_NUMBERS },
+        SlotLayout::Lists(store) => match store.id_storage {
+            IdStorage::Device64 => Ids { wide: column_view(store, Column::Ids, work), ..Ids::ROW_NUMBERS },
+            IdStorage::Device32 => Ids { narrow: column_view(store, Column::Ids, work), ..Ids::ROW_NUMBERS },
+            IdStorage::Host | IdStorage::None => positions_view(store, work),
+        },
+    }
+}
+
+/// The first `degree` edges of each node.
+pub fn first_edges(graph: &DeviceGraph, degree: usize, work: &mut Work) -> Edges {
+    Edges {
+        targets: work.view(&graph.targets),
+        nodes: graph.nodes as u32,
+        degree: degree.min(graph.degree) as u32,
+        pitch: graph.degree as u32,
+    }
+}
+
+pub fn edges_view(graph: &DeviceGraph, work: &mut Work) -> Edges {
+    first_edges(graph, graph.degree, work)
+}

@@ -1,0 +1,19 @@
+//! Matrices, arrays, results and sets of ids: what users pass in and get back.
+
+mod array;
+mod device_neighbors;
+mod graph;
+mod id_set;
+mod matrix;
+mod neighbors;
+mod ranges;
+mod segments;
+
+pub use self::array::{ArrayView, DeviceArray, Number};
+pub use self::device_neighbors::DeviceNeighbors;
+pub use self::graph::Graph;
+pub use self::id_set::IdSet;
+pub use self::matrix::{DeviceMatrix, Layout, Matrix, MatrixView, OwnedMatrix};
+pub use self::neighbors::{MISSING, Neighbors};
+pub use self::ranges::Ranges;
+pub use self::segments::{ArgumentNames, DeviceSegments, Offset, Real, Resident, Segments};

@@ -1,0 +1,108 @@
+//! All that differs between a GPU and the emulator: allocating, copying and launching.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use nearwarp_simt::Target;
+use nearwarp_simt::emulator::{Fault, Grid};
+
+use crate::base::Result;
+
+pub trait Driver: Send + Sync {
+    /// Returns an address that is aligned to 256 bytes and usable on any queue at once, or `None` if memory is
+    /// exhausted.
+    fn allocate(&self, bytes: usize) -> Result<Option<u64>>;
+
+    /// # Safety
+    /// The range came from `allocate`, and no queued work uses it.
+    unsafe fn free(&self, address: u64, bytes: usize);
+
+    /// Gives up any freed memory that is kept for reuse.
+    fn trim(&self) {}
+
+    /// Waits for all the work that other libraries have queued on the device.
+    fn wait_for_others(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Refuses a forked child of the process that opened the device, if the device does not survive a fork.
+    fn check_process(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Bytes that could still be allocated.
+    fn available(&self) -> Result<usize>;
+
+    /// Zeroed host memory that kernels can reach.
+    fn pin(&self, words: usize) -> Result<Box<dyn PinnedWords>>;
+
+    fn new_queue(&self) -> Result<Box<dyn Queue>>;
+
+    /// # Safety
+    /// The handle is a stream of this device that outlives the queue.
+    unsafe fn wrap_queue(&self, handle: *mut std::ffi::c_void) -> Result<Box<dyn Queue>>;
+}
+
+/// Work that runs in order. For every `unsafe` method, the device memory that it is given must be valid until the work
+/// has run.
+pub trait Queue: Send {
+    /// The source may be reused as soon as this returns.
+    unsafe fn upload(&mut self, to: u64, from: &[u8]) -> Result<()>;
+
+    /// Waits for the copy.
+    unsafe fn download(&mut self, from: u64, to: &mut [u8]) -> Result<()>;
+
+    unsafe fn launch(&mut self, call: &dyn Call, grid: Grid) -> Result<()>;
+
+    /// An event that is reached when all the work so far has run.
+    fn record(&mut self) -> Result<Arc<dyn Event>>;
+
+    /// Holds back later work until the event is reached.
+    fn wait_for(&mut self, event: &dyn Event) -> Result<()>;
+
+    fn synchronize(&mut self) -> Result<()>;
+
+    /// Sees that the work gets under way, and reports any failure of it. On a GPU this does not wait.
+    fn nudge(&mut self) -> Result<()> {
+        self.synchronize()
+    }
+}
+
+/// Words of pinned host memory. They are aligned to 16 bytes, and a kernel reaches them at their host address.
+pub trait PinnedWords: Send + Sync {
+    fn words(&self) -> &[AtomicU32];
+}
+
+pub trait Event: Any + Send + Sync {
+    /// Whether the work before the event has run. An error means that the device has failed, and says nothing of that.
+    fn is_reached(&self) -> Result<bool>;
+
+    fn wait(&self) -> Result<()>;
+}
+
+/// A kernel with its arguments.
+pub trait Call: Send {
+    fn name(&self) -> &'static str;
+
+    fn boxed(&self) -> Box<dyn Call>;
+
+    /// # Safety
+    /// As for [`nearwarp_simt::emulator::launch`].
+    unsafe fn emulate(&self, target: Target, grid: Grid, seed: u64) -> Result<(), Fault>;
+}
+
+impl<K: nearwarp_simt::Kernel> Call for K {
+    fn name(&self) -> &'static str {
+        K::NAME
+    }
+
+    fn boxed(&self) -> Box<dyn Call> {
+        Box::new(*self)
+    }
+
+    unsafe fn emulate(&self, target: Target, grid: Grid, seed: u64) -> Result<(), Fault> {
+        // SAFETY: passed on to the caller.
+        unsafe { nearwarp_simt::emulator::launch(*self, target, grid, seed) }
+    }
+}

@@ -1,0 +1,57 @@
+//! NN-descent. In each round, every row looks for nearer rows among the neighbours of its nearest, forward and reverse.
+//!
+//! That is a short walk from the row's own list. A row changes no list but its own, so the outcome does not depend on
+//! scheduling.
+
+use super::Cagra;
+use super::params::CagraParams;
+use crate::algo::SelfJoin;
+use crate::backend::ops_of;
+use crate::base::{Compression, Result, SearchAlgo, WalkSettings};
+use crate::ops::{SearchSettings, StartNodes};
+use crate::store::{GraphRows, SearchGraph};
+
+const MAX_ROUNDS: usize = 20;
+/// The edges of each node that a round may follow.
+const SAMPLED_DEGREE: usize = 64;
+/// The nodes that a round's walk expands in each step, and its number of steps.
+const WIDTH: usize = 4;
+const STEPS: usize = 8;
+/// The lists have settled when fewer than one in this many changes in its nearer half.
+const SETTLED: usize = 10;
+
+/// Fills in the join's lists. The first rounds walk on 8-bit codes, and the last on the rows themselves.
+pub fn join_by_descent(join: SelfJoin, rows: &GraphRows, seed: u64) -> Result<()> {
+    let device = rows.device();
+    let ops = ops_of(device);
+    let lists = join.lists;
+    ops.randomize_lists(device, lists, seed)?;
+    let settings = SearchSettings {
+        start_nodes: Some(StartNodes { nodes: lists.targets.clone(), per_query: lists.degree, end: lists.nodes }),
+        walk: WalkSettings {
+            itopk_size: Some(lists.degree + 1),
+            search_width: Some(WIDTH),
+            max_iterations: Some(STEPS),
+            algo: Some(if lists.degree < 1024 { SearchAlgo::SingleCta } else { SearchAlgo::MultiKernel }),
+            ..WalkSettings::default()
+        },
+        ..SearchSettings::default()
+    };
+    let mut graph = SearchGraph::new(rows.clone(), lists.clone(), ops.landmarks_at(rows, &[])?);
+    graph.compact = ops.compress(rows, Compression::Bits8)?;
+    let mut index = Cagra::new(graph, None, CagraParams::new(rows.metric));
+    for round in 0..MAX_ROUNDS {
+        index.graph.edges = ops.link(device, lists, None, SAMPLED_DEGREE.min(lists.degree))?;
+        let changes = device.upload(&[0u32])?;
+        let progress = &join.progress.part(round..round + 1, MAX_ROUNDS);
+        SelfJoin { progress, ..join }.run(&index, &settings, None, Some(&changes))?;
+        let has_settled = device.read(&changes)?[0] as usize <= lists.nodes / SETTLED;
+        if has_settled && index.graph.compact.is_none() {
+            break;
+        }
+        if has_settled || round == MAX_ROUNDS / 2 {
+            index.graph.compact = None;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! How far a search goes: how many lists it probes, how many results it re-ranks, and what a filter does to that.
+
+use std::sync::Arc;
+
+use super::Ivf;
+use crate::algo::Searchable;
+use crate::base::{KeptRows, MAX_K, Result, get_or_make};
+use crate::data::IdSet;
+use crate::ops::{Probing, Request};
+use crate::store::Selection;
+
+const DEFAULT_REFINE_RATIO: f64 = 4.0;
+/// By default a query probes this many times the square root of the number of lists.
+const PROBES_PER_ROOT: f64 = 2.5;
+/// It probes more if it takes that for the lists to hold this many rows in all, and this many for each result.
+const MIN_PROBED_ROWS: usize = 4096;
+const PROBED_ROWS_PER_RESULT: usize = 32;
+/// An exact search gets through this many rows in the time that a search of lists takes for one.
+const SCANNED_PER_PROBED: usize = 4;
+
+impl Ivf {
+    pub(super) fn probing<'a>(&'a self, request: &'a Request) -> Result<Probing<'a>> {
+        let refined = self.refined_count(request);
+        let asked = request.settings.n_probes.unwrap_or_else(|| self.default_probes(request.planned_k));
+        let probes = asked.min(self.file.lists());
+        let Some(selection) = request.narrowing(self.file.len()) else {
+            return Ok(Probing { centroids: self.centroids.exact(None), probes, refined });
+        };
+        // Under a filter, only lists with allowed rows are probed, and enough of them to hold as many allowed rows.
+        let (lists, their_rows) = self.lists_holding(selection)?;
+        let probes = (probes * their_rows).div_ceil(selection.len().max(1)).min(lists.len()).max(1);
+        Ok(Probing { centroids: self.centroids.exact(Some(lists)), probes, refined })
+    }
+
+    /// The lists that hold any of the selected rows, and how many rows those lists hold in all.
+    fn lists_holding<'a>(&self, selection: &'a Selection) -> Result<&'a (Arc<Selection>, usize)> {
+        get_or_make(&selection.lists, || {
+            let by_list = self.file.device().read(&selection.by_list)?;
+            let lists = || (0..by_list.len()).filter(|list| by_list[*list] > 0);
+            let numbers = IdSet::list(lists().map(|list| list as u64));
+            let holding = self.ops().select_slots(self.centroids.rows(), &numbers, false, None)?;
+            Ok((Arc::new(holding), lists().map(|list| self.file.store.directory.len(list)).sum()))
+        })
+    }
+
+    /// Whether an exact search of the selected rows is quicker than this many probes, and gives the same distances.
+    pub(super) fn is_scanned(&self, selection: &Selection, probes: usize) -> bool {
+        let probed_in_the_time = SCANNED_PER_PROBED * probes * self.file.len() / self.file.lists();
+        self.file.encoding.is_exact() && selection.len() <= probed_in_the_time
+    }
+
+    /// How many estimates are re-ranked for each query, or 0 if none are.
+    pub(super) fn refined_count(&self, request: &Request) -> usize {
+        let asked = request.settings.refine_ratio;
+        let ratio = asked.unwrap_or_else(|| self.default_refine_ratio());
+        // Faiss ranks its candidates exactly even with a factor of 1, where a caller's 1 asks for the estimates.
+        let is_imported = asked.is_none() && self.defaults.refine_ratio.is_some();
+        if self.file.encoding.is_exact() || !(ratio > 1.0 || is_imported) {
+            return 0;
+        }
+        ((request.planned_k as f64 * ratio).ceil() as usize).min(self.file.len()).clamp(1, MAX_K)
+    }
+
+    pub(super) fn default_refine_ratio(&self) -> f64 {
+        match self.file.kept_rows() {
+            KeptRows::None => 1.0,
+            _ => self.defaults.refine_ratio.unwrap_or(DEFAULT_REFINE_RATIO),
+        }
+    }
+
+    pub fn default_probes(&self, k: usize) -> usize {
+        self.defaults.n_probes.unwrap_or_else(|| self.automatic_probes(k))
+    }
+
+    pub(super) fn automatic_probes(&self, k: usize) -> usize {
+        let lists = self.file.lists();
+        let len = self.file.len();
+        let wanted_rows = MIN_PROBED_ROWS.max(PROBED_ROWS_PER_RESULT.saturating_mul(k)).min(len).max(1);
+        let by_lists = (PROBES_PER_ROOT * (lists as f64).sqrt()).ceil() as usize;
+        let by_rows = (wanted_rows * lists).div_ceil(len.max(1));
+        by_lists.max(by_rows).min(lists)
+    }
+}

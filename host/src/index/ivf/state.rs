@@ -1,0 +1,142 @@
+//! The IVF index's part of each verb.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::io::Write;
+
+use super::Ivf;
+use crate::algo::{OnProgress, Searchable, search_to_host};
+use crate::base::{Error, ExportFormat, IdStorage, KeptRows, Reporter, Result};
+use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Neighbors};
+use crate::device::Work;
+use crate::index::{IndexInfo, IndexState};
+use crate::io::export::ExportedRows;
+use crate::io::faiss::FaissWriter;
+use crate::io::index_file::{Header, Writer};
+use crate::ops::{ExactRows, Request};
+use crate::store::{Change, Column, RowView, SlotLayout};
+
+impl Searchable for Ivf {
+    fn rows(&self) -> RowView<'_> {
+        let file = &self.file;
+        let slots = SlotLayout::Lists(&file.store);
+        RowView { device: file.device(), metric: file.metric(), dim: file.dim, len: file.len(), slots }
+    }
+
+    fn check(&self, request: &Request, may_wait: bool) -> Result<()> {
+        let settings = request.settings;
+        let refuse = |argument, problem: &str| Err(Error::invalid(argument, problem));
+        if settings.n_probes == Some(0) {
+            return refuse("n_probes", "must be at least 1");
+        }
+        if settings.refine_ratio.is_some_and(|ratio| !(1.0..f64::INFINITY).contains(&ratio)) {
+            return refuse("refine_ratio", "must be finite, and at least 1");
+        }
+        let refines = self.refined_count(request) > 0;
+        if refines && self.file.kept_rows() == KeptRows::None {
+            return refuse("refine_ratio", "needs the rows themselves: build the index with `keep_rows`");
+        }
+        if !may_wait && refines && self.file.kept_rows() == KeptRows::Host {
+            let problem = "cannot re-rank with rows in host memory: use `search`, or a `refine_ratio` of 1";
+            return refuse("search_into", problem);
+        }
+        if !may_wait && self.file.store.id_storage == IdStorage::Host {
+            return refuse("search_into", "cannot give ids that are in host memory: use `search`");
+        }
+        Ok(())
+    }
+
+    fn queue_batch(
+        &self,
+        request: &Request,
+        queries: &DeviceMatrix,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<usize> {
+        let file = &self.file;
+        let probing = self.probing(request)?;
+        let few_rows = request.narrowing(file.len()).filter(|selection| self.is_scanned(selection, probing.probes));
+        let Some((selection, matrix)) = few_rows.zip(file.stored_rows()) else {
+            return self.ops().search_lists(file, probing, request, queries, output, work);
+        };
+        let inverse_norms = file.store.columns.on_device(Column::InverseNorms);
+        let rows = ExactRows {
+            matrix: &matrix,
+            slots: SlotLayout::Lists(&file.store),
+            inverse_norms: inverse_norms.as_ref(),
+            normalization: &file.normalization,
+            tiles: None,
+            selection: Some(selection),
+        };
+        self.ops().top_k(rows, request, queries, output, work)
+    }
+}
+
+impl IndexState for Ivf {
+    fn info(&self) -> IndexInfo {
+        let file = &self.file;
+        let of_centroids = self.model.memory_size() + self.centroids.extra_bytes();
+        let of_lists = file.normalization.bytes() + file.store.device_bytes() + file.encoding.device_bytes();
+        IndexInfo { kind: file.encoding.kind(), storage: file.storage, device_bytes: of_centroids + of_lists }
+    }
+
+    fn search(&self, request: &Request, queries: MatrixView, on_progress: OnProgress) -> Result<Neighbors> {
+        match self.file.store.id_storage {
+            IdStorage::Host => self.search_with_host_ids(request, queries, on_progress),
+            _ => search_to_host(self, request, queries, on_progress),
+        }
+    }
+
+    /// A search of lists sees only the rows of those that it probes, so a scan would count others too.
+    fn exact_rows<'a>(&'a self, _: &'a Request) -> Option<ExactRows<'a>> {
+        None
+    }
+
+    fn describe(&self, request: &Request) -> Result<Box<dyn Debug>> {
+        self.check(request, true)?;
+        Ok(self.ops().describe_lists(&self.file, self.probing(request)?, request))
+    }
+
+    /// The original rows if they are kept, and else those that their codes stand for.
+    fn fetch(&self, slots: &[u32]) -> Result<Matrix> {
+        if self.file.kept_rows() != KeptRows::None {
+            return self.read_column(Column::Rows, slots);
+        }
+        let dim = self.file.dim;
+        let mut by_list = BTreeMap::<u32, (Vec<usize>, Vec<u32>)>::new();
+        for (row, slot) in slots.iter().enumerate() {
+            let (list, _) = self.file.store.directory.place_of(*slot);
+            by_list.entry(list).or_default().extend([(row, *slot)]);
+        }
+        let mut values = vec![0.0f32; slots.len() * dim];
+        for (list, (rows, slots)) in by_list {
+            for (row, decoded) in rows.into_iter().zip(self.decode(list as usize, &slots)?.chunks(dim)) {
+                values[row * dim..][..dim].copy_from_slice(decoded);
+            }
+        }
+        Matrix::new(values, dim)
+    }
+
+    fn apply(&mut self, change: Change) -> Result<()> {
+        let before = self.file.len();
+        self.change(change, "rows", &Reporter::default())?;
+        self.warn_if_outgrown(before);
+        Ok(())
+    }
+
+    fn compact(&mut self) -> Result<bool> {
+        self.file.store.reclaim(true)?;
+        Ok(true)
+    }
+
+    fn write(&self, header: &Header, out: &mut Writer) -> Result<()> {
+        self.write_sections(header, out)
+    }
+
+    fn export(&self, format: ExportFormat, rows: ExportedRows, out: &mut dyn Write) -> Result<()> {
+        match format {
+            ExportFormat::Faiss => self.write_faiss(&mut FaissWriter::new(out, rows)?),
+            _ => Err(format.refuse("an IVF index: export it to faiss, or build a CAGRA index")),
+        }
+    }
+}

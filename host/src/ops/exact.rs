@@ -1,0 +1,65 @@
+//! Exact search, and choosing the best k of given values.
+
+use std::fmt::Debug;
+
+use super::request::Request;
+use crate::base::Result;
+use crate::data::{DeviceMatrix, DeviceNeighbors};
+use crate::device::{Buffer, Work};
+use crate::store::{Normalization, Selection, SlotLayout, Tiles};
+
+/// Rows to search exactly. Any index that keeps its rows on the device can lend them.
+#[derive(Clone, Copy)]
+pub struct ExactRows<'a> {
+    /// A row for each slot.
+    pub matrix: &'a DeviceMatrix,
+    pub slots: SlotLayout<'a>,
+    /// One over each row's length. It is present only for cosine.
+    pub inverse_norms: Option<&'a Buffer<f32>>,
+    pub normalization: &'a Normalization,
+    /// The packed copy of all the rows, if the index keeps one.
+    pub tiles: Option<&'a Tiles>,
+    /// The rows that may be returned. It must be given if any slot may be empty.
+    pub selection: Option<&'a Selection>,
+}
+
+/// Rows of values, of which the best k are wanted.
+#[derive(Clone, Copy)]
+pub struct Selectable<'a> {
+    pub values: &'a DeviceMatrix,
+    /// An id for each value. If this is absent, a value's id is its column.
+    pub ids: Option<&'a Buffer<u64>>,
+    pub largest_first: bool,
+    pub scratch_limit: Option<usize>,
+}
+
+pub trait ExactOps {
+    /// Finds the k nearest rows to as many of the first queries as the scratch allows, and returns how many that is.
+    /// `queries` and `output` have a row for each query of the request, and k is at least 1.
+    fn top_k(
+        &self,
+        rows: ExactRows,
+        request: &Request,
+        queries: &DeviceMatrix,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<usize>;
+
+    /// How [`Self::top_k`] would go about a request, to print.
+    fn describe_top_k(&self, rows: ExactRows, request: &Request) -> Box<dyn Debug>;
+
+    /// Adds to `total` the number of rows that cost at most `max_cost`, for as many of the first queries as the scratch
+    /// allows. Returns how many queries that is.
+    fn count_within(
+        &self,
+        rows: ExactRows,
+        queries: &DeviceMatrix,
+        max_cost: f32,
+        total: &Buffer<u64>,
+        work: &mut Work,
+    ) -> Result<usize>;
+
+    /// Writes the best values of each row to the same row of `output`, with ties going by id. With ids, this is also
+    /// how results on the device are merged.
+    fn select_k(&self, input: Selectable, output: &DeviceNeighbors, work: &mut Work) -> Result<()>;
+}

@@ -1,0 +1,25 @@
+//! The operations that a back end implements, and the plain descriptions of work that they take.
+//!
+//! Everything above this layer gets its arithmetic done through [`Ops`], and so never sees a kernel or a grid. A method
+//! that takes a `Work` only queues its work, unless it says that it waits. The others return once their work is done.
+
+mod clusters;
+mod encoding;
+mod exact;
+mod graph;
+mod lists;
+mod request;
+mod rows;
+mod segments;
+
+pub use self::clusters::{ClusterOps, Labelling, NearestSeeds, Round};
+pub use self::encoding::{Encoding, PqShape, ProductQuantizer, Rotation};
+pub use self::exact::{ExactOps, ExactRows, Selectable};
+pub use self::graph::{GraphOps, ListTarget, QueryServers, WalkSummary};
+pub use self::lists::{InvertedFile, ListOps, Probing};
+pub use self::request::{Request, SearchSettings, StartNodes};
+pub use self::rows::RowOps;
+pub use self::segments::{ResultRows, SegmentOps, SegmentResults, SegmentSearch};
+
+/// All that a back end does. It is split by subject, so that each part can be read alone.
+pub trait Ops: RowOps + ExactOps + ClusterOps + ListOps + GraphOps + SegmentOps + Sync {}

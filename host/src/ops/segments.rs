@@ -1,0 +1,60 @@
+//! Search within segments. Values of f32 or f64, and offsets of 32 or 64 bits, pass through here as bytes.
+
+use crate::base::{Metric, Result, SegmentedMethod};
+use crate::data::DeviceSegments;
+use crate::device::{Buffer, Device, Work};
+
+/// One segmented search. Both sides have the same number of segments, the same dimension and the same types.
+pub struct SegmentSearch<'a> {
+    pub points: &'a DeviceSegments,
+    /// Absent if the points are searched for themselves.
+    pub queries: Option<&'a DeviceSegments>,
+    pub metric: Metric,
+    /// The most results for a query.
+    pub k: usize,
+    pub method: Option<SegmentedMethod>,
+    pub excludes_self: bool,
+    pub scratch_limit: Option<usize>,
+}
+
+/// The results of a segmented search.
+pub struct SegmentResults {
+    pub ids: Buffer<u64>,
+    pub distances: Buffer<u8>,
+}
+
+/// How results are divided among their queries.
+#[derive(Clone, Copy)]
+pub enum ResultRows<'a> {
+    /// Each of this many queries has a row of `k`, which may end in padding.
+    Padded { queries: usize, k: usize },
+    /// Where each query's results start, and where they all end.
+    Offsets(&'a Buffer<u64>),
+}
+
+/// Each method waits for its work.
+pub trait SegmentOps {
+    /// A padded row of k results for each query.
+    fn segment_top_k(&self, search: &SegmentSearch, work: &mut Work) -> Result<SegmentResults>;
+
+    /// Up to k results for each query, of those that cost at most `max_cost`. Also returns where each query's results
+    /// start, and where they all end.
+    fn segment_within(
+        &self,
+        search: &SegmentSearch,
+        max_cost: f64,
+        work: &mut Work,
+    ) -> Result<(SegmentResults, Buffer<u64>)>;
+
+    /// Lists the query and the point of every result, as integers of `index_bytes`.
+    ///
+    /// # Safety
+    /// `rows` describes `ids`.
+    unsafe fn list_edges(
+        &self,
+        device: &Device,
+        ids: &Buffer<u64>,
+        rows: ResultRows,
+        index_bytes: usize,
+    ) -> Result<[Buffer<u8>; 2]>;
+}

@@ -1,0 +1,160 @@
+//! Turns contenders into exact labels. A thread owns a point. Most points have one contender; the warp takes the
+//! others one at a time, with a team for each strand, and lets the f32 evaluation decide.
+
+use nearwarp_simt::{Global, block, kernel, unroll, warp};
+
+use super::assign::Contenders;
+use super::points::{ALL_TIE, or_one};
+use super::{Centroids, Moves, Points, RoundOutcome, STRANDS_PER_SPAN, Spans};
+use crate::NONE;
+use crate::metric::TEAM;
+use crate::score::TILE_ROWS;
+use crate::select::rank_of;
+
+/// The share of the band that is trusted. The rest covers rounding in its use.
+const TRUSTED_BAND: f32 = 0.95;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ChooseLabels {
+    pub previous: RoundOutcome,
+    pub points: Points,
+    pub tile_points: u32,
+    pub centroids: Centroids,
+    /// The centroids' upper biases, which are minus infinity for those that take no part.
+    pub biases: Global<f32>,
+    pub widths: Global<f32>,
+    pub spans: Spans,
+    pub strands: Global<[u32; 4]>,
+    pub labels: Global<u32>,
+    /// If its buffers are present, `labels` must hold the previous round's labels, and the points that change cluster
+    /// are recorded here.
+    pub moves: Moves,
+}
+
+kernel!(kmeans_labels<A>(ChooseLabels), threads: 128, blocks: 8, run: choose_labels);
+
+fn choose_labels(args: ChooseLabels) {
+    if args.previous.ended_run() {
+        return;
+    }
+    let point = block::grid_team::<1>();
+    let is_real = point < args.points.count;
+    if is_real {
+        // These loads would otherwise each wait for the one before.
+        args.strands_of(point).prefetch(0u32);
+        args.labels.prefetch(point);
+    }
+    let (mut label, threshold) = if is_real { args.by_scores(point) } else { (0, 0.0) };
+    let mut open = warp::ballot(label == NONE);
+    while open != 0 {
+        let first_point = point - warp::lane();
+        let owner = open.trailing_zeros();
+        open &= open - 1;
+        if open != 0 {
+            args.points.rows.row((first_point + open.trailing_zeros()).into()).prefetch();
+        }
+        let nearest = args.by_evaluation(first_point + owner, warp::shuffle_f32(threshold, owner));
+        label = if warp::lane() == owner { nearest } else { label };
+    }
+    if !is_real {
+        return;
+    }
+    if args.moves.sources.is_present() {
+        let counts = or_one(args.points.weights, point) > 0.0;
+        args.moves.note(point, if counts { args.labels.get(point) } else { label }, label);
+    }
+    args.labels.set(point, label);
+}
+
+impl ChooseLabels {
+    fn strands_of(&self, point: u32) -> Global<[u32; 4]> {
+        self.strands.row(point, self.spans.count * STRANDS_PER_SPAN)
+    }
+
+    fn is_live(&self, centroid: u32) -> bool {
+        self.biases.get(centroid) > f32::NEG_INFINITY
+    }
+
+    /// Returns the label if the f16 scores alone prove it. Otherwise it returns [`NONE`], with the score that the
+    /// nearest centroid must reach.
+    fn by_scores(&self, point: u32) -> (u32, f32) {
+        let slack = self.points.slacks.get(point);
+        if slack == ALL_TIE {
+            return (self.spans.tiles_of(point / self.tile_points.max(1), 0).0 * TILE_ROWS, 0.0);
+        }
+        if slack == f32::INFINITY {
+            return (NONE, f32::NEG_INFINITY);
+        }
+        let mut best = Contenders::EVERYBODY;
+        let mut best_strand = 0;
+        let mut second = f32::NEG_INFINITY;
+        best.score = f32::NEG_INFINITY;
+        for span in 0..self.spans.count {
+            let strands = self.strands_of(point).row(span, STRANDS_PER_SPAN);
+            let strands = [strands.get(0), strands.get(1), strands.get(2), strands.get(3)];
+            unroll!(strand in 4 => {
+                let [leader, rivals] = Contenders::of_strand(strands[strand]);
+                second = second.max(rivals.score).max(leader.score.min(best.score));
+                if leader.score > best.score {
+                    (best, best_strand) = (leader, strand as u32);
+                }
+            });
+        }
+        // The best score is one of its square's contenders', so their greatest width bounds its lower score.
+        let mut width = 0f32;
+        let mut square = best.square();
+        let Some(tile) = best.tile() else { return (NONE, f32::NEG_INFINITY) };
+        while square != 0 {
+            let centroid = Contenders::centroid(tile, best_strand, square.trailing_zeros());
+            if centroid < self.centroids.count {
+                width = width.max(self.widths.get(centroid));
+            }
+            square &= square - 1;
+        }
+        let doubt = width + 2.0 * slack;
+        if doubt > TRUSTED_BAND * self.spans.band(slack) || doubt >= best.score {
+            return (NONE, f32::NEG_INFINITY);
+        }
+        let threshold = best.score - doubt;
+        (best.only(best_strand).filter(|_| second < threshold).unwrap_or(NONE), threshold)
+    }
+
+    /// Evaluates in f32 the contenders that reach `threshold`, and returns the nearest. The whole warp calls. With a
+    /// threshold of minus infinity, every centroid is evaluated.
+    fn by_evaluation(&self, point: u32, threshold: f32) -> u32 {
+        let strand = warp::lane() / TEAM;
+        let mut nearest = (u32::MAX, NONE);
+        for iteration in 0..2 * self.spans.count {
+            let span = iteration / 2;
+            let is_leader = iteration % 2 == 0;
+            let [leader, rivals] = Contenders::of_strand(self.strands_of(point).get(span * STRANDS_PER_SPAN + strand));
+            let contenders = match is_leader {
+                true if threshold == f32::NEG_INFINITY => Contenders::EVERYBODY,
+                true => leader,
+                false => rivals,
+            };
+            let takes_part = contenders.score >= threshold && (is_leader || threshold > f32::NEG_INFINITY);
+            if warp::ballot(takes_part) == 0 {
+                continue;
+            }
+            let any_tile = self.spans.tiles_of(point / self.tile_points.max(1), span);
+            let (mut tile, end) = contenders.tile().map_or(any_tile, |tile| (tile, tile + 1));
+            let mut left = if takes_part && tile < end { contenders.square() } else { 0 };
+            while warp::ballot(left != 0) != 0 {
+                let centroid = Contenders::centroid(tile, strand, left.trailing_zeros());
+                let centroid = if left != 0 && self.is_live(centroid) { centroid } else { NONE };
+                let rank = rank_of(self.centroids.cost(centroid, &self.points, point));
+                if centroid != NONE && (rank < nearest.0 || rank == nearest.0 && centroid < nearest.1) {
+                    nearest = (rank, centroid);
+                }
+                left &= left.wrapping_sub(1);
+                if left == 0 && takes_part && tile + 1 < end {
+                    (tile, left) = (tile + 1, contenders.square());
+                }
+            }
+        }
+        let least = warp::min(nearest.0);
+        warp::min(if nearest.0 == least { nearest.1 } else { NONE })
+    }
+}
