@@ -102,7 +102,7 @@ fn a_change_that_fails_or_does_nothing_keeps_what_a_filter_has_cached() {
     let wanted = output.to_host(&stream).unwrap();
 
     assert_eq!(index.remove(&[5000]).unwrap(), 0);
-    assert_fails(index.add(&random(1, 8, 7), Some(&[5])), "id 5");
+    assert_fails(index.add(&random(1, 8, 7), Some(&[5])), "5 is already in the index");
     assert_fails(index.add(&map(&random(1, 8, 7), |_, _, _| f32::NAN), None), "row 0");
     // Making the filter's mask again would need memory.
     device.allow_allocations(0);

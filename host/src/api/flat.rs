@@ -52,7 +52,7 @@ kind_of_index!(FlatIndex, Flat);
 impl FlatIndex {
     /// Builds an index of `base`. Ids are row numbers unless given; given ones are distinct and below 2^63.
     ///
-    /// A [`DeviceMatrix`] of the storage type is shared, not copied.
+    /// A [`DeviceMatrix`](crate::DeviceMatrix) of the storage type is shared, not copied.
     pub fn build<'a>(
         device: &Device,
         base: impl Into<MatrixView<'a>>,

@@ -2,7 +2,9 @@
 
 use std::ops::ControlFlow;
 
-use crate::base::{Method, Progress, Reporter};
+#[cfg(feature = "unstable")]
+use crate::base::Method;
+use crate::base::{Progress, Reporter};
 use crate::ops::SearchSettings;
 use crate::store::Filter;
 

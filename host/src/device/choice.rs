@@ -16,6 +16,7 @@ pub struct DeviceOptions {
     portable: Option<bool>,
     pub(super) memory_limit: Option<usize>,
     pub(super) without_pool: bool,
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub(super) without_driver_pool: bool,
     schedule_seed: u64,
 }
