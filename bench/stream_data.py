@@ -37,10 +37,13 @@ class Stream:
         point = (point + 0.1 * self._normal(count, DIM)) * decay(DIM, 0.3)
         return normalize(normalize(point @ self.rotation) + 0.4 * self.shift)
 
+    def chunk(self, number: int) -> torch.Tensor:
+        return self._draw(CHUNK_ROWS, number)
+
     def rows(self, count: int) -> torch.Tensor:
         rows = torch.empty(count, DIM, device="cuda")
         for number, chunk in enumerate(rows.split(CHUNK_ROWS)):
-            chunk.copy_(self._draw(CHUNK_ROWS, number)[: len(chunk)])
+            chunk.copy_(self.chunk(number)[: len(chunk)])
         torch.cuda.empty_cache()
         return rows
 

@@ -36,8 +36,8 @@ pub use algo::segmented::{
 };
 pub use algo::{KnnParams, SelectParams, knn, knn_graph, knn_on_device, select_k, select_k_into};
 pub use api::{
-    CagraIndex, FlatIndex, FlatParams, Index, InvertedLists, IvfFlatIndex, IvfPqIndex, SearchParams, SearchPlan,
-    import, open, open_from,
+    CagraIndex, FlatIndex, FlatParams, Index, InvertedLists, IvfFlatIndex, IvfPqIndex, OpenParams, SearchParams,
+    SearchPlan, import, open, open_from, open_with,
 };
 #[cfg(feature = "unstable")]
 pub use base::HashmapMode;

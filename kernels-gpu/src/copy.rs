@@ -17,6 +17,25 @@ kernel!(rows_fill<A>(Fill), threads: 256, blocks: 8, run: |args: Fill| {
     block::for_each_in_grid(args.len, |at| args.words.set(at, args.value))
 });
 
+/// Sets, or else clears, some distinct bits that each have the other value. It takes any grid.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct FlipBits {
+    pub words: Global<u32>,
+    /// The numbers of the bits.
+    pub bits: Global<u32>,
+    pub len: u32,
+    pub sets: bool,
+}
+
+kernel!(rows_flip<A>(FlipBits), threads: 256, blocks: 8, run: |FlipBits { words, bits, len, sets }: FlipBits| {
+    block::for_each_in_grid(len.into(), |at| {
+        let bit = bits.get(at);
+        let value = 1u32 << (bit % 32);
+        words.atomic_add(bit / 32, if sets { value } else { value.wrapping_neg() });
+    })
+});
+
 /// The source or the destination of a [`CopyRows`].
 #[repr(C)]
 #[derive(Clone, Copy)]

@@ -83,6 +83,38 @@ impl Rows {
     }
 }
 
+/// An index's rows, by slot. The first may be in a matrix that the index shares, and the later ones in its own memory.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct SlotRows {
+    pub first: Rows,
+    pub first_len: u32,
+    /// The rows from `first_len` on. They are aligned at least as well as the first.
+    pub later: Global<u8>,
+    pub later_stride: u64,
+}
+
+impl From<Rows> for SlotRows {
+    fn from(first: Rows) -> Self {
+        Self { first, first_len: u32::MAX, later: Global::ABSENT, later_stride: 0 }
+    }
+}
+
+impl SlotRows {
+    pub fn quads(&self) -> u32 {
+        self.first.quads()
+    }
+
+    pub fn row(&self, slot: u32) -> Row {
+        let Rows { bytes, dim, stride, format, in_quads } = self.first;
+        let bytes = match slot.checked_sub(self.first_len) {
+            None => bytes.skip(u64::from(slot) * stride),
+            Some(row) => self.later.skip(u64::from(row) * self.later_stride),
+        };
+        Row { bytes, dim, format, in_quads }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Row {
     bytes: Global<u8>,

@@ -6,6 +6,7 @@ use nearwarp_simt::{Global, block, kernel};
 use crate::exact::Ids;
 use crate::ivf::Lists;
 use crate::score::pack::is_allowed;
+use crate::{NONE, random_word};
 
 /// The slots of an index, with their ids.
 #[repr(C)]
@@ -13,14 +14,15 @@ use crate::score::pack::is_allowed;
 pub struct Slots {
     pub ids: Ids,
     pub count: u32,
-    /// The inverted lists, if the index has any. A list's last page may have empty slots.
+    /// A bit for each slot that holds a row. If this is absent, every slot does.
+    pub live: Global<u32>,
+    /// The inverted lists, if the index has any.
     pub lists: Lists,
 }
 
 impl Slots {
     fn id(&self, slot: u64) -> Option<u64> {
-        let holds_row = slot < self.count.into() && (self.lists.count == 0 || self.lists.holds_row(slot as u32));
-        holds_row.then(|| self.ids.of(slot as u32))
+        (slot < self.count.into() && is_allowed(self.live, slot as u32)).then(|| self.ids.of(slot as u32))
     }
 }
 
@@ -44,19 +46,72 @@ impl IdList {
     }
 }
 
-/// Writes the slot of each wanted id that the index holds, and leaves the other entries of `found` as they are.
+/// A hash table from ids to slots. It holds only slots, and the index's own column of ids serves as its keys.
+///
+/// Entries are never taken out. One counts only if its slot is live and holds the wanted id, so one table serves every
+/// version of an index. It always has vacant entries, which are [`NONE`].
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct IdTable {
+    pub entries: Global<u32>,
+    pub len: u64,
+}
+
+impl IdTable {
+    /// The entry that an id tries at some attempt. Each id has its own sequence, so one that is replaced very often
+    /// slows no other.
+    fn place(&self, id: u64, attempt: u64) -> u64 {
+        random_word(random_word(0, id), attempt) % self.len.max(1)
+    }
+}
+
+/// Enters rows in the table. It takes any grid.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct EnterIds {
+    pub slots: Slots,
+    /// The `len` slots to enter. If this is absent, they are the first `len`, less those that hold no row.
+    pub chosen: Global<u32>,
+    pub len: u32,
+    pub table: IdTable,
+}
+
+kernel!(slots_enter<A>(EnterIds), threads: 256, blocks: 8, run: |EnterIds { slots, chosen, len, table }: EnterIds| {
+    block::for_each_in_grid(len.into(), |at| {
+        let slot = if chosen.is_present() { chosen.get(at) } else { at as u32 };
+        let Some(id) = slots.id(slot.into()) else { return };
+        let mut attempt = 0;
+        loop {
+            let found = table.entries.compare_swap(table.place(id, attempt), NONE, slot);
+            if found == NONE || found == slot {
+                return;
+            }
+            attempt += 1;
+        }
+    })
+});
+
+/// Writes the slot of each wanted id, or [`NONE`]. It takes any grid.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Find {
     pub slots: Slots,
-    pub wanted: IdList,
+    pub table: IdTable,
+    pub wanted: Global<u64>,
+    pub len: u64,
     pub found: Global<u32>,
 }
 
-kernel!(slots_find<A>(Find), threads: 256, blocks: 8, run: |Find { slots, wanted, found }: Find| {
-    block::for_each_in_grid(slots.count.into(), |slot| {
-        if let Some(place) = slots.id(slot).and_then(|id| wanted.place_of(id)) {
-            found.set(place, slot as u32);
+kernel!(slots_find<A>(Find), threads: 256, blocks: 8, run: |Find { slots, table, wanted, len, found }: Find| {
+    block::for_each_in_grid(len, |at| {
+        let id = wanted.get(at);
+        let mut attempt = 0;
+        loop {
+            let slot = table.entries.poll(table.place(id, attempt));
+            if slot == NONE || slots.id(slot.into()) == Some(id) {
+                return found.set(at, slot);
+            }
+            attempt += 1;
         }
     })
 });

@@ -16,6 +16,7 @@ from ._filter import Filter
 from ._functions import knn, knn_graph, segmented_knn, segmented_range_search, select_k
 from ._index import CagraIndex, FlatIndex, Index, IvfFlatIndex, IvfPqIndex, import_faiss, open
 from ._kmeans import KMeans
+from ._lists import InvertedLists
 from ._results import MISSING, Neighbors, Ranges
 
 __version__: str = _native.VERSION
@@ -27,6 +28,7 @@ __all__ = [
     "Filter",
     "FlatIndex",
     "Index",
+    "InvertedLists",
     "IvfFlatIndex",
     "IvfPqIndex",
     "KMeans",

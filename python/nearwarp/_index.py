@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ._arrays import Array, floats, id_list, matrix, returning
 from ._device import Device, DeviceLike, resolve
+from ._lists import InvertedLists
 from ._native import Index as NativeIndex
 from ._results import Neighbors, Ranges
 from ._settings import CagraSettings, FlatSettings, IvfPqSettings, IvfSettings, Metric, SearchSettings
@@ -17,8 +18,8 @@ from ._settings import CagraSettings, FlatSettings, IvfPqSettings, IvfSettings, 
 class Index:
     """What every kind of index does. Get one from a kind's `build`, or from `nearwarp.open`.
 
-    Any thread may call any method. A search sees the whole of a change or none of it, and a call that fails leaves the
-    index as it was. A pickle holds the index's file, and opens on the automatic device.
+    Any thread may call any method. A search or a save never waits for a change, and sees the whole of it or none of it.
+    A call that fails leaves the index as it was. A pickle holds the index's file, and opens on the automatic device.
     """
 
     kind: ClassVar[str]
@@ -78,8 +79,12 @@ class Index:
         """Tell whether each id is present."""
         return self._native.contains(id_list(ids))
 
+    def reserve(self, rows: int) -> None:
+        """Make room for this many rows in all, so that adding them takes no more memory to keep them in."""
+        self._native.reserve(rows)
+
     def compact(self) -> None:
-        """Give up the memory that the index keeps for later rows."""
+        """Give up the memory that the index keeps for later rows, and that removed rows have left."""
         self._native.compact()
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -104,6 +109,11 @@ class Index:
     def memory_size(self) -> int:
         """The bytes of device memory that the index holds, shared rows included."""
         return self._native.facts()[3]
+
+    @property
+    def kept_rows(self) -> Literal["none", "device", "host", "file"]:
+        """Where the index keeps the rows themselves."""
+        return self._native.kept_rows()
 
     @property
     def params(self) -> dict[str, Any]:
@@ -159,7 +169,12 @@ class _IvfIndex(Index):
     @property
     def imbalance(self) -> float:
         """How uneven the lists are. It is 1 for even ones, and a search takes about this many times as long."""
-        return self._native.imbalance()
+        return self.lists.imbalance()
+
+    @property
+    def lists(self) -> InvertedLists:
+        """The lists, to read, to add to or to reset."""
+        return InvertedLists(self._native)
 
     def _retrain(self, settings: Mapping[str, Any]) -> None:
         kept = {name: value for name, value in self._native.params()[1].items() if name != "n_lists"}
@@ -248,10 +263,19 @@ class CagraIndex(Index):
 KINDS: dict[str, type[Index]] = {each.kind: each for each in (FlatIndex, IvfFlatIndex, IvfPqIndex, CagraIndex)}
 
 
-def open(path: str | os.PathLike[str], *, device: DeviceLike = None) -> Index:
-    """Open an index file of any kind, whichever device it was saved from."""
+def open(
+    path: str | os.PathLike[str],
+    *,
+    device: DeviceLike = None,
+    keep_rows: Literal["none", "device", "host", "file"] | None = None,
+) -> Index:
+    """Open an index file of any kind, whichever device it was saved from.
+
+    `keep_rows` is as for `build`, and by default IVF-PQ keeps its rows where it did. With `file` they stay in the file,
+    which is mapped and must not be written to, and the index cannot be changed.
+    """
     chosen = resolve(device)
-    return _of_its_kind(NativeIndex.open(chosen._native, path), chosen)
+    return _of_its_kind(NativeIndex.open(chosen._native, path, {"keep_rows": keep_rows}), chosen)
 
 
 def import_faiss(path: str | os.PathLike[str], *, device: DeviceLike = None) -> Index:

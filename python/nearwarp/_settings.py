@@ -51,6 +51,9 @@ class FlatSettings(TypedDict, total=False):
 
     storage: Literal["float32", "float16", "bfloat16", "int8", "uint8", "f32", "f16", "bf16", "i8", "u8"] | None
     """The type in which rows are kept; by default the input's."""
+    keep_rows: Literal["none", "device", "host"] | None
+    """Where the rows themselves are kept. By default IVF-PQ keeps none, which only it can do, and the other kinds keep
+    them on the device if they fit, and else on the host."""
 
 
 class TrainedSettings(FlatSettings, total=False):
@@ -88,8 +91,6 @@ class IvfPqSettings(IvfSettings, total=False):
     """What shares a codebook."""
     force_random_rotation: bool | None
     """Turn the rows at random before coding them."""
-    keep_rows: Literal["none", "device", "host"] | None
-    """Where the rows themselves are kept, to re-rank with; by default nowhere."""
 
 
 class CagraSettings(TrainedSettings, total=False):

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use nearwarp::{
-    CagraIndex, CagraParams, FlatIndex, FlatParams, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, SearchParams,
+    CagraIndex, CagraParams, FlatIndex, FlatParams, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows,
+    OpenParams, SearchParams,
 };
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
@@ -16,10 +17,10 @@ use crate::input::Tensor;
 use crate::output::{Destination, Object, device_neighbors};
 use crate::settings::{Settings, Value, of_metric, parse};
 
-type Ids<'py> = PyReadonlyArray1<'py, u64>;
+pub type Ids<'py> = PyReadonlyArray1<'py, u64>;
 
 #[pyclass(frozen, module = "nearwarp._native")]
-pub struct Index(nearwarp::Index);
+pub struct Index(pub nearwarp::Index);
 
 #[pymethods]
 impl Index {
@@ -56,8 +57,9 @@ impl Index {
     }
 
     #[staticmethod]
-    fn open(py: Python, device: &Device, path: PathBuf) -> PyResult<Self> {
-        detached(py, || nearwarp::open(&device.0, path)).map(Self)
+    fn open(py: Python, device: &Device, path: PathBuf, keywords: &Bound<PyDict>) -> PyResult<Self> {
+        let (params, _) = OpenParams::new().read(keywords)?;
+        detached(py, || nearwarp::open_with(&device.0, path, &params)).map(Self)
     }
 
     #[staticmethod]
@@ -136,6 +138,11 @@ impl Index {
         Destination(None).matrix(py, &detached(py, || self.0.get(ids))?)
     }
 
+    fn reserve(&self, rows: &Bound<PyAny>) -> PyResult<()> {
+        let count = Value::new("rows", rows).get()?;
+        detached(rows.py(), || self.0.reserve(count))
+    }
+
     fn compact(&self, py: Python) -> PyResult<()> {
         detached(py, || self.0.compact())
     }
@@ -150,20 +157,16 @@ impl Index {
         }
     }
 
-    fn imbalance(&self, py: Python) -> PyResult<Option<f64>> {
-        detached_ok(py, || match &self.0 {
-            nearwarp::Index::IvfFlat(index) => Some(index.lists().imbalance()),
-            nearwarp::Index::IvfPq(index) => Some(index.lists().imbalance()),
-            _ => None,
-        })
-    }
-
     fn metadata(&self, py: Python) -> PyResult<Vec<u8>> {
         detached_ok(py, || self.0.metadata())
     }
 
     fn set_metadata(&self, py: Python, bytes: &[u8]) -> PyResult<()> {
         detached(py, || self.0.set_metadata(bytes))
+    }
+
+    fn kept_rows(&self) -> String {
+        self.0.kept_rows().to_string()
     }
 
     /// The rows, the dimension, the metric and the bytes on the device.
@@ -177,6 +180,9 @@ impl Index {
             setting.map(|setting| setting.to_string())
         }
         let keywords = PyDict::new(py);
+        if self.0.kept_rows() != KeptRows::Device {
+            keywords.set_item("keep_rows", self.0.kept_rows().to_string())?;
+        }
         macro_rules! listed {
             ($kind:literal, $index:ident, |$params:ident| { $($keyword:ident: $value:expr),* }) => {{
                 let $params = detached_ok(py, || $index.params())?;

@@ -9,6 +9,7 @@ mod functions;
 mod index;
 mod input;
 mod kmeans;
+mod lists;
 mod output;
 mod returned;
 mod segmented;
@@ -31,6 +32,8 @@ mod _native {
     use crate::input::Tensor;
     #[pymodule_export]
     use crate::kmeans::{KMeans, Resident};
+    #[pymodule_export]
+    use crate::lists::Lists;
     #[pymodule_export]
     use crate::output::Array;
     #[pymodule_export]

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use nearwarp::io::ReadOptions;
 use nearwarp::{
     CagraParams, Error, FlatParams, IdSet, IvfFlatParams, IvfPqParams, KMeansInit, KMeansParams, KnnParams, Matrix,
-    Metric, SearchParams, SegmentedParams,
+    Metric, OpenParams, SearchParams, SegmentedParams,
 };
 use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
@@ -130,21 +130,21 @@ macro_rules! ivf_settings {
         settings!($params, watched by progress, |$value| {
             n_lists($value.get()?), centroids($value.matrix()?), kmeans_n_iters($value.get()?),
             kmeans_trainset_fraction($value.get()?), seed($value.get()?), storage($value.named()?),
-            id_storage($value.named()?), $($more)*
+            id_storage($value.named()?), keep_rows($value.named()?), $($more)*
         });
     };
 }
 
-settings!(FlatParams, |value| { storage(value.named()?) });
+settings!(FlatParams, |value| { storage(value.named()?), keep_rows(value.named()?) });
 ivf_settings!(IvfFlatParams, |value| {});
 ivf_settings!(IvfPqParams, |value| {
     pq_dim(value.get()?), pq_bits(value.get()?), codebook_kind(value.named()?), force_random_rotation(value.get()?),
-    keep_rows(value.named()?),
 });
 settings!(CagraParams, watched by progress, |value| {
     graph_degree(value.get()?), intermediate_graph_degree(value.get()?), build_algo(value.named()?),
-    compression(value.named()?), storage(value.named()?), seed(value.get()?),
+    compression(value.named()?), storage(value.named()?), keep_rows(value.named()?), seed(value.get()?),
 });
+settings!(OpenParams, |value| { keep_rows(value.named()?) });
 settings!(SearchParams, watched by progress, |value| {
     n_probes(value.get()?), refine_ratio(value.get()?), filter(&value.filter()?), filters(&value.filters()?),
     result_limit(value.get()?), scratch_limit(value.get()?), itopk_size(value.get()?), search_width(value.get()?),

@@ -1,12 +1,12 @@
 //! Changing, filtering and searching by radius, on every kind of index.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nearwarp::{
     CagraIndex, CagraParams, Compression, Device, DeviceOptions, Error, Filter, FlatIndex, FlatParams, IdSet,
-    IdStorage, Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, MISSING, Matrix, Metric,
-    SearchParams,
+    IdStorage, Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, MISSING, Matrix, MatrixView,
+    Metric, SearchParams,
 };
 
 use crate::graph::{assert_connected, assert_sound};
@@ -24,21 +24,36 @@ pub fn build(
     ids: Option<&[u64]>,
     metric: Metric,
 ) -> nearwarp::Result<Index> {
+    build_keeping(device, kind, base.view(), ids, metric, KeptRows::Device)
+}
+
+pub fn build_keeping(
+    device: &Device,
+    kind: usize,
+    base: MatrixView,
+    ids: Option<&[u64]>,
+    metric: Metric,
+    place: KeptRows,
+) -> nearwarp::Result<Index> {
     let lists = (base.rows() / 100).max(2);
     Ok(match kind {
-        0 => FlatIndex::build(device, base, ids, &FlatParams::new(metric))?.into(),
-        1 => {
-            IvfFlatIndex::build(device, base, ids, &IvfFlatParams::new(metric).n_lists(lists).kmeans_n_iters(2))?.into()
-        }
+        0 => FlatIndex::build(device, base, ids, &FlatParams::new(metric).keep_rows(place))?.into(),
+        1 => IvfFlatIndex::build(
+            device,
+            base,
+            ids,
+            &IvfFlatParams::new(metric).n_lists(lists).kmeans_n_iters(2).keep_rows(place),
+        )?
+        .into(),
         2 => {
             let params = IvfPqParams::new(metric).n_lists(lists).kmeans_n_iters(2).pq_dim(base.dim()).pq_bits(4);
-            IvfPqIndex::build(device, base, ids, &params.keep_rows(KeptRows::Device))?.into()
+            IvfPqIndex::build(device, base, ids, &params.keep_rows(place))?.into()
         }
         _ => CagraIndex::build(
             device,
             base,
             ids,
-            &CagraParams::new(metric).graph_degree(12).compression(Compression::Bits8),
+            &CagraParams::new(metric).graph_degree(12).compression(Compression::Bits8).keep_rows(place),
         )?
         .into(),
     })
@@ -51,72 +66,8 @@ pub fn bytes_of(index: &Index) -> Vec<u8> {
 }
 
 /// Settings with which every kind is exact on a few hundred rows.
-fn thorough() -> SearchParams {
+pub fn thorough() -> SearchParams {
     SearchParams::new().n_probes(usize::MAX).refine_ratio(1000.0).algo(nearwarp::SearchAlgo::Scan)
-}
-
-#[test]
-fn random_sequences_of_every_verb_agree_with_a_map() {
-    for kind in 0..KINDS {
-        let mut dice = fastrand::Rng::with_seed(kind as u64);
-        let metric = METRICS[kind % 3];
-        let base = random(280, DIM, 1);
-        let queries = random(3, DIM, 2);
-        let mut index = build(device(), kind, &base, None, metric).unwrap();
-        let mut map = BTreeMap::from_iter((0..280).map(|row| (row as u64, base.row_f32(row).unwrap())));
-        let mut next_id = 280;
-        // It stays valid through every change.
-        let odd = Filter::allow(IdSet::bitset(vec![0xaaaa_aaaa_aaaa_aaaa; 100]));
-        for step in 0..21 {
-            let mut ids = Vec::from_iter((0..dice.usize(1..70)).map(|_| dice.u64(..next_id + 9)));
-            ids.sort_unstable();
-            ids.dedup();
-            let rows = random(ids.len(), DIM, dice.u64(..));
-            let is_new = ids.iter().all(|id| !map.contains_key(id));
-            let inserted = match if step < 7 { step } else { dice.usize(..7) } {
-                0 => index.add(&rows, None).map(|()| Vec::from_iter(next_id..next_id + ids.len() as u64)).unwrap(),
-                1 => index.upsert(&rows, &ids).map(|()| ids).unwrap(),
-                2 => {
-                    assert_eq!(index.add(&rows, Some(&ids)).is_ok(), is_new);
-                    if is_new { ids } else { Vec::new() }
-                }
-                3 | 4 => {
-                    assert_eq!(
-                        index.remove(&[&ids[..], &ids[..1]].concat()).unwrap(),
-                        ids.iter().filter_map(|id| map.remove(id)).count()
-                    );
-                    assert_fails(index.get(&ids[..1]), "is not in the index");
-                    Vec::new()
-                }
-                5 => index.compact().map(|()| Vec::new()).unwrap(),
-                _ => {
-                    index = nearwarp::open_from(device(), &bytes_of(&index)[..]).unwrap();
-                    Vec::new()
-                }
-            };
-            next_id = inserted.last().map_or(next_id, |last| next_id.max(last + 1));
-            map.extend(inserted.into_iter().zip(rows.to_f32_vec().chunks(DIM).map(Vec::from)));
-
-            let ids = Vec::from_iter(map.keys().copied());
-            let all = matrix(map.values().flatten().copied().collect(), DIM);
-            assert!(
-                index.len() == map.len() && index.get(&ids).unwrap().to_f32_vec() == all.to_f32_vec(),
-                "kind {kind}, step {step}"
-            );
-            let truth = index.search(&queries, 8, &thorough()).unwrap();
-            verify(&truth, &all, &queries, metric, |_, row| Some(ids[row]));
-            verify(&index.search(&queries, 8, &thorough().filter(&odd)).unwrap(), &all, &queries, metric, |_, row| {
-                Some(ids[row]).filter(|id| id % 2 == 1)
-            });
-            assert!(
-                recall(&index.search(&queries, 8, &SearchParams::new()).unwrap(), &truth) >= 0.9,
-                "kind {kind}, step {step}"
-            );
-            if let Index::Cagra(graph) = &index {
-                assert_connected(&graph.graph().unwrap());
-            }
-        }
-    }
 }
 
 #[test]

@@ -1,8 +1,6 @@
 //! IVF-PQ: its estimates are the distances to the rows that its codes stand for.
 
-use nearwarp::{
-    CodebookKind, DeviceMatrix, DeviceNeighbors, DeviceOptions, IdStorage, IvfPqIndex, IvfPqParams, KeptRows,
-};
+use nearwarp::{CodebookKind, DeviceMatrix, DeviceOptions, IdStorage, IvfPqIndex, IvfPqParams, KeptRows};
 use nearwarp::{Matrix, Metric, Neighbors, SearchParams};
 
 use crate::oracle::cost;
@@ -139,11 +137,4 @@ fn wrong_calls_name_their_argument() {
     let spoilt = map(&base, |row, column, value| if (row, column) == (7, 3) { f32::NAN } else { value });
     assert_fails(index.search(&spoilt, 1, &SearchParams::new()), "queries: row 7, column 3");
     assert_fails(index.decode_list(3), "list");
-    let index = IvfPqIndex::build(device(), &base, None, &params.keep_rows(KeptRows::Host)).unwrap();
-    let queries = DeviceMatrix::new(device(), &base).unwrap();
-    let mut output = DeviceNeighbors::new(device(), 50, 1).unwrap();
-    assert_fails(
-        index.search_into(&queries, 1, &SearchParams::new(), &mut output, &device().stream().unwrap()),
-        "host memory",
-    );
 }

@@ -36,6 +36,9 @@ pub struct Arguments {
     /// The type in which rows are kept: f32, f16, bf16, i8 or u8 [default: the file's]
     #[arg(long)]
     storage: Option<ElementType>,
+    /// Where the rows themselves are kept: device or host [default: none for ivf-pq, and else the device if they fit]
+    #[arg(long)]
+    keep_rows: Option<KeptRows>,
     /// The seed of every random choice
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -83,9 +86,6 @@ struct Codes {
     /// Turn the rows at random before coding them
     #[arg(long)]
     force_random_rotation: bool,
-    /// Also keep the rows themselves, to re-rank with: device or host
-    #[arg(long)]
-    keep_rows: Option<KeptRows>,
 }
 
 #[derive(Args, Default, PartialEq)]
@@ -130,10 +130,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
 
 impl Arguments {
     fn build(&self, device: &Device, base: &Matrix, ids: Option<&[u64]>, metric: &Metric) -> nearwarp::Result<Index> {
-        let Self { storage, seed, lists, codes, graph, .. } = self;
+        let Self { storage, keep_rows, seed, lists, codes, graph, .. } = self;
         macro_rules! trained {
             ($params:ident) => {
-                $params::new(*metric).with(*storage, $params::storage).seed(*seed).progress(progress::bar("building"))
+                $params::new(*metric)
+                    .with(*storage, $params::storage)
+                    .with(*keep_rows, $params::keep_rows)
+                    .seed(*seed)
+                    .progress(progress::bar("building"))
             };
         }
         macro_rules! listed {
@@ -146,8 +150,10 @@ impl Arguments {
         }
         Ok(match self.kind {
             Kind::Flat => {
-                FlatIndex::build(device, base, ids, &FlatParams::new(*metric).with(*storage, FlatParams::storage))?
-                    .into()
+                let params = FlatParams::new(*metric)
+                    .with(*storage, FlatParams::storage)
+                    .with(*keep_rows, FlatParams::keep_rows);
+                FlatIndex::build(device, base, ids, &params)?.into()
             }
             Kind::IvfFlat => IvfFlatIndex::build(device, base, ids, &listed!(IvfFlatParams))?.into(),
             Kind::IvfPq => {
@@ -155,7 +161,6 @@ impl Arguments {
                     .with(codes.pq_dim, IvfPqParams::pq_dim)
                     .with(codes.pq_bits, IvfPqParams::pq_bits)
                     .with(codes.codebook_kind, IvfPqParams::codebook_kind)
-                    .with(codes.keep_rows, IvfPqParams::keep_rows)
                     .force_random_rotation(codes.force_random_rotation);
                 IvfPqIndex::build(device, base, ids, &params)?.into()
             }

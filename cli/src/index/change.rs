@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use nearwarp::Index;
 use nearwarp::io::{ReadOptions, Vectors};
+use nearwarp::{Index, KeptRows};
 
-use super::{blame, lock};
+use super::{Keeping, blame, lock};
 use crate::DeviceArgument;
 use crate::input::Reading;
 
@@ -24,6 +24,8 @@ pub struct Addition {
     #[arg(long)]
     replace: bool,
     #[command(flatten)]
+    keeping: Keeping,
+    #[command(flatten)]
     device: DeviceArgument,
     #[command(flatten)]
     reading: Reading,
@@ -36,13 +38,15 @@ pub struct Removal {
     /// The ids to remove: an integer .npy, or text
     ids: PathBuf,
     #[command(flatten)]
+    keeping: Keeping,
+    #[command(flatten)]
     device: DeviceArgument,
     #[command(flatten)]
     reading: Reading,
 }
 
-pub fn add(Addition { index, vectors, ids: id_file, replace, device, reading }: Addition) -> Result<()> {
-    change(&index, &device, |index| {
+pub fn add(Addition { index, vectors, ids: id_file, replace, keeping, device, reading }: Addition) -> Result<()> {
+    change(&index, &keeping, &device, |index| {
         let like_index = |options: ReadOptions| options.metric(index.metric()).column_order(index.column_names());
         let Vectors { rows, ids, .. } = reading.rows(&vectors, id_file.as_deref(), like_index)?;
         ensure!(!replace || ids.is_some(), "--replace needs --ids or --id-column");
@@ -55,16 +59,22 @@ pub fn add(Addition { index, vectors, ids: id_file, replace, device, reading }: 
     })
 }
 
-pub fn remove(Removal { index, ids, device, reading }: Removal) -> Result<()> {
+pub fn remove(Removal { index, ids, keeping, device, reading }: Removal) -> Result<()> {
     let ids = reading.id_list(&ids, true)?;
-    change(&index, &device, |index| Ok(format!("removed {} of the {} ids", index.remove(&ids)?, ids.len())))
+    change(&index, &keeping, &device, |index| Ok(format!("removed {} of the {} ids", index.remove(&ids)?, ids.len())))
 }
 
 /// `edit` says what it did.
-fn change(path: &Path, device: &DeviceArgument, edit: impl FnOnce(&Index) -> Result<String>) -> Result<()> {
+fn change(
+    path: &Path,
+    keeping: &Keeping,
+    device: &DeviceArgument,
+    edit: impl FnOnce(&Index) -> Result<String>,
+) -> Result<()> {
+    ensure!(keeping.keep_rows != Some(KeptRows::None), "--keep-rows none would drop the rows from the file");
     let device = device.open()?;
     let _lock = lock(path)?;
-    let index = nearwarp::open(&device, path)?;
+    let index = keeping.open(&device, path)?;
     let done = edit(&index)?;
     index.save(path)?;
     eprintln!("{done}; {} now has {} rows", path.display(), index.len());

@@ -10,9 +10,24 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use nearwarp::{Error, Index};
+use clap::Args;
+use nearwarp::{Device, Error, Index, KeptRows, OpenParams};
 
+use crate::Setters;
 use crate::input::naming;
+
+#[derive(Args)]
+struct Keeping {
+    /// Where the index's rows are kept meanwhile: device, host, or for a search, file [default: as for `build`]
+    #[arg(long)]
+    keep_rows: Option<KeptRows>,
+}
+
+impl Keeping {
+    fn open(&self, device: &Device, path: &Path) -> nearwarp::Result<Index> {
+        nearwarp::open_with(device, path, &OpenParams::new().with(self.keep_rows, OpenParams::keep_rows))
+    }
+}
 
 /// Holds back other commands that change the file, until the result is dropped.
 fn lock(path: &Path) -> Result<File> {

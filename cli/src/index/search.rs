@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args};
 use nearwarp::{Filter, IdSet, MISSING, SearchAlgo, SearchParams, io};
 
-use super::blame;
+use super::{Keeping, blame};
 use crate::input::Reading;
 use crate::output::Output;
 use crate::{DeviceArgument, Setters, progress};
@@ -62,6 +62,8 @@ pub struct Arguments {
     #[arg(short, long)]
     output: Option<PathBuf>,
     #[command(flatten)]
+    keeping: Keeping,
+    #[command(flatten)]
     device: DeviceArgument,
     #[command(flatten)]
     reading: Reading,
@@ -72,7 +74,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let inputs = [&arguments.index, &arguments.queries].into_iter().chain(optional_inputs);
     let output = Output::new(arguments.output.as_deref(), inputs)?;
     let params = arguments.params()?;
-    let index = nearwarp::open(&arguments.device.open()?, &arguments.index)?;
+    let index = arguments.keeping.open(&arguments.device.open()?, &arguments.index)?;
 
     // Beside a file of ids, --id-column is about that file, unless the queries' ids are asked for too.
     let reading = &arguments.reading;

@@ -11,8 +11,9 @@ use rayon::prelude::*;
 
 use super::knn::{KnnParams, knn};
 use crate::base::{Metric, Random, Result, parallel, to_unit_length};
-use crate::data::{DeviceMatrix, MISSING, MatrixView};
+use crate::data::{MISSING, MatrixView};
 use crate::device::Device;
+use crate::io::export::ExportedRows;
 use crate::io::hnswlib::UpperLayers;
 
 /// Each layer has this many times the rows of the one above. It is a power of two, so that layers end with rounds.
@@ -23,28 +24,30 @@ const MAX_SAMPLE_VALUES: usize = 1 << 27;
 /// The nearest rows that a new member's edges are chosen from.
 const CANDIDATES: usize = 100;
 
-/// The upper layers for a graph of these rows, with up to `degree` edges from a row. Their sample includes `landmarks`,
+/// The upper layers for a graph of `len` rows, with up to `degree` edges from a row. Their sample includes `landmarks`,
 /// which stand for the parts of the graph that a walk would not find.
 pub fn build_upper_layers(
-    rows: &DeviceMatrix,
-    metric: Metric,
+    device: &Device,
+    rows: ExportedRows,
+    len: usize,
     landmarks: &[u32],
     degree: usize,
 ) -> Result<UpperLayers> {
-    let members = choose_members(rows.rows(), rows.dim(), landmarks);
-    let mut sample = Sample { values: rows.gather(&members)?.to_host()?.to_f32_vec(), dim: rows.dim(), metric };
+    let ExportedRows { metric, dim, fetch } = rows;
+    let members = choose_members(len, dim, landmarks);
+    let mut sample = Sample { values: fetch(&members)?.to_f32_vec(), dim, metric };
     if metric == Metric::Cosine {
         sample.values.chunks_mut(sample.dim).for_each(to_unit_length);
     }
     let mut edges = Vec::new();
     let mut layers = Vec::new();
     for halvings in (0..usize::BITS).rev().filter(|halvings| members.len() >> halvings > 0) {
-        sample.insert(rows.device(), &mut edges, members.len() >> halvings, degree)?;
+        sample.insert(device, &mut edges, members.len() >> halvings, degree)?;
         if halvings.is_multiple_of(LAYER_RATIO.ilog2()) {
             layers.insert(0, edges.clone());
         }
     }
-    Ok(UpperLayers::new(rows.rows(), members, layers))
+    Ok(UpperLayers::new(len, members, layers))
 }
 
 /// The sample's rows, which are distinct and in a random order.

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use super::packed::PackedRows;
 use super::search::{search_to_device, search_to_host};
 use crate::base::{MAX_DIM, MAX_ROWS, Metric, Progress, Reporter, Result, at_most, check_ids};
-use crate::data::{DeviceNeighbors, MatrixView, Neighbors};
+use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView, Neighbors};
 use crate::device::Device;
 use crate::ops::{Request, SearchSettings};
 use crate::store::Tiles;
+
+/// A base is cut into this many parts if that hides the search behind the copy.
+const OVERLAPPED_PARTS: usize = 6;
 
 /// The settings of [`knn`] and [`knn_graph`].
 #[derive(Clone, Debug, Default)]
@@ -55,8 +58,8 @@ impl KnnParams {
 
 /// The `k` nearest rows of `base` to each query, exactly. Ids are row numbers.
 ///
-/// A base that does not fit on the device is searched in parts, each copied while the one before is searched. The
-/// results are the same.
+/// A large base in host memory is searched in parts, each copied while the one before is searched, so it need not fit on
+/// the device. The results are the same.
 ///
 /// ```
 /// use nearwarp::{Device, KnnParams, Matrix, Metric, knn};
@@ -111,7 +114,7 @@ pub fn knn_on_device<'a, 'b>(
     let own_row = params.exclude_self.unwrap_or(false).then_some(0);
     let request = Request { own_row, ..Request::new(&params.search, queries.rows(), k) };
     params.ids.as_deref().map(|ids| check_ids(ids, base.rows())).transpose()?;
-    let rows = PackedRows::build(device, base, params.ids.as_deref(), params.metric, None)?;
+    let rows = PackedRows::build(device, base, params.ids.as_deref(), params.metric)?;
     search_to_device(&rows, &request, queries, &|done| params.search.progress.report(done, queries.rows()))
 }
 
@@ -128,12 +131,17 @@ fn search_parts(
     let asked = queries.unwrap_or(base);
     asked.check_dim("queries", "the base", base.dim())?;
     params.ids.as_deref().map(|ids| check_ids(ids, base.rows())).transpose()?;
-    let part_rows = part_rows(device, base, params)?;
+    let mut part_rows = part_rows(device, base, params)?;
+    let mut resident_queries = None;
+    if queries.is_some() && is_worth_overlapping(base, asked, k) {
+        part_rows = part_rows.min(base.rows().div_ceil(OVERLAPPED_PARTS));
+        resident_queries = Some(asked.on_device("queries", device)?);
+    }
+    let asked = resident_queries.as_ref().map_or(asked, DeviceMatrix::view);
     let parts = base.rows().div_ceil(part_rows).max(1);
     let search = |first: usize, part: MatrixView, asked: MatrixView| {
         let ids = params.ids.as_ref().map(|ids| &ids[first..first + part.rows()]);
-        let rows =
-            PackedRows::build(device, part, ids, params.metric, None).map_err(|error| error.in_part_from(first))?;
+        let rows = PackedRows::build(device, part, ids, params.metric).map_err(|error| error.in_part_from(first))?;
         let report =
             |done| params.search.progress.report(first / part_rows * asked.rows() + done, parts * asked.rows());
         let own_row = exclude_self.then_some(-(first as i64));
@@ -155,6 +163,16 @@ fn search_parts(
         Ok(())
     })?;
     Ok(best)
+}
+
+/// Whether to cut a base into parts only so that it is searched while it is copied. Each part has to find and to merge
+/// its own results, so that pays when they are few and the copy is long.
+fn is_worth_overlapping(base: MatrixView, queries: MatrixView, k: usize) -> bool {
+    const MIN_BASE_BYTES: usize = 256 << 20;
+    const BASE_BYTES_PER_RESULT: usize = 4096;
+    let bytes = base.rows() * base.row_bytes();
+    let is_long = bytes >= MIN_BASE_BYTES.max(queries.rows().saturating_mul(k).saturating_mul(BASE_BYTES_PER_RESULT));
+    base.is_on_host() && is_long && queries.rows() * queries.row_bytes() <= bytes / (2 * OVERLAPPED_PARTS)
 }
 
 /// How many rows of the base to hold at a time.

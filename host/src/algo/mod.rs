@@ -19,4 +19,4 @@ pub use self::search::{
     search_to_device, search_to_host,
 };
 pub use self::select::{SelectParams, queue_merge, select_k, select_k_into};
-pub use self::storage::{added_rows, stored_as};
+pub use self::storage::stored_as;

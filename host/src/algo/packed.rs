@@ -1,35 +1,32 @@
-//! Rows that are ready for exact search. They are the whole of a flat index, and a tool of the other algorithms.
+//! Rows that are ready for exact search. A flat index is searched as such, and they are a tool of the other algorithms.
 
 use super::search::Searchable;
-use super::storage::stored_as;
 use crate::backend::ops_of;
-use crate::base::{ElementType, MAX_DIM, MAX_ROWS, Metric, Result, at_most};
+use crate::base::{MAX_DIM, MAX_ROWS, Metric, Result, at_most};
 use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView};
 use crate::device::{Buffer, Device, Work};
 use crate::ops::{ExactRows, Request};
-use crate::store::{Normalization, RowView, Selection, TileOrder, Tiles};
+use crate::store::{Normalization, RowView, Selection, SlotLayout, SlotMatrix, TileOrder, Tiles};
 
+#[derive(Clone)]
 pub struct PackedRows {
-    pub matrix: DeviceMatrix,
+    pub matrix: SlotMatrix,
     /// Absent if the ids are the rows' numbers.
     pub ids: Option<Buffer<u64>>,
-    normalization: Normalization,
-    tiles: Tiles,
+    /// A bit for each slot that holds a row. If this is absent, every slot does.
+    pub live: Option<Buffer<u32>>,
+    /// The number of rows.
+    pub len: usize,
+    pub normalization: Normalization,
+    pub tiles: Tiles,
 }
 
 impl PackedRows {
-    /// Brings rows to the device as `storage`, or in their own type, and packs them. The ids, if any, are one for each
-    /// row.
-    pub fn build(
-        device: &Device,
-        base: MatrixView,
-        ids: Option<&[u64]>,
-        metric: Metric,
-        storage: Option<ElementType>,
-    ) -> Result<Self> {
+    /// Brings rows to the device, and packs them. The ids, if any, are one for each row.
+    pub fn build(device: &Device, base: MatrixView, ids: Option<&[u64]>, metric: Metric) -> Result<Self> {
         at_most("the dimension", base.dim(), MAX_DIM)?;
         at_most("the number of rows", base.rows(), MAX_ROWS)?;
-        let matrix = stored_as("base", base.on_device("base", device)?, storage.unwrap_or(base.element_type()))?;
+        let matrix = base.on_device("base", device)?;
         Self::new(matrix, ids.map(|ids| device.upload(ids)).transpose()?, metric)
     }
 
@@ -39,7 +36,7 @@ impl PackedRows {
         let ops = ops_of(matrix.device());
         let normalization = ops.fit_normalization(matrix.device(), matrix.view(), metric)?;
         let tiles = ops.pack("base", &matrix, &normalization, TileOrder::Scattered)?;
-        Ok(Self { matrix, ids, normalization, tiles })
+        Ok(Self { len: matrix.rows(), matrix: matrix.into(), ids, live: None, normalization, tiles })
     }
 
     /// The rows for an exact search of a selection of them, or of all.
@@ -50,7 +47,7 @@ impl PackedRows {
             inverse_norms: self.tiles.inverse_norms.as_ref(),
             normalization: &self.normalization,
             tiles: Some(&self.tiles),
-            selection: selection.filter(|selection| selection.len() < self.matrix.rows()),
+            selection: selection.filter(|selection| selection.len() < self.len),
         }
     }
 
@@ -62,7 +59,9 @@ impl PackedRows {
 
 impl Searchable for PackedRows {
     fn rows(&self) -> RowView<'_> {
-        RowView::dense(&self.matrix, self.ids.as_ref(), self.normalization.metric)
+        let slots = SlotLayout::Dense { count: self.matrix.slots(), ids: self.ids.as_ref(), live: self.live.as_ref() };
+        let Normalization { device, metric, dim, .. } = &self.normalization;
+        RowView { device, metric: *metric, dim: *dim, len: self.len, slots }
     }
 
     fn queue_batch(

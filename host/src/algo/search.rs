@@ -7,7 +7,7 @@ use crate::base::{Error, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView, Neighbors};
 use crate::device::Work;
 use crate::ops::Request;
-use crate::store::{Filter, RowView, Selection};
+use crate::store::{Filter, RowView, SearchGraph, Selection};
 
 /// Rows that can be searched.
 pub trait Searchable: Send + Sync {
@@ -167,4 +167,20 @@ pub fn search_to_device(
         on_progress(range.end)?;
     }
     Ok(found)
+}
+
+impl Searchable for SearchGraph {
+    fn rows(&self) -> RowView<'_> {
+        self.view()
+    }
+
+    fn queue_batch(
+        &self,
+        request: &Request,
+        queries: &DeviceMatrix,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<usize> {
+        ops_of(work.device).walk_graph(self, request, queries, output, work)
+    }
 }

@@ -3,7 +3,6 @@
 use crate::backend::ops_of;
 use crate::base::{ElementType, Error, Result, rounding};
 use crate::data::DeviceMatrix;
-use crate::store::Change;
 
 /// The rows as `element`, with each value rounded to the nearest. It is an error if a value is out of the type's range,
 /// or if the rounding loses most of the rows.
@@ -21,10 +20,4 @@ pub fn stored_as(argument: &'static str, rows: DeviceMatrix, element: ElementTyp
             .map_err(|problem| Error::invalid("storage", problem))?;
     }
     Ok(stored)
-}
-
-/// The rows that a change adds, on the device and in the type of the rows that they join.
-pub fn added_rows(change: Change, present: &DeviceMatrix) -> Result<Option<DeviceMatrix>> {
-    let Some((rows, _)) = change.added else { return Ok(None) };
-    stored_as("rows", rows.on_device("rows", present.device())?, present.element_type()).map(Some)
 }

@@ -9,7 +9,7 @@ use crate::base::{NewIds, Result};
 use crate::data::{Graph, MatrixView, Neighbors};
 use crate::device::Device;
 use crate::index::cagra::{Cagra, CagraParams};
-use crate::index::{Guarded, IndexMeta};
+use crate::index::{Guarded, IndexMeta, IndexState};
 use crate::ops::{Request, SearchSettings};
 
 /// An index that links each row to rows near it, and answers a query by walking along the links.
@@ -61,29 +61,32 @@ impl CagraIndex {
         graph: Option<&Graph>,
         params: &CagraParams,
     ) -> Result<Self> {
-        let meta = IndexMeta::new(NewIds::new(ids, base.rows(), 0)?.end);
-        Ok(Self(Guarded::new(Cagra::build(device, base, ids, graph, params)?, meta)))
+        let ids = NewIds::new(ids, base.rows(), 0)?;
+        Ok(Self(Guarded::new(Cagra::build(device, base, &ids, graph, params)?, IndexMeta::new(ids.end))))
     }
 
     /// A copy of the graph.
     pub fn graph(&self) -> Result<Graph> {
-        self.0.read().state.graph.edges.download(self.device())
+        self.0.snapshot().state.numbered_graph()
     }
 
     /// The settings in force. A graph that was given has no intermediate degree and no `build_algo`.
     pub fn params(&self) -> CagraParams {
-        let Cagra { graph, built, .. } = &self.0.read().state;
+        let index = &self.0.snapshot().state;
+        let Cagra { graph, built, .. } = index;
         let mut params = CagraParams::new(graph.rows.metric).graph_degree(graph.edges.degree);
         (params.build_algo, params.intermediate_graph_degree) = built.unzip();
+        params.keep_rows = index.store().format.unusual_place();
         params.compression(graph.compression()).storage(graph.rows.matrix.element_type())
     }
 
     /// What a search of this many queries would do. Every setting that cannot hold is named in one error.
     pub fn search_plan(&self, queries: usize, k: usize, params: &SearchParams) -> Result<SearchPlan> {
         let settings = SearchSettings { planned_queries: Some(queries), ..params.0.clone() };
-        let index = self.0.read();
+        let index = self.0.snapshot();
         let graph = &index.state.graph;
-        let request = Request { version: index.meta.version(), ..Request::new(&settings, queries, k) };
+        let request =
+            Request { version: index.state.store().version.identity(), ..Request::new(&settings, queries, k) };
         let request = Request { queries, ..resolve_filters(graph.view(), &request)? };
         Ok(SearchPlan { walk: ops_of(self.device()).plan_walk(graph, &request)?, params: SearchParams(settings) })
     }
@@ -97,13 +100,14 @@ impl CagraIndex {
     ) -> Result<(Neighbors, Vec<u32>)> {
         let queries = queries.into();
         let steps = self.device().upload(&vec![0u32; queries.rows()])?;
-        let found = self.guarded().read().search(queries, k, &params.0, Some(steps.clone()))?;
+        let found = self.guarded().current().search(queries, k, &params.0, Some(steps.clone()))?;
         Ok((found, self.device().read(&steps)?))
     }
 
     /// Waits for the index's queued searches and its persistent kernel, and frees it. Dropping it does as much, and
     /// cannot report their failures.
     pub fn close(self) -> Result<()> {
-        self.0.write()?.state.servers.stop()
+        self.0.wait_for_queued()?;
+        self.0.snapshot().state.servers.stop()
     }
 }

@@ -1,11 +1,11 @@
 //! The flat index: exact search over every row.
 
 use super::verbs::kind_of_index;
-use crate::algo::{PackedRows, Searchable};
-use crate::base::{ElementType, Metric, NewIds, Result};
+use crate::base::{ElementType, KeptRows, Metric, NewIds, Result};
 use crate::data::MatrixView;
 use crate::device::Device;
-use crate::index::{Guarded, IndexMeta};
+use crate::index::flat::Flat;
+use crate::index::{Guarded, IndexMeta, IndexState};
 
 /// The settings of a [`FlatIndex`].
 #[derive(Clone, Debug, PartialEq)]
@@ -15,17 +15,26 @@ pub struct FlatParams {
     pub metric: Metric,
     /// The type in which rows are kept. Unless set, it is the input's.
     pub storage: Option<ElementType>,
+    /// Where the rows themselves are kept.
+    pub keep_rows: Option<KeptRows>,
 }
 
 impl FlatParams {
     /// Everything else automatic.
     pub fn new(metric: Metric) -> Self {
-        Self { metric, storage: None }
+        Self { metric, storage: None, keep_rows: None }
     }
 
     /// Keeps rows in this type, each value rounded to the nearest. Distances are those of the stored values.
     pub fn storage(mut self, storage: ElementType) -> Self {
         self.storage = Some(storage);
+        self
+    }
+
+    /// Keeps the rows themselves on the device or on the host. The results are the same. Unless this is set, they are on
+    /// the device if they fit there when the index is built, and else on the host, with a warning.
+    pub fn keep_rows(mut self, place: KeptRows) -> Self {
+        self.keep_rows = Some(place);
         self
     }
 }
@@ -45,7 +54,7 @@ impl FlatParams {
 /// assert_eq!(Vec::from_iter(near.row(0)), [(0, 0.0), (2, 1.0)]);
 /// # Ok::<(), nearwarp::Error>(())
 /// ```
-pub struct FlatIndex(pub(crate) Guarded<PackedRows>);
+pub struct FlatIndex(pub(crate) Guarded<Flat>);
 
 kind_of_index!(FlatIndex, Flat);
 
@@ -60,13 +69,14 @@ impl FlatIndex {
         params: &FlatParams,
     ) -> Result<Self> {
         let base = base.into();
-        let meta = IndexMeta::new(NewIds::new(ids, base.rows(), 0)?.end);
-        Ok(Self(Guarded::new(PackedRows::build(device, base, ids, params.metric, params.storage)?, meta)))
+        let ids = NewIds::new(ids, base.rows(), 0)?;
+        let flat = Flat::build(device, base, &ids, params.metric, params.storage, params.keep_rows)?;
+        Ok(Self(Guarded::new(flat, IndexMeta::new(ids.end))))
     }
 
-    /// The settings in force, with nothing left automatic.
+    /// The settings in force, with nothing left automatic, except that `keep_rows` is unset for rows on the device.
     pub fn params(&self) -> FlatParams {
-        let rows = &self.0.read().state;
-        FlatParams::new(rows.rows().metric).storage(rows.matrix.element_type())
+        let format = self.0.snapshot().state.store().format;
+        FlatParams { keep_rows: format.unusual_place(), ..FlatParams::new(self.metric()).storage(format.element) }
     }
 }

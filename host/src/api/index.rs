@@ -4,7 +4,7 @@ use super::cagra::CagraIndex;
 use super::flat::FlatIndex;
 use super::ivf::{IvfFlatIndex, IvfPqIndex};
 use super::verbs::common_verbs;
-use crate::index::{Guarded, IndexState};
+use crate::index::AnyIndex;
 
 /// An index of any kind, with the verbs that they all have.
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub enum Index {
 common_verbs!(Index);
 
 impl Index {
-    pub(crate) fn guarded(&self) -> &Guarded<dyn IndexState> {
+    pub(crate) fn guarded(&self) -> &dyn AnyIndex {
         match self {
             Self::Flat(index) => index.guarded(),
             Self::IvfFlat(index) => index.guarded(),

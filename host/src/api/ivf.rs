@@ -64,18 +64,18 @@ macro_rules! ivf_verbs {
                 let source = TrainingSource { device, argument: "sample", rows: sample.into() };
                 let (common, pq) = $split(params);
                 pq.into_iter().for_each(IvfPqParams::warn_of_ignored);
-                let ivf = Ivf::train(source, &common, pq, &common.training.progress)?;
+                let ivf = Ivf::train(source, &common, pq, 0, &common.training.progress)?;
                 Ok(Self(Guarded::new(ivf, IndexMeta::default())))
             }
 
-            /// Trains on the rows that are in the index, and files them anew, while searches wait. IVF-PQ that keeps no
+            /// Trains on the rows that are in the index, and files them anew, while searches go on. IVF-PQ that keeps no
             /// rows starts from those that their codes stand for. For a while this takes twice the index's memory.
             pub fn retrain(&self, params: &$params) -> Result<()> {
                 let (common, pq) = $split(params);
-                let mut index = self.0.write()?;
-                index.state = index.state.retrained(&common, pq)?;
-                index.meta.advance_version();
-                Ok(())
+                self.0.change(|index| {
+                    index.state = index.state.retrained(&common, pq)?;
+                    Ok(())
+                })
             }
 
             /// The lists.
@@ -85,7 +85,7 @@ macro_rules! ivf_verbs {
 
             /// How many lists a search for `k` results probes, unless it is told.
             pub fn default_probes(&self, k: usize) -> usize {
-                self.0.read().state.default_probes(k)
+                self.0.snapshot().state.default_probes(k)
             }
         }
     };
@@ -103,20 +103,25 @@ fn split(params: &IvfPqParams) -> (IvfFlatParams, Option<&IvfPqParams>) {
 impl IvfFlatIndex {
     /// The settings in force, with nothing left automatic. Those of training alone are not kept.
     pub fn params(&self) -> IvfFlatParams {
-        let file = &self.0.read().state.file;
-        IvfFlatParams::new(file.metric()).n_lists(file.lists()).storage(file.storage).id_storage(file.store.id_storage)
+        let file = &self.0.snapshot().state.file;
+        let format = file.store.rows.format;
+        let params = IvfFlatParams::new(file.metric()).n_lists(file.lists());
+        IvfFlatParams {
+            keep_rows: format.unusual_place(),
+            ..params.storage(format.element).id_storage(format.id_storage)
+        }
     }
 }
 
 impl IvfPqIndex {
     /// The settings in force, with nothing left automatic. Those of training alone are not kept.
     pub fn params(&self) -> IvfPqParams {
-        let file = &self.0.read().state.file;
+        let file = &self.0.snapshot().state.file;
         let Encoding::Pq(quantizer) = &file.encoding else { unreachable!("IVF-PQ is built with a product quantizer") };
         IvfPqParams::new(file.metric())
             .n_lists(file.lists())
-            .storage(file.storage)
-            .id_storage(file.store.id_storage)
+            .storage(file.storage())
+            .id_storage(file.store.rows.format.id_storage)
             .pq_dim(quantizer.shape.subspaces)
             .pq_bits(quantizer.shape.bits)
             .codebook_kind(quantizer.shape.kind)
@@ -126,7 +131,7 @@ impl IvfPqIndex {
 
     /// The rows that a list's codes stand for, as f32. Under `cosine` they stand for rows of unit length.
     pub fn decode_list(&self, list: usize) -> Result<Matrix> {
-        let ivf = &self.0.read().state;
-        Matrix::new(ivf.decode(list, &ivf.slots_of_list(list)?)?, ivf.file.dim)
+        let ivf = &self.0.snapshot().state;
+        Matrix::new(ivf.decode(list, &ivf.slots_of_list(list)?)?, ivf.file.dim())
     }
 }

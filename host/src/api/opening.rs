@@ -4,18 +4,46 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;
 
+use bytes::Bytes;
+
 use super::cagra::CagraIndex;
 use super::flat::{FlatIndex, FlatParams};
 use super::index::Index;
 use super::ivf::{IvfFlatIndex, IvfPqIndex};
-use crate::base::{ElementType, Error, IndexKind, Result};
+use crate::base::{ElementType, Error, IndexKind, KeptRows, Result};
 use crate::data::{Layout, MatrixView};
 use crate::device::Device;
 use crate::index::cagra::Cagra;
+use crate::index::flat::Flat;
 use crate::index::ivf::Ivf;
-use crate::index::{Guarded, IndexMeta, read_flat};
+use crate::index::{Guarded, IndexMeta, Opening, check_place};
 use crate::io::faiss::read_faiss;
 use crate::io::index_file::{Header, Reader, corrupt};
+
+/// The settings of [`open_with`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct OpenParams {
+    /// Where the rows themselves are kept.
+    pub keep_rows: Option<KeptRows>,
+}
+
+impl OpenParams {
+    /// Everything automatic.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Keeps the rows on the device, on the host or in the file. IVF-PQ may also drop them, and by default keeps them
+    /// where it did when it was saved. The other kinds choose as [`FlatParams::keep_rows`] says.
+    ///
+    /// A file that keeps the rows must not be written to while the index exists. Saving over it is safe, since that
+    /// makes a new file.
+    pub fn keep_rows(mut self, place: KeptRows) -> Self {
+        self.keep_rows = Some(place);
+        self
+    }
+}
 
 /// Opens an index file of any kind, whichever device it was saved from. Results are the same as before the save.
 ///
@@ -31,30 +59,46 @@ use crate::io::index_file::{Header, Reader, corrupt};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn open(device: &Device, path: impl AsRef<Path>) -> Result<Index> {
+    open_with(device, path, &OpenParams::new())
+}
+
+/// Opens an index file as [`open`] does, with settings.
+pub fn open_with(device: &Device, path: impl AsRef<Path>, params: &OpenParams) -> Result<Index> {
     let read_file = || {
+        if params.keep_rows == Some(KeptRows::File) {
+            let mapped = crate::io::map(path.as_ref())?;
+            let mut bytes = &mapped[..];
+            let input = &mut Reader::new(&mut bytes, mapped.len() as u64)?;
+            return read_index(device, input, params.keep_rows, Some(mapped.clone()));
+        }
         let file = File::open(&path).map_err(Error::unnamed_io)?;
         let len = file.metadata().map_err(Error::unnamed_io)?.len();
-        read_index(device, &mut Reader::new(&mut BufReader::new(file), len)?)
+        read_index(device, &mut Reader::new(&mut BufReader::new(file), len)?, params.keep_rows, None)
     };
     read_file().map_err(|error| error.in_file(path.as_ref()))
 }
 
 /// Opens an index as [`open`] does, from any reader. The reader is left just past the index.
 pub fn open_from(device: &Device, mut reader: impl Read) -> Result<Index> {
-    read_index(device, &mut Reader::new(&mut reader, 0)?)
+    read_index(device, &mut Reader::new(&mut reader, 0)?, None, None)
 }
 
-fn read_index(device: &Device, input: &mut Reader) -> Result<Index> {
+fn read_index(
+    device: &Device,
+    input: &mut Reader,
+    keep_rows: Option<KeptRows>,
+    mapped: Option<Bytes>,
+) -> Result<Index> {
     let header = Header::read(input)?;
+    check_place(keep_rows.filter(|place| *place != KeptRows::File), header.kind != IndexKind::IvfPq)?;
     let mut meta = IndexMeta::new(header.next_id);
-    meta.metadata = input.section(b"META")?.to_vec();
-    meta.column_names = input.column_names(header.dim)?;
+    meta.metadata = input.section(b"META")?.into();
+    meta.column_names = input.column_names(header.dim)?.into();
+    let opening = &mut Opening { device, header, input, keep_rows, mapped, piece_starts: Vec::new() };
     let index = match header.kind {
-        IndexKind::Flat => read_flat(device, &header, input).map(|rows| FlatIndex(Guarded::new(rows, meta)).into()),
-        IndexKind::IvfFlat | IndexKind::IvfPq => Ivf::read(device, &header, input).map(|ivf| ivf_index(ivf, meta)),
-        IndexKind::Cagra => {
-            Cagra::read(device, &header, input).map(|graph| CagraIndex(Guarded::new(graph, meta)).into())
-        }
+        IndexKind::Flat => Flat::read(opening).map(|flat| FlatIndex(Guarded::new(flat, meta)).into()),
+        IndexKind::IvfFlat | IndexKind::IvfPq => Ivf::read(opening).map(|ivf| ivf_index(ivf, meta)),
+        IndexKind::Cagra => Cagra::read(opening).map(|graph| CagraIndex(Guarded::new(graph, meta)).into()),
     };
     let index = index.map_err(|error| if is_about_values(&error) { corrupt(error) } else { error })?;
     input.values::<u8>(b"DONE", 0)?;
@@ -63,7 +107,10 @@ fn read_index(device: &Device, input: &mut Reader) -> Result<Index> {
 
 /// Whether an error would blame the caller's arguments, when the values came from a file.
 fn is_about_values(error: &Error) -> bool {
-    matches!(error, Error::InvalidArgument { .. } | Error::BadValue { .. } | Error::LimitExceeded { .. })
+    match error {
+        Error::InvalidArgument { argument, .. } => *argument != "keep_rows",
+        _ => matches!(error, Error::BadValue { .. } | Error::LimitExceeded { .. }),
+    }
 }
 
 fn ivf_index(ivf: Ivf, meta: IndexMeta) -> Index {

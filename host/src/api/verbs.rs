@@ -1,13 +1,13 @@
 //! The public methods that every index has.
 
-/// Gives these methods to a type that has a `guarded` method, which returns its state under its lock.
+/// Gives these methods to a type that has a `guarded` method, which returns its [`crate::index::AnyIndex`].
 macro_rules! common_verbs {
     ($index:ident) => {
         const _: () = {
             use std::path::Path;
 
             use crate::api::SearchParams;
-            use crate::base::{ExportFormat, Metric, Result};
+            use crate::base::{ExportFormat, KeptRows, Metric, Result};
             use crate::data::{DeviceNeighbors, Matrix, MatrixView, Neighbors, Ranges};
             use crate::device::{Device, Stream};
 
@@ -20,7 +20,7 @@ macro_rules! common_verbs {
                     k: usize,
                     params: &SearchParams,
                 ) -> Result<Neighbors> {
-                    self.guarded().read().search(queries.into(), k, &params.0, None)
+                    self.guarded().current().search(queries.into(), k, &params.0, None)
                 }
 
                 /// Searches as [`Self::search`] does, and waits, but leaves the results on the device.
@@ -30,7 +30,7 @@ macro_rules! common_verbs {
                     k: usize,
                     params: &SearchParams,
                 ) -> Result<DeviceNeighbors> {
-                    self.guarded().read().search_on_device(queries.into(), k, &params.0)
+                    self.guarded().current().search_on_device(queries.into(), k, &params.0)
                 }
 
                 /// Queues a search of queries that are on the device. Once the stream is warm, this neither allocates
@@ -57,39 +57,45 @@ macro_rules! common_verbs {
                     radius: f32,
                     params: &SearchParams,
                 ) -> Result<Ranges> {
-                    self.guarded().read().range_search(queries.into(), radius, &params.0)
+                    self.guarded().current().range_search(queries.into(), radius, &params.0)
                 }
 
                 /// Adds all of the rows, or on an error, none. Unless given, ids count on from the largest so far. An
                 /// id that is present is an error.
                 pub fn add<'a>(&self, rows: impl Into<MatrixView<'a>>, ids: Option<&[u64]>) -> Result<()> {
-                    self.guarded().write()?.insert(rows.into(), ids, false)
+                    self.guarded().insert(rows.into(), ids, false)
                 }
 
                 /// Adds rows, each in place of any that has its id.
                 pub fn upsert<'a>(&self, rows: impl Into<MatrixView<'a>>, ids: &[u64]) -> Result<()> {
-                    self.guarded().write()?.insert(rows.into(), Some(ids), true)
+                    self.guarded().insert(rows.into(), Some(ids), true)
                 }
 
                 /// Removes the rows with these ids, and returns how many it found.
                 pub fn remove(&self, ids: &[u64]) -> Result<usize> {
-                    self.guarded().write()?.remove(ids)
+                    self.guarded().remove(ids)
                 }
 
-                /// Gives up the memory that the index keeps for later rows.
+                /// Makes room for this many rows in all, so that adding them takes no more memory to keep them in.
+                pub fn reserve(&self, rows: usize) -> Result<()> {
+                    self.guarded().reserve(rows)
+                }
+
+                /// Gives up the memory that the index keeps for later rows, and that removed rows have left. The rows
+                /// are copied, so for a moment this takes their size again.
                 pub fn compact(&self) -> Result<()> {
-                    self.guarded().write()?.compact()
+                    self.guarded().compact()
                 }
 
                 /// The rows with these ids, as they are stored. An id that is absent is an error. IVF-PQ that keeps no
                 /// rows gives those that their codes stand for.
                 pub fn get(&self, ids: &[u64]) -> Result<Matrix> {
-                    self.guarded().read().get(ids)
+                    self.guarded().current().get(ids)
                 }
 
                 /// Whether each of these ids is present.
                 pub fn contains(&self, ids: &[u64]) -> Result<Vec<bool>> {
-                    self.guarded().read().contains(ids)
+                    self.guarded().current().contains(ids)
                 }
 
                 /// Saves the index, for [`crate::open`]. Any old file stays intact until the new one is whole.
@@ -100,46 +106,44 @@ macro_rules! common_verbs {
 
                 /// Saves the index to any writer, for [`crate::open_from`].
                 pub fn save_to(&self, mut writer: impl std::io::Write) -> Result<()> {
-                    self.guarded().read().save_to(&mut writer)
+                    self.guarded().current().save_to(&mut writer)
                 }
 
                 /// Writes the index as another library's file, with its rows as f32. What that library cannot represent
                 /// is an error. Any old file stays intact until the new one is whole.
                 pub fn export(&self, path: impl AsRef<Path>, format: ExportFormat) -> Result<()> {
-                    let exported = crate::io::replace_file(&path, |out| self.guarded().read().export(format, out));
+                    let exported =
+                        crate::io::replace_file(&path, |out| self.guarded().current().state.export(format, out));
                     exported.map_err(|error| error.in_file(path.as_ref()))
                 }
 
                 /// The bytes that [`Self::set_metadata`] was last given.
                 pub fn metadata(&self) -> Vec<u8> {
-                    self.guarded().read().meta.metadata.clone()
+                    self.guarded().current().meta.metadata.to_vec()
                 }
 
                 /// Keeps any bytes of the caller's with the index, and in its file.
                 pub fn set_metadata(&self, bytes: impl Into<Vec<u8>>) -> Result<()> {
-                    self.guarded().write().map(|mut index| index.meta.metadata = bytes.into())
+                    let bytes = std::sync::Arc::<[u8]>::from(bytes.into());
+                    self.guarded().change_meta(&|meta| meta.metadata = bytes.clone())
                 }
 
                 /// The names that [`Self::set_column_names`] was last given.
                 #[cfg(feature = "unstable")]
                 pub fn column_names(&self) -> Vec<String> {
-                    self.guarded().read().meta.column_names.clone()
+                    self.guarded().current().meta.column_names.to_vec()
                 }
 
                 /// Keeps a name for each dimension with the index, so that later tables can be matched to it by name.
                 #[cfg(feature = "unstable")]
                 pub fn set_column_names(&self, names: Vec<String>) -> Result<()> {
-                    let mut index = self.guarded().write()?;
-                    if !names.is_empty() && names.len() != index.state.rows().dim
-                        || names.iter().any(|name| name.contains('\0'))
-                    {
+                    if !names.is_empty() && names.len() != self.dim() || names.iter().any(|name| name.contains('\0')) {
                         return Err(crate::base::Error::invalid(
                             "names",
                             "must be one for each dimension, with no NUL",
                         ));
                     }
-                    index.meta.column_names = names;
-                    Ok(())
+                    self.guarded().change_meta(&|meta| meta.column_names = names[..].into())
                 }
 
                 /// The plan for the first batch of a search, to print.
@@ -150,14 +154,14 @@ macro_rules! common_verbs {
                     k: usize,
                     params: &SearchParams,
                 ) -> Result<Box<dyn std::fmt::Debug>> {
-                    let index = self.guarded().read();
+                    let index = self.guarded().current();
                     let request = index.request(&params.0, queries.max(1), k.max(1));
                     index.state.describe(&crate::algo::resolve_filters(index.state.rows(), &request)?)
                 }
 
                 /// The number of rows.
                 pub fn len(&self) -> usize {
-                    self.guarded().read().state.rows().len
+                    self.guarded().current().state.rows().len
                 }
 
                 /// Whether there are none.
@@ -167,35 +171,40 @@ macro_rules! common_verbs {
 
                 /// The number of elements in a row.
                 pub fn dim(&self) -> usize {
-                    self.guarded().read().state.rows().dim
+                    self.guarded().current().state.rows().dim
                 }
 
                 /// How nearness is measured.
                 pub fn metric(&self) -> Metric {
-                    self.guarded().read().state.rows().metric
+                    self.guarded().current().state.rows().metric
                 }
 
                 /// The device that holds the index.
                 pub fn device(&self) -> &Device {
-                    &self.guarded().device
+                    self.guarded().device()
+                }
+
+                /// Where the index keeps the rows themselves.
+                pub fn kept_rows(&self) -> KeptRows {
+                    self.guarded().current().state.store().format.kept
                 }
 
                 /// The bytes of device memory that the index holds, shared rows included.
                 pub fn memory_size(&self) -> usize {
-                    self.guarded().read().state.info().device_bytes
+                    self.guarded().current().state.info().device_bytes
                 }
             }
         };
     };
 }
 
-/// Declares one kind of index, a tuple struct whose one field is its state under its lock.
+/// Declares one kind of index, a tuple struct whose one field is its guarded state.
 macro_rules! kind_of_index {
     ($index:ident, $variant:ident) => {
         crate::api::verbs::common_verbs!($index);
 
         impl $index {
-            pub(crate) fn guarded(&self) -> &crate::index::Guarded<dyn crate::index::IndexState> {
+            pub(crate) fn guarded(&self) -> &dyn crate::index::AnyIndex {
                 &self.0
             }
         }

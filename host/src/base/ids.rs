@@ -26,7 +26,7 @@ pub fn check_ids(ids: &[u64], rows: usize) -> Result<Cow<'_, [u64]>> {
     }
 }
 
-pub fn ascending(ids: &[u64]) -> Cow<'_, [u64]> {
+fn ascending(ids: &[u64]) -> Cow<'_, [u64]> {
     let mut sorted = Cow::Borrowed(ids);
     if !ids.is_sorted() {
         parallel::sort(sorted.to_mut());
@@ -46,12 +46,19 @@ pub struct NewIds<'a> {
 impl<'a> NewIds<'a> {
     pub fn new(given: Option<&'a [u64]>, rows: usize, next: u64) -> Result<Self> {
         let sorted = given.map_or(Ok(Cow::Borrowed(&[][..])), |given| check_ids(given, rows))?;
-        let end =
-            if given.is_some() { sorted.last().map_or(next, |last| next.max(last + 1)) } else { next + rows as u64 };
+        Self { given, sorted, first: 0, end: 0 }.following(rows, next)
+    }
+
+    /// The ids of the same `rows`, for an index whose next id is `next`.
+    pub fn following(self, rows: usize, next: u64) -> Result<Self> {
+        let end = match self.given {
+            Some(_) => self.sorted.last().map_or(next, |last| next.max(last + 1)),
+            None => next + rows as u64,
+        };
         if end > ID_END {
             return Err(Error::invalid("ids", "must be given: counting on from the largest so far would pass 2^63"));
         }
-        Ok(Self { given, sorted, first: next, end })
+        Ok(Self { first: next, end, ..self })
     }
 
     pub fn of(&self, row: usize) -> u64 {

@@ -48,7 +48,7 @@ names! {
     ExportFormat, "format": { Hnswlib = "hnswlib", Faiss = "faiss" }
     IdStorage, "id_storage": { Device64 = "device64", Device32 = "device32", Host = "host", None = "none" }
     CodebookKind, "codebook_kind": { PerSubspace = "subspace", PerCluster = "cluster" }
-    KeptRows, "keep_rows": { None = "none", Device = "device", Host = "host" }
+    KeptRows, "keep_rows": { None = "none", Device = "device", Host = "host", File = "file" }
     BuildAlgo, "build_algo": { Exact = "exact", Clusters = "clusters", IvfPq = "ivf-pq", NnDescent = "nn-descent" }
     Compression, "compression": { None = "none", Bits8 = "8", Bits4 = "4" }
     SearchAlgo, "algo": {

@@ -3,8 +3,8 @@
 //! Rayon's global pool cannot be used: a forked child inherits its queues without its threads, and would wait for ever.
 //! So every parallel loop goes through this module, which gives each process a pool of its own.
 
-use std::process;
 use std::sync::OnceLock;
+use std::{panic, process, thread};
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -33,7 +33,15 @@ fn pool() -> &'static ThreadPool {
 
 /// Runs `work`, whose parallel iterators then use this process's pool.
 pub fn install<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    pool().install(work)
+    let pool = pool();
+    let is_foreign_worker = rayon::current_thread_index().is_some() && pool.current_thread_index().is_none();
+    if !is_foreign_worker {
+        return pool.install(work);
+    }
+    // A worker of the caller's pool would take up that pool's other jobs while it waited, and one of those could want a
+    // lock that this thread holds. So a plain thread hands the work over, and this one only sleeps.
+    let outcome = thread::scope(|scope| scope.spawn(|| pool.install(work)).join());
+    outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))
 }
 
 /// Calls `body` for each item, giving each thread at least `min_len` of them.

@@ -28,17 +28,20 @@ pub enum CodebookKind {
     PerCluster,
 }
 
-/// Where IVF-PQ keeps the rows themselves, with which it re-ranks.
+/// Where an index keeps the rows themselves, with which it ranks its candidates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum KeptRows {
-    /// Nowhere, so its results are estimates.
+    /// Nowhere, so its results are estimates. Only IVF-PQ can do without them.
     #[default]
     None,
     /// On the device.
     Device,
-    /// In host memory. A search that re-ranks then has to wait, so it cannot be `search_into`.
+    /// In page-locked host memory, which the device reads over the bus. Results are the same.
     Host,
+    /// In the file that [`crate::open_with`] opened, which is mapped. The index then cannot be changed, and its searches
+    /// wait for the rows, so they cannot be `search_into`.
+    File,
 }
 
 /// How a build finds each row's nearest rows.

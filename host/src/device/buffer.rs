@@ -27,15 +27,23 @@ impl Heap {
         self.in_use.load(Ordering::Relaxed)
     }
 
-    pub fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Buffer<u8>> {
+    /// Counts `bytes` more as in use, and calls `take` for them. That gives `None` if memory is exhausted.
+    pub fn charge<T>(&self, bytes: usize, take: impl FnOnce() -> Result<Option<T>>) -> Result<T> {
         let exhausted = |in_use| Error::OutOfMemory { requested: bytes, in_use };
         self.allowance
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
             .map_err(|_| exhausted(self.in_use()))?;
         let within_limit = |in_use: usize| in_use.checked_add(bytes).filter(|total| *total <= self.limit);
         let before = self.in_use.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within_limit).map_err(exhausted)?;
-        let address = self.driver.allocate(bytes).and_then(|address| address.ok_or(exhausted(before)));
-        let address = address.inspect_err(|_| _ = self.in_use.fetch_sub(bytes, Ordering::Relaxed))?;
+        take().and_then(|taken| taken.ok_or(exhausted(before))).inspect_err(|_| self.refund(bytes))
+    }
+
+    pub fn refund(&self, bytes: usize) {
+        self.in_use.fetch_sub(bytes, Ordering::Relaxed);
+    }
+
+    pub fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Buffer<u8>> {
+        let address = self.charge(bytes, || self.driver.allocate(bytes))?;
         Ok(Buffer::whole(Allocation { address, bytes, heap: Some(self.clone()), ready: None, _owner: None }))
     }
 }
@@ -56,7 +64,7 @@ impl Drop for Allocation {
         if let Some(heap) = &self.heap {
             // SAFETY: this was the last reference, and queued work holds one.
             unsafe { heap.driver.free(self.address, self.bytes) };
-            heap.in_use.fetch_sub(self.bytes, Ordering::Relaxed);
+            heap.refund(self.bytes);
         }
     }
 }
@@ -77,6 +85,13 @@ impl<T> Buffer<T> {
     /// Memory that something else allocated, and that the caller of an `unsafe` constructor vouches for.
     pub fn foreign(address: u64, len: usize) -> Self {
         Self::whole(Allocation { address, bytes: len * size_of::<T>(), heap: None, ready: None, _owner: None })
+    }
+
+    /// A buffer of no values, which takes no memory.
+    pub fn empty() -> Self {
+        /// Any aligned address will do but 0, which kernels take to mean that a buffer is absent.
+        const ADDRESS: u64 = 256;
+        Self::foreign(ADDRESS, 0)
     }
 
     /// The same memory, which also holds on to `owner`.
@@ -123,6 +138,19 @@ impl<T> Buffer<T> {
     /// The same bytes as values of another type.
     pub fn cast<U>(&self) -> Buffer<U> {
         Buffer { allocation: self.allocation.clone(), range: self.range.clone(), element: PhantomData }
+    }
+
+    /// One value of a buffer in host memory.
+    ///
+    /// # Safety
+    /// The memory is the host's, the value has been written, and nothing is writing to it.
+    pub unsafe fn read_on_host(&self, at: usize) -> T
+    where
+        T: Copy,
+    {
+        assert!(at < self.len());
+        // SAFETY: the value is within the buffer, and the caller vouches for the rest.
+        unsafe { (self.address() as *const T).add(at).read() }
     }
 
     pub(super) fn ready(&self) -> Option<&dyn Event> {

@@ -45,8 +45,8 @@ impl DeviceOptions {
         self
     }
 
-    /// Whether to use the driver's stream-ordered memory pools where the GPU has them. Turning them off tests what
-    /// happens on a GPU that lacks them.
+    /// Whether to use the driver's stream-ordered memory pools and its mapping of memory, where the GPU has them.
+    /// Turning them off tests what happens on a GPU that lacks them.
     #[cfg(feature = "unstable")]
     pub fn driver_pool(mut self, used: bool) -> Self {
         self.without_driver_pool = !used;

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
-use nearwarp_kernels::copy::{CopyRows, Fill, Side};
+use nearwarp_kernels::copy::{CopyRows, Fill, FlipBits, Side};
 use nearwarp_kernels::slots::Count;
 use nearwarp_simt::{Global, Word};
 
@@ -62,6 +62,39 @@ impl Work<'_> {
         unsafe { self.launch(copy, self.device.hardware().strided_grid(items << team_bits)) }
     }
 
+    /// Queues the copying of a buffer over the start of another.
+    pub fn copy<T>(&mut self, from: &Buffer<T>, to: &Buffer<T>) -> Result<()> {
+        /// The bytes are copied as rows of this length, so that many threads share them.
+        const ROW_BYTES: usize = 2048;
+        assert!(from.len() <= to.len());
+        let bytes = from.bytes();
+        let whole = bytes / ROW_BYTES * ROW_BYTES;
+        let rows_from = |buffer: &Buffer<T>, start| RowSet::new(&buffer.cast::<u8>().slice(start..bytes), ROW_BYTES);
+        // SAFETY: both buffers have these bytes.
+        unsafe {
+            self.copy_rows(&rows_from(from, 0), &rows_from(to, 0), whole / ROW_BYTES, ROW_BYTES)?;
+            self.copy_rows(&rows_from(from, whole), &rows_from(to, whole), usize::from(whole < bytes), bytes - whole)
+        }
+    }
+
+    /// A new buffer of `len` values that starts with those of `from`.
+    pub fn copy_new<T>(&mut self, from: &Buffer<T>, len: usize) -> Result<Buffer<T>> {
+        let copy = self.device.allocate(len)?;
+        self.copy(from, &copy)?;
+        Ok(copy)
+    }
+
+    /// Queues the setting, or else the clearing, of the bits with these distinct numbers. Each must have the other value
+    /// now.
+    ///
+    /// # Safety
+    /// The numbers are within `words`.
+    pub unsafe fn flip_bits(&mut self, words: &Buffer<u32>, bits: &Buffer<u32>, sets: bool) -> Result<()> {
+        let flip = FlipBits { words: self.view(words), bits: self.view(bits), len: bits.len() as u32, sets };
+        // SAFETY: the caller vouches for the numbers, and the kernel takes any grid.
+        unsafe { self.launch(flip, self.device.hardware().strided_grid(bits.len())) }
+    }
+
     /// Queues the writing of `values[i]` to `to[places[i]]`.
     pub fn scatter<T: Pod>(&mut self, values: &[T], places: &[u32], to: &Buffer<T>) -> Result<()> {
         assert!(values.len() == places.len() && places.iter().all(|place| (*place as usize) < to.len()));
@@ -72,6 +105,19 @@ impl Work<'_> {
         let to = RowSet::new(to, 1).at(&self.upload_new(places)?);
         // SAFETY: the places were checked above.
         unsafe { self.copy_rows(&from, &to, values.len(), size_of::<T>()) }
+    }
+
+    /// Queues the writing of one value over the rows of `to` with these numbers, which are `width` values long.
+    pub fn fill_rows<T: Pod>(&mut self, to: &Buffer<T>, rows: &[u32], width: usize, value: T) -> Result<()> {
+        assert!(rows.iter().all(|row| (*row as usize + 1) * width <= to.len()));
+        if rows.is_empty() {
+            return Ok(());
+        }
+        // A stride of 0 repeats the one row.
+        let from = RowSet::new(&self.upload_new(&vec![value; width])?, 0);
+        let to = RowSet::new(to, width).at(&self.upload_new(rows)?);
+        // SAFETY: the rows were checked above.
+        unsafe { self.copy_rows(&from, &to, rows.len(), width * size_of::<T>()) }
     }
 
     /// Queues the setting of every 32-bit word of a buffer to `word`, whatever its element type.

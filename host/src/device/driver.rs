@@ -18,6 +18,13 @@ pub trait Driver: Send + Sync {
     /// The range came from `allocate`, and no queued work uses it.
     unsafe fn free(&self, address: u64, bytes: usize);
 
+    /// The step in which regions on one side grow, and the size below which a buffer is cheaper to copy than to map.
+    fn region_sizes(&self, side: Side) -> RegionSizes;
+
+    /// Addresses for `limit` bytes, with no memory in use yet. `expected` is the size that will be asked for first.
+    /// Returns `None` if the device cannot map memory on that side, or has no addresses left.
+    fn reserve(&self, side: Side, limit: usize, expected: usize) -> Result<Option<Box<dyn Region>>>;
+
     /// Gives up any freed memory that is kept for reuse.
     fn trim(&self) {}
 
@@ -42,6 +49,33 @@ pub trait Driver: Send + Sync {
     /// # Safety
     /// The handle is a stream of this device that outlives the queue.
     unsafe fn wrap_queue(&self, handle: *mut std::ffi::c_void) -> Result<Box<dyn Queue>>;
+}
+
+/// Whose memory holds something. Kernels can reach both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Device,
+    Host,
+}
+
+#[derive(Clone, Copy)]
+pub struct RegionSizes {
+    pub step: usize,
+    pub smallest: usize,
+}
+
+/// A range of addresses, of which a first part has memory behind it. Sizes are multiples of the driver's step.
+pub trait Region: Send {
+    fn address(&self) -> u64;
+
+    /// Puts memory behind the first `bytes`, which are within the limit. Returns `false` if memory is exhausted.
+    fn extend(&mut self, bytes: usize) -> Result<bool>;
+
+    /// Undoes the calls of `extend` that went beyond `bytes`.
+    ///
+    /// # Safety
+    /// Nothing uses the memory beyond `bytes`.
+    unsafe fn truncate(&mut self, bytes: usize);
 }
 
 /// Work that runs in order. For every `unsafe` method, the device memory that it is given must be valid until the work

@@ -7,10 +7,11 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
+use memmap2::{MmapOptions, MmapRaw};
 use nearwarp_simt::Target;
 use nearwarp_simt::emulator::Grid;
 
-use super::driver::{Call, Driver, Event, PinnedWords, Queue};
+use super::driver::{Call, Driver, Event, PinnedWords, Queue, Region, RegionSizes, Side};
 use super::hardware::Hardware;
 use super::{DeviceInfo, Opened};
 use crate::base::{Error, Result, lock, parallel};
@@ -56,6 +57,16 @@ impl Driver for Emulator {
         }
     }
 
+    /// These are small, so that tests of small indexes map memory too.
+    fn region_sizes(&self, _: Side) -> RegionSizes {
+        RegionSizes { step: 256, smallest: 8 << 10 }
+    }
+
+    fn reserve(&self, _: Side, limit: usize, _: usize) -> Result<Option<Box<dyn Region>>> {
+        let Ok(memory) = MmapOptions::new().len(limit).no_reserve_swap().map_anon() else { return Ok(None) };
+        Ok(Some(Box::new(MappedRegion { memory: memory.into(), used: 0 })))
+    }
+
     fn available(&self) -> Result<usize> {
         Ok(MEMORY)
     }
@@ -70,6 +81,36 @@ impl Driver for Emulator {
 
     unsafe fn wrap_queue(&self, _: *mut std::ffi::c_void) -> Result<Box<dyn Queue>> {
         self.new_queue()
+    }
+}
+
+struct MappedRegion {
+    memory: MmapRaw,
+    used: usize,
+}
+
+impl MappedRegion {
+    /// Poisons the bytes that come into use or go out of it.
+    fn resize(&mut self, bytes: usize) {
+        assert!(bytes <= self.memory.len());
+        // SAFETY: the bytes are within the mapping, and no buffer covers them.
+        unsafe { self.memory.as_mut_ptr().add(bytes.min(self.used)).write_bytes(POISON, bytes.abs_diff(self.used)) };
+        self.used = bytes;
+    }
+}
+
+impl Region for MappedRegion {
+    fn address(&self) -> u64 {
+        self.memory.as_ptr() as u64
+    }
+
+    fn extend(&mut self, bytes: usize) -> Result<bool> {
+        self.resize(bytes);
+        Ok(true)
+    }
+
+    unsafe fn truncate(&mut self, bytes: usize) {
+        self.resize(bytes);
     }
 }
 

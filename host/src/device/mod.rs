@@ -9,6 +9,7 @@ mod copy;
 mod cuda;
 mod driver;
 mod emulator;
+mod growable;
 mod hardware;
 mod stream;
 
@@ -26,7 +27,8 @@ use self::choice::Choice;
 pub use self::choice::DeviceOptions;
 pub use self::copy::RowSet;
 use self::driver::Driver;
-pub use self::driver::{Event, PinnedWords};
+pub use self::driver::{Event, PinnedWords, Side};
+pub use self::growable::Growable;
 pub use self::hardware::Hardware;
 use self::stream::StreamState;
 pub use self::stream::{Stream, Work};
@@ -166,14 +168,27 @@ impl Device {
         outcome.and_then(|value| finished.map(|()| value))
     }
 
-    /// Room for `len` values. If memory is short, whatever is kept only for reuse is given up first.
+    /// Room for `len` values.
     pub(crate) fn allocate<T>(&self, len: usize) -> Result<Buffer<T>> {
         let bytes = len.saturating_mul(size_of::<T>());
-        let memory = self.0.heap.allocate(bytes).or_else(|_| {
+        Ok(self.making_room(|| self.0.heap.allocate(bytes))?.cast())
+    }
+
+    /// Calls `take` for memory. If that is short, whatever is kept only for reuse is given up, and it is called again.
+    fn making_room<T>(&self, take: impl Fn() -> Result<T>) -> Result<T> {
+        take().or_else(|_| {
             self.release_scratch();
-            self.0.heap.allocate(bytes)
-        })?;
-        Ok(memory.cast())
+            take()
+        })
+    }
+
+    /// Whether this many more bytes would fit, if whatever is kept only for reuse were given up.
+    pub(crate) fn has_room_for(&self, bytes: usize) -> Result<bool> {
+        if bytes > self.available_memory()? {
+            self.release_scratch();
+            return Ok(bytes <= self.available_memory()?);
+        }
+        Ok(true)
     }
 
     pub(crate) fn pin(&self, words: usize) -> Result<Box<dyn PinnedWords>> {

@@ -130,6 +130,11 @@ impl Work<'_> {
         self.scratch_at(0, bytes)
     }
 
+    /// The memory that [`Self::scratch`] last gave, with what has been written to it since.
+    pub fn last_scratch(&self) -> Buffer<u8> {
+        self.state.scratch[0].clone().expect("scratch was asked for")
+    }
+
     /// A second scratch area. It holds what passes between the steps of a call, while each step uses the first.
     pub fn outer_scratch(&mut self, bytes: usize) -> Result<Buffer<u8>> {
         self.scratch_at(1, bytes)
@@ -185,8 +190,16 @@ impl Work<'_> {
         self.state.synchronize()
     }
 
+    /// Waits, and lets go of the buffers that were held so far. Their views must not be used again.
+    pub fn wait_and_release(&mut self) -> Result<()> {
+        self.wait()?;
+        self.held.clear();
+        self.awaited = 0;
+        Ok(())
+    }
+
     /// # Safety
-    /// The views in `args` come from this `Work`, and they and the grid have the sizes that the kernel expects.
+    /// The views in `args` come from this `Work` and were not released, and they and the grid have the sizes that the kernel expects.
     pub unsafe fn launch<K: Kernel>(&mut self, args: K, grid: Grid) -> Result<()> {
         if grid.blocks == 0 {
             return Ok(());

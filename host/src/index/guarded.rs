@@ -1,54 +1,121 @@
-//! The lock around an index, which searches share and a change has to itself.
+//! The current version of an index. A reader takes a snapshot of it and holds no lock, and a change publishes the next.
 
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::{self, ThreadId};
 
 use super::meta::IndexMeta;
-use crate::algo::Searchable;
-use crate::base::{Result, lock};
-use crate::device::{Device, Event, Stream, Work};
+use super::state::IndexState;
+use crate::base::{Error, Result, lock};
+use crate::device::{Device, Event, Stream};
+use crate::store::Version;
 
-/// An index of one kind, with what every index keeps.
-pub struct Held<T: ?Sized> {
+/// One version of an index of some kind, with what every index keeps. It never changes.
+#[derive(Clone)]
+pub struct Snapshot<T: ?Sized> {
     pub meta: IndexMeta,
     pub state: T,
 }
 
-/// A lock that also knows of the searches that were queued and have yet to run.
-pub struct Guarded<T: ?Sized> {
+pub struct Guarded<T> {
     pub device: Device,
-    queued: Mutex<Vec<Arc<dyn Event>>>,
-    held: RwLock<Held<T>>,
+    /// This is locked only for as long as it takes to clone or to replace the pointer.
+    current: Mutex<Arc<Snapshot<T>>>,
+    /// Changes take turns by this lock, and `changer` is the thread that holds it.
+    turn: Mutex<()>,
+    changer: Mutex<Option<ThreadId>>,
+    /// The searches that were queued and may not have run, each with the version that it keeps in use.
+    queued: Mutex<Vec<(Arc<dyn Event>, Version)>>,
 }
 
-impl<T: Searchable> Guarded<T> {
+/// A thread's turn to change an index.
+struct Turn<'a> {
+    changer: &'a Mutex<Option<ThreadId>>,
+    _lock: MutexGuard<'a, ()>,
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        *lock(self.changer) = None;
+    }
+}
+
+/// Whether work is known to have run. An event that fails keeps its version in use, since the work may still read it.
+fn has_run(event: &Arc<dyn Event>) -> bool {
+    matches!(event.is_reached(), Ok(true))
+}
+
+impl<T: IndexState> Guarded<T> {
     pub fn new(state: T, meta: IndexMeta) -> Self {
-        Self { device: state.rows().device.clone(), queued: Mutex::default(), held: RwLock::new(Held { meta, state }) }
+        Self {
+            device: state.store().device.clone(),
+            current: Mutex::new(Arc::new(Snapshot { meta, state })),
+            turn: Mutex::default(),
+            changer: Mutex::default(),
+            queued: Mutex::default(),
+        }
     }
-}
 
-impl<T: ?Sized> Guarded<T> {
-    /// Shares the index. Any work that reads it on the device must have run before the guard is dropped.
-    pub fn read(&self) -> RwLockReadGuard<'_, Held<T>> {
-        self.held.read().unwrap_or_else(PoisonError::into_inner)
+    /// The index as it is now. Work that reads it on the device must have run before it is dropped, or else be passed
+    /// to [`Self::keep_until_run`].
+    pub fn snapshot(&self) -> Arc<Snapshot<T>> {
+        lock(&self.current).clone()
     }
 
-    /// Has `queue` add work that reads the index, without waiting for that work. Later changes wait for it.
-    pub fn read_on(&self, stream: &Stream, queue: impl FnOnce(&Held<T>, &mut Work) -> Result<()>) -> Result<()> {
-        self.device.check_same("stream", stream.device())?;
-        let held = self.read();
-        let outcome = queue(&held, &mut stream.work()?);
+    /// Keeps a version in use until the work that a stream has now has run.
+    pub fn keep_until_run(&self, version: &Version, stream: &Stream) {
+        let event = stream.last_event();
         let mut queued = lock(&self.queued);
-        // An event that fails stays in the list, so the next change reports it.
-        let finished = queued.iter().take_while(|event| matches!(event.is_reached(), Ok(true))).count();
+        let finished = queued.iter().take_while(|(event, _)| has_run(event)).count();
         queued.drain(..finished);
-        queued.extend(stream.last_event());
-        outcome
+        queued.extend(event.map(|event| (event, version.clone())));
     }
 
-    /// Takes the index alone, once the queued searches have run. Whoever moves rows must then advance its version.
-    pub fn write(&self) -> Result<RwLockWriteGuard<'_, Held<T>>> {
-        let held = self.held.write().unwrap_or_else(PoisonError::into_inner);
-        lock(&self.queued).drain(..).try_for_each(|event| event.wait())?;
-        Ok(held)
+    /// Waits for the searches that were queued.
+    pub fn wait_for_queued(&self) -> Result<()> {
+        let queued = std::mem::take(&mut *lock(&self.queued));
+        queued.iter().try_for_each(|(event, _)| event.wait())
+    }
+
+    /// Has `change` turn a copy of the current snapshot into the next, and publishes that unless there is an error.
+    pub fn change<R>(&self, change: impl FnOnce(&mut Snapshot<T>) -> Result<R>) -> Result<R>
+    where
+        T: Clone,
+    {
+        let _turn = self.take_turn()?;
+        self.settle();
+        let mut next = Snapshot::clone(&self.snapshot());
+        let outcome = change(&mut next)?;
+        self.publish(next);
+        self.settle();
+        Ok(outcome)
+    }
+
+    fn take_turn(&self) -> Result<Turn<'_>> {
+        let own = Some(thread::current().id());
+        if *lock(&self.changer) == own {
+            return Err(Error::invalid(
+                "progress",
+                "cannot change an index while it reports on a change of that index",
+            ));
+        }
+        let turn = Turn { _lock: lock(&self.turn), changer: &self.changer };
+        *lock(&self.changer) = own;
+        Ok(turn)
+    }
+
+    fn publish(&self, next: Snapshot<T>) {
+        let previous = std::mem::replace(&mut *lock(&self.current), Arc::new(next));
+        // This may free memory, which must not keep readers from the lock.
+        drop(previous);
+    }
+
+    /// Does what changes had to put off while earlier versions were in use. The index is right without it, so if it
+    /// fails, the next change tries again.
+    fn settle(&self) {
+        lock(&self.queued).retain(|(event, _)| !has_run(event));
+        let current = self.snapshot();
+        if let Ok(Some(state)) = current.state.settled() {
+            self.publish(Snapshot { meta: current.meta.clone(), state });
+        }
     }
 }

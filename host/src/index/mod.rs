@@ -1,17 +1,20 @@
-//! The kinds of index, with their locking and their changes.
+//! The kinds of index, with their snapshots and their changes.
 
 pub mod cagra;
 mod changes;
-mod flat;
+mod dense;
+pub mod flat;
 mod guarded;
 pub mod ivf;
+mod keeping;
 mod meta;
 mod range;
 mod saving;
 mod searching;
 mod state;
 
-pub use self::flat::read_flat;
+pub use self::changes::AnyIndex;
 pub use self::guarded::Guarded;
+pub use self::keeping::{Opening, check_place};
 pub use self::meta::IndexMeta;
-pub use self::state::{IndexInfo, IndexState};
+pub use self::state::{Change, IndexInfo, IndexState};

@@ -1,6 +1,6 @@
 //! Search by radius. It searches for more and more neighbours, for as long as a query's last one is within the radius.
 
-use super::guarded::Held;
+use super::guarded::Snapshot;
 use super::state::IndexState;
 use crate::algo::{check_queries, queries_per_piece, resolve_filters};
 use crate::backend::ops_of;
@@ -19,7 +19,7 @@ const MAX_PIECE_RESULTS: usize = 1 << 23;
 const RESULT_BYTES: usize = size_of::<u64>() + size_of::<f32>();
 const DEFAULT_RESULT_LIMIT: usize = 4 << 30;
 
-impl Held<dyn IndexState> {
+impl Snapshot<dyn IndexState> {
     pub fn range_search(&self, queries: MatrixView, radius: f32, settings: &SearchSettings) -> Result<Ranges> {
         self.warn_of_ignored(settings);
         if radius.is_nan() {
@@ -66,7 +66,8 @@ impl Held<dyn IndexState> {
                 }
                 // Past the limit only the count matters. Where no scan can give it, the searches go on and keep
                 // nothing.
-                if total > room && self.state.exact_rows(&whole_request).is_some() {
+                let can_scan = self.state.exact_rows(&whole_request).is_some_and(|rows| !rows.matrix.is_in_file());
+                if total > room && can_scan {
                     return Err(too_many(self.count_by_scan(&whole_request, queries, sign * radius)?));
                 }
             }

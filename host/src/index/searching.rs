@@ -1,6 +1,7 @@
 //! A user's searches of any kind of index.
 
-use super::guarded::{Guarded, Held};
+use super::changes::AnyIndex;
+use super::guarded::Snapshot;
 use super::state::IndexState;
 use crate::algo::{search_into, search_to_device};
 use crate::base::Result;
@@ -8,10 +9,10 @@ use crate::data::{DeviceNeighbors, MatrixView, Neighbors};
 use crate::device::{Buffer, Stream};
 use crate::ops::{Request, SearchSettings};
 
-impl Held<dyn IndexState> {
-    /// A request against the index as it is now.
+impl Snapshot<dyn IndexState> {
+    /// A request against this version of the index.
     pub fn request<'a>(&self, settings: &'a SearchSettings, queries: usize, k: usize) -> Request<'a> {
-        Request { version: self.meta.version(), ..Request::new(settings, queries, k) }
+        Request { version: self.state.store().version.identity(), ..Request::new(settings, queries, k) }
     }
 
     /// Warns, once for each, of the settings that this kind of index does not read.
@@ -51,7 +52,7 @@ impl Held<dyn IndexState> {
     }
 }
 
-impl Guarded<dyn IndexState> {
+impl dyn AnyIndex + '_ {
     pub fn search_into(
         &self,
         queries: MatrixView,
@@ -60,10 +61,13 @@ impl Guarded<dyn IndexState> {
         output: &mut DeviceNeighbors,
         stream: &Stream,
     ) -> Result<()> {
-        self.read_on(stream, |index, work| {
-            index.warn_of_ignored(settings);
-            search_into(&index.state, &index.request(settings, queries.rows(), k), queries, output, work)
-        })?;
+        self.device().check_same("stream", stream.device())?;
+        let index = self.current();
+        index.warn_of_ignored(settings);
+        let request = index.request(settings, queries.rows(), k);
+        let outcome = search_into(&index.state, &request, queries, output, &mut stream.work()?);
+        self.keep_until_run(&index.state.store().version, stream);
+        outcome?;
         output.written_by(stream);
         Ok(())
     }

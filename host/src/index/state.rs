@@ -1,26 +1,35 @@
-//! What each kind of index supplies. Searching, locking, ids and filters are the same for all, and are built on this.
+//! What each kind of index supplies. Searching, snapshots, ids and filters are the same for all, and are built on this.
 
 use std::fmt::Debug;
 use std::io::Write;
 
 use crate::algo::{OnProgress, Searchable};
-use crate::base::{ElementType, ExportFormat, IndexKind, Result};
+use crate::base::{ExportFormat, IndexKind, NewIds, Result};
 use crate::data::{Matrix, MatrixView, Neighbors};
-use crate::io::export::ExportedRows;
 use crate::io::index_file::{Header, Writer};
 use crate::ops::{ExactRows, Request};
-use crate::store::Change;
+use crate::store::RowStore;
 
 /// What an index says about itself, besides its rows.
 #[derive(Clone, Copy)]
 pub struct IndexInfo {
     pub kind: IndexKind,
-    /// The type in which rows are kept.
-    pub storage: ElementType,
     pub device_bytes: usize,
 }
 
+/// One call's change to an index, which happens whole or not at all.
+#[derive(Clone, Copy)]
+pub struct Change<'a> {
+    /// The slots whose rows are removed, in ascending order.
+    pub removed: &'a [u32],
+    /// The rows that are added, with their ids.
+    pub added: Option<(MatrixView<'a>, &'a NewIds<'a>)>,
+}
+
+/// One version of an index. The methods that give another version leave this one as it is, for those who still read it.
 pub trait IndexState: Searchable {
+    fn store(&self) -> &RowStore;
+
     fn info(&self) -> IndexInfo;
 
     /// A blocking search. An index overrides this if some of its searches need more than its queued batches.
@@ -36,17 +45,28 @@ pub trait IndexState: Searchable {
     /// Copies the rows in some slots to the host. Each slot holds a row.
     fn fetch(&self, slots: &[u32]) -> Result<Matrix>;
 
-    /// Makes a change, or on an error, leaves the index as it was. The new rows have the index's dimension, and no row
-    /// that stays has one of their ids.
-    fn apply(&mut self, change: Change) -> Result<()>;
+    /// The index after a change. The new rows have the index's dimension, and no row that stays has one of their ids.
+    fn changed(&self, change: Change) -> Result<Self>
+    where
+        Self: Sized;
 
-    /// Gives up spare memory, and returns whether that moved any row to another slot.
-    fn compact(&mut self) -> Result<bool> {
-        Ok(false)
-    }
+    /// The same rows, after whatever earlier changes had to put off, unless none of that can be done yet.
+    fn settled(&self) -> Result<Option<Self>>
+    where
+        Self: Sized;
+
+    /// The same rows, with room for this many in all.
+    fn reserved(&self, rows: usize) -> Result<Self>
+    where
+        Self: Sized;
+
+    /// The same rows, with no spare memory.
+    fn compacted(&self) -> Result<Self>
+    where
+        Self: Sized;
 
     /// Writes the sections of an index file that follow the header.
     fn write(&self, header: &Header, out: &mut Writer) -> Result<()>;
 
-    fn export(&self, format: ExportFormat, rows: ExportedRows, out: &mut dyn Write) -> Result<()>;
+    fn export(&self, format: ExportFormat, out: &mut dyn Write) -> Result<()>;
 }

@@ -6,20 +6,20 @@ use super::request::Request;
 use crate::base::Result;
 use crate::data::{DeviceMatrix, DeviceNeighbors};
 use crate::device::{Buffer, Work};
-use crate::store::{Normalization, Selection, SlotLayout, Tiles};
+use crate::store::{Normalization, Selection, SlotLayout, SlotMatrix, Tiles};
 
-/// Rows to search exactly. Any index that keeps its rows on the device can lend them.
+/// Rows to search exactly. Any index that keeps its rows can lend them.
 #[derive(Clone, Copy)]
 pub struct ExactRows<'a> {
     /// A row for each slot.
-    pub matrix: &'a DeviceMatrix,
+    pub matrix: &'a SlotMatrix,
     pub slots: SlotLayout<'a>,
     /// One over each row's length. It is present only for cosine.
     pub inverse_norms: Option<&'a Buffer<f32>>,
     pub normalization: &'a Normalization,
     /// The packed copy of all the rows, if the index keeps one.
     pub tiles: Option<&'a Tiles>,
-    /// The rows that may be returned. It must be given if any slot may be empty.
+    /// The rows that may be returned.
     pub selection: Option<&'a Selection>,
 }
 
@@ -35,7 +35,8 @@ pub struct Selectable<'a> {
 
 pub trait ExactOps {
     /// Finds the k nearest rows to as many of the first queries as the scratch allows, and returns how many that is.
-    /// `queries` and `output` have a row for each query of the request, and k is at least 1.
+    /// `queries` and `output` have a row for each query of the request, and k is at least 1. It waits if the rows are in a
+    /// file.
     fn top_k(
         &self,
         rows: ExactRows,

@@ -1,13 +1,13 @@
-//! Building, changing and searching a graph. A *node* is a row's number, and a node's *list* is its nearest nodes.
+//! Building, changing and searching a graph. A *node* is a row's slot, and a node's *list* is its nearest nodes.
 
-use std::ops::Range;
+use std::sync::Arc;
 
 use super::exact::ExactRows;
 use super::request::Request;
-use crate::base::{Compression, HashmapMode, Result, SearchAlgo};
-use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView, Neighbors};
+use crate::base::{Compression, HashmapMode, Metric, Result, SearchAlgo};
+use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Neighbors};
 use crate::device::{Buffer, Device, Work};
-use crate::store::{CompactRows, Compaction, DeviceGraph, GraphRows, Landmarks, SearchGraph};
+use crate::store::{CompactRows, DeviceGraph, GraphRows, Landmarks, SearchGraph};
 
 /// Which lists some search results become.
 #[derive(Clone, Copy)]
@@ -65,11 +65,11 @@ pub trait GraphOps {
     /// graph.
     fn prune(
         &self,
-        device: &Device,
         lists: DeviceGraph,
         onward: Option<&DeviceGraph>,
         order: Option<&Buffer<u32>>,
         degree: usize,
+        work: &mut Work,
     ) -> Result<DeviceGraph>;
 
     /// A graph of the first `degree` forward edges and their reverses, in which every node can be reached from every
@@ -82,37 +82,85 @@ pub trait GraphOps {
         degree: usize,
     ) -> Result<DeviceGraph>;
 
-    /// Offers the reverses of some nodes' edges, which are new, to their targets.
-    fn relink(&self, device: &Device, graph: &DeviceGraph, nodes: &Buffer<u32>) -> Result<()>;
+    /// Copies the edges of some nodes to the start of `to`, one after another.
+    ///
+    /// # Safety
+    /// The nodes are the graph's.
+    unsafe fn gather_edges(
+        &self,
+        graph: &DeviceGraph,
+        nodes: &Buffer<u32>,
+        to: &Buffer<u32>,
+        work: &mut Work,
+    ) -> Result<()>;
 
-    /// The graph of the nodes that stay after a compaction, with room for the new ones. Also returns the nodes that
-    /// lost enough edges to need new ones, in ascending order.
-    fn repair(&self, device: &Device, graph: &DeviceGraph, compaction: &Compaction) -> Result<(DeviceGraph, Vec<u32>)>;
+    /// Gives some distinct nodes the next rows of the graph's patch, with their edges as they are. Returns those rows,
+    /// which may then be written.
+    ///
+    /// # Safety
+    /// The nodes are the graph's, and it has a patch whose `rows` no other version shares.
+    unsafe fn detach(&self, graph: &mut DeviceGraph, nodes: &Buffer<u32>, work: &mut Work) -> Result<DeviceGraph>;
 
-    /// Puts the last `count` nodes, which are new, into the ring that reaches every node.
-    fn splice(&self, device: &Device, graph: &DeviceGraph, count: usize) -> Result<()>;
+    /// Writes the patch's edges over those that they stand for.
+    fn apply_patch(&self, graph: &DeviceGraph, work: &mut Work) -> Result<()>;
+
+    /// Offers the reverses of some nodes' edges, which are new, to their targets. It waits.
+    ///
+    /// # Safety
+    /// As for [`Self::detach`].
+    unsafe fn relink(&self, graph: &mut DeviceGraph, nodes: &Buffer<u32>, work: &mut Work) -> Result<()>;
+
+    /// Redirects the edges that lead to some ascending `removed` nodes. Returns the nodes that lost enough edges to
+    /// need new ones, in ascending order. It waits.
+    ///
+    /// # Safety
+    /// As for [`Self::detach`]. `kept` has a bit for each slot, which is set for the nodes that stay, and some do.
+    unsafe fn repair(
+        &self,
+        graph: &mut DeviceGraph,
+        removed: &[u32],
+        kept: &Buffer<u32>,
+        work: &mut Work,
+    ) -> Result<Vec<u32>>;
+
+    /// Puts new nodes into the ring that reaches every node, after `anchor`.
+    ///
+    /// # Safety
+    /// All these nodes were detached, and the anchor is in the ring.
+    unsafe fn splice(&self, graph: &DeviceGraph, anchor: u32, nodes: &Buffer<u32>, work: &mut Work) -> Result<()>;
 
     /// The lowest node of each *island*, in ascending order. An island is a part of the graph that its short edges do
     /// not leave.
-    fn find_islands(&self, device: &Device, graph: &DeviceGraph) -> Result<Vec<u32>>;
+    fn find_islands(&self, rows: &GraphRows, graph: &DeviceGraph) -> Result<Vec<u32>>;
 
     /// Makes these nodes landmarks.
     fn landmarks_at(&self, rows: &GraphRows, nodes: &[u32]) -> Result<Landmarks>;
 
-    /// A compact copy with a centre and a scale that suit a sample of the rows, or `None` if none is asked for.
-    fn compress(&self, rows: &GraphRows, compression: Compression) -> Result<Option<CompactRows>>;
+    /// A centre and a scale for codes that suit a sample of the rows. `compression` is not `None`.
+    fn fit_codes(&self, sample: &Matrix, metric: Metric, compression: Compression) -> (Vec<f32>, f32);
 
-    /// A compact copy with this centre and scale. `compression` is not `None`.
-    fn compress_with(
+    /// A compact copy with this centre and scale, whose codes go to `codes`. `compression` is not `None`.
+    fn compress(
         &self,
         rows: &GraphRows,
         compression: Compression,
         centre: &[f32],
         scale: f32,
+        codes: Buffer<u8>,
     ) -> Result<CompactRows>;
 
-    /// Whether a range of the rows lies well beyond what a compact copy's codes can stand for.
-    fn is_out_of_range(&self, compact: &CompactRows, rows: &GraphRows, nodes: Range<usize>) -> Result<bool>;
+    /// Writes the codes that a compact copy gives some rows to the start of `codes`. `inverse_norms` is for cosine.
+    fn encode_compact(
+        &self,
+        compact: &CompactRows,
+        rows: &DeviceMatrix,
+        inverse_norms: Option<&Buffer<f32>>,
+        codes: &Buffer<u8>,
+        work: &mut Work,
+    ) -> Result<()>;
+
+    /// Whether a sample of rows lies well beyond what a compact copy's codes can stand for.
+    fn is_out_of_range(&self, compact: &CompactRows, sample: &Matrix, metric: Metric) -> bool;
 
     /// The walk that a request leads to, or `None` if the rows would be scanned. Settings that cannot hold are an
     /// error.
@@ -129,7 +177,7 @@ pub trait GraphOps {
     ) -> Result<usize>;
 
     /// Servers for one graph, of which none is running yet.
-    fn query_servers(&self) -> Box<dyn QueryServers>;
+    fn query_servers(&self) -> Arc<dyn QueryServers>;
 }
 
 impl<'a> ExactRows<'a> {

@@ -4,27 +4,24 @@ use std::fmt::Debug;
 
 use super::exact::ExactRows;
 use super::request::Request;
-use crate::base::{ElementType, KeptRows, Metric, NewIds, Result};
-use crate::data::{DeviceMatrix, DeviceNeighbors, Layout};
+use crate::base::{ElementType, KeptRows, Metric, Result};
+use crate::data::{DeviceMatrix, DeviceNeighbors};
 use crate::device::{Buffer, Device, Work};
 use crate::ops::encoding::{Encoding, ProductQuantizer, Rotation};
-use crate::store::{Column, Grouping, ListStore, Normalization, PAGE_ROWS, Placement};
+use crate::store::{Destinations, Grouping, ListStore, Normalization, Placement};
 
 /// Rows in inverted lists, with all that is needed to encode and to score them.
+#[derive(Clone)]
 pub struct InvertedFile {
     pub store: ListStore,
     pub encoding: Encoding,
     /// The normalization of the rows as they are scored, which for codes means decoded and still rotated.
     pub normalization: Normalization,
-    /// The dimension of the rows as the user gives them.
-    pub dim: usize,
-    /// The type of the rows that are kept.
-    pub storage: ElementType,
 }
 
 impl InvertedFile {
     pub fn device(&self) -> &Device {
-        &self.store.device
+        &self.store.rows.device
     }
 
     pub fn metric(&self) -> Metric {
@@ -33,7 +30,7 @@ impl InvertedFile {
 
     /// The number of rows.
     pub fn len(&self) -> usize {
-        self.store.directory.rows
+        self.store.rows.len
     }
 
     /// The number of lists.
@@ -41,21 +38,28 @@ impl InvertedFile {
         self.store.directory.lists()
     }
 
-    /// Where the original rows are kept.
-    pub fn kept_rows(&self) -> KeptRows {
-        match self.store.columns.row_bytes(Column::Rows) {
-            0 => KeptRows::None,
-            _ if self.store.columns.on_host(Column::Rows).is_some() => KeptRows::Host,
-            _ => KeptRows::Device,
-        }
+    /// The dimension of the rows as the user gives them.
+    pub fn dim(&self) -> usize {
+        self.store.rows.format.dim
     }
 
-    /// The original rows, with one for each slot, if they are kept on the device.
-    pub fn stored_rows(&self) -> Option<DeviceMatrix> {
-        let layout = Layout::dense(self.store.columns.capacity * PAGE_ROWS, self.dim, self.storage);
-        let rows = self.store.columns.on_device::<u8>(Column::Rows)?;
-        Some(DeviceMatrix::assemble(self.device(), rows, layout))
+    /// The type of the rows that are kept.
+    pub fn storage(&self) -> ElementType {
+        self.store.rows.format.element
     }
+
+    /// Where the original rows are kept.
+    pub fn kept_rows(&self) -> KeptRows {
+        self.store.rows.format.kept
+    }
+}
+
+/// Rows that are being written to slots.
+#[derive(Clone, Copy)]
+pub struct SourceRows<'a> {
+    pub matrix: &'a DeviceMatrix,
+    /// The row for each slot. If this is absent, the rows are in the slots' order.
+    pub order: Option<&'a Buffer<u32>>,
 }
 
 /// How far a search of lists goes.
@@ -76,20 +80,15 @@ pub trait ListOps {
     /// There is at least one label, and each is below `lists`.
     unsafe fn group_by_list(&self, device: &Device, labels: &Buffer<u32>, lists: usize) -> Result<Grouping>;
 
-    /// Brings the device's heads of some distinct lists up to date with the directory. It allocates no device memory.
-    fn publish_lists(&self, store: &ListStore, lists: &[u32], work: &mut Work) -> Result<()>;
-
-    /// Gives each new row a slot at the end of its list, and writes its id there if ids are on the device. Row `r` gets
-    /// the id `ids.of(first + r)`.
+    /// The slot of each of the sorted rows.
     ///
     /// # Safety
-    /// The store was extended by this grouping, and those lists were published.
+    /// Extending the store by this grouping gave these destinations, and the extension was sent to the device.
     unsafe fn place_rows(
         &self,
         store: &ListStore,
         grouping: &Grouping,
-        ids: &NewIds,
-        first: usize,
+        destinations: &Destinations,
         work: &mut Work,
     ) -> Result<Buffer<u32>>;
 
@@ -105,11 +104,17 @@ pub trait ListOps {
         work: &mut Work,
     ) -> Result<()>;
 
-    /// Works out what the first pass needs for some slots, from their rows or their codes.
+    /// Works out what the first pass needs for some slots, from their codes, or if the encoding is exact, from `rows`.
     ///
     /// # Safety
-    /// The slots are the store's, and their rows or codes have been written.
-    unsafe fn refresh_slots(&self, file: &InvertedFile, slots: &Buffer<u32>, work: &mut Work) -> Result<()>;
+    /// The slots are the store's, and any codes of theirs have been written. Any `rows` have a row for each slot.
+    unsafe fn refresh_slots(
+        &self,
+        file: &InvertedFile,
+        slots: &Buffer<u32>,
+        rows: Option<SourceRows>,
+        work: &mut Work,
+    ) -> Result<()>;
 
     /// A rotated copy of the rows, as f32.
     fn rotate(&self, rotation: &Rotation, rows: &DeviceMatrix) -> Result<DeviceMatrix>;
@@ -127,7 +132,7 @@ pub trait ListOps {
     ) -> Result<()>;
 
     /// Searches each query's nearest lists, for as many of the first queries as the scratch allows. Returns how many
-    /// that is. It waits if it has to re-rank with rows in host memory.
+    /// that is. It waits if it has to rank rows that are in a file.
     fn search_lists(
         &self,
         file: &InvertedFile,

@@ -16,7 +16,7 @@ pub use self::clusters::{ClusterOps, Labelling, NearestSeeds, Round};
 pub use self::encoding::{Encoding, PqShape, ProductQuantizer, Rotation};
 pub use self::exact::{ExactOps, ExactRows, Selectable};
 pub use self::graph::{GraphOps, ListTarget, QueryServers, WalkSummary};
-pub use self::lists::{InvertedFile, ListOps, Probing};
+pub use self::lists::{InvertedFile, ListOps, Probing, SourceRows};
 pub use self::request::{Request, SearchSettings, StartNodes};
 pub use self::rows::RowOps;
 pub use self::segments::{ResultRows, SegmentOps, SegmentResults, SegmentSearch};

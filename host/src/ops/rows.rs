@@ -2,8 +2,8 @@
 
 use crate::base::{ElementType, Metric, Result};
 use crate::data::{DeviceMatrix, IdSet, MatrixView};
-use crate::device::{Buffer, Device};
-use crate::store::{Normalization, RowView, Selection, TileOrder, Tiles};
+use crate::device::{Buffer, Device, Work};
+use crate::store::{Normalization, RowStore, RowView, Selection, SlotMatrix, TileOrder, TileRun, Tiles};
 
 pub trait RowOps {
     /// A copy of the rows as `element`, with each value rounded to the nearest. A value that is out of the type's range
@@ -31,9 +31,34 @@ pub trait RowOps {
         order: TileOrder,
     ) -> Result<Tiles>;
 
-    /// The slot of each of some ascending ids, or `NO_SLOT`. If an id is repeated, only one of its entries gets the
-    /// slot.
-    fn find_slots(&self, rows: RowView, ids: &[u64]) -> Result<Vec<u32>>;
+    /// Packs a run of rows into tiles that have room for it. The rows were checked. `part` holds the run's rows alone.
+    fn pack_run(
+        &self,
+        part: &DeviceMatrix,
+        run: TileRun,
+        normalization: &Normalization,
+        tiles: &Tiles,
+        work: &mut Work,
+    ) -> Result<()>;
+
+    /// Packs rows that were checked into the slots of the tiles that they had before. Each pair is a row and its slot.
+    fn pack_again(
+        &self,
+        rows: &SlotMatrix,
+        places: &[(u32, u32)],
+        normalization: &Normalization,
+        tiles: &Tiles,
+        work: &mut Work,
+    ) -> Result<()>;
+
+    /// The slot of each id, or `NO_SLOT`. The first call makes the store's map of ids.
+    fn find_slots(&self, store: &RowStore, ids: &[u64]) -> Result<Vec<u32>>;
+
+    /// Enters rows that were just written in the store's map of ids, if it has one.
+    ///
+    /// # Safety
+    /// The slots are the store's.
+    unsafe fn enter_ids(&self, store: &mut RowStore, slots: &Buffer<u32>, work: &mut Work) -> Result<()>;
 
     /// The rows that have one of the ids, or with `denies`, those that have none of them. If `within` is given, only
     /// its rows are considered.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::normalization::Normalization;
-use super::tiles::{TileOrder, Tiles};
+use super::tiles::Tiles;
 use crate::base::{ElementType, Metric, Result};
 use crate::data::{DeviceMatrix, Layout};
 use crate::device::{Buffer, Device};
@@ -79,7 +79,7 @@ impl Centroids {
             normalization: normalization.clone(),
             matrix: DeviceMatrix::assemble(device, values.clone(), layout),
             values,
-            tiles: Tiles::allocate(normalization, count, TileOrder::Kept)?,
+            tiles: Tiles::allocate(normalization, count)?,
             batch,
         })
     }

@@ -1,18 +1,25 @@
 //! Growable storage in pages of 256 rows. Each thing that is kept for a row lies in a column of its own.
 
 use super::tiles::PAGE_ROWS;
-use crate::base::{Error, Result};
-use crate::device::{Buffer, Device, RowSet};
+use crate::base::{MAX_ROWS, Result};
+use crate::device::{Buffer, Device, Growable, RowSet, Side};
+
+/// Slots are numbered in 32 bits.
+pub const MAX_PAGES: usize = MAX_ROWS / PAGE_ROWS;
+/// The most addresses that one column reserves. Should it outgrow them, it is copied.
+const MAX_RESERVED_BYTES: usize = 1 << 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Column {
     Rows,
     Tiles,
     Codes,
+    Edges,
     UpperBiases,
     LowerBiases,
     Widths,
     InverseNorms,
+    RowOfSlot,
     Ids,
     /// The position of each page's first row. It has one entry for a page, and not one for a row.
     Positions,
@@ -22,67 +29,100 @@ pub enum Column {
 pub struct ColumnSpec {
     pub column: Column,
     pub page_bytes: usize,
-    pub on_host: bool,
+    pub side: Side,
+    /// The column starts at this slot. Something else holds what the earlier slots need.
+    pub first_slot: usize,
 }
 
 impl Column {
     /// This column on the device, with this many bytes for each row.
     pub fn of(self, row_bytes: usize) -> ColumnSpec {
-        ColumnSpec { column: self, page_bytes: row_bytes * PAGE_ROWS, on_host: false }
+        ColumnSpec { column: self, page_bytes: row_bytes * PAGE_ROWS, side: Side::Device, first_slot: 0 }
     }
 }
 
-enum Memory {
-    Device(Buffer<u8>),
-    Host(Vec<u8>),
+impl ColumnSpec {
+    fn bytes(&self, pages: usize) -> usize {
+        (pages * self.page_bytes).saturating_sub(self.first_slot * self.page_bytes / PAGE_ROWS)
+    }
+
+    /// The bytes of device memory that a page of all these columns takes.
+    pub fn device_page_bytes(specs: impl IntoIterator<Item = Self>) -> usize {
+        specs.into_iter().filter(|spec| spec.side == Side::Device).map(|spec| spec.page_bytes).sum()
+    }
 }
 
+/// Clones share the columns' memory, and growing one leaves the others as they are.
+#[derive(Clone)]
 pub struct Columns {
     device: Device,
     /// The number of pages that there is room for.
     pub capacity: usize,
-    columns: Vec<(ColumnSpec, Memory)>,
+    columns: Vec<(ColumnSpec, Growable)>,
 }
 
 impl Columns {
-    pub fn new(device: &Device, specs: impl IntoIterator<Item = ColumnSpec>, capacity: usize) -> Result<Self> {
-        let allocate = |spec: ColumnSpec| {
-            let bytes = capacity.saturating_mul(spec.page_bytes);
-            let refuse = |()| Error::invalid("rows", format!("{bytes} bytes for them do not fit in host memory"));
-            Ok(match spec.on_host {
-                true => (spec, Memory::Host(bytemuck::try_zeroed_vec(bytes).map_err(refuse)?)),
-                false => (spec, Memory::Device(device.allocate::<u8>(bytes)?)),
-            })
-        };
-        Ok(Self { device: device.clone(), capacity, columns: specs.into_iter().map(allocate).collect::<Result<_>>()? })
+    /// Columns with room for no page yet.
+    pub fn new(device: &Device, specs: &[ColumnSpec]) -> Self {
+        let mut columns = Self { device: device.clone(), capacity: 0, columns: Vec::new() };
+        let page_bytes = ColumnSpec::device_page_bytes(specs.iter().copied());
+        columns.columns = specs.iter().map(|spec| (*spec, columns.memory_for(spec, page_bytes))).collect();
+        columns
+    }
+
+    /// Empty memory for a column, which can grow until pages of `page_bytes` fill the device.
+    fn memory_for(&self, spec: &ColumnSpec, page_bytes: usize) -> Growable {
+        let max_pages = (self.device.hardware().memory / page_bytes.max(1)).min(MAX_PAGES);
+        Growable::empty(spec.side, spec.bytes(max_pages).min(MAX_RESERVED_BYTES))
+    }
+
+    pub fn specs(&self) -> Vec<ColumnSpec> {
+        self.columns.iter().map(|(spec, _)| *spec).collect()
+    }
+
+    /// Makes room for this many pages. On an error, nothing has grown.
+    pub fn grow(&mut self, pages: usize) -> Result<()> {
+        let grown =
+            |(spec, memory): &(ColumnSpec, Growable)| Ok((*spec, memory.grown(&self.device, spec.bytes(pages))?));
+        if pages > self.capacity {
+            self.columns = self.columns.iter().map(grown).collect::<Result<_>>()?;
+            self.capacity = pages;
+        }
+        Ok(())
+    }
+
+    /// Adds a column whose values are yet to be written, in place of any of the same kind.
+    pub fn replace(&mut self, spec: ColumnSpec) -> Result<()> {
+        self.remove(spec.column);
+        let page_bytes = ColumnSpec::device_page_bytes(self.specs().into_iter().chain([spec]));
+        let memory = self.memory_for(&spec, page_bytes).grown(&self.device, spec.bytes(self.capacity))?;
+        self.columns.push((spec, memory));
+        Ok(())
+    }
+
+    pub fn remove(&mut self, column: Column) {
+        self.columns.retain(|(spec, _)| spec.column != column);
     }
 
     /// New columns with room for `capacity` pages, which start with copies of these pages.
     pub fn copy(&self, pages: &[u32], capacity: usize) -> Result<Self> {
         assert!(pages.len() <= capacity && pages.iter().all(|page| (*page as usize) < self.capacity));
-        let mut copy = Self::new(&self.device, self.columns.iter().map(|(spec, _)| *spec), capacity)?;
+        assert!(self.columns.iter().all(|(spec, _)| spec.first_slot == 0));
+        let mut copy = Self::new(&self.device, &self.specs());
+        copy.grow(capacity)?;
         self.device.blocking(|work| {
             let chosen = work.upload_new(pages)?;
-            self.columns.iter().zip(&mut copy.columns).try_for_each(|((spec, from), (_, to))| match (from, to) {
-                (Memory::Device(from), Memory::Device(to)) => {
-                    let from = RowSet::new(from, spec.page_bytes).at(&chosen);
-                    let to = RowSet::new(to, spec.page_bytes);
-                    // SAFETY: both sides have these pages, as was checked above.
-                    unsafe { work.copy_rows(&from, &to, pages.len(), spec.page_bytes) }
-                }
-                (Memory::Host(from), Memory::Host(to)) => {
-                    for (to, page) in to.chunks_mut(spec.page_bytes).zip(pages) {
-                        to.copy_from_slice(&from[*page as usize * spec.page_bytes..][..spec.page_bytes]);
-                    }
-                    Ok(())
-                }
-                _ => unreachable!("both were made from the same specs"),
+            self.columns.iter().zip(&copy.columns).try_for_each(|((spec, from), (_, to))| {
+                let from = RowSet::new(from.buffer(), spec.page_bytes).at(&chosen);
+                let to = RowSet::new(to.buffer(), spec.page_bytes);
+                // SAFETY: both sides have these pages, as was checked above.
+                unsafe { work.copy_rows(&from, &to, pages.len(), spec.page_bytes) }
             })
         })?;
         Ok(copy)
     }
 
-    fn find(&self, column: Column) -> Option<&(ColumnSpec, Memory)> {
+    fn find(&self, column: Column) -> Option<&(ColumnSpec, Growable)> {
         self.columns.iter().find(|(spec, _)| spec.column == column)
     }
 
@@ -91,57 +131,36 @@ impl Columns {
         self.find(column).map_or(0, |(spec, _)| spec.page_bytes / PAGE_ROWS)
     }
 
-    /// A column as values of type `T`, if it is on the device.
-    pub fn on_device<T>(&self, column: Column) -> Option<Buffer<T>> {
-        if let Some((_, Memory::Device(buffer))) = self.find(column) { Some(buffer.cast()) } else { None }
+    /// A column as values of type `T`, if there is one. Kernels can reach it on either side.
+    pub fn get<T>(&self, column: Column) -> Option<Buffer<T>> {
+        self.find(column).map(|(_, memory)| memory.buffer().cast())
     }
 
-    pub fn on_host(&self, column: Column) -> Option<&[u8]> {
-        if let Some((_, Memory::Host(bytes))) = self.find(column) { Some(bytes) } else { None }
+    /// A column that the caller knows to be there.
+    pub fn of<T>(&self, column: Column) -> Buffer<T> {
+        self.get(column).expect("the caller knows its columns")
     }
 
-    /// Writes rows to their slots, if the column is on the host.
-    pub fn write_on_host<'a>(&mut self, column: Column, rows: impl Iterator<Item = (u32, impl AsRef<[u8]> + 'a)>) {
-        let Some((spec, Memory::Host(bytes))) = self.columns.iter_mut().find(|(spec, _)| spec.column == column) else {
-            return;
-        };
-        let row_bytes = spec.page_bytes / PAGE_ROWS;
-        rows.for_each(|(slot, row)| bytes[slot as usize * row_bytes..][..row_bytes].copy_from_slice(row.as_ref()));
+    /// A column's rows, as one side of a copy.
+    pub fn row_set(&self, column: Column) -> RowSet {
+        RowSet::new(&self.of::<u8>(column), self.row_bytes(column))
     }
 
-    /// Copies rows from slot to slot, if the column is on the host.
-    pub fn move_on_host(&mut self, column: Column, moves: impl Iterator<Item = (u32, u32)>) {
-        let row_bytes = self.row_bytes(column);
-        if let Some((_, Memory::Host(bytes))) = self.columns.iter_mut().find(|(spec, _)| spec.column == column) {
-            moves.for_each(|(from, to)| {
-                bytes.copy_within(from as usize * row_bytes..(from as usize + 1) * row_bytes, to as usize * row_bytes)
-            });
-        }
-    }
-
-    /// Copies the rows in some slots to the host, wherever the column is.
+    /// Copies the rows in some slots to the host.
     pub fn read(&self, column: Column, slots: &[u32]) -> Result<Vec<u8>> {
         assert!(slots.iter().all(|slot| (*slot as usize) < self.capacity * PAGE_ROWS));
+        assert!(self.find(column).is_some_and(|(spec, _)| spec.first_slot == 0));
         let row_bytes = self.row_bytes(column);
-        match &self.find(column).expect("the caller knows its columns").1 {
-            Memory::Host(bytes) => {
-                let mut rows = Vec::with_capacity(slots.len() * row_bytes);
-                slots.iter().for_each(|slot| rows.extend_from_slice(&bytes[*slot as usize * row_bytes..][..row_bytes]));
-                Ok(rows)
-            }
-            Memory::Device(buffer) => self.device.blocking(|work| {
-                let chosen = work.upload_new(slots)?;
-                let rows = self.device.allocate::<u8>(slots.len() * row_bytes)?;
-                let from = RowSet::new(buffer, row_bytes).at(&chosen);
-                let to = RowSet::new(&rows, row_bytes);
-                // SAFETY: the slots were checked above, and the copy has room for them.
-                unsafe { work.copy_rows(&from, &to, slots.len(), row_bytes) }?;
-                work.read(&rows)
-            }),
-        }
+        self.device.blocking(|work| {
+            let from = self.row_set(column).at(&work.upload_new(slots)?);
+            let rows = self.device.allocate::<u8>(slots.len() * row_bytes)?;
+            // SAFETY: the slots were checked above, and the copy has room for them.
+            unsafe { work.copy_rows(&from, &RowSet::new(&rows, row_bytes), slots.len(), row_bytes) }?;
+            work.read(&rows)
+        })
     }
 
     pub fn device_bytes(&self) -> usize {
-        self.columns.iter().filter(|(spec, _)| !spec.on_host).map(|(spec, _)| spec.page_bytes * self.capacity).sum()
+        self.columns.iter().map(|(_, memory)| memory.device_bytes()).sum()
     }
 }

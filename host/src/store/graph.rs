@@ -1,22 +1,29 @@
 //! What a graph index keeps on the device: its rows, its edges, its landmarks and its compact copy.
 
+use std::sync::Arc;
+
 use super::normalization::Normalization;
+use super::slot_matrix::SlotMatrix;
 use super::tiles::Tiles;
-use super::view::RowView;
+use super::view::{RowView, SlotLayout};
 use crate::base::{Compression, Metric, Result};
-use crate::data::{DeviceMatrix, Graph};
+use crate::data::Graph;
 use crate::device::{Buffer, Device, RowSet};
 
-/// The rows of a graph index, which are checked, and aligned for loads of 16 bytes.
+/// The rows of a graph index, which are checked, and aligned for loads of 16 bytes. A *node* is a slot that holds one.
 #[derive(Clone)]
 pub struct GraphRows {
-    pub matrix: DeviceMatrix,
+    pub matrix: SlotMatrix,
     /// The same rows, with any padding that is known to be zeros counted as more dimensions. Those change no distance,
     /// and let every load be a whole one.
-    pub padded: DeviceMatrix,
+    pub padded: SlotMatrix,
     pub metric: Metric,
     /// One over each row's length. It is present only for cosine.
     pub inverse_norms: Option<Buffer<f32>>,
+    /// A bit for each slot that holds a row. If this is absent, every slot does.
+    pub live: Option<Buffer<u32>>,
+    /// The number of rows.
+    pub len: usize,
 }
 
 impl GraphRows {
@@ -26,46 +33,44 @@ impl GraphRows {
     pub fn device(&self) -> &Device {
         self.matrix.device()
     }
+}
 
-    pub fn len(&self) -> usize {
-        self.matrix.rows()
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.matrix.bytes_held() + self.inverse_norms.as_ref().map_or(0, Buffer::bytes)
-    }
+/// Edges that stand in for those of some nodes, for as long as an earlier version still reads the old ones.
+#[derive(Clone)]
+pub struct EdgePatch {
+    /// For each node, its row of `targets`, or `NO_SLOT` if the patch does not have it.
+    pub rows: Buffer<u32>,
+    pub targets: Buffer<u32>,
 }
 
 /// The same number of edges from each node. An edge is the number of its target.
 #[derive(Clone)]
 pub struct DeviceGraph {
     pub targets: Buffer<u32>,
+    /// The number of slots, which includes those that are no node.
     pub nodes: usize,
     pub degree: usize,
+    pub patch: Option<EdgePatch>,
 }
 
 impl DeviceGraph {
     /// Room for edges that are yet to be written.
     pub fn allocate(device: &Device, nodes: usize, degree: usize) -> Result<Self> {
-        Ok(Self { targets: device.allocate(nodes * degree)?, nodes, degree })
+        Ok(Self { targets: device.allocate(nodes * degree)?, nodes, degree, patch: None })
     }
 
     pub fn upload(device: &Device, graph: &Graph) -> Result<Self> {
-        Ok(Self { targets: device.upload(graph.edges())?, nodes: graph.rows(), degree: graph.degree() })
+        Ok(Self { targets: device.upload(graph.edges())?, nodes: graph.rows(), degree: graph.degree(), patch: None })
     }
 
-    pub fn download(&self, device: &Device) -> Result<Graph> {
-        Ok(Graph::from_parts(device.read(&self.targets)?, self.nodes))
-    }
-
-    /// The graph without its last nodes, in the same memory.
-    pub fn without_last(&self, nodes: usize) -> Self {
-        Self { nodes: self.nodes - nodes, ..self.clone() }
-    }
-
-    /// Each node's edges, as one side of a copy.
+    /// Each node's edges in a graph that has no patch, as one side of a copy.
     pub fn row_set(&self) -> RowSet {
+        assert!(self.patch.is_none());
         RowSet::new(&self.targets, self.degree)
+    }
+
+    pub fn patch_bytes(&self) -> usize {
+        self.patch.as_ref().map_or(0, |patch| patch.rows.bytes() + patch.targets.bytes())
     }
 }
 
@@ -73,6 +78,7 @@ impl DeviceGraph {
 #[derive(Clone)]
 pub struct Landmarks {
     pub nodes: Buffer<u32>,
+    pub host_nodes: Arc<[u32]>,
     pub normalization: Normalization,
     pub tiles: Tiles,
 }
@@ -105,8 +111,19 @@ pub struct CompactRows {
 }
 
 impl CompactRows {
-    pub fn bytes(&self) -> usize {
-        self.codes.bytes() + self.device_centre.bytes()
+    /// The bits of a coded value and the bytes of a coded row, unless rows are not coded.
+    pub fn code_size(compression: Compression, dim: usize) -> Option<(usize, usize)> {
+        let bits = match compression {
+            Compression::None => return None,
+            Compression::Bits8 => 8,
+            Compression::Bits4 => 4,
+        };
+        Some((bits, 16 * (dim * bits).div_ceil(128)))
+    }
+
+    /// The bytes of a coded row of this dimension.
+    pub fn row_bytes(&self, dim: usize) -> usize {
+        Self::code_size(self.compression, dim).map_or(0, |(_, bytes)| bytes)
     }
 }
 
@@ -114,7 +131,7 @@ impl CompactRows {
 #[derive(Clone)]
 pub struct SearchGraph {
     pub rows: GraphRows,
-    /// Absent if the ids are the rows' numbers.
+    /// If this is absent, a search gives nodes in place of ids.
     pub ids: Option<Buffer<u64>>,
     pub edges: DeviceGraph,
     pub landmarks: Landmarks,
@@ -126,22 +143,18 @@ pub struct SearchGraph {
 impl SearchGraph {
     pub const DEFAULT_ITOPK: usize = 64;
 
-    /// A graph whose ids are row numbers, and that has no compact copy.
+    /// A graph whose searches give nodes, and that has no compact copy.
     pub fn new(rows: GraphRows, edges: DeviceGraph, landmarks: Landmarks) -> Self {
         Self { rows, ids: None, edges, landmarks, compact: None, default_itopk: Self::DEFAULT_ITOPK }
     }
 
     pub fn view(&self) -> RowView<'_> {
-        RowView::dense(&self.rows.matrix, self.ids.as_ref(), self.rows.metric)
+        let GraphRows { matrix, metric, live, len, .. } = &self.rows;
+        let slots = SlotLayout::Dense { count: matrix.slots(), ids: self.ids.as_ref(), live: live.as_ref() };
+        RowView { device: matrix.device(), metric: *metric, dim: matrix.dim(), len: *len, slots }
     }
 
     pub fn compression(&self) -> Compression {
         self.compact.as_ref().map_or(Compression::None, |compact| compact.compression)
-    }
-
-    pub fn bytes(&self) -> usize {
-        let ids = self.ids.as_ref().map_or(0, Buffer::bytes);
-        let compact = self.compact.as_ref().map_or(0, CompactRows::bytes);
-        self.rows.bytes() + self.edges.targets.bytes() + self.landmarks.bytes() + ids + compact
     }
 }

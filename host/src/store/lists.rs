@@ -1,32 +1,26 @@
-//! The store of inverted lists: pages of rows, the device's table of them, and the rows' ids. It does not know how a
-//! row is encoded.
+//! The store of inverted lists: the directory of their pages, and the device's copy of it. It does not know how a row is
+//! encoded.
 
 use nearwarp_kernels::ivf::position;
 
-use super::columns::{Column, ColumnSpec, Columns};
-use super::directory::{Directory, Journal, Removal, TableChanges};
+use super::columns::{Column, ColumnSpec, MAX_PAGES};
+use super::directory::{Directory, Moves, TableChanges};
+use super::file_rows::FileRows;
+use super::rows::{RowFormat, RowStore};
 use super::tiles::PAGE_ROWS;
-use crate::base::{Error, IdStorage, MAX_ROWS, NewIds, Result, at_most};
-use crate::device::{Buffer, Device, RowSet, Work};
+use crate::base::{IdStorage, MAX_ROWS, Result, at_most};
+use crate::device::{Buffer, Device, Work};
 
-/// Slots are numbered in 32 bits.
-const MAX_PAGES: usize = MAX_ROWS / PAGE_ROWS;
 /// Unless it is to be exact, `reclaim` leaves one spare page for this many that are in use.
 const SPARE_SHARE: usize = 8;
-/// The first rows get one spare page for this many, so that a small addition need not copy them all.
-const FIRST_SPARE_SHARE: usize = 32;
 
+#[derive(Clone)]
 pub struct ListStore {
-    pub device: Device,
-    pub id_storage: IdStorage,
+    pub rows: RowStore,
     pub directory: Directory,
-    pub columns: Columns,
-    /// For each list, where its pages start in `table`, and its length.
+    /// For each list, where its pages start in `table`, and its span. Each version has its own copy of both.
     pub heads: Buffer<[u32; 2]>,
-    /// The device's copy of the directory's table.
     pub table: Buffer<u32>,
-    /// Room for one update for each list, so that undoing an append needs no allocation.
-    pub updates: Buffer<[u32; 4]>,
 }
 
 /// New rows, sorted by the lists that they go to.
@@ -35,10 +29,17 @@ pub struct Grouping {
     pub labels: Buffer<u32>,
     /// The number of each sorted row among the new rows.
     pub order: Buffer<u32>,
-    /// For each list that gains rows, where its run of sorted rows ends.
-    pub ends: Buffer<u32>,
-    /// Those lists in ascending order, each with the number of rows that it gains.
-    pub gains: Vec<(u32, usize)>,
+    /// The lists that gain rows, in ascending order, each with the number that it gains.
+    pub gains: Vec<(u32, u32)>,
+}
+
+/// Where sorted rows go in their lists.
+pub struct Destinations {
+    /// For each list, the offset of its first new row, minus that row's number among the sorted rows. It wraps.
+    pub shifts: Vec<u32>,
+    /// The sorted rows that go to other slots than those offsets say, and then their slots.
+    pub displaced_rows: Vec<u32>,
+    pub displaced_slots: Vec<u32>,
 }
 
 /// New rows that have been given slots.
@@ -52,52 +53,42 @@ impl Placement {
     pub fn len(&self) -> usize {
         self.slots.len()
     }
-
-    /// Each slot, with the number among the new rows of the row that goes there.
-    pub fn on_host(&self, device: &Device) -> Result<impl Iterator<Item = (u32, usize)> + use<>> {
-        let slots = device.read(&self.slots)?;
-        let order = device.read(&self.grouping.order)?;
-        Ok(slots.into_iter().zip(order.into_iter().map(|row| row as usize)))
-    }
 }
 
 impl ListStore {
-    /// An empty store. `payload` is what the index keeps for a row, besides its id and its bounds.
-    pub fn new(device: &Device, lists: usize, id_storage: IdStorage, mut payload: Vec<ColumnSpec>) -> Result<Self> {
-        payload.extend([Column::UpperBiases, Column::LowerBiases, Column::Widths].map(|column| column.of(4)));
-        payload.push(ColumnSpec { column: Column::Positions, page_bytes: 8, on_host: false });
-        payload.extend(match id_storage {
-            IdStorage::Device64 => Some(Column::Ids.of(8)),
-            IdStorage::Device32 => Some(Column::Ids.of(4)),
-            IdStorage::Host => Some(ColumnSpec { on_host: true, ..Column::Ids.of(8) }),
-            IdStorage::None => None,
-        });
-        Self::assemble(device, id_storage, Directory::new(lists), Columns::new(device, payload, 0)?)
+    /// The columns that a store has for its own sake, after those of `payload`.
+    pub fn payload_columns(payload: &[ColumnSpec]) -> Vec<ColumnSpec> {
+        let bounds = [Column::UpperBiases, Column::LowerBiases, Column::Widths].map(|column| column.of(4));
+        let positions = ColumnSpec { page_bytes: size_of::<u64>(), ..Column::Positions.of(0) };
+        payload.iter().copied().chain(bounds).chain([positions]).collect()
     }
 
-    fn assemble(device: &Device, id_storage: IdStorage, directory: Directory, columns: Columns) -> Result<Self> {
-        let records = (0..directory.lists() as u32).map(|list| directory.head(list));
-        let heads = Vec::from_iter(records.map(|[_, start, len, _]| [start, len]));
-        Ok(Self {
-            heads: device.upload(&heads)?,
-            table: device.upload(&directory.table)?,
-            updates: device.allocate(directory.lists())?,
-            device: device.clone(),
-            id_storage,
-            directory,
-            columns,
-        })
+    /// An empty store. `payload` is what the index keeps for a row, besides the row itself, its id and its bounds.
+    pub fn new(device: &Device, lists: usize, format: RowFormat, payload: &[ColumnSpec]) -> Result<Self> {
+        Self::of_empty(RowStore::new(device, format, None, &Self::payload_columns(payload)), lists)
+    }
+
+    fn of_empty(rows: RowStore, lists: usize) -> Result<Self> {
+        let directory = Directory::new(lists);
+        Ok(Self { heads: rows.device.upload(&directory.heads())?, table: Buffer::empty(), rows, directory })
+    }
+
+    /// The start of the next version.
+    pub fn edit(&self) -> Self {
+        let mut edited = Self { rows: self.rows.edit(), ..self.clone() };
+        edited.directory.release(&edited.rows.version);
+        edited
     }
 
     pub fn device_bytes(&self) -> usize {
-        self.columns.device_bytes() + self.heads.bytes() + self.table.bytes() + self.updates.bytes()
+        self.rows.device_bytes() + self.heads.bytes() + self.table.bytes()
     }
 
     /// Makes room for `rows` in all, however they fall into lists.
     pub fn reserve(&mut self, rows: usize) -> Result<()> {
         at_most("the number of rows", rows, MAX_ROWS)?;
         let pages = self.max_pages(rows);
-        self.grow(pages, pages)
+        self.rows.grow(pages, pages)
     }
 
     /// The most pages that this many rows can take, which is when every list ends in a nearly empty page.
@@ -105,122 +96,128 @@ impl ListStore {
         (rows / PAGE_ROWS + self.directory.lists().min(rows)).min(MAX_PAGES)
     }
 
-    /// Makes room for `wanted` pages if there is the memory, and else for the `needed` ones.
-    fn grow(&mut self, needed: usize, wanted: usize) -> Result<()> {
-        if needed <= self.columns.capacity {
-            return Ok(());
-        }
-        at_most("the number of rows, with each list rounded up to whole pages,", needed * PAGE_ROWS, MAX_ROWS)?;
-        let used = Vec::from_iter(0..self.directory.pages() as u32);
-        let wanted = wanted.clamp(needed, MAX_PAGES);
-        self.columns = self.columns.copy(&used, wanted).or_else(|_| self.columns.copy(&used, needed))?;
-        Ok(())
-    }
-
-    /// Gives up spare pages, and puts each list's pages side by side. Returns the bytes of device memory that were
-    /// freed.
-    pub fn reclaim(&mut self, is_exact: bool) -> Result<usize> {
-        let lists = 0..self.directory.lists();
-        let pages = Vec::from_iter(lists.flat_map(|list| self.directory.pages_of(list)).copied());
+    /// A copy with fewer spare pages, and with each list's pages side by side.
+    pub fn reclaimed(&self, is_exact: bool) -> Result<Self> {
+        let pages = Vec::from_iter((0..self.directory.lists()).flat_map(|list| self.directory.pages_of(list)));
         let spare = if is_exact { 0 } else { pages.len() / SPARE_SHARE };
-        let columns = self.columns.copy(&pages, self.columns.capacity.min(pages.len() + spare))?;
-        let packed = Self::assemble(&self.device, self.id_storage, self.directory.packed(), columns)?;
-        let freed = self.device_bytes().saturating_sub(packed.device_bytes());
-        *self = packed;
-        Ok(freed)
-    }
-
-    /// Drops every row.
-    pub fn reset(&mut self) -> Result<()> {
-        let directory = Directory::new(self.directory.lists());
-        *self = Self::assemble(&self.device, self.id_storage, directory, self.columns.copy(&[], 0)?)?;
-        Ok(())
-    }
-
-    /// Refuses ids that the store has no way to keep.
-    pub fn check_ids(&self, ids: &NewIds) -> Result<()> {
-        let problem = match self.id_storage {
-            IdStorage::None if ids.given.is_some() => {
-                "cannot be kept: the index was built with `IdStorage::None`".into()
-            }
-            IdStorage::Device32 if ids.end > 1 << 32 => {
-                format!("{} does not fit in the 32 bits of `IdStorage::Device32`", ids.end - 1)
-            }
-            _ => return Ok(()),
+        let old = &self.rows;
+        let columns = old.columns.copy(&pages, old.columns.capacity.min(pages.len() + spare))?;
+        let mut changes = TableChanges::default();
+        let mut copy = Self {
+            rows: RowStore { len: old.len, slots: pages.len() * PAGE_ROWS, ..old.over(columns) },
+            directory: self.directory.packed(&mut changes),
+            heads: Buffer::empty(),
+            table: Buffer::empty(),
         };
-        Err(Error::invalid("ids", problem))
+        old.device.blocking(|work| {
+            copy.rows.live = old.live.of_pages(&pages, copy.rows.columns.capacity, work)?;
+            copy.send_table(&changes, work)
+        })?;
+        Ok(copy)
     }
 
-    /// The id in a slot of a store that keeps its ids on the host.
-    pub fn host_id(&self, slot: u32) -> u64 {
-        let ids = self.columns.on_host(Column::Ids).expect("the ids are on the host");
-        bytemuck::pod_read_unaligned(&ids[8 * slot as usize..][..8])
+    /// A store of the same kind with no rows.
+    pub fn emptied(&self) -> Result<Self> {
+        Self::of_empty(self.rows.over(self.rows.columns.copy(&[], 0)?), self.directory.lists())
+    }
+
+    /// The position of a slot that holds a row.
+    pub fn position_of(&self, slot: u32) -> u64 {
+        let (list, offset) = self.directory.place_of(slot);
+        position(list, offset)
     }
 
     /// The ids in some slots, however they are kept.
     pub fn ids_in(&self, slots: &[u32]) -> Result<Vec<u64>> {
-        if self.id_storage == IdStorage::None {
-            let places = slots.iter().map(|slot| self.directory.place_of(*slot));
-            return Ok(places.map(|(list, offset)| position(list, offset)).collect());
+        match self.rows.format.id_storage {
+            IdStorage::None => Ok(slots.iter().map(|slot| self.position_of(*slot)).collect()),
+            _ => self.rows.ids_in(slots),
         }
-        let bytes = self.columns.read(Column::Ids, slots)?;
-        Ok(match self.id_storage {
-            IdStorage::Device32 => bytemuck::pod_collect_to_vec::<_, u32>(&bytes).into_iter().map(u64::from).collect(),
-            _ => bytemuck::pod_collect_to_vec(&bytes),
-        })
     }
 
-    /// Lengthens the lists for new rows, and queues the update of the device's table. The lists' heads on the device
-    /// have yet to be published.
-    pub fn extend(&mut self, grouping: &Grouping, journal: &mut Journal, work: &mut Work) -> Result<()> {
+    /// Lengthens the lists for new rows, and makes room for them. The device's copy has yet to be told.
+    pub fn extend(&mut self, grouping: &Grouping) -> Result<(Destinations, TableChanges)> {
         let mut changes = TableChanges::default();
-        for (list, gain) in &grouping.gains {
-            self.directory.extend(*list, *gain, &mut changes, journal);
+        let shifts = vec![0; self.directory.lists()];
+        let mut destinations = Destinations { shifts, displaced_rows: Vec::new(), displaced_slots: Vec::new() };
+        let mut first_row = 0u32;
+        for (list, gain) in grouping.gains.iter().copied() {
+            destinations.shifts[list as usize] = (self.directory.len(list as usize) as u32).wrapping_sub(first_row);
+            for (row, slot) in self.directory.append(list, gain, &mut changes) {
+                destinations.displaced_rows.push(first_row + row);
+                destinations.displaced_slots.push(slot);
+            }
+            first_row += gain;
         }
-        let table = &self.directory.table;
-        if table.len() > self.table.len() {
-            let longer = self.device.allocate(table.len().max(2 * self.table.len()))?;
-            work.upload(&longer, table)?;
-            self.table = longer;
-        } else {
-            let values = Vec::from_iter(changes.entries.iter().map(|entry| table[*entry as usize]));
-            work.scatter(&values, &changes.entries, &self.table)?;
-        }
-        let positions = self.columns.on_device(Column::Positions).expect("every store has positions");
-        work.scatter(&changes.positions, &changes.pages, &positions)
+        let pages = self.directory.pages();
+        let most = if self.rows.len == 0 { self.max_pages(first_row as usize) } else { MAX_PAGES };
+        self.rows.grow(pages, RowStore::with_spare(pages).min(most))?;
+        self.rows.slots = pages * PAGE_ROWS;
+        Ok((destinations, changes))
     }
 
-    /// Grows the columns, if need be, so that [`Self::extend`] finds pages for these rows.
-    pub fn make_room(&mut self, grouping: &Grouping) -> Result<()> {
-        let needed = self.directory.pages_after(&grouping.gains);
-        let wanted = match self.columns.capacity {
-            0 => (needed + needed / FIRST_SPARE_SHARE).min(self.max_pages(grouping.order.len())),
-            capacity => capacity * 3 / 2,
-        };
-        self.grow(needed, wanted)
+    /// Queues the update of the device's copy after [`Self::extend`].
+    pub fn send_extension(&mut self, changes: &TableChanges, work: &mut Work) -> Result<()> {
+        // The mask alone keeps empty slots out of results, but a bias of minus infinity does so sooner.
+        for column in [Column::UpperBiases, Column::LowerBiases] {
+            work.fill_rows(&self.rows.columns.of(column), &changes.pages, PAGE_ROWS, f32::NEG_INFINITY)?;
+        }
+        self.send_table(changes, work)
     }
 
-    /// Queues the moves of rows, codes and ids into the holes, and shortens the lists. It allocates no device memory.
-    /// The lists' heads on the device have yet to be published.
-    ///
-    /// # Safety
-    /// The directory planned the removal as it is now, and `movers` and `holes` are copies of the removal's.
-    pub unsafe fn remove(
-        &mut self,
-        removal: &Removal,
-        movers: &Buffer<u32>,
-        holes: &Buffer<u32>,
-        work: &mut Work,
-    ) -> Result<()> {
-        for column in [Column::Rows, Column::Codes, Column::Ids] {
-            self.columns.move_on_host(column, removal.movers.iter().copied().zip(removal.holes.iter().copied()));
-            let Some(bytes) = self.columns.on_device::<u8>(column) else { continue };
-            let row_bytes = self.columns.row_bytes(column);
-            let rows = RowSet::new(&bytes, row_bytes);
-            // SAFETY: passed on to the caller. No mover is also a hole.
-            unsafe { work.copy_rows(&rows.clone().at(movers), &rows.at(holes), holes.len(), row_bytes) }?;
+    /// Queues this version's own copy of the heads, and of the table if that changed.
+    fn send_table(&mut self, changes: &TableChanges, work: &mut Work) -> Result<()> {
+        self.heads = work.upload_new(&self.directory.heads())?;
+        if changes.entries.is_empty() {
+            return Ok(());
         }
-        self.directory.shorten(&removal.lens);
-        Ok(())
+        self.table = work.copy_new(&self.table, self.directory.table_len)?;
+        let values = Vec::from_iter(changes.entries.iter().map(|entry| self.directory.table_entry(*entry)));
+        work.scatter(&values, &changes.entries, &self.table)?;
+        work.scatter(&changes.positions, &changes.pages, &self.rows.columns.of(Column::Positions))
+    }
+
+    /// Queues the removal of the rows in some distinct slots.
+    pub fn remove(&mut self, slots: &[u32], work: &mut Work) -> Result<()> {
+        self.rows.vacate(slots, work)?;
+        self.directory.remove(slots, &self.rows.version);
+        self.send_table(&TableChanges::default(), work)
+    }
+
+    /// Queues the copying of displaced rows to their homes, where that can be done, and returns their new slots. What
+    /// the first pass reads of them has yet to be worked out again, and they have yet to be entered in the map of ids.
+    pub fn send_home(&mut self, work: &mut Work) -> Result<Vec<u32>> {
+        let Moves { from, to } = self.directory.send_home(&self.rows.version);
+        if to.is_empty() {
+            return Ok(to);
+        }
+        let sources = work.upload_new(&from)?;
+        let homes = work.upload_new(&to)?;
+        let columns = &self.rows.columns;
+        for column in [Column::Rows, Column::Codes, Column::Ids].into_iter().filter(|it| columns.row_bytes(*it) > 0) {
+            let rows = columns.row_set(column);
+            // SAFETY: the directory's slots are the store's. No home is also a source.
+            unsafe {
+                work.copy_rows(&rows.clone().at(&sources), &rows.at(&homes), to.len(), columns.row_bytes(column))
+            }?;
+        }
+        self.rows.vacate(&from, work)?;
+        // SAFETY: as above.
+        unsafe { self.rows.occupy(&homes, work) }?;
+        self.send_table(&TableChanges::default(), work)?;
+        Ok(to)
+    }
+
+    /// Has the store read its rows from a file that holds them list after list.
+    pub fn read_rows_from(&mut self, file: FileRows) {
+        let mut page_starts = vec![0; self.directory.pages()];
+        let mut first_row = 0;
+        for list in 0..self.directory.lists() {
+            for (page, start) in self.directory.pages_of(list).zip((first_row..).step_by(PAGE_ROWS)) {
+                page_starts[page as usize] = start as u32;
+            }
+            first_row += self.directory.len(list);
+        }
+        self.rows.file = Some(FileRows { page_starts: Some(page_starts.into()), ..file });
     }
 }

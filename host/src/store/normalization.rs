@@ -1,6 +1,6 @@
 //! The centre and the scale with which vectors become f16. They affect speed alone, and never results.
 
-use crate::base::Metric;
+use crate::base::{Metric, Result};
 use crate::device::{Buffer, Device};
 
 /// The dimension rounded up to the 16 values that tensor cores take at a time.
@@ -31,6 +31,18 @@ impl Normalization {
     /// length to 65,000 times it.
     pub fn scale(&self) -> f32 {
         2f32.powi((-self.typical_square.log2() / 2.0).clamp(-120.0, 120.0) as i32)
+    }
+
+    /// Whether rows that this one suits would be held markedly worse by `other`.
+    pub fn differs_from(&self, other: &Self) -> Result<bool> {
+        /// Scaling matters only near the ends of f16's range.
+        const MAX_SQUARE_RATIO: f64 = 256.0;
+        let centre_of =
+            |centre: &Option<Buffer<f32>>| centre.as_ref().map_or(Ok(Vec::new()), |it| self.device.read(it));
+        let centres = centre_of(&self.centre)?.into_iter().zip(centre_of(&other.centre)?);
+        let squared_shift: f64 = centres.map(|(own, others)| (f64::from(own) - f64::from(others)).powi(2)).sum();
+        let ratio = self.typical_square / other.typical_square;
+        Ok(squared_shift > self.typical_square || !(1.0 / MAX_SQUARE_RATIO..=MAX_SQUARE_RATIO).contains(&ratio))
     }
 
     pub fn lifted(self) -> Self {

@@ -2,16 +2,39 @@
 
 use super::lists::ListStore;
 use crate::base::Metric;
-use crate::data::DeviceMatrix;
 use crate::device::{Buffer, Device};
 
 /// The slots of an index, and where their ids are.
 #[derive(Clone, Copy)]
 pub enum SlotLayout<'a> {
-    /// Row `r` is in slot `r`. With no buffer of ids, its id is `r` too.
-    Dense { ids: Option<&'a Buffer<u64>> },
+    /// Row `r` of a matrix is in slot `r`.
+    Dense {
+        count: usize,
+        /// If this is absent, a row's id is its slot.
+        ids: Option<&'a Buffer<u64>>,
+        /// A bit for each slot that holds a row. If this is absent, every slot does.
+        live: Option<&'a Buffer<u32>>,
+    },
     /// The rows are in the pages of inverted lists.
     Lists(&'a ListStore),
+}
+
+impl<'a> SlotLayout<'a> {
+    /// The number of slots, which includes those that hold no row.
+    pub fn count(self) -> usize {
+        match self {
+            Self::Dense { count, .. } => count,
+            Self::Lists(store) => store.rows.slots,
+        }
+    }
+
+    /// A bit for each slot that holds a row, unless every slot does.
+    pub fn live(self) -> Option<&'a Buffer<u32>> {
+        match self {
+            Self::Dense { live, .. } => live,
+            Self::Lists(store) => Some(&store.rows.live.0),
+        }
+    }
 }
 
 /// An index's rows as they are now.
@@ -22,17 +45,4 @@ pub struct RowView<'a> {
     pub dim: usize,
     pub len: usize,
     pub slots: SlotLayout<'a>,
-}
-
-impl<'a> RowView<'a> {
-    /// The rows of a matrix, each in the slot with its number.
-    pub fn dense(matrix: &'a DeviceMatrix, ids: Option<&'a Buffer<u64>>, metric: Metric) -> Self {
-        Self {
-            device: matrix.device(),
-            metric,
-            dim: matrix.dim(),
-            len: matrix.rows(),
-            slots: SlotLayout::Dense { ids },
-        }
-    }
 }

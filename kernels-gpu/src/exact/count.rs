@@ -2,6 +2,7 @@
 
 use nearwarp_simt::{Global, block, kernel};
 
+use super::rank::scanned_row;
 use super::{Ranking, share_of};
 use crate::NONE;
 use crate::metric::TEAM;
@@ -14,6 +15,8 @@ pub struct CountWithin {
     pub ranking: Ranking,
     /// If present, only these rows are counted.
     pub chosen: Global<u32>,
+    /// If present, a bit for each slot that may be counted.
+    pub mask: Global<u32>,
     pub max_cost: f32,
     pub total: Global<u64>,
 }
@@ -27,10 +30,7 @@ kernel!(exact_count_within<A>(CountWithin), threads: 256, blocks: 3, run: |args:
     let mut left = len;
     let mut count = 0u64;
     while left > 0 {
-        let row = match (team < left).then(|| first + (len - left) + team) {
-            Some(at) if args.chosen.is_present() => args.chosen.get(at),
-            at => at.unwrap_or(NONE),
-        };
+        let row = if team < left { scanned_row(args.chosen, args.mask, first + (len - left) + team) } else { NONE };
         let cost = ranking.cost(block::index() % queries, row);
         count += u64::from(row != NONE && cost <= args.max_cost);
         left = left.saturating_sub(teams);

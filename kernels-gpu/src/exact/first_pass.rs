@@ -1,9 +1,10 @@
 //! The first pass of an exact search: the two epilogues that find candidates, and the schedule that covers every row.
 
 use nearwarp_simt::matrix::{Accumulators, column_of};
-use nearwarp_simt::{Shared, kernel, unroll, warp};
+use nearwarp_simt::{Global, Shared, kernel, unroll, warp};
 
 use super::Candidates;
+use crate::score::pack::is_allowed;
 use crate::score::{Epilogue, Product, Schedule, TILE_ROWS, Task, multiply_tiles};
 
 /// Every query tile against a range of row tiles, which is cut into `spans`. Neighbouring tasks share a span, so
@@ -58,6 +59,8 @@ pub struct Seed<S> {
     pub product: Product,
     pub schedule: S,
     pub candidates: Candidates,
+    /// As for [`Collect`].
+    pub live: Global<u32>,
     /// One of [`SEEDS_PER_TILE`].
     pub per_tile: u32,
 }
@@ -87,6 +90,16 @@ impl<S: Schedule> Epilogue for Seed<S> {
                 if is_wanted { self.candidates.counts.atomic_add(query, seeds) } else { self.candidates.capacity };
             self.cursors().set(side, [query, warp::shuffle(first, warp::lane() - member) + member]);
         });
+    }
+
+    fn visible_rows(&self, tile: u32) -> [u32; 8] {
+        if !self.live.is_present() {
+            return [u32::MAX; 8];
+        }
+        let halves = self.live.cast::<[u32; 4]>().row(self.product.tile_at(tile), 2);
+        let [a, b, c, d] = halves.get(0);
+        let [e, f, g, h] = halves.get(1);
+        [a, b, c, d, e, f, g, h]
     }
 
     fn take(&self, (): &mut (), scores: &Accumulators, _: u32) {
@@ -119,6 +132,9 @@ pub struct Collect<S> {
     pub product: Product,
     pub schedule: S,
     pub candidates: Candidates,
+    /// If present, a bit for each slot that holds a row in the version that is searched. Other slots may have any bias,
+    /// since another version may use them. Hits are rare, so only they are checked.
+    pub live: Global<u32>,
 }
 
 kernel!(
@@ -153,12 +169,15 @@ impl<S: Schedule> Collect<S> {
                     hits |= u32::from(scores[at] >= threshold) << (4 * cell + at);
                 });
             });
+            let slot = self.product.tile_at(slot / TILE_ROWS) * TILE_ROWS + slot % TILE_ROWS;
             while hits != 0 {
                 let element = hits.trailing_zeros();
                 let query = self.schedule.query(place + (element & 2) * 4);
-                let at = self.candidates.counts.atomic_add(query, 1);
+                let slot = slot + column_of(0, element);
+                let at =
+                    if is_allowed(self.live, slot) { self.candidates.counts.atomic_add(query, 1) } else { u32::MAX };
                 if at < self.candidates.capacity {
-                    let entry = [record.cast::<u32>().get(element), slot + column_of(0, element)];
+                    let entry = [record.cast::<u32>().get(element), slot];
                     self.candidates.entries.row(query, self.candidates.capacity).set(at, entry);
                 }
                 hits &= hits - 1;

@@ -5,8 +5,9 @@ use nearwarp_simt::{Global, block, kernel, warp};
 use super::{LEFT_TO_SCAN, Tighten};
 use crate::NONE;
 use crate::metric::{Metric, TEAM, cost_loading};
-use crate::rows::Rows;
+use crate::rows::SlotRows;
 use crate::score::TILE_ROWS;
+use crate::score::pack::is_allowed;
 use crate::select::{Key, Results, Shortlist, ShortlistSpace};
 
 /// The ids of the rows, in one of three forms. If all three are absent, a row's id is its number.
@@ -72,7 +73,7 @@ pub fn share_of(len: u32, part: u32, parts: u32) -> (u32, u32) {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Ranking {
-    pub rows: Rows,
+    pub rows: SlotRows,
     pub row_count: u32,
     pub metric: Metric,
     /// One over each row's length. It is present only for cosine.
@@ -105,7 +106,7 @@ impl Ranking {
         let (row, quads) = if row == NONE { (0, 0) } else { (row, self.rows.quads()) };
         let scale = if self.metric == Metric::Cosine { self.inverse_norms.get(row) } else { 1.0 };
         let values = self.queries.row(query, self.query_quads);
-        cost_loading::<LOADS>(self.metric, |quad| values.get(quad), quads, self.rows.row(row.into()), scale)
+        cost_loading::<LOADS>(self.metric, |quad| values.get(quad), quads, self.rows.row(row), scale)
     }
 
     pub fn offer_rows(
@@ -166,9 +167,9 @@ pub struct Scan {
     pub ranking: Ranking,
     /// Whether to scan for every query, and not only for the fallback queries.
     pub all: bool,
-    /// If present, the rows to scan, and `row_count` is their number. A scan of inverted lists uses `mask` instead,
-    /// which has a bit for each slot.
+    /// If present, the rows to scan, and `row_count` is their number. A scan of inverted lists never has this.
     pub chosen: Global<u32>,
+    /// If present, a bit for each slot that may be returned.
     pub mask: Global<u32>,
     pub max_slices: u32,
     /// The results of slices, with a row for each block.
@@ -178,10 +179,16 @@ pub struct Scan {
 kernel!(exact_scan<A>(Scan), threads: 256, blocks: 3, run: |args: Scan| {
     args.for_each_slice(|list, query, slice, slices| {
         let (first, len) = share_of(args.ranking.row_count, slice, slices);
-        let row_at = |at| if args.chosen.is_present() { args.chosen.get(first + at) } else { first + at };
+        let row_at = |at| scanned_row(args.chosen, args.mask, first + at);
         args.ranking.offer_rows(list, query, len, row_at, |row| args.ranking.cost(query, row));
     })
 });
+
+/// The row at a position of a scan, or [`NONE`] if the mask rules it out.
+pub fn scanned_row(chosen: Global<u32>, mask: Global<u32>, at: u32) -> u32 {
+    let row = if chosen.is_present() { chosen.get(at) } else { at };
+    if is_allowed(mask, row) { row } else { NONE }
+}
 
 impl Scan {
     /// `offer(list, query, slice, slices)` offers that slice of the query's rows.

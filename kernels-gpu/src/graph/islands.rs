@@ -5,20 +5,23 @@ use nearwarp_simt::{Global, block, kernel};
 
 use super::Edges;
 use crate::NONE;
+use crate::score::pack::is_allowed;
 
 /// Joins the two ends of each edge into one component. It takes any grid.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Unite {
     pub edges: Edges,
+    /// If present, a bit for each node that is in the graph.
+    pub live: Global<u32>,
     /// Each node's parent. All must start as [`NONE`].
     pub parents: Global<u32>,
 }
 
-kernel!(graph_unite<A>(Unite), threads: 256, blocks: 8, run: |Unite { edges, parents }: Unite| {
+kernel!(graph_unite<A>(Unite), threads: 256, blocks: 8, run: |Unite { edges, live, parents }: Unite| {
     block::for_each_in_grid(edges.nodes.into(), |node| {
         let mut own = node as u32;
-        for edge in 0..edges.degree {
+        for edge in 0..if is_allowed(live, own) { edges.degree } else { 0 } {
             let mut other = edges.of(node as u32).get(edge);
             loop {
                 (own, other) = (root(parents, own), root(parents, other));
@@ -57,7 +60,7 @@ pub struct FindRoots {
 
 kernel!(graph_roots<A>(FindRoots), threads: 256, blocks: 8, run: |FindRoots { united, roots }: FindRoots| {
     block::for_each_in_grid(united.edges.nodes.into(), |node| {
-        if united.parents.get(node) == NONE {
+        if united.parents.get(node) == NONE && is_allowed(united.live, node as u32) {
             roots.set(1 + roots.atomic_add(0, 1), node as u32);
         }
     })

@@ -2,7 +2,7 @@
 
 use nearwarp_simt::{Global, block, kernel};
 
-use super::{Edges, hash, node_at};
+use super::{Edges, NodeSet, hash, node_at};
 use crate::NONE;
 
 /// Offers the reverse of each edge to its target. A hash of the source picks one of the target's slots, and the offer
@@ -17,32 +17,64 @@ pub struct Reverse {
     /// start as all ones.
     pub offers: Global<u64>,
     pub slots: u32,
+    /// If `forward` has a patch, the only nodes with offers are those of its last rows, from this one on.
+    pub first_patch_row: u32,
 }
 
-kernel!(graph_reverse<A>(Reverse), threads: 64, blocks: 16, run: |Reverse { forward, order, offers, slots }: Reverse| {
+impl Reverse {
+    fn offers_to(&self, node: u32) -> Global<u64> {
+        let is_patched = self.forward.patch_rows.is_present();
+        self.offers.row(if is_patched { self.forward.patch_row(node) - self.first_patch_row } else { node }, self.slots)
+    }
+}
+
+kernel!(graph_reverse<A>(Reverse), threads: 64, blocks: 16, run: |args: Reverse| {
+    let Reverse { forward, order, slots, .. } = args;
     let source = node_at(order, block::index());
     block::for_each(forward.degree, |rank| {
         let target = forward.of(source).get(rank);
-        // This marker loses to every real offer. It only tells `Link` that the source's own edges are new.
-        if rank == 0 {
-            offers.row(source, slots).atomic_min(0, u64::from(NONE) << 32);
-        }
         if target != NONE {
-            offers.row(target, slots).atomic_min(hash(source, slots), u64::from(rank) << 32 | u64::from(source));
+            args.offers_to(target).atomic_min(hash(source, slots), u64::from(rank) << 32 | u64::from(source));
+        }
+    })
+});
+
+/// Lists some nodes and the targets of their edges, each once. A block owns a node.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ListTargets {
+    pub edges: Edges,
+    pub nodes: Global<u32>,
+    /// A hash set with room for all that may be listed. It must start empty.
+    pub seen: Global<u32>,
+    pub seen_len: u32,
+    /// Receives the nodes, in any order. The first word counts them, and must start at 0.
+    pub listed: Global<u32>,
+}
+
+kernel!(graph_targets<A>(ListTargets), threads: 64, blocks: 16, run: |args: ListTargets| {
+    let source = args.nodes.get(block::index());
+    let seen = NodeSet { slots: args.seen, len: args.seen_len };
+    block::for_each(args.edges.degree + 1, |at| {
+        let node = if at < args.edges.degree { args.edges.of(source).get(at) } else { source };
+        if node != NONE && seen.insert(node).is_some() {
+            args.listed.set(1 + args.listed.atomic_add(0, 1), node);
         }
     })
 });
 
 /// Writes each node's final edges: the first half of its forward edges, then the best offers, and then its other
-/// forward edges, all without repeats. The last edge leads to the next node of a ring through all nodes. A block takes
-/// one node at a time.
+/// forward edges, all without repeats. The last edge leads to the next node of a ring through all nodes. A block owns a
+/// node.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Link {
     pub reverse: Reverse,
-    /// The nodes in the order of the ring. If this is absent, the graph is being updated in place and already has its
-    /// ring. The second half of each node's edges then competes with the new offers, ranked by position.
-    pub ring: Global<u32>,
+    /// The nodes to link. For a new graph they are all of them, in the order of the ring.
+    pub nodes: Global<u32>,
+    /// If set, the graph is being updated and already has its ring. The second half of each node's edges then competes
+    /// with the new offers, ranked by position.
+    pub is_update: bool,
     pub graph: Edges,
 }
 
@@ -54,16 +86,16 @@ impl Link {
 
     /// The `at`-th candidate edge of a node, and its priority. A lower priority wins, and no two are equal.
     fn choice(&self, node: u32, at: u32) -> (u32, u32) {
-        let Reverse { forward, offers, slots, .. } = self.reverse;
+        let Reverse { forward, slots, .. } = self.reverse;
         let half = self.graph.degree / 2;
         let ranked = |rank: u32| 1 << 30 | rank << 16 | at;
         match at {
             _ if at < half => (forward.of(node).get(at), at),
             _ if at < forward.degree => {
-                (forward.of(node).get(at), if self.ring.is_present() { 2 << 30 | at } else { ranked(at - half) })
+                (forward.of(node).get(at), if self.is_update { ranked(at - half) } else { 2 << 30 | at })
             }
             _ if at < forward.degree + slots => {
-                let offer = offers.row(node, slots).get(at - forward.degree);
+                let offer = self.reverse.offers_to(node).get(at - forward.degree);
                 (if (offer >> 32) as u32 == NONE { NONE } else { offer as u32 }, ranked((offer >> 32) as u32 & 0xfff))
             }
             _ => (NONE, at),
@@ -71,29 +103,15 @@ impl Link {
     }
 }
 
-kernel!(graph_link<A>(Link), threads: 256, blocks: 4, run: |args: Link| {
-    let mut iteration = block::index();
-    while iteration < args.graph.nodes {
-        link(args, iteration);
-        iteration += block::count();
-    }
-});
+kernel!(graph_link<A>(Link), threads: 256, blocks: 4, run: link);
 
-/// Links one node. Its first barrier also keeps the previous node's shared memory intact until every thread has read
-/// it.
-fn link(args: Link, iteration: u32) {
-    let Link { reverse, ring, graph } = args;
-    let node = node_at(ring, iteration);
-    let next = if ring.is_present() {
-        ring.get((iteration + 1) % graph.nodes.max(1))
-    } else {
-        graph.of(node).get(graph.degree - 1)
+fn link(args: Link) {
+    let Link { reverse, nodes, is_update, graph } = args;
+    let node = nodes.get(block::index());
+    let next = match is_update {
+        true => graph.of(node).get(graph.degree - 1),
+        false => nodes.get((block::index() + 1) % graph.nodes.max(1)),
     };
-    let mut has_offers = false;
-    block::for_each(reverse.slots, |slot| has_offers |= reverse.offers.row(node, reverse.slots).get(slot) != u64::MAX);
-    if !block::sync_any(has_offers) {
-        return;
-    }
     let choices = Link::shared_bytes(graph.degree, reverse.slots) / 12;
     let [targets, priorities, survivors] = [0, 1, 2].map(|part| block::shared().cast::<u32>().row(part, choices));
     block::for_each(choices, |at| {

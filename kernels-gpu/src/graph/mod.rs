@@ -8,6 +8,7 @@ mod entry;
 mod islands;
 mod link;
 mod lists;
+mod patch;
 mod prune;
 mod repair;
 mod set;
@@ -15,14 +16,17 @@ mod set;
 pub use codes::{Encode, ScalarQuantizer};
 pub use entry::{BestLandmarks, PackQueries};
 pub use islands::{FindRoots, Unite};
-pub use link::{Link, Reverse};
+pub use link::{Link, ListTargets, Reverse};
 pub use lists::{RandomLists, StoreLists};
 use nearwarp_simt::Global;
+pub use patch::{ApplyPatch, GatherEdges};
 pub use prune::Prune;
-pub use repair::{Repair, Splice};
+pub use repair::{FindBereft, Repair, Splice};
 pub use set::NodeSet;
 
-/// The same number of edges for each node. One that is [`crate::NONE`] leads nowhere.
+use crate::NONE;
+
+/// The same number of edges for each node. One that is [`NONE`] leads nowhere.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Edges {
@@ -31,11 +35,22 @@ pub struct Edges {
     pub degree: u32,
     /// Words from one node's edges to the next's.
     pub pitch: u32,
+    /// If present, each node's row of `patch`, or [`NONE`] if its edges are in `targets`. A change writes edges to the
+    /// patch, so that searches of the version before it go on undisturbed.
+    pub patch_rows: Global<u32>,
+    pub patch: Global<u32>,
 }
 
 impl Edges {
+    pub fn patch_row(&self, node: u32) -> u32 {
+        if self.patch_rows.is_present() { self.patch_rows.get(node) } else { NONE }
+    }
+
     pub fn of(&self, node: u32) -> Global<u32> {
-        self.targets.row(node, self.pitch)
+        match self.patch_row(node) {
+            NONE => self.targets.row(node, self.pitch),
+            row => self.patch.row(row, self.pitch),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ mod append;
 mod scan;
 mod schedule;
 
-pub use append::{Place, Publish, Runs};
+pub use append::{Place, Runs};
 use nearwarp_simt::Global;
 pub use scan::{Refine, ScanLists};
 pub use schedule::{Inversion, Invert, ListTasks, MakeTasks, ReserveMembers};
@@ -17,7 +17,7 @@ use crate::score::TILE_ROWS;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Lists {
-    /// For each list, where its pages are in `table`, and its length.
+    /// For each list, where its pages are in `table`, and how many of their slots it covers. Some of those may be empty.
     pub heads: Global<[u32; 2]>,
     pub table: Global<u32>,
     /// For each page, the position of its first row.
@@ -39,14 +39,6 @@ impl Lists {
 
     pub fn list_of(&self, slot: u32) -> u32 {
         (self.positions.get(slot / TILE_ROWS) >> 32) as u32
-    }
-
-    /// Whether a slot holds a row. A page that was freed keeps its old position, so the list's table must also point to
-    /// it.
-    pub fn holds_row(&self, slot: u32) -> bool {
-        let offset = self.positions.get(slot / TILE_ROWS) as u32 + slot % TILE_ROWS;
-        let [start, len] = self.heads.get(self.list_of(slot));
-        offset < len && self.slot(start, offset) == slot
     }
 }
 

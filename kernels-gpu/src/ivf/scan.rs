@@ -59,7 +59,7 @@ impl ScanLists {
 pub struct Refine {
     pub queries: Rows,
     pub metric: Metric,
-    /// The candidates' positions in the lists, `per_query` for each query.
+    /// The candidates' positions in the lists, or with no lists, their slots. There are `per_query` for each query.
     pub candidates: Global<u64>,
     pub per_query: u32,
     pub lists: Lists,
@@ -81,6 +81,9 @@ fn refine(args: Refine) {
     let first = block::index() * args.per_query;
     let slot_of = |candidate: u32| {
         let position = args.candidates.get(candidate);
+        if args.lists.count == 0 {
+            return position as u32;
+        }
         args.lists.slot(args.lists.heads.get(position >> 32)[0], position as u32)
     };
     let row_at = |at| match first + at {

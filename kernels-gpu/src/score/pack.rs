@@ -11,7 +11,7 @@ use super::TILE_ROWS;
 use super::bound::{Squares, lift_slack, query_slack, row_slack};
 use crate::NONE;
 use crate::metric::{Metric, TEAM, inverse_norm};
-use crate::rows::{Row, Rows};
+use crate::rows::{Row, SlotRows};
 
 const F16_MAX: f32 = 65504.0;
 /// The upper bias of a row that f16 cannot hold. It passes every threshold, so the f32 evaluation decides.
@@ -181,16 +181,20 @@ impl RowBounds {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct PackRows {
-    pub rows: Rows,
+    pub rows: SlotRows,
     /// The number of rows to pack.
     pub count: u32,
-    /// Item `i` is row `i * hop % count`. A hop near the golden ratio makes any run of slots a fair sample of the
+    /// Item `i` takes position `i * hop % count`. A hop near the golden ratio makes any run of slots a fair sample of the
     /// rows, however they were sorted.
     pub hop: u32,
-    /// If present, that number is a position in this list of rows.
+    /// The row at each position. If this is absent, the rows count from `first`.
     pub chosen: Global<u32>,
-    /// If present, receives the row of each slot. Item `i` then goes to slot `i`, and the grid must cover whole tiles.
-    /// If absent, each row goes to the slot with its own number, as in inverted lists.
+    /// The slot of each item. If this is absent, the slots count from `first`.
+    pub slots: Global<u32>,
+    pub first: u32,
+    /// The items from `count` up to this number pad the last tile, and get biases that rule them out.
+    pub padded_count: u32,
+    /// If present, receives the row of each slot. If absent, searches will find each row at its slot's number.
     pub row_of_slot: Global<u32>,
     pub normalization: Normalization,
     pub tiles: Global<Cell>,
@@ -202,30 +206,28 @@ pub struct PackRows {
 kernel!(rows_pack<A>(PackRows), threads: 256, blocks: 4, run: pack_rows);
 
 fn pack_rows(args: PackRows) {
-    let item = block::grid_team::<TEAM>();
-    let is_permuted = args.row_of_slot.is_present();
-    // Teams past the end repeat a row, so that every lane reaches the shuffles.
+    // Teams past the end repeat the last item, so that every lane reaches the shuffles.
+    let team = block::grid_team::<TEAM>();
+    let item = team.min(args.padded_count - 1);
     let position = (u64::from(item) * u64::from(args.hop) % u64::from(args.count.max(1))) as u32;
-    let row = if args.chosen.is_present() { args.chosen.get(position) } else { position };
-    let slot = if is_permuted { item } else { row };
-    let (packed, factor) = args.normalization.pack_row(args.rows.row(row.into()), args.tiles, slot);
-    if !block::thread().is_multiple_of(TEAM) {
+    let row = if args.chosen.is_present() { args.chosen.get(position) } else { args.first + position };
+    let slot = if args.slots.is_present() { args.slots.get(item) } else { args.first + item };
+    let (packed, factor) = args.normalization.pack_row(args.rows.row(row), args.tiles, slot);
+    if !block::thread().is_multiple_of(TEAM) || team > item {
         return;
     }
     if item >= args.count {
-        // These slots pad the last tile, and their biases rule them out.
-        if is_permuted {
-            args.bounds.biases.upper.set(slot, f32::NEG_INFINITY);
-            args.bounds.biases.lower.set(slot, f32::NEG_INFINITY);
-        }
+        args.bounds.biases.upper.set(slot, f32::NEG_INFINITY);
+        args.bounds.biases.lower.set(slot, f32::NEG_INFINITY);
         return;
     }
-    args.bounds.record(slot, row, &args.normalization, &packed, factor);
-    if is_permuted {
+    let is_mapped = args.row_of_slot.is_present();
+    args.bounds.record(slot, if is_mapped { row } else { slot }, &args.normalization, &packed, factor);
+    if is_mapped {
         args.row_of_slot.set(slot, row);
     }
     if packed.bad_column != NONE && args.first_bad.is_present() {
-        args.first_bad.atomic_min(0, u64::from(row) * args.rows.dim + u64::from(packed.bad_column));
+        args.first_bad.atomic_min(0, u64::from(row) * args.rows.first.dim + u64::from(packed.bad_column));
     }
 }
 

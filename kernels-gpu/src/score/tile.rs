@@ -21,10 +21,17 @@ pub struct Product {
     /// The number of the tile that `rows` starts with.
     pub first_tile: u32,
     pub biases: Global<f32>,
+    /// If present, the tile to take at each step of a schedule. If absent, tiles are taken as they lie.
+    pub order: Global<u32>,
     pub pipeline: Pipeline,
 }
 
 impl Product {
+    /// The tile that a schedule's step stands for.
+    pub fn tile_at(&self, step: u32) -> u32 {
+        if self.order.is_present() { self.order.get(step) } else { step }
+    }
+
     /// The shared memory that the calling warp has for its epilogue.
     pub fn epilogue_space(&self) -> Shared<Cell> {
         let warp = block::thread() / warp::LANES - COPYING_WARPS;
@@ -65,6 +72,11 @@ pub trait Epilogue: Copy {
     type State;
 
     fn begin(&self, index: u32, task: Task, place: u32) -> Self::State;
+
+    /// A bit for each row of a tile. Rows whose bit is clear score minus infinity, whatever their biases are.
+    fn visible_rows(&self, _tile: u32) -> [u32; 8] {
+        [u32::MAX; 8]
+    }
 
     fn take(&self, state: &mut Self::State, scores: &Accumulators, tile: u32);
 
@@ -146,6 +158,7 @@ fn copy<A: Arch, S: Schedule>(product: Product, schedule: S, mut stages: Ring, m
             A::finish_copies(full);
         }
         for tile in task.first_tile..task.end_tile {
+            let tile = product.tile_at(tile);
             let rows = product.rows.row(tile - product.first_tile, 2 * pipeline.steps * TILE_ROWS);
             let mut step = 0;
             while step < pipeline.steps {
@@ -208,8 +221,9 @@ fn multiply<A: Arch, S: Schedule>(
             slots.wait_full();
         }
         for tile in task.first_tile..task.end_tile {
+            let visible = epilogue.visible_rows(tile);
             let mut stage = stages.wait_full();
-            let mut scores = load_biases(stage.cast());
+            let mut scores = load_biases(stage.cast(), visible);
             let mut step = 0;
             loop {
                 let queries = match pipeline.query_slots {
@@ -238,12 +252,15 @@ fn multiply<A: Arch, S: Schedule>(
     });
 }
 
-fn load_biases(biases: Shared<[f32; 2]>) -> Accumulators {
+fn load_biases(biases: Shared<[f32; 2]>, visible: [u32; 8]) -> Accumulators {
     let mine = biases.skip(warp::lane() % 4);
     let mut scores = [0.0; _];
     unroll!(group in 16 => {
+        let hidden = !visible[group / 2] >> (2 * (warp::lane() % 4)) >> (16 * (group % 2));
+        let masked = |bias: f32, bit: u32| if hidden & 1 << bit == 0 { bias } else { f32::NEG_INFINITY };
         let [a, b] = mine.get(8 * group);
         let [c, d] = mine.get(8 * group + 4);
+        let [a, b, c, d] = [masked(a, 0), masked(b, 1), masked(c, 8), masked(d, 9)];
         scores[8 * group..][..8].copy_from_slice(&[a, b, a, b, c, d, c, d]);
     });
     scores

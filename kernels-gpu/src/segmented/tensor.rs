@@ -255,7 +255,7 @@ fn rank_listed(RankListed { pass, ranking, first_bad, first_position }: RankList
     let count = pass.candidates.counts.get(query);
     let status = ranking.query_status.get(query);
     if status != NONE && warp::lane() == 0 {
-        first_bad.atomic_min(0, first_position + u64::from(query) * ranking.rows.dim + u64::from(status));
+        first_bad.atomic_min(0, first_position + u64::from(query) * ranking.rows.first.dim + u64::from(status));
     }
     let len = if status != NONE {
         0

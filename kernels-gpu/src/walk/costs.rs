@@ -8,13 +8,14 @@ use nearwarp_simt::{Global, block, unroll};
 use crate::NONE;
 use crate::graph::ScalarQuantizer;
 use crate::metric::{Metric, TEAM, cost, inverse_norm};
-use crate::rows::{Row, Rows};
+use crate::rows::{Row, SlotRows};
 use crate::select::rank_of;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Nodes {
-    pub rows: Rows,
+    /// If these are absent, the walk needs codes, and its results keep the order of their estimates.
+    pub rows: SlotRows,
     pub metric: Metric,
     /// One over each row's length. It is present only for cosine.
     pub inverse_norms: Global<f32>,
@@ -68,6 +69,10 @@ impl Costs {
             unit = (f32::from_bits(warp::max(largest.to_bits())) / 127.0).max(f32::MIN_POSITIVE);
         }
         Self { nodes, unit }
+    }
+
+    pub fn has_rows(&self) -> bool {
+        self.nodes.rows.first.bytes.is_present()
     }
 
     pub fn estimate(&self, len: u32, node_at: impl Fn(u32) -> u32, mut take: impl FnMut(u32, u32, u32)) {
@@ -138,7 +143,7 @@ impl Costs {
             let (row, quads) = if node == NONE { (0, 0) } else { (node, rows.quads()) };
             let scale = if metric == Metric::Cosine { inverse_norms.get(row) } else { 1.0 };
             let query = self.nodes.exact_query();
-            let rank = rank_of(cost(metric, |quad| query.get(quad), quads, rows.row(row.into()), scale));
+            let rank = rank_of(cost(metric, |quad| query.get(quad), quads, rows.row(row), scale));
             if node != NONE && warp::lane().is_multiple_of(TEAM) {
                 take(item, node, rank);
             }

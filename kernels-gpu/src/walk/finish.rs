@@ -44,7 +44,11 @@ impl Finish {
         });
         block::sync();
         let count = beam.counters().get(CANDIDATES);
-        costs.evaluate(count, |at| nodes.get(at), |at, _, rank| ranks.set(at, rank));
+        if costs.has_rows() {
+            costs.evaluate(count, |at| nodes.get(at), |at, _, rank| ranks.set(at, rank));
+        } else {
+            block::for_each(count, |at| ranks.set(at, at));
+        }
         block::sync();
         let key_at = |at| Key { rank: ranks.get(at), id: ids.get(at) };
         block::for_each(count, |at| {

@@ -38,6 +38,8 @@ class Fleet:
     def __init__(self, shards: int, replicas: int, options: Mapping[str, Any], timeout: float) -> None:
         self.lock = threading.RLock()
         self.shards, self.replicas = shards, replicas
+        self.keep_rows: str | None = None
+        """Where a shard that is opened from its file keeps its rows."""
         self._options, self._timeout = options, timeout
         self._files: list[Path] = []
         self._logs: list[list[Call]] = [[] for _ in range(shards)]
@@ -153,7 +155,8 @@ class Fleet:
         if place in self._members:
             ray.kill(self._members[place].actor)
         actor = self._new_actor()
-        self._members[place] = _Replica(actor, actor.restore.remote(self._files[place[0]], self._logs[place[0]]))
+        restoring = actor.restore.remote(self._files[place[0]], self._logs[place[0]], self.keep_rows)
+        self._members[place] = _Replica(actor, restoring)
 
     def _ready(self, place: tuple[int, int]) -> _Replica:
         self._check_open()

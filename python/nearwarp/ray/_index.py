@@ -1,11 +1,12 @@
 """One index over several GPUs."""
 
+import math
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 import numpy as np
 import ray
@@ -25,6 +26,8 @@ _LEAST_SHARE = 256
 """A batch is split among replicas if each then gets this many queries."""
 _MOST_LOG = (1 << 30, 10_000)
 """The bytes and the changes that are kept before the shards are saved anew."""
+_DEVIATIONS = 5
+"""A shard reserves room for this many standard deviations more than its share of the rows."""
 
 _Path = str | os.PathLike[str]
 
@@ -85,6 +88,7 @@ class ShardedIndex:
             raise ValueError("id_storage: shards must keep their ids")
         shards = max(_cluster.gpus() // max(replicas, 1), 1) if n_shards is None else n_shards
         with cls._starting(shards, replicas, scratch, actor_options, timeout) as index:
+            index._restore_rows_to(kind, settings)
             blocks = _source.read(source, column, id_column, metric, numeric_order)
             sorting = scatter.options(num_returns=shards + 1)
             made: list[Any] = [sorting.remote(*block, shards) for block in zip(blocks.references, blocks.firsts)]
@@ -101,14 +105,19 @@ class ShardedIndex:
         folder: _Path,
         *,
         replicas: int = 1,
+        keep_rows: Literal["none", "device", "host", "file"] | None = None,
         scratch: _Path | None = None,
         actor_options: Mapping[str, Any] | None = None,
         timeout: float = 300,
     ) -> Self:
-        """Start actors from a folder that `save` wrote. It is only read. The settings are as for `build`."""
+        """Start actors from a folder that `save` wrote. It is only read.
+
+        `keep_rows` is as for `nearwarp.open`, and the other settings are as for `build`.
+        """
         manifest = _folder.read(Path(folder))
         with cls._starting(len(manifest.files), replicas, scratch, actor_options, timeout) as index:
             index._next_id, index.metadata = manifest.next_id, bytes.fromhex(manifest.metadata)
+            index._fleet.keep_rows = keep_rows
             index._fleet.start([Path(folder).absolute() / name for name in manifest.files])
             if (rows := index._fleet.ask_all(Call("__len__"))) != manifest.rows:
                 raise ValueError(f"{folder}: its shards have {rows} rows, and its manifest gives {manifest.rows}")
@@ -176,6 +185,14 @@ class ShardedIndex:
         given = id_list(ids)
         return self._gather("contains", given, np.empty(len(given), bool))
 
+    def reserve(self, rows: int) -> None:
+        """Make room for this many rows in all. Each shard takes its share, and what chance may add to that."""
+        if rows < 0:
+            raise ValueError(f"rows: {rows} is negative")
+        share = -(-rows // self._fleet.shards)
+        call = Call("reserve", (), {"rows": min(share + _DEVIATIONS * math.isqrt(share), rows)})
+        self._change(dict.fromkeys(range(self._fleet.shards), call))
+
     def compact(self) -> None:
         """Give up the memory that the shards keep for later rows."""
         self._change(dict.fromkeys(range(self._fleet.shards), Call("compact")))
@@ -185,6 +202,7 @@ class ShardedIndex:
         if not hasattr(KINDS[self.kind], "retrain"):
             raise ValueError("only an IVF index is trained")
         self._change(dict.fromkeys(range(self._fleet.shards), Call("retrain", (), settings)))
+        self._restore_rows_to(self.kind, settings)
 
     def save(self, folder: _Path) -> None:
         """Write a folder for `open`, which every node must reach. An earlier save stays whole until this one is.
@@ -227,6 +245,11 @@ class ShardedIndex:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _restore_rows_to(self, kind: str, settings: Mapping[str, Any]) -> None:
+        """Has restored shards keep their rows where these settings say. The file of IVF-PQ says that for itself."""
+        if settings.get("keep_rows") is not None:
+            self._fleet.keep_rows = None if kind == "ivf-pq" else settings["keep_rows"]
 
     def _rows(self, name: str, array: Array) -> NDArray[Any]:
         rows = np.atleast_2d(host_rows(name, array))

@@ -45,9 +45,9 @@ class Shard:
         else:
             self.index = builder.build(rows, ids, **settings)
 
-    def restore(self, path: str, changes: list[Call]) -> Reply:
+    def restore(self, path: str, changes: list[Call], keep_rows: Any) -> Reply:
         """Open the saved shard, and make the changes that were acknowledged since. Their warnings are not repeated."""
-        self.index, messages = reply(lambda: _index.open(path))
+        self.index, messages = reply(lambda: _index.open(path, keep_rows=keep_rows))
         for change in changes:
             self.run(change)
         return Reply(None, messages)

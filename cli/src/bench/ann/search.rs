@@ -10,8 +10,8 @@ use std::{iter, thread};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use nearwarp::{
-    Device, DeviceMatrix, DeviceNeighbors, Filter, IdSet, Index, KeptRows, KnnParams, MISSING, MatrixView,
-    SearchParams, Stream, io,
+    Device, DeviceMatrix, DeviceNeighbors, Filter, IdSet, Index, KnnParams, MISSING, MatrixView, SearchParams, Stream,
+    io,
 };
 use serde_json::{Map, Value};
 
@@ -201,7 +201,6 @@ impl Search {
         let recall = workload.recall(index, self)?;
         let params = workload.params(self);
         let on_host = self.is_served.then(|| queries.to_host()).transpose()?;
-        let must_wait = matches!(index, Index::IvfPq(index) if index.params().keep_rows == KeptRows::Host);
         let queue = |number: usize, output: &mut DeviceNeighbors, stream: &Stream| {
             if let Some(queries) = &on_host {
                 return index
@@ -209,10 +208,6 @@ impl Search {
                     .map(drop);
             }
             let batch = queries.view().slice(number % batches * self.batch..(number % batches + 1) * self.batch)?;
-            if must_wait {
-                // Re-ranking from host memory cannot be queued.
-                return index.search(batch, self.k, &params).map(drop);
-            }
             index.search_into(batch, self.k, &params, output, stream)
         };
         let warm = |_| {

@@ -2,23 +2,24 @@
 
 use std::fmt::Debug;
 
-use nearwarp_kernels::exact::{Collect, CountWithin, Seed, Tighten};
+use nearwarp_kernels::exact::{Collect, CountWithin, Rerank, Seed, Tighten};
 use nearwarp_kernels::score::Product;
 use nearwarp_kernels::score::pack::Biases;
 use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
 
 use super::Gpu;
-use super::pack::{PackTarget, queue_mask_biases, queue_pack};
+use super::fetched::{FetchedRanking, read_candidates};
+use super::pack::{pack_selection, queue_mask_biases};
 use super::ranking::{QueryBatch, Searched};
 use super::select::queue_select_batch;
-use super::views::{ids_view, normalization_view, rows_view, tile_bounds};
+use super::views::{ids_view, normalization_view, slot_rows_view, tile_bounds};
 use crate::backend::gpu::plan::{ExactPlan, ExactShape, FirstPassPlan};
 use crate::base::{Method, Result, get_or_make};
 use crate::data::{DeviceMatrix, DeviceNeighbors};
 use crate::device::{Buffer, Work};
 use crate::ops::{ExactOps, ExactRows, Request, SearchSettings, Selectable};
-use crate::store::{Selection, TileOrder, Tiles};
+use crate::store::{Selection, Tiles};
 
 impl ExactOps for Gpu {
     fn top_k(
@@ -32,17 +33,31 @@ impl ExactOps for Gpu {
         let plan = plan_exact(rows, request);
         // SAFETY: the plan was just made for these rows and queries.
         let batch = unsafe { prepare_exact(rows, &plan, request.own_row, queries, output, work) }?;
+        let mut candidates = None;
         if let Some(first_pass) = &plan.first_pass {
             let (tiles, mask) = match repacked_subset(rows) {
                 Some(subset) => (tiles_of_subset(rows, subset)?, None),
                 None => (rows.tiles.expect("rows with no tiles are scanned"), rows.selection.map(|some| &some.mask)),
             };
-            queue_first_pass(tiles, &batch, &plan, first_pass, work.view_if(mask), work)?;
+            let rerank = queue_first_pass(tiles, &batch, &plan, first_pass, work.view_if(mask), work)?;
+            if rows.matrix.is_in_file() {
+                candidates = Some(read_candidates(&batch, &first_pass.candidates, rerank, Some(tiles), work)?);
+            } else {
+                // SAFETY: the plan sized the shortlists for this grid.
+                unsafe { work.launch(rerank, first_pass.candidates.rerank.grid) }?;
+            }
         }
-        let scan = batch.scan(work.view_if(rows.selection.map(|selection| &selection.chosen)));
+        let count = plan.ranking.batch;
+        if rows.matrix.is_in_file() {
+            let ranking = FetchedRanking::of_exact(rows, queries, output, count);
+            let left = candidates.map_or_else(|| Ok((0..count).collect()), |some| ranking.rank(&some, work))?;
+            ranking.scan_allowed(rows.selection, &left, work)?;
+            return Ok(count);
+        }
+        let (chosen, mask) = scanned_slots(rows, work);
         // SAFETY: the plan sized the scan's shortlists for its grid, and the batch counts the chosen rows.
-        unsafe { work.launch(scan, plan.ranking.scan.grid) }?;
-        Ok(plan.ranking.batch)
+        unsafe { work.launch(batch.scan(chosen, mask), plan.ranking.scan.grid) }?;
+        Ok(count)
     }
 
     fn describe_top_k(&self, rows: ExactRows, request: &Request) -> Box<dyn Debug> {
@@ -57,14 +72,15 @@ impl ExactOps for Gpu {
         total: &Buffer<u64>,
         work: &mut Work,
     ) -> Result<usize> {
+        assert!(!rows.matrix.is_in_file());
         let settings = SearchSettings { method: Some(Method::Scan), ..SearchSettings::default() };
         let plan = plan_exact(rows, &Request::new(&settings, queries.rows(), 1));
         let count = plan.ranking.batch;
         let unused_output = DeviceNeighbors::new(work.device, count, 1)?;
         // SAFETY: the plan was just made for these rows and queries.
         let ranking = unsafe { prepare_exact(rows, &plan, None, queries, &unused_output, work) }?.ranking;
-        let chosen = work.view_if(rows.selection.map(|selection| &selection.chosen));
-        let counting = CountWithin { ranking, chosen, max_cost, total: work.view(total) };
+        let (chosen, mask) = scanned_slots(rows, work);
+        let counting = CountWithin { ranking, chosen, mask, max_cost, total: work.view(total) };
         let blocks_per_query = (8 * work.device.hardware().multiprocessors as usize).div_ceil(count);
         let grid = Grid { blocks: (count * blocks_per_query) as u32, threads: 256, shared_bytes: 0 };
         // SAFETY: the queries were prepared, each has the same number of blocks, and the batch counts the chosen rows.
@@ -83,23 +99,33 @@ impl ExactOps for Gpu {
     }
 }
 
-/// The number of rows that may be returned.
-fn allowed_rows(rows: ExactRows) -> usize {
-    rows.selection.map_or(rows.matrix.rows(), Selection::len)
+/// The number of slots that a scan goes through.
+fn scanned_count(rows: ExactRows) -> usize {
+    rows.selection.map_or(rows.slots.count(), Selection::len)
+}
+
+/// The list of the slots that a scan goes through, or with no filter, the mask of those that hold a row.
+fn scanned_slots(rows: ExactRows, work: &mut Work) -> (Global<u32>, Global<u32>) {
+    match rows.selection {
+        Some(selection) => (work.view(&selection.chosen), Global::ABSENT),
+        None => (Global::ABSENT, work.view_if(rows.slots.live())),
+    }
 }
 
 /// The selection, if its rows are to be packed into tiles of their own. When they are most of the rows, masking the
-/// others takes little more time, and no memory.
+/// others takes little more time, and no memory. The packer cannot read a file.
 fn repacked_subset(rows: ExactRows<'_>) -> Option<&Selection> {
-    rows.selection.filter(|selection| rows.tiles.is_none() || 2 * selection.len() < rows.matrix.rows())
+    let pays = |selection: &&Selection| rows.tiles.is_none() || 2 * selection.len() < rows.slots.count();
+    rows.selection.filter(pays).filter(|_| !rows.matrix.is_in_file())
 }
 
 pub fn plan_exact(rows: ExactRows, request: &Request) -> ExactPlan {
     let device = rows.matrix.device();
-    let masked = rows.selection.is_some() && repacked_subset(rows).is_none();
-    let must_scan = rows.tiles.is_none() && rows.selection.is_none();
+    let is_repacked = repacked_subset(rows).is_some();
+    let masked = rows.selection.is_some() && !is_repacked && rows.tiles.is_some();
+    let must_scan = rows.tiles.is_none() && !is_repacked;
     let shape = ExactShape {
-        rows: if masked { rows.matrix.rows() } else { allowed_rows(rows) },
+        rows: if masked { rows.slots.count() } else { scanned_count(rows) },
         dim: rows.matrix.dim(),
         queries: request.queries,
         k: request.k,
@@ -125,8 +151,8 @@ pub unsafe fn prepare_exact<'a>(
 ) -> Result<QueryBatch<'a>> {
     let searched = Searched {
         normalization: normalization_view(rows.normalization, work),
-        rows: rows_view(rows.matrix, work),
-        count: allowed_rows(rows),
+        rows: slot_rows_view(rows.matrix, work),
+        count: scanned_count(rows),
         inverse_norms: work.view_if(rows.inverse_norms),
         ids: ids_view(rows.slots, work),
         own_row,
@@ -142,19 +168,14 @@ fn tiles_of_subset<'a>(rows: ExactRows, subset: &'a Selection) -> Result<&'a Til
     let device = rows.matrix.device();
     get_or_make(&subset.tiles, || {
         // The index has the rows' inverse norms already.
-        let tiles = Tiles::allocate(rows.normalization, subset.len(), TileOrder::Scattered)?;
-        let tiles = Tiles { inverse_norms: None, ..tiles };
-        let target = PackTarget::Tiles(&tiles);
-        // SAFETY: a selection's slots are among its index's rows.
-        device.blocking(|work| unsafe {
-            queue_pack(rows.matrix, Some(&subset.chosen), rows.normalization, target, None, work)
-        })?;
+        let tiles = Tiles { inverse_norms: None, ..Tiles::allocate(rows.normalization, subset.len())? };
+        device.blocking(|work| pack_selection(rows.matrix, subset, rows.normalization, &tiles, work))?;
         device.cache().charge(tiles.bytes());
         Ok(tiles)
     })
 }
 
-/// Queues the tensor-core pass that finds each query's candidates, and their ranking in f32.
+/// Queues the tensor-core pass that finds each query's candidates. Returns the arguments of their ranking in f32.
 fn queue_first_pass(
     tiles: &Tiles,
     batch: &QueryBatch,
@@ -162,7 +183,7 @@ fn queue_first_pass(
     first_pass: &FirstPassPlan,
     mask: Global<u32>,
     work: &mut Work,
-) -> Result<()> {
+) -> Result<Rerank> {
     let QueryBatch { scratch, candidates, .. } = *batch;
     let bounds = tile_bounds(tiles, work);
     let mut biases = bounds.biases;
@@ -174,12 +195,15 @@ fn queue_first_pass(
     }
     let queries = plan.ranking.query_tiles.of(scratch);
     let rows = work.view(&tiles.values).cast();
-    let product = |biases| Product { queries, rows, first_tile: 0, biases, pipeline: plan.pipeline };
+    let order = work.view_if(tiles.order.as_ref());
+    let live = work.view_if(tiles.live.as_ref());
+    let product = |biases| Product { queries, rows, first_tile: 0, biases, order, pipeline: plan.pipeline };
     let rerank = batch.rerank(&first_pass.candidates, bounds.widths, work.view(&tiles.row_of_slot));
     // SAFETY: the plan's sweeps stay within the tiles, and it sized each block's shared memory.
     unsafe {
         if let Some((pass, per_tile)) = &first_pass.seed {
-            let seed = Seed { product: product(biases.lower), schedule: pass.sweep, candidates, per_tile: *per_tile };
+            let seed =
+                Seed { product: product(biases.lower), schedule: pass.sweep, candidates, live, per_tile: *per_tile };
             work.launch(seed, pass.grid)?;
             work.launch(Tighten { seeds: true, ..rerank.tighten }, first_pass.candidates.tighten)?;
         }
@@ -187,8 +211,8 @@ fn queue_first_pass(
             if number > 0 {
                 work.launch(rerank.tighten, first_pass.candidates.tighten)?;
             }
-            work.launch(Collect { product: product(biases.upper), schedule: pass.sweep, candidates }, pass.grid)?;
+            work.launch(Collect { product: product(biases.upper), schedule: pass.sweep, candidates, live }, pass.grid)?;
         }
-        work.launch(rerank, first_pass.candidates.rerank.grid)
     }
+    Ok(rerank)
 }

@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod conformance;
 mod exact;
+mod fetched;
 pub mod graph;
 pub mod kmeans;
 pub mod lists;
@@ -18,14 +19,15 @@ mod sort;
 mod views;
 
 pub use self::exact::{plan_exact, prepare_exact};
-pub use self::pack::{PackTarget, estimate_normalization, pack_tiles, queue_mask_biases, queue_pack};
+pub use self::fetched::{FetchedRanking, read_candidates};
+pub use self::pack::{estimate_normalization, pack_lists, pack_tiles, queue_mask_biases};
 pub use self::prefix::counts_to_offsets;
 pub use self::ranking::{QueryBatch, Searched};
 pub use self::rows::run_checked;
 pub use self::sort::{Sorted, Sorter, radix_sort};
 pub use self::views::{
     column_view, edges_view, first_edges, ids_view, kernel_metric, list_bounds, lists_view, normalization_view,
-    positions_view, results_view, rows_view, tile_bounds,
+    positions_view, results_view, rows_view, slot_rows_view, tile_bounds,
 };
 use crate::ops::Ops;
 

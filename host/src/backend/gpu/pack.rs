@@ -1,18 +1,23 @@
 //! Making the f16 copy of rows: choosing its normalization, and the one packer.
 
 use nearwarp_kernels::metric::TEAM;
+use nearwarp_kernels::rows::SlotRows;
 use nearwarp_kernels::score::TILE_ROWS;
-use nearwarp_kernels::score::pack::{Biases, MaskBiases, PackRows};
+use nearwarp_kernels::score::pack::{Biases, MaskBiases, PackRows, RowBounds};
 use nearwarp_kernels::score::sample::{RobustCentre, Sample, SquaredLengths};
 use nearwarp_simt::Global;
+use nearwarp_simt::matrix::Cell;
 use nearwarp_simt::warp::LANES;
 
-use super::views::{column_view, list_bounds, normalization_view, rows_view, tile_bounds};
+use super::views::{column_view, list_bounds, normalization_view, rows_view, slot_rows_view, tile_bounds};
 use crate::backend::gpu::plan::{covering_grid, warp_grid};
 use crate::base::{MAX_ROWS, Metric, Random, Result};
 use crate::data::{DeviceMatrix, MatrixView};
 use crate::device::{Buffer, Device, Work};
-use crate::store::{Column, ListStore, Normalization, Tiles, packed_row_bytes, padded_dim};
+use crate::ops::{InvertedFile, SourceRows};
+use crate::store::{
+    Column, Normalization, Selection, SlotMatrix, TileOrder, TileRun, Tiles, packed_row_bytes, padded_dim,
+};
 
 pub fn estimate_normalization(device: &Device, rows: MatrixView, metric: Metric) -> Result<Normalization> {
     let unit = Normalization::unit(device, rows.dim(), metric);
@@ -62,65 +67,137 @@ fn measure_sample(device: &Device, rows: MatrixView, centre: Option<&Buffer<f32>
     })
 }
 
-/// Where packed rows go.
-#[derive(Clone, Copy)]
-pub enum PackTarget<'a> {
-    /// To tiles of their own, in those tiles' order.
-    Tiles(&'a Tiles),
-    /// Each to the slot of a list store that holds the row itself.
-    Lists(&'a ListStore),
-}
-
-/// Queues the packing of the `chosen` rows, or of all of them. `first_bad` is lowered to the position of any value that
-/// is out of range.
-///
-/// # Safety
-/// The chosen rows are among `rows`. For a list store, `rows` is that store's column of rows, and some are chosen.
-pub unsafe fn queue_pack(
-    rows: &DeviceMatrix,
-    chosen: Option<&Buffer<u32>>,
+/// The arguments that pack the first `count` rows into the slots with their own numbers. Each use changes some.
+fn packing(
+    rows: SlotRows,
+    count: usize,
     normalization: &Normalization,
-    target: PackTarget,
-    first_bad: Option<&Buffer<u64>>,
+    (tiles, bounds): (Global<Cell>, RowBounds),
     work: &mut Work,
-) -> Result<()> {
-    let count = chosen.map_or(rows.rows(), Buffer::len);
-    let (tiles, bounds) = match target {
-        PackTarget::Tiles(tiles) => (work.view(&tiles.values).cast(), tile_bounds(tiles, work)),
-        PackTarget::Lists(store) => (column_view(store, Column::Tiles, work), list_bounds(store, work)),
-    };
-    let own_tiles = if let PackTarget::Tiles(tiles) = target { Some(tiles) } else { None };
-    assert!(rows.dim() == normalization.dim);
-    assert!(
-        own_tiles
-            .is_none_or(|own| own.count == count && own.values.len() == own.slots() * packed_row_bytes(rows.dim()))
-    );
-    let pack = PackRows {
-        rows: rows_view(rows, work),
+) -> PackRows {
+    assert!(rows.first.dim == normalization.dim as u64);
+    PackRows {
+        rows,
         count: count as u32,
-        hop: own_tiles.map_or(1, |own| own.hop as u32),
-        chosen: work.view_if(chosen),
-        row_of_slot: work.view_if(own_tiles.map(|own| &own.row_of_slot)),
+        hop: 1,
+        chosen: Global::ABSENT,
+        slots: Global::ABSENT,
+        first: 0,
+        padded_count: count as u32,
+        row_of_slot: Global::ABSENT,
         normalization: normalization_view(normalization, work),
         tiles,
         bounds,
-        first_bad: work.view_if(first_bad),
-    };
-    let teams = own_tiles.map_or(count, Tiles::slots);
-    // SAFETY: the grid has a team for each slot, tiles of their own were checked, and the caller vouches for the rest.
-    unsafe { work.launch(pack, covering_grid(teams * TEAM as usize, 256)) }
+        first_bad: Global::ABSENT,
+    }
 }
 
-/// Queues the packing of all the rows into tiles that were allocated for them.
+/// As [`packing`], into tiles that note the row of each slot.
+fn packing_tiles(rows: SlotRows, count: usize, normalization: &Normalization, to: &Tiles, work: &mut Work) -> PackRows {
+    assert!(count <= to.count && to.slots() * packed_row_bytes(normalization.dim) <= to.values.len());
+    let target = (work.view(&to.values).cast(), tile_bounds(to, work));
+    PackRows { row_of_slot: work.view(&to.row_of_slot), ..packing(rows, count, normalization, target, work) }
+}
+
+/// # Safety
+/// Every row and every slot that the arguments lead to exists.
+unsafe fn launch(pack: PackRows, work: &mut Work) -> Result<()> {
+    // SAFETY: the grid has a team for each item, and the caller vouches for the rest.
+    unsafe { work.launch(pack, covering_grid(pack.padded_count as usize * TEAM as usize, 256)) }
+}
+
+/// Queues the packing of all the rows into tiles that were allocated for them. `first_bad` is lowered to the position of
+/// any value that is out of range.
 pub fn pack_tiles(
     rows: &DeviceMatrix,
     normalization: &Normalization,
     tiles: &Tiles,
+    order: TileOrder,
     first_bad: Option<&Buffer<u64>>,
     work: &mut Work,
 ) -> Result<()> {
-    // SAFETY: no rows are chosen, and the target is no list store.
-    unsafe { queue_pack(rows, None, normalization, PackTarget::Tiles(tiles), first_bad, work) }
+    let pack = PackRows {
+        hop: TileRun::new(0..rows.rows(), order).hop as u32,
+        padded_count: tiles.slots() as u32,
+        first_bad: work.view_if(first_bad),
+        ..packing_tiles(rows_view(rows, work).into(), rows.rows(), normalization, tiles, work)
+    };
+    // SAFETY: the tiles were checked to have room for the rows.
+    unsafe { launch(pack, work) }
+}
+
+/// Queues the packing of the rows that a filter passes, scattered, into tiles that were allocated for them.
+pub fn pack_selection(
+    rows: &SlotMatrix,
+    selection: &Selection,
+    normalization: &Normalization,
+    tiles: &Tiles,
+    work: &mut Work,
+) -> Result<()> {
+    let pack = PackRows {
+        hop: TileRun::new(0..selection.len(), TileOrder::Scattered).hop as u32,
+        chosen: work.view(&selection.chosen),
+        padded_count: tiles.slots() as u32,
+        ..packing_tiles(slot_rows_view(rows, work), selection.len(), normalization, tiles, work)
+    };
+    // SAFETY: a selection's slots are among its index's, and the tiles were checked to have room for them.
+    unsafe { launch(pack, work) }
+}
+
+/// As [`RowOps::pack_run`].
+pub fn pack_run(
+    part: &DeviceMatrix,
+    run: TileRun,
+    normalization: &Normalization,
+    tiles: &Tiles,
+    work: &mut Work,
+) -> Result<()> {
+    assert!(part.rows() == run.count && run.first + run.count <= tiles.count);
+    let part = rows_view(part, work);
+    let rows = SlotRows { first: part, first_len: run.first as u32, later: part.bytes, later_stride: part.stride };
+    let pack = PackRows {
+        hop: run.hop as u32,
+        first: run.first as u32,
+        ..packing_tiles(rows, run.count, normalization, tiles, work)
+    };
+    // SAFETY: the run's rows and slots were checked above.
+    unsafe { launch(pack, work) }
+}
+
+/// As [`RowOps::pack_again`].
+pub fn pack_again(
+    rows: &SlotMatrix,
+    places: &[(u32, u32)],
+    normalization: &Normalization,
+    tiles: &Tiles,
+    work: &mut Work,
+) -> Result<()> {
+    assert!(places.iter().all(|(row, slot)| (*row as usize) < rows.slots() && (*slot as usize) < tiles.count));
+    let (chosen, slots): (Vec<u32>, Vec<u32>) = places.iter().copied().unzip();
+    let chosen = work.upload_new(&chosen)?;
+    let slots = work.upload_new(&slots)?;
+    let pack = PackRows {
+        chosen: work.view(&chosen),
+        slots: work.view(&slots),
+        ..packing_tiles(slot_rows_view(rows, work), places.len(), normalization, tiles, work)
+    };
+    // SAFETY: the rows and the slots were checked above.
+    unsafe { launch(pack, work) }
+}
+
+/// Queues the packing of rows into slots of inverted lists.
+///
+/// # Safety
+/// As for [`ListOps::refresh_slots`].
+pub unsafe fn pack_lists(file: &InvertedFile, slots: &Buffer<u32>, rows: SourceRows, work: &mut Work) -> Result<()> {
+    let target = (column_view(&file.store, Column::Tiles, work), list_bounds(&file.store, work));
+    let pack = PackRows {
+        chosen: work.view_if(rows.order),
+        slots: work.view(slots),
+        ..packing(rows_view(rows.matrix, work).into(), slots.len(), &file.normalization, target, work)
+    };
+    // SAFETY: passed on to the caller.
+    unsafe { launch(pack, work) }
 }
 
 /// Queues a copy of the tiles' biases in which the rows that a mask does not allow are taken out.

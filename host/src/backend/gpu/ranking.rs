@@ -1,7 +1,7 @@
 //! The steps that every exact ranking shares, for one batch of queries.
 
 use nearwarp_kernels::exact::{Candidates, Ids, PrepareQueries, Ranking, Rerank, Scan, Tighten};
-use nearwarp_kernels::rows::Rows;
+use nearwarp_kernels::rows::SlotRows;
 use nearwarp_kernels::score::pack::Normalization;
 use nearwarp_simt::Global;
 
@@ -14,7 +14,7 @@ use crate::device::Work;
 /// What a batch of queries is compared with.
 pub struct Searched {
     pub normalization: Normalization,
-    pub rows: Rows,
+    pub rows: SlotRows,
     pub count: usize,
     pub inverse_norms: Global<f32>,
     pub ids: Ids,
@@ -97,12 +97,12 @@ impl<'a> QueryBatch<'a> {
     }
 
     /// The scan for the queries that the first pass could not serve, or with no first pass, for all of them.
-    pub fn scan(&self, chosen: Global<u32>) -> Scan {
+    pub fn scan(&self, chosen: Global<u32>, mask: Global<u32>) -> Scan {
         Scan {
             ranking: self.ranking,
             all: !self.candidates.entries.is_present(),
             chosen,
-            mask: Global::ABSENT,
+            mask,
             max_slices: self.plan.scan_slices as u32,
             partial: self.plan.scan_partial.of(self.scratch, false),
         }

@@ -4,8 +4,8 @@ use nearwarp_kernels::metric::TEAM;
 use nearwarp_kernels::rows::{Convert, Inspect};
 
 use super::Gpu;
-use super::pack::{estimate_normalization, pack_tiles};
-use super::slots::{find_ids, mark_slots};
+use super::pack::{estimate_normalization, pack_again, pack_run, pack_tiles};
+use super::slots::{enter_new, find_ids, mark_slots};
 use super::sort::radix_sort;
 use super::views::{kernel_format, rows_view};
 use crate::backend::gpu::plan::covering_grid;
@@ -13,7 +13,7 @@ use crate::base::{ElementType, Error, Metric, Result, largest_value, value_out_o
 use crate::data::{DeviceMatrix, IdSet, Layout, MatrixView};
 use crate::device::{Buffer, Device, Work};
 use crate::ops::RowOps;
-use crate::store::{Normalization, RowView, Selection, TileOrder, Tiles};
+use crate::store::{Normalization, RowStore, RowView, Selection, SlotMatrix, TileOrder, TileRun, Tiles};
 
 impl RowOps for Gpu {
     fn convert(&self, argument: &'static str, rows: &DeviceMatrix, element: ElementType) -> Result<DeviceMatrix> {
@@ -57,17 +57,46 @@ impl RowOps for Gpu {
         normalization: &Normalization,
         order: TileOrder,
     ) -> Result<Tiles> {
-        let tiles = Tiles::allocate(normalization, rows.rows(), order)?;
+        let tiles = Tiles::allocate(normalization, rows.rows())?;
         let refuse = |row, column| value_out_of_range(argument, row, column, rows.dim());
-        run_checked(rows, refuse, |first_bad, work| pack_tiles(rows, normalization, &tiles, Some(first_bad), work))?;
+        run_checked(rows, refuse, |first_bad, work| {
+            pack_tiles(rows, normalization, &tiles, order, Some(first_bad), work)
+        })?;
         Ok(tiles)
     }
 
-    fn find_slots(&self, rows: RowView, ids: &[u64]) -> Result<Vec<u32>> {
+    fn pack_run(
+        &self,
+        part: &DeviceMatrix,
+        run: TileRun,
+        normalization: &Normalization,
+        tiles: &Tiles,
+        work: &mut Work,
+    ) -> Result<()> {
+        pack_run(part, run, normalization, tiles, work)
+    }
+
+    fn pack_again(
+        &self,
+        rows: &SlotMatrix,
+        places: &[(u32, u32)],
+        normalization: &Normalization,
+        tiles: &Tiles,
+        work: &mut Work,
+    ) -> Result<()> {
+        pack_again(rows, places, normalization, tiles, work)
+    }
+
+    fn find_slots(&self, store: &RowStore, ids: &[u64]) -> Result<Vec<u32>> {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
-        rows.device.blocking(|work| find_ids(rows, ids, work))
+        store.device.blocking(|work| find_ids(store, ids, work))
+    }
+
+    unsafe fn enter_ids(&self, store: &mut RowStore, slots: &Buffer<u32>, work: &mut Work) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { enter_new(store, slots, work) }
     }
 
     fn select_slots(&self, rows: RowView, ids: &IdSet, denies: bool, within: Option<&Selection>) -> Result<Selection> {
@@ -106,8 +135,8 @@ pub fn run_checked(
     refuse: impl FnOnce(usize, usize) -> Error,
     queue: impl FnOnce(&Buffer<u64>, &mut Work) -> Result<()>,
 ) -> Result<()> {
-    let first_bad = rows.device().upload(&[u64::MAX])?;
     let position = rows.device().blocking(|work| {
+        let first_bad = work.upload_new(&[u64::MAX])?;
         queue(&first_bad, work)?;
         Ok(work.read(&first_bad)?[0] as usize)
     })?;

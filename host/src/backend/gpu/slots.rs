@@ -1,31 +1,33 @@
 //! Finding the slots of ids, for changes and for filters.
 
-use nearwarp_kernels::exact::Ids;
 use nearwarp_kernels::ivf::Lists;
-use nearwarp_kernels::slots::{Find, IdList, ListMarked, MarkSlots, Slots};
+use nearwarp_kernels::slots::{EnterIds, Find, IdList, IdTable as KernelIdTable, ListMarked, MarkSlots, Slots};
 
 use super::prefix::counts_to_offsets;
-use super::views::{ids_view, lists_view};
+use super::views::{ids_view, lists_view, stored_ids_view};
 use crate::backend::gpu::plan::covering_grid;
-use crate::base::{NO_SLOT, Result};
+use crate::base::Result;
 use crate::data::IdSet;
-use crate::device::Work;
-use crate::store::{Column, PAGE_ROWS, RowView, Selection, SlotLayout};
+use crate::device::{Buffer, Work};
+use crate::store::{IdTable, RowStore, RowView, Selection, SlotLayout};
 
-/// An index's slots with their real ids. Ids that are kept on the host are copied over for as long as `work` needs
-/// them.
-fn slots_view(rows: RowView, work: &mut Work) -> Result<Slots> {
-    let SlotLayout::Lists(store) = rows.slots else {
-        return Ok(Slots { ids: ids_view(rows.slots, work), count: rows.len as u32, lists: Lists::NONE });
-    };
-    let ids = match store.columns.on_host(Column::Ids) {
-        Some(bytes) => {
-            let copy = work.upload_new(bytes)?;
-            Ids { wide: work.view(&copy).cast(), ..Ids::ROW_NUMBERS }
+/// A store's slots with their real ids.
+fn store_view(store: &RowStore, work: &mut Work) -> Slots {
+    let ids = stored_ids_view(store, work);
+    Slots { ids, count: store.slots as u32, live: work.view(&store.live.0), lists: Lists::NONE }
+}
+
+fn slots_view(slots: SlotLayout, work: &mut Work) -> Slots {
+    match slots {
+        SlotLayout::Lists(store) => Slots { lists: lists_view(store, work), ..store_view(&store.rows, work) },
+        SlotLayout::Dense { count, live, .. } => {
+            Slots { ids: ids_view(slots, work), count: count as u32, live: work.view_if(live), lists: Lists::NONE }
         }
-        None => ids_view(rows.slots, work),
-    };
-    Ok(Slots { ids, count: (store.directory.pages() * PAGE_ROWS) as u32, lists: lists_view(store, work) })
+    }
+}
+
+fn table_view(table: &IdTable, work: &mut Work) -> KernelIdTable {
+    KernelIdTable { entries: work.view(&table.entries), len: table.entries.len() as u64 }
 }
 
 fn upload_ids(ascending: &[u64], work: &mut Work) -> Result<IdList> {
@@ -33,12 +35,40 @@ fn upload_ids(ascending: &[u64], work: &mut Work) -> Result<IdList> {
     Ok(IdList { ids: work.view(&ids), len: ascending.len() as u64 })
 }
 
-pub fn find_ids(rows: RowView, ids: &[u64], work: &mut Work) -> Result<Vec<u32>> {
+/// Queues the entering of some slots in a table that has room for them, or with none chosen, of all that hold a row.
+///
+/// # Safety
+/// The chosen slots are the store's.
+unsafe fn enter(slots: Slots, chosen: Option<&Buffer<u32>>, table: &IdTable, work: &mut Work) -> Result<()> {
+    let len = chosen.map_or(slots.count as usize, Buffer::len);
+    let entering = EnterIds { slots, chosen: work.view_if(chosen), len: len as u32, table: table_view(table, work) };
+    // SAFETY: the caller vouches for the slots, and the kernel takes any grid.
+    unsafe { work.launch(entering, work.device.hardware().strided_grid(len)) }
+}
+
+/// As [`RowOps::enter_ids`].
+pub unsafe fn enter_new(store: &mut RowStore, chosen: &Buffer<u32>, work: &mut Work) -> Result<()> {
+    let slots = store_view(store, work);
+    let Some(table) = store.id_map.make_room(chosen.len()) else { return Ok(()) };
+    // SAFETY: passed on to the caller.
+    unsafe { enter(slots, Some(chosen), table, work) }
+}
+
+pub fn find_ids(store: &RowStore, ids: &[u64], work: &mut Work) -> Result<Vec<u32>> {
+    let slots = store_view(store, work);
+    let table = store.id_map.table(|| {
+        let table = IdTable::new(store.len, work)?;
+        // SAFETY: no slots are chosen.
+        unsafe { enter(slots, None, &table, work) }?;
+        // Other threads will use the table on other streams.
+        work.wait().map(|()| table)
+    })?;
+    let wanted = work.upload_new(ids)?;
     let found = work.device.allocate(ids.len())?;
-    work.fill(&found, NO_SLOT)?;
-    let find = Find { slots: slots_view(rows, work)?, wanted: upload_ids(ids, work)?, found: work.view(&found) };
+    let table = table_view(table, work);
+    let find = Find { slots, table, wanted: work.view(&wanted), len: ids.len() as u64, found: work.view(&found) };
     // SAFETY: `found` has a word for each id, and the kernel takes any grid.
-    unsafe { work.launch(find, work.device.hardware().strided_grid(find.slots.count as usize)) }?;
+    unsafe { work.launch(find, work.device.hardware().strided_grid(ids.len())) }?;
     work.read(&found)
 }
 
@@ -50,7 +80,7 @@ pub fn mark_slots(
     work: &mut Work,
 ) -> Result<Selection> {
     let device = work.device;
-    let slots = slots_view(rows, work)?;
+    let slots = slots_view(rows.slots, work);
     let words = slots.count.div_ceil(32) as usize;
     let bits = (!ids.bits.is_empty()).then(|| work.upload_new(&ids.bits)).transpose()?;
     let mask = device.allocate(words)?;

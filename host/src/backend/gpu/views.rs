@@ -4,7 +4,7 @@ use nearwarp_kernels::exact::Ids;
 use nearwarp_kernels::graph::Edges;
 use nearwarp_kernels::ivf::Lists;
 use nearwarp_kernels::metric::Metric as KernelMetric;
-use nearwarp_kernels::rows::{Format, Rows};
+use nearwarp_kernels::rows::{Format, Rows, SlotRows};
 use nearwarp_kernels::score::pack::{Biases, Normalization as KernelNormalization, RowBounds};
 use nearwarp_kernels::select::Results;
 use nearwarp_simt::matrix::STEP_DIMS;
@@ -13,7 +13,7 @@ use nearwarp_simt::{Global, Word};
 use crate::base::{ElementType, IdStorage, Metric, largest_value};
 use crate::data::{DeviceMatrix, DeviceNeighbors, Layout};
 use crate::device::Work;
-use crate::store::{Column, DeviceGraph, ListStore, Normalization, SlotLayout, Tiles};
+use crate::store::{Column, DeviceGraph, ListStore, Normalization, RowStore, SlotLayout, SlotMatrix, Tiles};
 
 pub fn kernel_metric(metric: Metric) -> KernelMetric {
     match metric {
@@ -41,6 +41,19 @@ pub fn rows_view(matrix: &DeviceMatrix, work: &mut Work) -> Rows {
         stride: stride as u64,
         format: kernel_format(element),
         in_quads: dim.is_multiple_of(4) && matrix.is_aligned(4 * element.size()),
+    }
+}
+
+/// The view is absent if the rows are in a file.
+pub fn slot_rows_view(matrix: &SlotMatrix, work: &mut Work) -> SlotRows {
+    let first = rows_view(&matrix.first, work);
+    match &matrix.later {
+        _ if matrix.is_in_file() => Rows { bytes: Global::ABSENT, ..first }.into(),
+        None => first.into(),
+        Some(later) => {
+            let later = rows_view(later, work);
+            SlotRows { first, first_len: matrix.first.rows() as u32, later: later.bytes, later_stride: later.stride }
+        }
     }
 }
 
@@ -73,9 +86,9 @@ pub fn tile_bounds(tiles: &Tiles, work: &mut Work) -> RowBounds {
     }
 }
 
-/// A column of a store. The view is absent unless the column is on the device.
+/// A column of a store. The view is absent if the store has no such column.
 pub fn column_view<T: Word>(store: &ListStore, column: Column, work: &mut Work) -> Global<T> {
-    work.view_if(store.columns.on_device(column).as_ref())
+    work.view_if(store.rows.columns.get(column).as_ref())
 }
 
 pub fn list_bounds(store: &ListStore, work: &mut Work) -> RowBounds {
@@ -105,12 +118,19 @@ pub fn positions_view(store: &ListStore, work: &mut Work) -> Ids {
 /// The ids that results carry. Where the real ids are not on the device, positions stand in for them.
 pub fn ids_view(slots: SlotLayout, work: &mut Work) -> Ids {
     match slots {
-        SlotLayout::Dense { ids } => Ids { wide: work.view_if(ids), ..Ids::ROW_NUMBERS },
-        SlotLayout::Lists(store) => match store.id_storage {
-            IdStorage::Device64 => Ids { wide: column_view(store, Column::Ids, work), ..Ids::ROW_NUMBERS },
-            IdStorage::Device32 => Ids { narrow: column_view(store, Column::Ids, work), ..Ids::ROW_NUMBERS },
-            IdStorage::Host | IdStorage::None => positions_view(store, work),
-        },
+        SlotLayout::Dense { ids, .. } => Ids { wide: work.view_if(ids), ..Ids::ROW_NUMBERS },
+        SlotLayout::Lists(store) if store.rows.format.id_storage == IdStorage::Host => positions_view(store, work),
+        SlotLayout::Lists(store) => stored_ids_view(&store.rows, work),
+    }
+}
+
+/// The real ids, on whichever side they are. A store that keeps none has positions as its ids.
+pub fn stored_ids_view(store: &RowStore, work: &mut Work) -> Ids {
+    let mut view = |column| work.view(&store.columns.of::<u64>(column));
+    match store.format.id_storage {
+        IdStorage::Device64 | IdStorage::Host => Ids { wide: view(Column::Ids), ..Ids::ROW_NUMBERS },
+        IdStorage::Device32 => Ids { narrow: view(Column::Ids).cast(), ..Ids::ROW_NUMBERS },
+        IdStorage::None => Ids { by_tile: view(Column::Positions), ..Ids::ROW_NUMBERS },
     }
 }
 
@@ -121,6 +141,8 @@ pub fn first_edges(graph: &DeviceGraph, degree: usize, work: &mut Work) -> Edges
         nodes: graph.nodes as u32,
         degree: degree.min(graph.degree) as u32,
         pitch: graph.degree as u32,
+        patch_rows: work.view_if(graph.patch.as_ref().map(|patch| &patch.rows)),
+        patch: work.view_if(graph.patch.as_ref().map(|patch| &patch.targets)),
     }
 }
 

@@ -74,6 +74,16 @@ forward! {
     cuMemPoolGetAttribute(pool: Pointer, attribute: u32, value: Pointer);
     cuMemAllocFromPoolAsync(address: Pointer, bytes: usize, pool: Pointer, stream: Pointer);
     cuMemFreeAsync(address: u64, stream: Pointer);
+    cuMemGetAllocationGranularity(bytes: Pointer, properties: Pointer, option: u32);
+    cuMemAddressReserve(address: Pointer, bytes: usize, alignment: usize, wanted: u64, flags: u64);
+    cuMemAddressFree(address: u64, bytes: usize);
+    cuMemCreate(memory: Pointer, bytes: usize, properties: Pointer, flags: u64);
+    cuMemRelease(memory: u64);
+    cuMemMap(address: u64, bytes: usize, offset: usize, memory: u64, flags: u64);
+    cuMemUnmap(address: u64, bytes: usize);
+    cuMemSetAccess(address: u64, bytes: usize, access: Pointer, count: usize);
+    cuMemHostRegister_v2(memory: Pointer, bytes: usize, flags: u32);
+    cuMemHostUnregister(memory: Pointer);
     cuMemAllocHost_v2(memory: Pointer, bytes: usize);
     cuMemFreeHost(memory: Pointer);
     cuMemcpyHtoDAsync_v2(to: u64, from: Pointer, bytes: usize, stream: Pointer);

@@ -9,6 +9,7 @@ mod context;
 mod dynamic;
 mod modules;
 mod queue;
+mod regions;
 mod staging;
 mod status;
 
@@ -23,16 +24,17 @@ use self::allocator::Allocator;
 use self::context::Context;
 use self::modules::Modules;
 use self::queue::StreamQueue;
-use self::staging::PinnedMemory;
+use self::regions::Regions;
+use self::staging::{PinnedMemory, Staging};
 use self::status::{check, driver, fetch};
 use super::choice::{machine_has_gpu, unavailable};
-use super::driver::{Driver, PinnedWords, Queue};
+use super::driver::{Driver, PinnedWords, Queue, Region, RegionSizes, Side};
 use super::{DeviceInfo, DeviceOptions, Opened};
 use crate::base::Result;
 use crate::device::Hardware;
 
-/// The pool keeps freed memory for reuse, up to one part in this many of the card's. The rest goes back to the driver,
-/// for other libraries to have.
+/// The pool keeps freed memory for reuse, up to one part in this many of the card's, and so do the mapped regions. The
+/// rest goes back to the driver, for other libraries to have.
 const POOL_SHARE: usize = 8;
 /// CUDA 12.0, the first to read PTX 8.0.
 const OLDEST_DRIVER: i32 = 12_000;
@@ -74,7 +76,18 @@ pub(super) fn open(ordinal: usize, portable: bool, options: &DeviceOptions) -> R
         attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0 && !options.without_driver_pool;
     let spare_bytes = if options.without_pool { 0 } else { memory / POOL_SHARE };
     let context = Context::retain(device)?;
+    let can_map = attribute(Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED)? != 0;
+    let shares_addresses = attribute(Attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)? != 0;
+    let is_plain = options.without_driver_pool;
     let gpu = Gpu {
+        regions: Regions::new(
+            context.clone(),
+            device,
+            can_map && !is_plain,
+            shares_addresses && !is_plain,
+            spare_bytes,
+        )?,
+        staging: Arc::new(Staging::new(context.clone())),
         allocator: Allocator::new(context.clone(), device, has_pools, spare_bytes)?,
         modules: Arc::new(Modules::new(context.clone(), target, shared_bytes)),
         context,
@@ -108,6 +121,8 @@ struct Gpu {
     context: Arc<Context>,
     modules: Arc<Modules>,
     allocator: Allocator,
+    regions: Arc<Regions>,
+    staging: Arc<Staging>,
     /// The process that opened it.
     process: u32,
 }
@@ -134,10 +149,19 @@ impl Driver for Gpu {
 
     fn trim(&self) {
         self.allocator.trim();
+        self.regions.trim();
+    }
+
+    fn region_sizes(&self, side: Side) -> RegionSizes {
+        self.regions.sizes(side)
+    }
+
+    fn reserve(&self, side: Side, limit: usize, expected: usize) -> Result<Option<Box<dyn Region>>> {
+        self.regions.reserve(side, limit, expected)
     }
 
     fn available(&self) -> Result<usize> {
-        self.allocator.available()
+        Ok(self.allocator.available()? + self.regions.spare())
     }
 
     fn pin(&self, words: usize) -> Result<Box<dyn PinnedWords>> {
@@ -146,11 +170,11 @@ impl Driver for Gpu {
     }
 
     fn new_queue(&self) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(StreamQueue::new(self.context.new_stream()?, self.modules.clone())))
+        Ok(Box::new(StreamQueue::new(self.context.new_stream()?, self.modules.clone(), self.staging.clone())))
     }
 
     unsafe fn wrap_queue(&self, handle: *mut c_void) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(StreamQueue::new(self.context.borrow(handle.cast()), self.modules.clone())))
+        Ok(Box::new(StreamQueue::new(self.context.borrow(handle.cast()), self.modules.clone(), self.staging.clone())))
     }
 }
 

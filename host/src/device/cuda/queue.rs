@@ -18,17 +18,15 @@ use crate::device::driver::{Call, Event, Queue};
 pub struct StreamQueue {
     stream: Handle<sys::CUstream_st>,
     modules: Arc<Modules>,
-    staging: Option<Staging>,
+    staging: Arc<Staging>,
 }
 
 impl StreamQueue {
-    pub fn new(stream: Handle<sys::CUstream_st>, modules: Arc<Modules>) -> Self {
-        Self { stream, modules, staging: None }
-    }
+    /// An upload of up to this many bytes is copied once more, which takes less time than waiting for it.
+    const MAX_UNAWAITED_BYTES: usize = 64 << 10;
 
-    fn staging(&mut self) -> Result<&mut Staging> {
-        let staging = self.staging.take().map_or_else(|| Staging::new(&self.stream.context), Ok)?;
-        Ok(self.staging.insert(staging))
+    pub fn new(stream: Handle<sys::CUstream_st>, modules: Arc<Modules>, staging: Arc<Staging>) -> Self {
+        Self { stream, modules, staging }
     }
 }
 
@@ -53,12 +51,16 @@ impl Queue for StreamQueue {
     unsafe fn upload(&mut self, to: u64, from: &[u8]) -> Result<()> {
         let _current = self.stream.context.enter()?;
         let stream = self.stream.raw();
-        // SAFETY: the caller vouches for the device range. The driver has read pageable memory when it returns, and
-        // the wait covers a source that its owner pinned.
+        // SAFETY: the caller vouches for the device range. The driver has read pageable memory when it returns. A source
+        // that its owner pinned would be read later, so it is either copied to pageable memory or waited for.
         unsafe {
             match from.len() {
                 0 => Ok(()),
-                Staging::WORTHWHILE.. => self.staging()?.upload(to, from, stream),
+                len @ ..=Self::MAX_UNAWAITED_BYTES => {
+                    let pageable = from.to_vec();
+                    driver!(cuMemcpyHtoDAsync_v2(to, pageable.as_ptr().cast(), len, stream))
+                }
+                Staging::WORTHWHILE.. => self.staging.upload(to, from, &self.stream),
                 len => driver!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), len, stream)).and(self.synchronize()),
             }
         }
@@ -71,7 +73,7 @@ impl Queue for StreamQueue {
         let copied = unsafe {
             match to.len() {
                 0 => Ok(()),
-                Staging::WORTHWHILE.. => self.staging()?.download(from, to, stream),
+                Staging::WORTHWHILE.. => self.staging.download(from, to, &self.stream),
                 len => driver!(cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, len, stream)),
             }
         };

@@ -1,139 +1,172 @@
-//! Removing rows from a graph, and linking new ones into it.
-//!
-//! A node that is new, or has lost short edges, gets its edges as in a build. A walk finds its nearest nodes, those
-//! with the fewest detours become its edges, and their reverses are offered to their targets.
+//! Changing a graph in place. New rows go to slots that no earlier version sees, and new edges go to a patch.
+
+use std::sync::Arc;
 
 use super::Cagra;
-use super::rows::{choose_landmarks, zero_padded_rows};
-use crate::algo::{PackedRows, added_rows, queue_merge, queue_search};
-use crate::base::{MAX_GRAPH_ROWS, Random, Result, SearchAlgo, at_most};
-use crate::data::{DeviceMatrix, DeviceNeighbors};
-use crate::device::Buffer;
-use crate::ops::{ListTarget, Request, SearchSettings};
-use crate::store::{Change, CompactRows, Compaction, DeviceGraph, GraphRows, SearchGraph};
+use super::rows::{choose_landmarks, edge_column};
+use super::tuning::CODE_SAMPLE_ROWS;
+use crate::backend::ops_of;
+use crate::base::{MAX_GRAPH_ROWS, NO_SLOT, NewIds, Random, Result, at_most};
+use crate::data::MatrixView;
+use crate::device::{Buffer, RowSet, Work};
+use crate::index::Change;
+use crate::index::dense::{AddedPiece, add_rows};
+use crate::store::{Column, CompactRows, EdgePatch, SlotMatrix};
 
 /// A graph with fewer rows than this many times its degree is built anew, as is one of which over half is new or gone.
 const MIN_REPAIRED_DEGREES: usize = 4;
-/// The compact copy and the default beam are chosen again once one row in this many has changed.
-const RETUNED_SHARE: usize = 4;
-const PIECE_NODES: usize = 1 << 16;
+/// The landmarks are chosen again whenever one row in this many has changed.
+const LANDMARK_SHARE: usize = 512;
+/// New rows could form an island of their own if they are more than one part in this many of the degree.
+const ISLAND_SHARE: usize = 4;
 
 impl Cagra {
-    /// The index after a change. This one stays as it is.
-    pub(super) fn changed(&self, change: Change) -> Result<Self> {
-        let old = &self.graph;
-        let compaction = Compaction::new(self.device(), old.rows.len(), change)?;
-        at_most("the number of rows in a graph", compaction.kept + compaction.added, MAX_GRAPH_ROWS)?;
-        let added = added_rows(change, &old.rows.matrix)?;
-        let matrix = compaction.rows(&old.rows.matrix, added.as_ref(), GraphRows::ALIGNMENT)?;
-        // The old rows were checked before, so a bad value is in a new one.
-        let rows = zero_padded_rows(matrix, old.rows.metric);
-        let rows = rows.map_err(|error| error.about("rows", |row| row - compaction.kept))?;
-        let ids = compaction.ids(old.ids.as_ref(), change.added.map(|(_, ids)| ids))?;
+    /// As [`IndexState::changed`].
+    pub(super) fn after(&self, change: Change) -> Result<Self> {
+        let added = change.added.map_or(0, |(rows, _)| rows.rows());
+        let kept = self.store.rows.len - change.removed.len();
+        at_most("the number of rows in a graph", self.store.rows.slots + added, MAX_GRAPH_ROWS)?;
+        let degree = self.graph.edges.degree;
+        let can_have_more_edges = self.asked.degrees(kept + added)?[0] > degree;
+        let min_kept = (MIN_REPAIRED_DEGREES * degree).max(change.removed.len()).max(added);
+        if can_have_more_edges || degree < 2 || kept < min_kept {
+            return self.rebuilt(change);
+        }
 
-        let degree = old.edges.degree;
-        let can_have_more_edges = self.asked.degrees(rows.len())?[0] > degree;
-        let min_kept = (MIN_REPAIRED_DEGREES * degree).max(change.removed.len()).max(compaction.added);
-        let mut index = if can_have_more_edges || degree < 2 || compaction.kept < min_kept {
-            Self::of_rows(rows, None, &self.asked)?
-        } else {
-            self.repaired(rows, &compaction, added.as_ref())?
-        };
-        // The searches so far needed the ids to be the rows' numbers.
-        index.graph.ids = ids;
-        Ok(index)
+        let mut next = Self { store: self.store.edit(), ..self.clone() };
+        let damaged = next.remove(change.removed, added)?;
+        let new = change.added.map_or(Ok(Vec::new()), |(rows, ids)| next.add(rows, ids))?;
+        next.link(&damaged, &new)?;
+        next.drift.changed = self.drift.changed.saturating_add(change.removed.len() + added);
+        let period = (next.store.rows.len / LANDMARK_SHARE).max(1);
+        if added > degree / ISLAND_SHARE || next.drift.changed / period != self.drift.changed / period {
+            next.renew_landmarks()?;
+        }
+        next.follow_drift()?;
+        Ok(next)
     }
 
-    /// An index of the rows after a compaction, which keeps as many of this graph's edges as it can.
-    fn repaired(&self, rows: GraphRows, compaction: &Compaction, added: Option<&DeviceMatrix>) -> Result<Self> {
+    fn rebuilt(&self, change: Change) -> Result<Self> {
+        let mut store = self.store.edit();
+        store.rows.columns.remove(Column::Edges);
+        store.rows.columns.remove(Column::Codes);
+        self.device().blocking(|work| store.remove(change.removed, work))?;
+        if let Some((rows, ids)) = change.added {
+            add_rows(&mut store, "rows", rows, ids, |_| Ok(()))?;
+        }
+        if !store.is_whole() {
+            store = store.compacted(&[Column::InverseNorms])?;
+        }
+        Self::of_store(store, None, &self.asked)
+    }
+
+    /// Starts a patch with room for `added` more nodes, and takes out the removed ones. Returns the nodes that this has
+    /// damaged.
+    fn remove(&mut self, removed: &[u32], added: usize) -> Result<Vec<u32>> {
         let ops = self.ops();
-        let old = &self.graph;
-        let removed = compaction.old_len - compaction.kept;
-        let (edges, damaged) = ops.repair(self.device(), &old.edges, compaction)?;
+        let damaged = self.device().clone().blocking(|work| {
+            self.start_patch(added, work)?;
+            self.store.remove(removed, work)?;
+            // SAFETY: the patch is this version's own, and the mask has just lost the removed nodes.
+            unsafe { ops.repair(&mut self.graph.edges, removed, &self.store.rows.live.0, work) }
+        })?;
+        self.follow_store();
+        if self.graph.landmarks.host_nodes.iter().any(|node| removed.binary_search(node).is_ok()) {
+            self.renew_landmarks()?;
+        }
+        Ok(damaged)
+    }
+
+    /// Gives this version a patch of its own, which starts as any that the last version has.
+    fn start_patch(&mut self, added: usize, work: &mut Work) -> Result<()> {
+        let ops = self.ops();
+        let edges = &mut self.graph.edges;
+        // A long save keeps the patch from being applied. Once it is as large as the edges, a copy of those is cheaper.
+        if edges.patch.as_ref().is_some_and(|patch| patch.targets.len() > edges.nodes * edges.degree) {
+            self.store.rows.columns.replace(edge_column(edges.degree))?;
+            let copy = self.store.rows.columns.of(Column::Edges);
+            let all = work.counting(0..edges.nodes)?;
+            // SAFETY: these are the graph's slots.
+            unsafe { ops.gather_edges(edges, &all, &copy, work) }?;
+            edges.targets = copy;
+            edges.patch = None;
+        }
+        let inherited = edges.patch.take().unwrap_or(EdgePatch { rows: Buffer::empty(), targets: Buffer::empty() });
+        let known = inherited.rows.len().min(edges.nodes);
+        let rows = work.copy_new(&inherited.rows.slice(0..known), edges.nodes + added)?;
+        work.fill(&rows.slice(known..rows.len()), NO_SLOT)?;
+        edges.patch = Some(EdgePatch { rows, ..inherited });
+        Ok(())
+    }
+
+    /// Writes new rows and their codes, and returns their nodes, which have no edges yet.
+    fn add(&mut self, rows: MatrixView, ids: &NewIds) -> Result<Vec<u32>> {
+        let ops = self.ops();
+        let metric = self.asked.metric;
+        let compact = self.graph.compact.as_ref();
+        let strays = &mut self.drift.strays;
+        let slots = add_rows(&mut self.store, "rows", rows, ids, |piece| {
+            let Some(compact) = compact else { return Ok(()) };
+            let device = piece.rows.device();
+            device.blocking(|work| write_codes(compact, &piece, work))?;
+            let sample = Random::new(0).spread(CODE_SAMPLE_ROWS, piece.rows.rows());
+            if ops.is_out_of_range(compact, &SlotMatrix::from(piece.rows.clone()).fetch(&sample)?, metric) {
+                Arc::make_mut(strays).extend(device.read(piece.slots)?);
+            }
+            Ok(())
+        })?;
+        self.follow_store();
+        Ok((0..slots.len()).map(|row| slots.slot(row)).collect())
+    }
+
+    fn renew_landmarks(&mut self) -> Result<()> {
         let random = &mut Random::new(self.asked.seed);
-        let landmarks = match removed {
-            0 => old.landmarks.clone(),
-            _ => choose_landmarks(&rows, &edges.without_last(compaction.added), random)?,
-        };
-        let recode = |old: &CompactRows| ops.compress_with(&rows, old.compression, &old.centre, old.scale);
-        let compact = old.compact.as_ref().map(recode).transpose()?;
-        let graph = SearchGraph { rows, ids: None, edges, landmarks, compact, default_itopk: old.default_itopk };
-        let mut index = Self::new(graph, self.built, self.asked.clone());
-        index.untuned = self.untuned.saturating_add(removed + compaction.added);
-
-        if !damaged.is_empty() {
-            let nodes = self.device().upload(&damaged)?;
-            index.take_edges(&nodes, index.nearest_to(&nodes, None)?, old.edges.degree / 2)?;
-        }
-        if let Some(added) = added {
-            index.link_new(added)?;
-            index.graph.landmarks = choose_landmarks(&index.graph.rows, &index.graph.edges, random)?;
-        }
-        // New rows from a region that the compact copy's range does not cover would all look alike in it.
-        let len = index.graph.rows.len();
-        let is_out_of_range = |compact| ops.is_out_of_range(compact, &index.graph.rows, compaction.kept..len);
-        if index.graph.compact.as_ref().map_or(Ok(false), is_out_of_range)? {
-            index.retune(compaction.kept..len)?;
-        } else if index.untuned >= len / RETUNED_SHARE {
-            index.retune(0..len)?;
-        }
-        Ok(index)
+        self.graph.landmarks = choose_landmarks(&self.store, &self.graph.rows, &self.graph.edges, random)?;
+        Ok(())
     }
 
-    /// Links in the new rows, which are the last. No edge leads to them yet, so they find each other by an exact
-    /// search.
-    fn link_new(&self, added: &DeviceMatrix) -> Result<()> {
-        let SearchGraph { rows, edges, .. } = &self.graph;
-        let numbers = rows.len() - added.rows()..rows.len();
-        let nodes = self.device().blocking(|work| work.counting::<u32>(numbers.clone()))?;
-        let ids = self.device().blocking(|work| work.counting::<u64>(numbers))?;
-        let lists = self.nearest_to(&nodes, Some(&PackedRows::new(added.clone(), Some(ids), rows.metric)?))?;
-        self.ops().splice(self.device(), edges, added.rows())?;
-        self.take_edges(&nodes, lists, edges.degree - 1)
-    }
-
-    /// A list of nearest nodes for each of some nodes, from among those that a walk reaches and the `unlinked` ones.
-    fn nearest_to(&self, nodes: &Buffer<u32>, unlinked: Option<&PackedRows>) -> Result<DeviceGraph> {
-        let device = self.device();
-        let SearchGraph { rows, edges, default_itopk, .. } = &self.graph;
-        let k = (edges.degree + edges.degree / 2).max(edges.degree + 1);
-        let mut settings = SearchSettings::default();
-        settings.walk.algo = Some(SearchAlgo::SingleCta);
-        settings.walk.itopk_size = Some(k.max(*default_itopk));
-        settings.walk.search_width = Some(2);
-        let lists = DeviceGraph::allocate(device, nodes.len(), k - 1)?;
-        for (number, piece) in device.read(nodes)?.chunks(PIECE_NODES).enumerate() {
-            let queries = rows.matrix.gather(piece)?;
-            let request = Request::new(&settings, piece.len(), k);
-            device.blocking(|work| {
-                let mut found = DeviceNeighbors::new(device, piece.len(), k)?;
-                queue_search(self, &request, &queries, &found, work)?;
-                if let Some(unlinked) = unlinked {
-                    let scanned = DeviceNeighbors::new(device, piece.len(), k)?;
-                    queue_search(unlinked, &request, &queries, &scanned, work)?;
-                    found = queue_merge([&found, &scanned], rows.metric.largest_first(), work)?;
-                }
-                let first = number * PIECE_NODES;
-                let target = ListTarget { lists: &lists, order: Some(nodes), first, by_position: true, changes: None };
-                // SAFETY: the ids are nodes, and each query has a node and a list of one less than k.
-                unsafe { self.ops().store_lists(&found, target, work) }
-            })?;
+    /// As [`IndexState::settled`]: writes the patch into the edges, and frees the slots of removed rows.
+    pub(super) fn with_patch_applied(&self) -> Result<Option<Self>> {
+        let applies = self.graph.edges.patch.is_some() && self.store.rows.version.is_alone();
+        let mut next = self.clone();
+        if next.store.release().is_empty() && !applies {
+            return Ok(None);
         }
-        Ok(lists)
+        if applies {
+            self.device().blocking(|work| self.ops().apply_patch(&self.graph.edges, work))?;
+            next.graph.edges.patch = None;
+            next.follow_store();
+        }
+        Ok(Some(next))
     }
 
-    /// Writes the best `count` of each list over its node's first edges, and offers their reverses.
-    fn take_edges(&self, nodes: &Buffer<u32>, lists: DeviceGraph, count: usize) -> Result<()> {
-        let device = self.device();
-        let edges = &self.graph.edges;
-        let own_edges = edges.row_set().at(nodes);
-        let write = |from: &DeviceGraph| {
-            // SAFETY: each node has a list of at least `count` edges, which is less than the graph's degree.
-            device.blocking(|work| unsafe { work.copy_rows(&from.row_set(), &own_edges, from.nodes, 4 * count) })
-        };
-        // The nearest nodes are written first, so that detours may pass through these nodes too.
-        write(&lists)?;
-        write(&self.ops().prune(device, lists, Some(edges), None, count)?)?;
-        self.ops().relink(device, edges, nodes)
+    /// As [`IndexState::compacted`].
+    pub(super) fn without_spare(&self) -> Result<Self> {
+        if !self.store.has_spare() {
+            return Ok(self.clone());
+        }
+        let mut next = Self { store: self.store.compacted(&[Column::InverseNorms, Column::Codes])?, ..self.clone() };
+        let degree = self.graph.edges.degree;
+        next.store.rows.columns.replace(edge_column(degree))?;
+        next.graph.edges.patch = None;
+        next.drift.strays = Arc::default();
+        next.follow_store();
+        let targets = &next.graph.edges.targets;
+        self.for_each_numbered_piece(|first, edges| {
+            self.device().blocking(|work| work.upload(&targets.slice(first * degree..targets.len()), &edges))
+        })?;
+        next.graph.landmarks = self.ops().landmarks_at(&next.graph.rows, &self.numbered_landmarks())?;
+        Ok(next)
     }
+}
+
+/// Queues the coding of some new rows, into their slots of the store's column.
+fn write_codes(compact: &CompactRows, piece: &AddedPiece, work: &mut Work) -> Result<()> {
+    let columns = &piece.store.rows.columns;
+    let row_bytes = columns.row_bytes(Column::Codes);
+    let codes = work.device.allocate(piece.rows.rows() * row_bytes)?;
+    ops_of(work.device).encode_compact(compact, piece.rows, piece.inverse_norms, &codes, work)?;
+    let to = columns.row_set(Column::Codes).at(piece.slots);
+    // SAFETY: there is a code for each of the piece's slots, which are the store's.
+    unsafe { work.copy_rows(&RowSet::new(&codes, row_bytes), &to, piece.slots.len(), row_bytes) }
 }

@@ -23,20 +23,24 @@ pub fn join_by_clusters(
     join: SelfJoin,
     metric: Metric,
     is_quantized: bool,
+    kept: KeptRows,
     sample: &RecallSample,
     seed: u64,
 ) -> Result<Buffer<u32>> {
     let rows = join.rows;
     let device = rows.device();
     let clusters = (CLUSTERS_PER_ROOT * rows.rows().isqrt()).min(rows.rows());
+    // The join reads its copy of the rows many times, so that goes to the device even if the index's own do not.
+    let has_room = kept == KeptRows::Device || device.has_room_for(4 * rows.rows() * rows.view().row_bytes())?;
     let params = IvfPqParams::new(metric)
         .n_lists(clusters)
         .seed(seed)
         .id_storage(IdStorage::Device32)
-        .keep_rows(KeptRows::Device);
+        .keep_rows(if has_room { KeptRows::Device } else { kept });
     let source = TrainingSource { device, argument: "base", rows: rows.view() };
     let ids = NewIds::new(None, rows.rows(), 0)?;
-    let index = Ivf::build(source, &ids, &params.common(), is_quantized.then_some(&params))?;
+    let index =
+        Ivf::build(source, &ids, &params.common().keep_rows(params.keep_rows), is_quantized.then_some(&params))?;
     let model = KMeans::from_centroids(device, index.model.centroids(), metric)?;
     let order = ops_of(device).sorted_order(device, &model.predict_on_device(rows.view())?, clusters)?;
 

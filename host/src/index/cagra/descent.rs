@@ -3,13 +3,12 @@
 //! That is a short walk from the row's own list. A row changes no list but its own, so the outcome does not depend on
 //! scheduling.
 
-use super::Cagra;
-use super::params::CagraParams;
+use super::tuning::compress;
 use crate::algo::SelfJoin;
 use crate::backend::ops_of;
 use crate::base::{Compression, Result, SearchAlgo, WalkSettings};
 use crate::ops::{SearchSettings, StartNodes};
-use crate::store::{GraphRows, SearchGraph};
+use crate::store::{DenseStore, GraphRows, SearchGraph};
 
 const MAX_ROUNDS: usize = 20;
 /// The edges of each node that a round may follow.
@@ -21,7 +20,7 @@ const STEPS: usize = 8;
 const SETTLED: usize = 10;
 
 /// Fills in the join's lists. The first rounds walk on 8-bit codes, and the last on the rows themselves.
-pub fn join_by_descent(join: SelfJoin, rows: &GraphRows, seed: u64) -> Result<()> {
+pub fn join_by_descent(join: SelfJoin, store: &DenseStore, rows: &GraphRows, seed: u64) -> Result<()> {
     let device = rows.device();
     let ops = ops_of(device);
     let lists = join.lists;
@@ -38,19 +37,18 @@ pub fn join_by_descent(join: SelfJoin, rows: &GraphRows, seed: u64) -> Result<()
         ..SearchSettings::default()
     };
     let mut graph = SearchGraph::new(rows.clone(), lists.clone(), ops.landmarks_at(rows, &[])?);
-    graph.compact = ops.compress(rows, Compression::Bits8)?;
-    let mut index = Cagra::new(graph, None, CagraParams::new(rows.metric));
+    graph.compact = compress(store, rows, Compression::Bits8)?;
     for round in 0..MAX_ROUNDS {
-        index.graph.edges = ops.link(device, lists, None, SAMPLED_DEGREE.min(lists.degree))?;
+        graph.edges = ops.link(device, lists, None, SAMPLED_DEGREE.min(lists.degree))?;
         let changes = device.upload(&[0u32])?;
         let progress = &join.progress.part(round..round + 1, MAX_ROUNDS);
-        SelfJoin { progress, ..join }.run(&index, &settings, None, Some(&changes))?;
+        SelfJoin { progress, ..join }.run(&graph, &settings, None, Some(&changes))?;
         let has_settled = device.read(&changes)?[0] as usize <= lists.nodes / SETTLED;
-        if has_settled && index.graph.compact.is_none() {
+        if has_settled && graph.compact.is_none() {
             break;
         }
         if has_settled || round == MAX_ROUNDS / 2 {
-            index.graph.compact = None;
+            graph.compact = None;
         }
     }
     Ok(())

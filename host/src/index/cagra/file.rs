@@ -2,12 +2,14 @@
 
 use super::Cagra;
 use super::params::CagraParams;
-use super::rows::graph_rows;
+use super::rows::{edge_column, graph_rows};
+use super::tuning::{adopt_codes, compress};
 use crate::backend::ops_of;
 use crate::base::{BuildAlgo, Compression, MAX_GRAPH_DEGREE, MAX_GRAPH_ROWS, Result};
-use crate::device::Device;
-use crate::io::index_file::{DenseSections, Header, Reader, Writer, code_of, corrupt, from_code};
-use crate::store::{DeviceGraph, SearchGraph};
+use crate::index::Opening;
+use crate::index::dense::{DenseShape, write_pieces};
+use crate::io::index_file::{Header, Reader, Writer, code_of, corrupt, from_code};
+use crate::store::{Column, CompactRows, DeviceGraph, GraphRows, SearchGraph};
 
 const BUILDERS: &[Option<BuildAlgo>] =
     &[None, Some(BuildAlgo::Exact), Some(BuildAlgo::Clusters), Some(BuildAlgo::IvfPq), Some(BuildAlgo::NnDescent)];
@@ -31,24 +33,25 @@ impl Cagra {
             graph.edges.degree as u64,
             intermediate.unwrap_or(0) as u64,
             graph.default_itopk as u64,
-            self.untuned as u64,
+            self.drift.changed as u64,
             graph.landmarks.len() as u64,
             code_of(BUILDERS, algo),
             code_of(COMPRESSIONS, Some(graph.compression())),
         ];
         out.section(b"GRPH", &description)?;
-        out.section(b"MARK", &self.device().read(&graph.landmarks.nodes)?)?;
+        out.section(b"MARK", &self.numbered_landmarks())?;
         if let Some(compact) = &graph.compact {
             out.section(b"SCAL", &[&[compact.scale], &compact.centre[..header.dim]].concat())?;
         }
-        let edges = Some((graph.edges.targets.clone(), graph.edges.degree));
-        DenseSections { rows: graph.rows.matrix.clone(), ids: graph.ids.clone(), edges }.write(header, out)
+        write_pieces(&self.store, header, out, |nodes, out| out.section(b"EDGE", &self.numbered_edges(nodes)?))
     }
 
     /// Reads the sections that follow the header.
-    pub fn read(device: &Device, header: &Header, input: &mut Reader) -> Result<Self> {
+    pub fn read(opening: &mut Opening) -> Result<Self> {
+        let Opening { device, header, .. } = *opening;
+        let input = &mut *opening.input;
         let ops = ops_of(device);
-        let asked = read_settings(header, input)?;
+        let asked = read_settings(&header, input)?;
         let [degree, intermediate, default_itopk, untuned, landmarks, algo, compression] = input.words(b"GRPH")?;
         let has_edges = degree > 0 || header.rows <= 1;
         if !has_edges
@@ -64,18 +67,33 @@ impl Cagra {
         let compression = from_code(COMPRESSIONS, compression, "compression")?;
         let compression = compression.filter(|compression| *compression != Compression::None);
         let scale_and_centre = compression.map(|_| input.finite(b"SCAL", 1 + header.dim)).transpose()?;
-        let DenseSections { rows, ids, edges } = DenseSections::read(device, header, Some(degree), input)?;
 
-        let rows = graph_rows(device, rows.view(), header.metric, None)?;
-        let (targets, _) = edges.expect("edges were asked for");
-        let edges = DeviceGraph { targets, nodes: header.rows, degree };
-        let compact = match compression.zip(scale_and_centre) {
-            Some((compression, values)) => Some(ops.compress_with(&rows, compression, &values[1..], values[0])?),
-            None => None,
-        };
+        let code_bytes = compression.and_then(|compression| CompactRows::code_size(compression, header.dim));
+        let code_column = Column::Codes.of(code_bytes.map_or(0, |(_, bytes)| bytes));
+        let payload = &[edge_column(degree), code_column];
+        let shape = DenseShape { metric: header.metric, alignment: GraphRows::ALIGNMENT, payload };
+        let mut store = shape.read(opening, Some(edge_column(degree)), |store, piece, input| {
+            let edges = input.numbers(b"EDGE", piece.len() * degree, header.rows)?;
+            let place = store.rows.columns.of(Column::Edges).slice(piece.start * degree..piece.end * degree);
+            device.blocking(|work| work.upload(&place, &edges))
+        })?;
+        let rows = graph_rows(&store, header.metric);
+        let edges =
+            DeviceGraph { targets: store.rows.columns.of(Column::Edges), nodes: header.rows, degree, patch: None };
         let landmarks = ops.landmarks_at(&rows, &landmarks)?;
-        let graph = SearchGraph { rows, ids, edges, landmarks, compact, default_itopk };
-        Ok(Self { untuned, ..Self::new(graph, built, asked) })
+        let mut graph = SearchGraph { default_itopk, ..SearchGraph::new(rows, edges, landmarks) };
+        if let Some((compression, values)) = compression.zip(scale_and_centre) {
+            store.rows.columns.replace(code_column)?;
+            let codes = store.rows.columns.of(Column::Codes);
+            graph.compact = Some(ops.compress(&graph.rows, compression, &values[1..], values[0], codes)?);
+        } else if graph.rows.matrix.is_in_file() {
+            // A walk cannot read a file, so it needs codes.
+            graph.compact = compress(&store, &graph.rows, Compression::Bits8)?;
+            adopt_codes(&mut store, &graph)?;
+        }
+        let mut index = Self::new(graph, store, built, asked);
+        index.drift.changed = untuned;
+        Ok(index)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use crate::base::{
-    BuildAlgo, Compression, ElementType, Error, MAX_GRAPH_DEGREE, Metric, Progress, Reporter, Result, at_most,
+    BuildAlgo, Compression, ElementType, Error, KeptRows, MAX_GRAPH_DEGREE, Metric, Progress, Reporter, Result, at_most,
 };
 
 const DEFAULT_DEGREE: usize = 64;
@@ -24,6 +24,8 @@ pub struct CagraParams {
     pub compression: Option<Compression>,
     /// The type in which rows are kept.
     pub storage: Option<ElementType>,
+    /// Where the rows themselves are kept.
+    pub keep_rows: Option<KeptRows>,
     pub(super) seed: u64,
     pub(super) progress: Reporter,
 }
@@ -38,6 +40,7 @@ impl CagraParams {
             build_algo: None,
             compression: None,
             storage: None,
+            keep_rows: None,
             seed: 0,
             progress: Reporter::default(),
         }
@@ -71,6 +74,12 @@ impl CagraParams {
     /// Keeps rows in this type, each value rounded to the nearest. Unless set, it is the input's.
     pub fn storage(mut self, storage: ElementType) -> Self {
         self.storage = Some(storage);
+        self
+    }
+
+    /// As [`crate::FlatParams::keep_rows`]. A walk reads the rows themselves unless the index has a `compression`.
+    pub fn keep_rows(mut self, place: KeptRows) -> Self {
+        self.keep_rows = Some(place);
         self
     }
 

@@ -1,9 +1,7 @@
 //! A few of the rows as queries, with their true neighbours. A build sets its effort by their recall.
 
-use std::ops::Range;
-
-use crate::algo::{PackedRows, Searchable, search_to_host};
-use crate::base::{Random, Result};
+use crate::algo::{Searchable, search_to_host};
+use crate::base::Result;
 use crate::data::{DeviceMatrix, Neighbors};
 use crate::device::Buffer;
 use crate::ops::{Request, SearchSettings};
@@ -24,14 +22,22 @@ pub struct RecallSample {
 }
 
 impl RecallSample {
-    /// A sample of a range of the nodes, which is not empty, for searches of up to `k` results.
-    pub fn new(rows: &GraphRows, among: Range<usize>, k: usize, random: &mut Random) -> Result<Self> {
-        let mut nodes = random.spread(rows.len().div_ceil(ROWS_PER_QUERY).min(MAX_QUERIES), among.len());
-        nodes.iter_mut().for_each(|node| *node += among.start as u32);
+    /// How many queries suit a graph of this many rows.
+    pub fn size(rows: usize) -> usize {
+        rows.div_ceil(ROWS_PER_QUERY).min(MAX_QUERIES)
+    }
+
+    /// A sample of these nodes, for searches of up to `k` results. With these settings, `exact` gives true neighbours as
+    /// nodes.
+    pub fn new(
+        rows: &GraphRows,
+        nodes: Vec<u32>,
+        k: usize,
+        exact: &dyn Searchable,
+        settings: &SearchSettings,
+    ) -> Result<Self> {
         let queries = rows.matrix.gather(&nodes)?;
-        let all = PackedRows::new(rows.matrix.clone(), None, rows.metric)?;
-        let settings = SearchSettings::default();
-        let truth = search_to_host(&all, &Request::new(&settings, nodes.len(), k + 1), queries.view(), &|_| Ok(()))?;
+        let truth = search_to_host(exact, &Request::new(settings, nodes.len(), k + 1), queries.view(), &|_| Ok(()))?;
         let sign = if rows.metric.largest_first() { -1.0 } else { 1.0 };
         Ok(Self { device_nodes: rows.device().upload(&nodes)?, nodes, queries, truth, sign })
     }

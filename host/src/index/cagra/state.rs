@@ -5,22 +5,23 @@ use std::io::Write;
 
 use super::Cagra;
 use crate::algo::{OnProgress, Searchable, build_upper_layers, check_queries, search_to_host};
-use crate::base::{Error, ExportFormat, IndexKind, Result, SearchAlgo};
+use crate::base::{Error, ExportFormat, IndexKind, MAX_GRAPH_ROWS, Result, SearchAlgo, at_most};
 use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Neighbors};
 use crate::device::Work;
-use crate::index::{IndexInfo, IndexState};
-use crate::io::export::ExportedRows;
+use crate::index::dense::export_rows;
+use crate::index::{Change, IndexInfo, IndexState};
 use crate::io::hnswlib::{upper_degree, write_hnswlib};
 use crate::io::index_file::{Header, Writer};
-use crate::ops::{ExactRows, Request, StartNodes};
-use crate::store::{Change, RowView};
+use crate::ops::{ExactRows, Request, SearchSettings, StartNodes};
+use crate::store::{RowStore, RowView};
 
 impl Searchable for Cagra {
     fn rows(&self) -> RowView<'_> {
         self.graph.view()
     }
 
-    fn check(&self, request: &Request, _may_wait: bool) -> Result<()> {
+    fn check(&self, request: &Request, may_wait: bool) -> Result<()> {
+        self.store.rows.check_search(may_wait)?;
         let settings = request.settings;
         if let Some(starts) = &settings.start_nodes {
             self.check_start_nodes(starts, request.queries)?;
@@ -39,13 +40,21 @@ impl Searchable for Cagra {
         output: &DeviceNeighbors,
         work: &mut Work,
     ) -> Result<usize> {
-        self.ops().walk_graph(&self.graph, request, queries, output, work)
+        let numbering = &self.store.numbering;
+        let Some(starts) = request.settings.start_nodes.as_ref().filter(|_| !numbering.is_identity()) else {
+            return self.graph.queue_batch(request, queries, output, work);
+        };
+        // The user names rows by their numbers, which removals have made differ from their nodes.
+        let nodes = Vec::from_iter(work.read(&starts.nodes)?.into_iter().map(|number| numbering.slot(number)));
+        let start_nodes = Some(StartNodes { nodes: work.upload_new(&nodes)?, ..starts.clone() });
+        let settings = SearchSettings { start_nodes, ..request.settings.clone() };
+        self.graph.queue_batch(&Request { settings: &settings, ..request.clone() }, queries, output, work)
     }
 }
 
 impl Cagra {
     fn check_start_nodes(&self, starts: &StartNodes, queries: usize) -> Result<()> {
-        let len = self.graph.rows.len();
+        let len = self.graph.rows.len;
         let given_queries = starts.nodes.len() / starts.per_query;
         let problem = if !self.device().owns(&starts.nodes) {
             "must be on the index's device".into()
@@ -61,9 +70,16 @@ impl Cagra {
 }
 
 impl IndexState for Cagra {
+    fn store(&self) -> &RowStore {
+        &self.store.rows
+    }
+
     fn info(&self) -> IndexInfo {
-        let storage = self.graph.rows.matrix.element_type();
-        IndexInfo { kind: IndexKind::Cagra, storage, device_bytes: self.graph.bytes() }
+        let graph = &self.graph;
+        let centre = graph.compact.as_ref().map_or(0, |compact| compact.device_centre.bytes());
+        let device_bytes =
+            self.store.rows.device_bytes() + graph.landmarks.bytes() + graph.edges.patch_bytes() + centre;
+        IndexInfo { kind: IndexKind::Cagra, device_bytes }
     }
 
     fn search(&self, request: &Request, queries: MatrixView, on_progress: OnProgress) -> Result<Neighbors> {
@@ -89,28 +105,42 @@ impl IndexState for Cagra {
     }
 
     fn fetch(&self, slots: &[u32]) -> Result<Matrix> {
-        self.graph.rows.matrix.gather(slots)?.to_host()
+        self.graph.rows.matrix.fetch(slots)
     }
 
-    fn apply(&mut self, change: Change) -> Result<()> {
-        *self = self.changed(change)?;
-        Ok(())
+    fn changed(&self, change: Change) -> Result<Self> {
+        self.after(change)
+    }
+
+    fn settled(&self) -> Result<Option<Self>> {
+        self.with_patch_applied()
+    }
+
+    fn reserved(&self, rows: usize) -> Result<Self> {
+        at_most("the number of rows in a graph", rows, MAX_GRAPH_ROWS)?;
+        let mut next = self.clone();
+        next.store.reserve(rows)?;
+        next.follow_store();
+        Ok(next)
+    }
+
+    fn compacted(&self) -> Result<Self> {
+        self.without_spare()
     }
 
     fn write(&self, header: &Header, out: &mut Writer) -> Result<()> {
         self.write_sections(header, out)
     }
 
-    fn export(&self, format: ExportFormat, rows: ExportedRows, out: &mut dyn Write) -> Result<()> {
+    fn export(&self, format: ExportFormat, out: &mut dyn Write) -> Result<()> {
         if format != ExportFormat::Hnswlib {
             return Err(format.refuse("a CAGRA index: export it to hnswlib"));
         }
-        let device = self.device();
-        let ids = self.graph.ids.as_ref().map(|ids| device.read(ids)).transpose()?;
-        let edges = self.graph.edges.download(device)?;
-        let landmarks = device.read(&self.graph.landmarks.nodes)?;
-        let layers =
-            build_upper_layers(&self.graph.rows.matrix, rows.metric, &landmarks, upper_degree(edges.degree()))?;
-        write_hnswlib(rows, &edges, &layers, ids.as_deref(), out)
+        let edges = self.numbered_graph()?;
+        export_rows(&self.store, self.asked.metric, |rows, ids| {
+            let degree = upper_degree(edges.degree());
+            let layers = build_upper_layers(self.device(), rows, ids.len(), &self.numbered_landmarks(), degree)?;
+            write_hnswlib(rows, &edges, &layers, Some(ids), out)
+        })
     }
 }

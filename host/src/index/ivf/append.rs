@@ -2,38 +2,46 @@
 
 use super::Ivf;
 use crate::algo::stored_as;
-use crate::base::{IdStorage, KeptRows, NewIds, Reporter, Result};
+use crate::base::{KeptRows, NewIds, Reporter, Result};
 use crate::data::{DeviceMatrix, Layout, MatrixView};
-use crate::device::{Buffer, RowSet};
-use crate::store::{Column, Journal, Placement, packed_row_bytes};
+use crate::device::{Buffer, RowSet, Work};
+use crate::ops::SourceRows;
+use crate::store::{Column, PAGE_ROWS, Placement, packed_row_bytes};
 
 /// Rows that are added together get pages that lie side by side, which searches like, so pieces are large.
 const MAX_PIECE_ROWS: usize = 1 << 24;
+/// Rows that need at most one part in this many of the device's memory go in as one piece.
+const SMALL_SHARE: usize = 1024;
 /// With fewer rows than this, the centroids say more about the data's scale than the rows do.
 const MIN_NORMALIZATION_ROWS: usize = 16;
 
 impl Ivf {
-    /// Adds rows, and notes in the journal how to take them back after an error.
+    /// Adds rows to a version that has not been published. They go to their nearest lists, unless a `list` is given.
     pub(super) fn add(
         &mut self,
         argument: &'static str,
         rows: MatrixView,
         ids: &NewIds,
-        journal: &mut Journal,
+        list: Option<u32>,
         progress: &Reporter,
     ) -> Result<()> {
         let device = self.file.device().clone();
-        self.file.store.check_ids(ids)?;
+        self.file.store.rows.check_ids(ids)?;
         self.fit_normalization(rows)?;
         // A piece is held twice while the next is copied, and once more as f16.
         let bytes_per_row = 3 * rows.row_bytes() + packed_row_bytes(rows.dim()) + 64;
-        let piece_rows = (device.available_memory()? / 8 / bytes_per_row).clamp(1, MAX_PIECE_ROWS);
-        if rows.rows() > piece_rows.max(self.file.len() / 2) {
-            self.file.store.reserve(self.file.len() + rows.rows())?;
+        // Asking how much memory is free takes longer than adding a few rows does.
+        let is_small = rows.rows() * bytes_per_row <= device.hardware().memory / SMALL_SHARE;
+        let piece_rows = if is_small { rows.rows() } else { device.available_memory()? / 8 / bytes_per_row };
+        let piece_rows = piece_rows.clamp(1, MAX_PIECE_ROWS);
+        if rows.rows() > piece_rows {
+            // Rows that cannot fit are refused at once, and not after most of them have gone in.
+            let least_pages = (self.file.len() + rows.rows()) / PAGE_ROWS;
+            self.file.store.rows.grow(least_pages, least_pages)?;
         }
         rows.for_each_on_device(argument, &device, piece_rows, |first, piece| {
             let done = first + piece.rows();
-            self.add_piece(piece, ids, first, journal).map_err(|error| error.about(argument, |row| first + row))?;
+            self.add_piece(piece, ids, first, list).map_err(|error| error.about(argument, |row| first + row))?;
             progress.report(done, rows.rows())
         })
     }
@@ -47,17 +55,22 @@ impl Ivf {
         Ok(())
     }
 
-    fn add_piece(&mut self, rows: DeviceMatrix, ids: &NewIds, first: usize, journal: &mut Journal) -> Result<()> {
+    fn add_piece(&mut self, rows: DeviceMatrix, ids: &NewIds, first: usize, list: Option<u32>) -> Result<()> {
+        let device = self.file.device().clone();
         let is_kept = self.file.kept_rows() != KeptRows::None;
-        let rows = if is_kept { stored_as("rows", rows, self.file.storage)? } else { rows };
-        let labels = self.model.predict_on_device(rows.view())?;
-        // SAFETY: the model has a centroid for each list, and the placement is of these rows.
+        let rows = if is_kept { stored_as("rows", rows, self.file.storage())? } else { rows };
+        let labels = match list {
+            None => self.model.predict_on_device(rows.view())?,
+            Some(list) => {
+                self.check_list(list as usize)?;
+                self.ops().check_values("rows", &rows, None)?;
+                device.upload(&vec![list; rows.rows()])?
+            }
+        };
+        // SAFETY: each label is a list, and the placement is of these rows.
         unsafe {
-            let placement = self.place(&labels, ids, first, journal)?;
-            self.keep_rows(&rows, &placement)?;
-            self.file.device().blocking(|work| {
-                self.ops().encode(&self.file, &rows, &placement, work)?;
-                self.ops().refresh_slots(&self.file, &placement.slots, work)
+            self.place(&labels, ids, first, Some(&rows), |ivf, placement, work| {
+                ivf.ops().encode(&ivf.file, &rows, placement, work)
             })
         }
     }
@@ -74,12 +87,14 @@ impl Ivf {
     ) -> Result<()> {
         let device = self.file.device().clone();
         let count = labels.len();
-        let code_bytes = self.file.store.columns.row_bytes(Column::Codes);
-        assert!(rows.as_ref().map_or(0, Buffer::len) == count * self.file.store.columns.row_bytes(Column::Rows));
+        let store = &self.file.store.rows;
+        let code_bytes = store.columns.row_bytes(Column::Codes);
+        let layout = Layout::dense(count, self.file.dim(), self.file.storage());
+        assert!(rows.is_some() == (self.file.kept_rows() != KeptRows::None));
+        assert!(rows.as_ref().is_none_or(|rows| rows.len() == layout.span()));
         assert!(codes.as_ref().map_or(0, Buffer::len) == count * code_bytes);
         assert!(labels.iter().all(|label| (*label as usize) < self.file.lists()));
-        self.file.store.check_ids(ids)?;
-        let layout = Layout::dense(count, self.file.dim, self.file.storage);
+        store.check_ids(ids)?;
         let rows = rows.map(|rows| DeviceMatrix::assemble(&device, rows, layout));
         if let Some(rows) = &rows {
             self.ops().check_values("rows", rows, None)?;
@@ -88,66 +103,54 @@ impl Ivf {
                 self.fit_normalization(rows.view())?;
             }
         }
-        let mut journal = self.file.store.directory.journal();
         // SAFETY: the labels, and the sizes of the rows and of the codes, were checked above.
         unsafe {
-            let placement = self.place(&device.upload(labels)?, ids, 0, &mut journal)?;
-            rows.map_or(Ok(()), |rows| self.keep_rows(&rows, &placement))?;
-            device.blocking(|work| {
-                if let Some((codes, column)) = codes.zip(self.file.store.columns.on_device::<u8>(Column::Codes)) {
-                    let from = RowSet::new(&codes, code_bytes).at(&placement.grouping.order);
-                    work.copy_rows(&from, &RowSet::new(&column, code_bytes).at(&placement.slots), count, code_bytes)?;
-                }
-                self.ops().refresh_slots(&self.file, &placement.slots, work)
+            self.place(&device.upload(labels)?, ids, 0, rows.as_ref(), |ivf, placement, work| {
+                let Some(codes) = &codes else { return Ok(()) };
+                let from = RowSet::new(codes, code_bytes).at(&placement.grouping.order);
+                let to = ivf.file.store.rows.columns.row_set(Column::Codes).at(&placement.slots);
+                work.copy_rows(&from, &to, count, code_bytes)
             })
         }
     }
 
-    /// Gives each new row a slot at the end of its list, and writes its id there. Row `r` gets `ids.of(first + r)`.
+    /// Gives each new row a slot at the end of its list, and writes there all that the index keeps for it. Row `r` gets
+    /// the id `ids.of(first + r)`, and `write_codes` queues the writing of any codes.
     ///
     /// # Safety
-    /// There is at least one label, and each is below the number of lists.
+    /// There is at least one label, and each is below the number of lists. If the index keeps rows, `rows` has one of
+    /// the storage type for each label.
     unsafe fn place(
         &mut self,
         labels: &Buffer<u32>,
         ids: &NewIds,
         first: usize,
-        journal: &mut Journal,
-    ) -> Result<Placement> {
+        rows: Option<&DeviceMatrix>,
+        write_codes: impl FnOnce(&Self, &Placement, &mut Work) -> Result<()>,
+    ) -> Result<()> {
         let ops = self.ops();
-        let store = &mut self.file.store;
-        let device = store.device.clone();
+        let device = self.file.device().clone();
         // SAFETY: passed on to the caller.
-        let grouping = unsafe { ops.group_by_list(&device, labels, store.directory.lists()) }?;
-        store.make_room(&grouping)?;
-        let slots = device.blocking(|work| {
-            store.extend(&grouping, journal, work)?;
-            ops.publish_lists(store, &Vec::from_iter(grouping.gains.iter().map(|(list, _)| *list)), work)?;
-            // SAFETY: the lists were just extended and published.
-            unsafe { ops.place_rows(store, &grouping, ids, first, work) }
-        })?;
-        let placement = Placement { grouping, slots };
-        if store.id_storage == IdStorage::Host {
-            let placed_ids = placement.on_host(&device)?.map(|(slot, row)| (slot, ids.of(first + row).to_ne_bytes()));
-            store.columns.write_on_host(Column::Ids, placed_ids);
-        }
-        Ok(placement)
-    }
-
-    /// Copies new rows to their slots, if the index keeps its original rows.
-    ///
-    /// # Safety
-    /// The placement is of these rows, which are of the storage type if they are kept.
-    unsafe fn keep_rows(&mut self, rows: &DeviceMatrix, placement: &Placement) -> Result<()> {
-        if self.file.kept_rows() == KeptRows::Host {
-            let copy = rows.to_host()?;
-            let placed_rows = placement.on_host(rows.device())?.map(|(slot, row)| (slot, copy.row_bytes(row)));
-            self.file.store.columns.write_on_host(Column::Rows, placed_rows);
-        }
-        let Some(stored) = self.file.stored_rows() else { return Ok(()) };
-        let from = rows.row_set().at(&placement.grouping.order);
-        let to = stored.row_set().at(&placement.slots);
-        // SAFETY: passed on to the caller.
-        rows.device().blocking(|work| unsafe { work.copy_rows(&from, &to, placement.len(), rows.view().row_bytes()) })
+        let grouping = unsafe { ops.group_by_list(&device, labels, self.file.lists()) }?;
+        let (destinations, changes) = self.file.store.extend(&grouping)?;
+        // SAFETY: the lists were just extended for these rows, and the caller vouches for the rest.
+        device.blocking(|work| unsafe {
+            self.file.store.send_extension(&changes, work)?;
+            let slots = ops.place_rows(&self.file.store, &grouping, &destinations, work)?;
+            let placement = Placement { grouping, slots };
+            let Placement { slots, grouping } = &placement;
+            let store = &self.file.store.rows;
+            store.write_ids(slots, Some(&grouping.order), ids, first, work)?;
+            let row_bytes = store.columns.row_bytes(Column::Rows);
+            if let Some(rows) = rows.filter(|_| row_bytes > 0) {
+                let to = store.columns.row_set(Column::Rows).at(slots);
+                work.copy_rows(&rows.row_set().at(&grouping.order), &to, slots.len(), row_bytes)?;
+            }
+            write_codes(self, &placement, work)?;
+            let source = rows.map(|matrix| SourceRows { matrix, order: Some(&grouping.order) });
+            ops.refresh_slots(&self.file, slots, source, work)?;
+            self.file.store.rows.occupy(slots, work)?;
+            ops.enter_ids(&mut self.file.store.rows, slots, work)
+        })
     }
 }

@@ -5,54 +5,58 @@ use super::params::{IvfFlatParams, IvfPqParams};
 use super::training::TrainingSource;
 use crate::base::{Error, IdStorage, KeptRows, NewIds, Reporter, Result};
 use crate::data::OwnedMatrix;
-use crate::index::IndexState;
-use crate::store::Change;
+use crate::index::{Change, IndexState};
+use crate::ops::SourceRows;
 
 impl Ivf {
-    /// Makes a change whole or not at all. New rows go in first, since adding can be undone and removing cannot.
-    pub(super) fn change(&mut self, change: Change, argument: &'static str, progress: &Reporter) -> Result<()> {
+    /// The index after a change. If `list` is given, the new rows go there and not to their nearest lists. They go in
+    /// before any row is removed, so they are the first to fill holes.
+    pub fn changed_into(&self, change: Change, list: Option<u32>) -> Result<Self> {
         if !change.removed.is_empty() {
             self.check_rows_can_move()?;
         }
-        let mut journal = self.file.store.directory.journal();
-        let added = change.added.map_or(Ok(()), |(rows, ids)| self.add(argument, rows, ids, &mut journal, progress));
-        let outcome = added.and_then(|()| self.remove(change.removed));
-        if outcome.is_err() {
-            let lists = self.file.store.directory.roll_back(journal);
-            self.file.device().blocking(|work| self.ops().publish_lists(&self.file.store, &lists, work))?;
+        let mut next = self.with_store(self.file.store.edit());
+        if let Some((rows, ids)) = change.added {
+            next.add("rows", rows, ids, list, &Reporter::default())?;
         }
-        outcome
+        if !change.removed.is_empty() {
+            self.file.device().blocking(|work| next.file.store.remove(change.removed, work))?;
+        }
+        next.warn_if_outgrown(self.file.len());
+        Ok(next)
     }
 
     fn check_rows_can_move(&self) -> Result<()> {
-        if self.file.store.id_storage == IdStorage::None {
+        if self.store().format.id_storage == IdStorage::None {
             return Err(Error::invalid("id_storage", "is `None`, so rows cannot move: their positions are their ids"));
         }
         Ok(())
     }
 
-    /// Moves each list's last rows into the holes. It allocates all that it needs before it changes anything.
-    fn remove(&mut self, slots: &[u32]) -> Result<()> {
-        if slots.is_empty() {
-            return Ok(());
+    /// The index with its displaced rows in their homes, as far as those are unseen by now, unless none can move.
+    pub(super) fn with_rows_sent_home(&self) -> Result<Option<Self>> {
+        if !self.file.store.directory.has_displaced_rows() {
+            return Ok(None);
         }
         let ops = self.ops();
-        let device = self.file.device().clone();
-        let removal = self.file.store.directory.plan_removal(slots);
-        let shortened = Vec::from_iter(removal.lens.iter().map(|(list, _)| *list));
-        let movers = device.upload(&removal.movers)?;
-        let holes = device.upload(&removal.holes)?;
-        // SAFETY: the removal was just planned, and after it the holes hold rows.
+        let device = self.file.device();
+        let mut next = self.with_store(self.file.store.edit());
+        let homes = device.blocking(|work| next.file.store.send_home(work))?;
+        let stored = next.store().matrix().filter(|_| self.file.encoding.is_exact());
+        // SAFETY: the homes are slots of the store, and now hold these rows and their codes.
         device.blocking(|work| unsafe {
-            self.file.store.remove(&removal, &movers, &holes, work)?;
-            ops.publish_lists(&self.file.store, &shortened, work)?;
-            ops.refresh_slots(&self.file, &holes, work)
-        })
+            let slots = work.upload_new(&homes)?;
+            let rows = stored.as_ref().map(|stored| SourceRows { matrix: &stored.first, order: Some(&slots) });
+            ops.refresh_slots(&next.file, &slots, rows, work)?;
+            ops.enter_ids(&mut next.file.store.rows, &slots, work)
+        })?;
+        Ok((!homes.is_empty()).then_some(next))
     }
 
     /// An index of the same rows and ids, trained on them.
     pub fn retrained(&self, params: &IvfFlatParams, pq: Option<&IvfPqParams>) -> Result<Self> {
         let file = &self.file;
+        self.store().check_changeable()?;
         self.check_rows_can_move()?;
         if params.metric != file.metric() {
             return Err(Error::invalid(
@@ -61,13 +65,15 @@ impl Ivf {
             ));
         }
         let slots = Vec::from_iter(file.store.directory.all_slots());
-        let rows = match file.stored_rows() {
+        let rows = match file.store.rows.matrix().filter(|_| file.kept_rows() == KeptRows::Device) {
             Some(stored) => OwnedMatrix::Device(stored.gather(&slots)?),
             None => OwnedMatrix::Host(self.fetch(&slots)?),
         };
         let source = TrainingSource { device: file.device(), argument: "the index", rows: rows.view() };
         let ids = file.store.ids_in(&slots)?;
-        let params = IvfFlatParams { storage: params.storage.or(Some(file.storage)), ..params.clone() };
+        let storage = params.storage.or(Some(file.storage()));
+        let params =
+            IvfFlatParams { storage, keep_rows: params.keep_rows.or(Some(file.kept_rows())), ..params.clone() };
         let mut retrained = Self::build(source, &NewIds::new(Some(&ids), ids.len(), 0)?, &params, pq)?;
         // An imported number of probes was meant for the old lists, so only the ratio carries over.
         let can_refine = retrained.file.kept_rows() != KeptRows::None;

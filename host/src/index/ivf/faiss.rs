@@ -1,6 +1,8 @@
 //! An IVF index to and from Faiss's. Faiss has a different layout for each encoding, so this file does ask which it is.
 
-use super::{Ivf, SearchDefaults};
+use std::sync::Arc;
+
+use super::{Ivf, SearchDefaults, row_format};
 use crate::algo::kmeans::KMeans;
 use crate::backend::ops_of;
 use crate::base::{CodebookKind, ElementType, ExportFormat, IdStorage, KeptRows, NewIds, Result};
@@ -23,11 +25,12 @@ impl Ivf {
                 let rotation = Rotation::identity(device, source.dim)?;
                 let quantizer = ProductQuantizer::new(ops_of(device), shape, rotation, model.centroids())?;
                 quantizer.write_books(&books.values)?;
-                Encoding::Pq(Box::new(quantizer))
+                Encoding::Pq(Arc::new(quantizer))
             }
         };
-        let kept = if encoding.is_exact() || source.rows.is_some() { KeptRows::Device } else { KeptRows::None };
-        let mut ivf = Self::empty(model, encoding, kept, ElementType::F32, IdStorage::Device64)?;
+        let keep_rows = (!encoding.is_exact() && source.rows.is_none()).then_some(KeptRows::None);
+        let format = row_format(&model, &encoding, (ElementType::F32, IdStorage::Device64), keep_rows, source.len)?;
+        let mut ivf = Self::empty(model, encoding, format)?;
         ivf.file.store.reserve(source.len)?;
         let mut all_ids = Vec::new();
         source.for_each_listed(|piece| {
@@ -93,12 +96,12 @@ impl Ivf {
         out.put(&self.model.centroids().to_host()?.to_f32_vec())?;
         // These bytes say that the index has no direct map from ids to lists.
         out.put(&[0u8; 9])?;
-        let row_bytes = quantizer.map_or(4 * file.dim, |quantizer| quantizer.shape.code_bytes());
+        let row_bytes = quantizer.map_or(4 * file.dim(), |quantizer| quantizer.shape.code_bytes());
         if let Some(quantizer) = quantizer {
             let PqShape { subspaces, bits, .. } = quantizer.shape;
             // This byte says that the codes are of residuals.
             out.put(&[1u8])?;
-            out.put(&[row_bytes as u64, file.dim as u64, subspaces as u64, bits.into()])?;
+            out.put(&[row_bytes as u64, file.dim() as u64, subspaces as u64, bits.into()])?;
             out.vector(&quantizer.read_books(0..subspaces)?)?;
         }
         out.put(b"ilar")?;
@@ -108,7 +111,7 @@ impl Ivf {
         for list in (0..lists).filter(|list| directory.len(*list) > 0) {
             let slots = Vec::from_iter(directory.slots_of(list));
             match quantizer {
-                Some(_) => out.put(&file.store.columns.read(Column::Codes, &slots)?)?,
+                Some(_) => out.put(&file.store.rows.columns.read(Column::Codes, &slots)?)?,
                 None => out.rows(&slots)?,
             }
             out.put(&labels_of(&slots)?)?;

@@ -1,14 +1,14 @@
 //! An IVF index in a file: its training, and then its rows, list by list.
 
-use super::{Ivf, SearchDefaults};
+use super::{Ivf, SearchDefaults, row_format};
 use crate::algo::kmeans::KMeans;
 use crate::backend::ops_of;
-use crate::base::{IdStorage, KeptRows, MAX_CLUSTERS, NewIds, Result, at_most};
+use crate::base::{Error, IdStorage, KeptRows, MAX_CLUSTERS, NewIds, Result, at_most};
 use crate::data::Matrix;
-use crate::device::Device;
-use crate::io::index_file::{Header, Reader, Writer, code_of, corrupt, from_code};
+use crate::index::Opening;
+use crate::io::index_file::{Header, Writer, code_of, corrupt, from_code};
 use crate::ops::Encoding;
-use crate::store::Column;
+use crate::store::{Column, PAGE_ROWS};
 
 const ID_STORAGES: &[IdStorage] = &[IdStorage::Device64, IdStorage::Device32, IdStorage::Host, IdStorage::None];
 
@@ -16,7 +16,7 @@ impl Ivf {
     pub(super) fn write_sections(&self, header: &Header, out: &mut Writer) -> Result<()> {
         let store = &self.file.store;
         let directory = &store.directory;
-        out.section(b"IVF ", &[directory.lists() as u64, code_of(ID_STORAGES, store.id_storage)])?;
+        out.section(b"IVF ", &[directory.lists() as u64, code_of(ID_STORAGES, store.rows.format.id_storage)])?;
         let SearchDefaults { n_probes, refine_ratio } = self.defaults;
         let trained_rows = self.trained_rows.unwrap_or(0) as u64;
         out.section(b"TUNE", &[trained_rows, n_probes.unwrap_or(0) as u64, refine_ratio.map_or(0, f64::to_bits)])?;
@@ -24,54 +24,68 @@ impl Ivf {
         self.file.encoding.write(self.file.kept_rows(), out)?;
         let mut rows =
             (0..directory.lists()).flat_map(|list| directory.slots_of(list).map(move |slot| (list as u32, slot)));
+        let mut row_bytes = Vec::new();
         for piece in header.pieces() {
             let (lists, slots): (Vec<_>, Vec<_>) = rows.by_ref().take(piece.len()).unzip();
             out.section(b"LIST", &lists)?;
-            if store.id_storage != IdStorage::None {
+            if store.rows.format.id_storage != IdStorage::None {
                 out.section(b"IDS ", &store.ids_in(&slots)?)?;
             }
-            for (tag, column) in [(b"ROWS", Column::Rows), (b"CODE", Column::Codes)] {
-                if store.columns.row_bytes(column) > 0 {
-                    out.section(tag, &store.columns.read(column, &slots)?)?;
-                }
+            if let Some(matrix) = store.rows.matrix() {
+                row_bytes.resize(slots.len() * header.row_bytes(), 0);
+                matrix.fetch_into(&slots, &mut row_bytes)?;
+                out.section(b"ROWS", &row_bytes)?;
+            }
+            if !self.file.encoding.is_exact() {
+                out.section(b"CODE", &store.rows.columns.read(Column::Codes, &slots)?)?;
             }
         }
         Ok(())
     }
 
     /// Reads the sections that follow the header.
-    pub fn read(device: &Device, header: &Header, input: &mut Reader) -> Result<Self> {
-        let mut ivf = Self::read_training(device, header, input)?;
-        let has_ids = ivf.file.store.id_storage != IdStorage::None;
-        let row_bytes = ivf.file.store.columns.row_bytes(Column::Rows);
-        let code_bytes = ivf.file.store.columns.row_bytes(Column::Codes);
+    pub fn read(opening: &mut Opening) -> Result<Self> {
+        let Opening { device, header, .. } = *opening;
+        let (mut ivf, has_rows) = Self::read_training(opening)?;
+        let format = ivf.file.store.rows.format;
+        let has_ids = format.id_storage != IdStorage::None;
+        let code_bytes = ivf.file.store.rows.columns.row_bytes(Column::Codes);
+        let least_pages =
+            opening.credible_rows(usize::from(has_rows) * format.row_bytes() + code_bytes + 4) / PAGE_ROWS;
         if header.pieces().nth(1).is_some() {
-            // A damaged header may claim any number of rows, so no more is reserved than the file could hold.
-            ivf.file.store.reserve(header.rows.min(input.known_bytes as usize / (row_bytes + code_bytes + 4)))?;
+            ivf.file.store.rows.grow(least_pages, least_pages)?;
         }
         let mut ids = Vec::new();
+        let mut last_list = 0;
         for piece in header.pieces() {
-            let labels = input.numbers(b"LIST", piece.len(), ivf.file.lists())?;
-            if has_ids {
-                ids.extend(input.values::<u64>(b"IDS ", piece.len())?);
+            let labels = opening.input.numbers(b"LIST", piece.len(), ivf.file.lists())?;
+            if format.kept == KeptRows::File && !(last_list <= labels[0] && labels.is_sorted()) {
+                return Err(corrupt("its rows are not in the order of their lists, so they cannot stay in it"));
             }
-            let mut upload = |tag, bytes_per_row: usize| {
-                let bytes = labels.len() * bytes_per_row;
-                (bytes > 0).then(|| device.upload(input.sized(tag, bytes)?)).transpose()
-            };
-            let rows = upload(b"ROWS", row_bytes)?;
-            let codes = upload(b"CODE", code_bytes)?;
+            last_list = labels[labels.len() - 1];
+            if has_ids {
+                ids.extend(opening.input.values::<u64>(b"IDS ", piece.len())?);
+            }
+            let rows = if has_rows { Some(opening.read_rows(piece.len())?) } else { None };
+            let rows = rows.filter(|_| format.kept != KeptRows::None).map(|rows| device.upload(rows)).transpose()?;
+            let read_codes = || device.upload(opening.input.sized(b"CODE", piece.len() * code_bytes)?);
+            let codes = (code_bytes > 0).then(read_codes).transpose()?;
             let piece_ids = NewIds::new(ids.get(piece), labels.len(), 0)?;
             ivf.add_stored(&labels, &piece_ids, rows, codes, labels.len() == header.rows)?;
         }
         if has_ids {
             header.check_ids(&ids)?;
         }
+        if let Some(file) = opening.file_rows() {
+            ivf.file.store.read_rows_from(file);
+        }
         Ok(ivf)
     }
 
-    /// Reads the sections that come before the rows, and returns an empty index.
-    fn read_training(device: &Device, header: &Header, input: &mut Reader) -> Result<Self> {
+    /// Reads the sections that come before the rows. Returns an empty index, and whether the file has original rows.
+    fn read_training(opening: &mut Opening) -> Result<(Self, bool)> {
+        let Opening { device, header, .. } = *opening;
+        let input = &mut *opening.input;
         let [lists, id_storage] = input.words(b"IVF ")?;
         at_most("the number of lists", lists, MAX_CLUSTERS)?;
         let id_storage = from_code(ID_STORAGES, id_storage, "place for ids")?;
@@ -86,13 +100,25 @@ impl Ivf {
         if n_probes > lists || ratio_bits != 0 && !can_refine {
             return Err(corrupt("section TUNE holds settings that this index cannot have"));
         }
-        Ok(Self {
+        let has_rows = kept != KeptRows::None;
+        let keep_rows = match opening.keep_rows {
+            None if encoding.is_exact() => None,
+            None => Some(kept),
+            Some(asked) if has_rows || asked == KeptRows::None => Some(asked),
+            Some(asked) => {
+                return Err(Error::invalid("keep_rows", format!("is `{asked}`, and the file has only codes")));
+            }
+        };
+        let expected_rows = opening.credible_rows(header.row_bytes());
+        let format = row_format(&model, &encoding, (header.storage, id_storage), keep_rows, expected_rows)?;
+        let ivf = Self {
             trained_rows: (trained_rows > 0).then_some(trained_rows),
             defaults: SearchDefaults {
                 n_probes: (n_probes > 0).then_some(n_probes),
-                refine_ratio: can_refine.then_some(ratio),
+                refine_ratio: (can_refine && format.kept != KeptRows::None).then_some(ratio),
             },
-            ..Self::empty(model, encoding, kept, header.storage, id_storage)?
-        })
+            ..Self::empty(model, encoding, format)?
+        };
+        Ok((ivf, has_rows))
     }
 }

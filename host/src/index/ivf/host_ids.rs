@@ -8,6 +8,7 @@ use crate::algo::{OnProgress, search_to_host};
 use crate::base::{MAX_K, Result};
 use crate::data::{MISSING, MatrixView, Neighbors};
 use crate::ops::Request;
+use crate::store::Column;
 
 /// Each round fetches this many times as many results for the queries that are still tied.
 const GROWTH: usize = 8;
@@ -52,7 +53,9 @@ impl Ivf {
         };
         let tied = Vec::from_iter((0..found.rows()).filter(|_| k > 0).filter(is_tied).map(|row| row as u32));
         let store = &self.file.store;
-        found.map_ids(|position| store.host_id(store.directory.slot(position)));
+        let ids = store.rows.columns.of::<u64>(Column::Ids);
+        // SAFETY: the column is on the host, and no change writes to a slot that holds a row of this version.
+        found.map_ids(|position| unsafe { ids.read_on_host(store.directory.slot(position) as usize) });
         Ok((found.best(k, self.file.metric().largest_first())?, tied))
     }
 }

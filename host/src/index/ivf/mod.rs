@@ -11,6 +11,8 @@ mod probing;
 mod state;
 mod training;
 
+use std::sync::Arc;
+
 pub use self::params::{IvfFlatParams, IvfPqParams};
 pub use self::training::TrainingSource;
 use crate::algo::PackedRows;
@@ -18,12 +20,15 @@ use crate::algo::kmeans::KMeans;
 use crate::backend::ops_of;
 use crate::base::{ElementType, Error, IdStorage, KeptRows, Metric, Result};
 use crate::data::{Layout, Matrix};
+use crate::index::IndexState;
+use crate::index::keeping::place_rows;
 use crate::ops::{Encoding, InvertedFile, Ops};
-use crate::store::{Column, ColumnSpec, ListStore};
+use crate::store::{Column, ColumnSpec, ListStore, PAGE_ROWS, RowFormat};
 
+#[derive(Clone)]
 pub struct Ivf {
     /// The centroids, for labelling many rows with their lists.
-    pub model: KMeans,
+    pub model: Arc<KMeans>,
     /// The same centroids, for ranking a query's lists.
     centroids: PackedRows,
     pub file: InvertedFile,
@@ -40,33 +45,24 @@ struct SearchDefaults {
 }
 
 impl Ivf {
-    /// An index with no rows.
-    fn empty(
-        model: KMeans,
-        encoding: Encoding,
-        kept: KeptRows,
-        storage: ElementType,
-        id_storage: IdStorage,
-    ) -> Result<Self> {
+    /// An index with no rows. `format` says where it keeps them.
+    fn empty(model: KMeans, encoding: Encoding, format: RowFormat) -> Result<Self> {
         let device = model.device();
         let metric = model.metric();
-        let dim = model.dim();
         let normalization = encoding.normalization(ops_of(device), model.centroids(), metric)?;
-        let mut columns = vec![encoding.searched_column(dim)];
-        if kept != KeptRows::None {
-            columns.push(ColumnSpec { on_host: kept == KeptRows::Host, ..Column::Rows.of(dim * storage.size()) });
-        }
-        if metric == Metric::Cosine {
-            columns.push(Column::InverseNorms.of(size_of::<f32>()));
-        }
-        let store = ListStore::new(device, model.n_clusters(), id_storage, columns)?;
+        let store = ListStore::new(device, model.n_clusters(), format, &payload_columns(&model, &encoding))?;
         Ok(Self {
             centroids: PackedRows::new(model.centroids().clone(), None, metric)?,
-            model,
-            file: InvertedFile { store, encoding, normalization, dim, storage },
+            model: Arc::new(model),
+            file: InvertedFile { store, encoding, normalization },
             trained_rows: None,
             defaults: SearchDefaults::default(),
         })
+    }
+
+    /// The same index over another store of the same lists.
+    pub fn with_store(&self, store: ListStore) -> Self {
+        Self { file: InvertedFile { store, ..self.file.clone() }, ..self.clone() }
     }
 
     fn ops(&self) -> &'static dyn Ops {
@@ -89,18 +85,37 @@ impl Ivf {
 
     /// What the encoding stores for some slots: their rows, or their codes as bytes.
     pub fn payload_in(&self, slots: &[u32]) -> Result<Matrix> {
-        self.read_column(self.file.encoding.payload(), slots)
-    }
-
-    fn read_column(&self, column: Column, slots: &[u32]) -> Result<Matrix> {
-        let columns = &self.file.store.columns;
-        let element = if column == Column::Rows { self.file.storage } else { ElementType::U8 };
-        let layout = Layout::dense(slots.len(), columns.row_bytes(column) / element.size(), element);
-        Ok(Matrix::from_bytes(columns.read(column, slots)?, layout))
+        let rows = &self.file.store.rows;
+        if self.file.encoding.is_exact() {
+            return self.fetch(slots);
+        }
+        let layout = Layout::dense(slots.len(), rows.columns.row_bytes(Column::Codes), ElementType::U8);
+        Ok(Matrix::from_bytes(rows.columns.read(Column::Codes, slots)?, layout))
     }
 
     /// The f32 rows that the encoding of some slots of one list stands for.
     pub fn decode(&self, list: usize, slots: &[u32]) -> Result<Vec<f32>> {
-        self.file.encoding.decode(list, &self.payload_in(slots)?, self.file.dim)
+        self.file.encoding.decode(list, &self.payload_in(slots)?, self.file.dim())
     }
+}
+
+/// What an index keeps for a row besides the row itself, its id and its bounds.
+fn payload_columns(model: &KMeans, encoding: &Encoding) -> Vec<ColumnSpec> {
+    let norms = (model.metric() == Metric::Cosine).then(|| Column::InverseNorms.of(size_of::<f32>()));
+    [encoding.searched_column(model.dim())].into_iter().chain(norms).collect()
+}
+
+/// The format for an index that is to hold this many rows. If no place is asked for them, one is chosen.
+fn row_format(
+    model: &KMeans,
+    encoding: &Encoding,
+    (element, id_storage): (ElementType, IdStorage),
+    keep_rows: Option<KeptRows>,
+    rows: usize,
+) -> Result<RowFormat> {
+    let format = RowFormat { dim: model.dim(), element, alignment: 1, kept: KeptRows::Device, id_storage };
+    let payload = ListStore::payload_columns(&payload_columns(model, encoding));
+    // On average, half of each list's last page is empty.
+    let slots = rows + model.n_clusters().min(rows) * PAGE_ROWS / 2;
+    place_rows(model.device(), format, keep_rows, &payload, slots)
 }

@@ -94,7 +94,18 @@ pub(crate) struct Training {
 
 ivf_params! {
     /// The settings of an [`crate::IvfFlatIndex`].
-    IvfFlatParams {}
+    IvfFlatParams {
+        /// Where the rows themselves are kept.
+        keep_rows: Option<KeptRows> = None,
+    }
+}
+
+impl IvfFlatParams {
+    /// As [`crate::FlatParams::keep_rows`].
+    pub fn keep_rows(mut self, place: KeptRows) -> Self {
+        self.keep_rows = Some(place);
+        self
+    }
 }
 
 ivf_params! {
@@ -155,6 +166,6 @@ impl IvfPqParams {
     /// The settings that IVF-Flat has too.
     pub(crate) fn common(&self) -> IvfFlatParams {
         let Self { metric, n_lists, storage, id_storage, .. } = *self;
-        IvfFlatParams { metric, n_lists, storage, id_storage, training: self.training.clone() }
+        IvfFlatParams { metric, n_lists, storage, id_storage, keep_rows: None, training: self.training.clone() }
     }
 }

@@ -6,21 +6,21 @@ use std::io::Write;
 
 use super::Ivf;
 use crate::algo::{OnProgress, Searchable, search_to_host};
-use crate::base::{Error, ExportFormat, IdStorage, KeptRows, Reporter, Result};
+use crate::base::{Error, ExportFormat, IdStorage, KeptRows, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Neighbors};
 use crate::device::Work;
-use crate::index::{IndexInfo, IndexState};
+use crate::index::{Change, IndexInfo, IndexState};
 use crate::io::export::ExportedRows;
 use crate::io::faiss::FaissWriter;
 use crate::io::index_file::{Header, Writer};
 use crate::ops::{ExactRows, Request};
-use crate::store::{Change, Column, RowView, SlotLayout};
+use crate::store::{Column, RowStore, RowView, SlotLayout};
 
 impl Searchable for Ivf {
     fn rows(&self) -> RowView<'_> {
         let file = &self.file;
         let slots = SlotLayout::Lists(&file.store);
-        RowView { device: file.device(), metric: file.metric(), dim: file.dim, len: file.len(), slots }
+        RowView { device: file.device(), metric: file.metric(), dim: file.dim(), len: file.len(), slots }
     }
 
     fn check(&self, request: &Request, may_wait: bool) -> Result<()> {
@@ -36,11 +36,10 @@ impl Searchable for Ivf {
         if refines && self.file.kept_rows() == KeptRows::None {
             return refuse("refine_ratio", "needs the rows themselves: build the index with `keep_rows`");
         }
-        if !may_wait && refines && self.file.kept_rows() == KeptRows::Host {
-            let problem = "cannot re-rank with rows in host memory: use `search`, or a `refine_ratio` of 1";
-            return refuse("search_into", problem);
+        if refines || self.file.encoding.is_exact() {
+            self.store().check_search(may_wait)?;
         }
-        if !may_wait && self.file.store.id_storage == IdStorage::Host {
+        if !may_wait && self.store().format.id_storage == IdStorage::Host {
             return refuse("search_into", "cannot give ids that are in host memory: use `search`");
         }
         Ok(())
@@ -56,10 +55,10 @@ impl Searchable for Ivf {
         let file = &self.file;
         let probing = self.probing(request)?;
         let few_rows = request.narrowing(file.len()).filter(|selection| self.is_scanned(selection, probing.probes));
-        let Some((selection, matrix)) = few_rows.zip(file.stored_rows()) else {
+        let Some((selection, matrix)) = few_rows.zip(file.store.rows.matrix()) else {
             return self.ops().search_lists(file, probing, request, queries, output, work);
         };
-        let inverse_norms = file.store.columns.on_device(Column::InverseNorms);
+        let inverse_norms = file.store.rows.columns.get(Column::InverseNorms);
         let rows = ExactRows {
             matrix: &matrix,
             slots: SlotLayout::Lists(&file.store),
@@ -73,15 +72,19 @@ impl Searchable for Ivf {
 }
 
 impl IndexState for Ivf {
+    fn store(&self) -> &RowStore {
+        &self.file.store.rows
+    }
+
     fn info(&self) -> IndexInfo {
         let file = &self.file;
         let of_centroids = self.model.memory_size() + self.centroids.extra_bytes();
         let of_lists = file.normalization.bytes() + file.store.device_bytes() + file.encoding.device_bytes();
-        IndexInfo { kind: file.encoding.kind(), storage: file.storage, device_bytes: of_centroids + of_lists }
+        IndexInfo { kind: file.encoding.kind(), device_bytes: of_centroids + of_lists }
     }
 
     fn search(&self, request: &Request, queries: MatrixView, on_progress: OnProgress) -> Result<Neighbors> {
-        match self.file.store.id_storage {
+        match self.store().format.id_storage {
             IdStorage::Host => self.search_with_host_ids(request, queries, on_progress),
             _ => search_to_host(self, request, queries, on_progress),
         }
@@ -99,10 +102,10 @@ impl IndexState for Ivf {
 
     /// The original rows if they are kept, and else those that their codes stand for.
     fn fetch(&self, slots: &[u32]) -> Result<Matrix> {
-        if self.file.kept_rows() != KeptRows::None {
-            return self.read_column(Column::Rows, slots);
+        if let Some(rows) = self.store().matrix() {
+            return rows.fetch(slots);
         }
-        let dim = self.file.dim;
+        let dim = self.file.dim();
         let mut by_list = BTreeMap::<u32, (Vec<usize>, Vec<u32>)>::new();
         for (row, slot) in slots.iter().enumerate() {
             let (list, _) = self.file.store.directory.place_of(*slot);
@@ -117,23 +120,30 @@ impl IndexState for Ivf {
         Matrix::new(values, dim)
     }
 
-    fn apply(&mut self, change: Change) -> Result<()> {
-        let before = self.file.len();
-        self.change(change, "rows", &Reporter::default())?;
-        self.warn_if_outgrown(before);
-        Ok(())
+    fn changed(&self, change: Change) -> Result<Self> {
+        self.changed_into(change, None)
     }
 
-    fn compact(&mut self) -> Result<bool> {
-        self.file.store.reclaim(true)?;
-        Ok(true)
+    fn settled(&self) -> Result<Option<Self>> {
+        self.with_rows_sent_home()
+    }
+
+    fn reserved(&self, rows: usize) -> Result<Self> {
+        let mut store = self.file.store.clone();
+        store.reserve(rows)?;
+        Ok(self.with_store(store))
+    }
+
+    fn compacted(&self) -> Result<Self> {
+        Ok(self.with_store(self.file.store.reclaimed(true)?))
     }
 
     fn write(&self, header: &Header, out: &mut Writer) -> Result<()> {
         self.write_sections(header, out)
     }
 
-    fn export(&self, format: ExportFormat, rows: ExportedRows, out: &mut dyn Write) -> Result<()> {
+    fn export(&self, format: ExportFormat, out: &mut dyn Write) -> Result<()> {
+        let rows = ExportedRows { metric: self.file.metric(), dim: self.file.dim(), fetch: &|slots| self.fetch(slots) };
         match format {
             ExportFormat::Faiss => self.write_faiss(&mut FaissWriter::new(out, rows)?),
             _ => Err(format.refuse("an IVF index: export it to faiss, or build a CAGRA index")),

@@ -1,16 +1,16 @@
 //! Making an empty index: its centroids and its codebooks.
 
-use super::Ivf;
+use std::sync::Arc;
+
 use super::params::{IvfFlatParams, IvfPqParams};
+use super::{Ivf, row_format};
 use crate::algo::kmeans::{KMeans, KMeansParams};
 use crate::backend::ops_of;
-use crate::base::{
-    Error, KeptRows, MAX_DIM, MAX_ROWS, Metric, NewIds, Random, Reporter, Result, at_most, largest_value,
-};
-use crate::data::{Matrix, MatrixView};
+use crate::base::{Error, MAX_DIM, MAX_ROWS, Metric, NewIds, Random, Reporter, Result, at_most, largest_value};
+use crate::data::{DeviceMatrix, Matrix, MatrixView};
 use crate::device::Device;
+use crate::index::keeping::check_place;
 use crate::ops::{Encoding, PqShape, ProductQuantizer, Rotation};
-use crate::store::Change;
 
 /// A build's progress is counted in thousandths, of which training takes this many.
 const TRAINING_SHARE: usize = 400;
@@ -31,6 +31,15 @@ pub struct TrainingSource<'a> {
 }
 
 impl TrainingSource<'_> {
+    /// Copies rows from the host if the device has ample room for them. They then cross the bus once, and not once for
+    /// each sample and once more to be added.
+    fn copy_if_ample(&self) -> Result<Option<DeviceMatrix>> {
+        const AMPLE_FACTOR: usize = 8;
+        let bytes = self.rows.rows() * self.rows.row_bytes();
+        let is_copied = self.rows.is_on_host() && AMPLE_FACTOR * bytes <= self.device.available_memory()?;
+        is_copied.then(|| self.rows.on_device(self.argument, self.device)).transpose()
+    }
+
     /// Calls `body` with a copy of some rows.
     fn with_sample<T>(&self, chosen: &[u32], body: impl FnOnce(MatrixView) -> Result<T>) -> Result<T> {
         let is_whole = chosen.len() == self.rows.rows() && chosen.is_sorted_by(|a, b| a < b);
@@ -48,20 +57,26 @@ impl Ivf {
     ) -> Result<Self> {
         let [training, adding] =
             [0..TRAINING_SHARE, TRAINING_SHARE..1000].map(|span| params.training.progress.part(span, 1000));
-        let mut ivf = Self::train(source, params, pq, &training)?;
-        ivf.change(Change { removed: &[], added: Some((source.rows, ids)) }, source.argument, &adding)?;
+        let resident = source.copy_if_ample()?;
+        let source = TrainingSource { rows: resident.as_ref().map_or(source.rows, DeviceMatrix::view), ..source };
+        let mut ivf = Self::train(source, params, pq, source.rows.rows(), &training)?;
+        ivf.add(source.argument, source.rows, ids, None, &adding)?;
         Ok(ivf)
     }
 
+    /// An empty index, which chooses a place for its rows as if it were to get `expected_rows`.
     pub fn train(
         source: TrainingSource,
         params: &IvfFlatParams,
         pq: Option<&IvfPqParams>,
+        expected_rows: usize,
         progress: &Reporter,
     ) -> Result<Self> {
         let TrainingSource { argument, rows, .. } = source;
         at_most("the dimension", rows.dim(), MAX_DIM)?;
         at_most("the number of rows", rows.rows(), MAX_ROWS)?;
+        let keep_rows = pq.map(|pq| pq.keep_rows).or(params.keep_rows);
+        check_place(keep_rows, pq.is_none())?;
         let shape = pq.map(|pq| PqShape::new(rows.dim(), pq.pq_dim, pq.pq_bits, pq.codebook_kind)).transpose()?;
         if rows.rows() == 0 && (pq.is_some() || params.training.centroids.is_none()) {
             let remedy = if pq.is_some() { "`train` on a sample" } else { "give `centroids`, or `train` on a sample" };
@@ -70,13 +85,16 @@ impl Ivf {
         let random = &mut Random::new(params.training.seed);
         let storage = params.storage.unwrap_or(rows.element_type());
         let model = centroids(source, params, random, progress)?;
-        let Some((pq, shape)) = pq.zip(shape) else {
-            let ivf = Self::empty(model, Encoding::Flat, KeptRows::Device, storage, params.id_storage)?;
-            return Ok(Self { trained_rows: params.training.centroids.is_none().then_some(rows.rows()), ..ivf });
+        let (model, encoding) = match pq.zip(shape) {
+            None => (model, Encoding::Flat),
+            Some((pq, shape)) => {
+                let (model, quantizer) = train_quantizer(source, model, shape, pq, random)?;
+                (model, Encoding::Pq(Arc::new(quantizer)))
+            }
         };
-        let (model, quantizer) = train_quantizer(source, model, shape, pq, random)?;
-        let ivf = Self::empty(model, Encoding::Pq(Box::new(quantizer)), pq.keep_rows, storage, params.id_storage)?;
-        Ok(Self { trained_rows: Some(rows.rows()), ..ivf })
+        let format = row_format(&model, &encoding, (storage, params.id_storage), keep_rows, expected_rows)?;
+        let is_trained = pq.is_some() || params.training.centroids.is_none();
+        Ok(Self { trained_rows: is_trained.then_some(rows.rows()), ..Self::empty(model, encoding, format)? })
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Header {
     pub dim: usize,
     pub rows: usize,
     pub next_id: u64,
-    piece_rows: usize,
+    pub piece_rows: usize,
 }
 
 impl Header {

@@ -1,9 +1,7 @@
 //! The parts of an index file. `docs/format.md` describes them byte by byte.
 
-mod dense;
 mod header;
 mod sections;
 
-pub use self::dense::DenseSections;
 pub use self::header::{Header, code_of, from_code};
 pub use self::sections::{Reader, Writer, corrupt};

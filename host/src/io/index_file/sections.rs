@@ -57,12 +57,14 @@ pub struct Reader<'a> {
     pub known_bytes: u64,
     /// The file's format version.
     pub version: u32,
+    /// How many bytes have been read.
+    position: usize,
     payload: Vec<u8>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(input: &'a mut dyn Read, known_bytes: u64) -> Result<Self> {
-        let mut reader = Self { input, known_bytes, version: 0, payload: Vec::new() };
+        let mut reader = Self { input, known_bytes, version: 0, position: 0, payload: Vec::new() };
         if reader.bytes("its first bytes")? != *MAGIC {
             return Err(refused("it is not an index file of nearwarp"));
         }
@@ -77,6 +79,7 @@ impl<'a> Reader<'a> {
 
     fn bytes<const N: usize>(&mut self, place: &str) -> Result<[u8; N]> {
         let mut bytes = [0; N];
+        self.position += N;
         match self.input.read_exact(&mut bytes) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 Err(refused(format!("it is truncated at {place}")))
@@ -95,10 +98,16 @@ impl<'a> Reader<'a> {
         }
         self.payload.clear();
         self.input.take(len).read_to_end(&mut self.payload).map_err(Error::unnamed_io)?;
+        self.position += self.payload.len();
         if self.bytes(&place)? != checksum(tag, &self.payload) {
             return Err(corrupt(format!("{place} fails its checksum")));
         }
         Ok(&self.payload)
+    }
+
+    /// Where in the file the next section's payload starts.
+    pub fn next_payload_start(&self) -> usize {
+        self.position + size_of::<Tag>() + size_of::<u64>()
     }
 
     /// The next section, which must have this many bytes.

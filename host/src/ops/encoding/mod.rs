@@ -6,6 +6,8 @@
 mod pq;
 mod rotation;
 
+use std::sync::Arc;
+
 pub use self::pq::{PqShape, ProductQuantizer};
 pub use self::rotation::Rotation;
 use crate::base::{IndexKind, KeptRows, Metric, Result};
@@ -14,11 +16,12 @@ use crate::io::index_file::{Reader, Writer};
 use crate::ops::Ops;
 use crate::store::{Column, ColumnSpec, Normalization, packed_row_bytes};
 
+#[derive(Clone)]
 pub enum Encoding {
     /// The rows themselves, with a packed copy for the first pass.
     Flat,
     /// Product quantization of each row's difference from its list's centroid.
-    Pq(Box<ProductQuantizer>),
+    Pq(Arc<ProductQuantizer>),
 }
 
 impl Encoding {
@@ -39,14 +42,6 @@ impl Encoding {
         match self {
             Self::Flat => Column::Tiles.of(packed_row_bytes(dim)),
             Self::Pq(quantizer) => Column::Codes.of(quantizer.shape.code_bytes()),
-        }
-    }
-
-    /// The column that stands for a row when a list is shown or exported.
-    pub fn payload(&self) -> Column {
-        match self {
-            Self::Flat => Column::Rows,
-            Self::Pq(_) => Column::Codes,
         }
     }
 
@@ -73,7 +68,7 @@ impl Encoding {
         }
     }
 
-    /// The f32 rows that the [`Self::payload`] of some of a list's rows stands for.
+    /// The f32 rows that some of a list's rows, or their codes, stand for.
     pub fn decode(&self, list: usize, payload: &Matrix, dim: usize) -> Result<Vec<f32>> {
         match self {
             Self::Flat => Ok(payload.to_f32_vec()),
@@ -85,7 +80,7 @@ impl Encoding {
     pub fn write(&self, kept: KeptRows, out: &mut Writer) -> Result<()> {
         match self {
             Self::Flat => Ok(()),
-            Self::Pq(quantizer) => quantizer.write(kept, out),
+            Self::Pq(quantizer) => quantizer.write(if kept == KeptRows::File { KeptRows::Host } else { kept }, out),
         }
     }
 
@@ -100,6 +95,6 @@ impl Encoding {
             return Ok((Self::Flat, KeptRows::Device));
         }
         let (quantizer, kept) = ProductQuantizer::read(ops, centroids, input)?;
-        Ok((Self::Pq(Box::new(quantizer)), kept))
+        Ok((Self::Pq(Arc::new(quantizer)), kept))
     }
 }

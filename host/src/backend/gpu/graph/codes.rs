@@ -1,33 +1,19 @@
 //! The compact copy of a graph's rows, and the centre and the scale that it is made with.
 
-use std::ops::Range;
-
 use nearwarp_kernels::graph::{Encode, ScalarQuantizer};
 use nearwarp_simt::Global;
-use nearwarp_simt::matrix::Cell;
 use nearwarp_simt::warp::LANES;
 
 use crate::backend::gpu::plan::covering_grid;
 use crate::backend::gpu::rows_view;
-use crate::base::{Compression, Metric, Random, Result, to_unit_length};
-use crate::device::Work;
+use crate::base::{Compression, Metric, Result, to_unit_length};
+use crate::data::{DeviceMatrix, Matrix};
+use crate::device::{Buffer, Work};
 use crate::store::{CompactRows, GraphRows};
-
-const SAMPLE_ROWS: usize = 128;
-
-/// The bits of a coded value and the bytes of a coded row, unless rows are not coded.
-pub fn code_size(compression: Compression, dim: usize) -> Option<(usize, usize)> {
-    let bits = match compression {
-        Compression::None => return None,
-        Compression::Bits8 => 8,
-        Compression::Bits4 => 4,
-    };
-    Some((bits, 16 * (dim * bits).div_ceil(128)))
-}
 
 /// A quantizer of the right size, with no centre or scale.
 fn blank_quantizer(compression: Compression, dim: usize) -> ScalarQuantizer {
-    let cells = code_size(compression, dim).map_or(0, |(_, bytes)| bytes as u32 / 16);
+    let cells = CompactRows::code_size(compression, dim).map_or(0, |(_, bytes)| bytes as u32 / 16);
     ScalarQuantizer { centre: Global::ABSENT, scale: 0.0, cells, is_4_bit: compression == Compression::Bits4 }
 }
 
@@ -39,17 +25,15 @@ pub fn quantizer_view(compact: Option<&CompactRows>, dim: usize, work: &mut Work
 }
 
 /// The centre and the scale for a sample of the rows. The centre is each column's median.
-pub fn fit_codes(rows: &GraphRows, compression: Compression) -> Result<(Vec<f32>, f32)> {
-    let dim = rows.matrix.dim();
-    let values = sample_values(rows, 0..rows.len())?;
+pub fn fit_codes(values: &[f32], dim: usize, compression: Compression) -> (Vec<f32>, f32) {
     let median = |column: usize| {
         let mut column = Vec::from_iter(values.iter().skip(column).step_by(dim).copied());
         let half = column.len() / 2;
         if column.is_empty() { 0.0 } else { *column.select_nth_unstable_by(half, f32::total_cmp).1 }
     };
     let centre = Vec::from_iter((0..dim).map(median));
-    let scale = suitable_scale(compression, &values, &centre);
-    Ok((centre, scale))
+    let scale = suitable_scale(compression, values, &centre);
+    (centre, scale)
 }
 
 /// The scale at which the codes span a few standard deviations of a sampled row's values. Sixteen levels are best spent
@@ -65,39 +49,57 @@ pub fn suitable_scale(compression: Compression, sample: &[f32], centre: &[f32]) 
     ((128.0 / (deviations * deviation)) as f32).min(f32::MAX)
 }
 
-/// As [`GraphOps::compress_with`].
-pub fn encode_rows(rows: &GraphRows, compression: Compression, centre: &[f32], scale: f32) -> Result<CompactRows> {
+/// As [`GraphOps::compress`].
+pub fn compress_rows(
+    rows: &GraphRows,
+    compression: Compression,
+    centre: &[f32],
+    scale: f32,
+    codes: Buffer<u8>,
+) -> Result<CompactRows> {
     let device = rows.device();
     let dim = rows.matrix.dim();
-    let blank = blank_quantizer(compression, dim);
     let mut centre = centre.to_vec();
-    centre.resize(4 * blank.quads() as usize, 0.0);
-    let codes = device.allocate(rows.len() * blank.cells as usize * size_of::<Cell>())?;
+    centre.resize(4 * blank_quantizer(compression, dim).quads() as usize, 0.0);
     let compact = CompactRows { compression, codes, device_centre: device.upload(&centre)?, centre, scale };
-    device.blocking(|work| {
-        let encode = Encode {
-            rows: rows_view(&rows.padded, work),
-            count: rows.len() as u32,
-            inverse_norms: work.view_if(rows.inverse_norms.as_ref()),
-            quantizer: quantizer_view(Some(&compact), dim, work),
-            codes: work.view(&compact.codes).cast(),
-        };
-        // SAFETY: each row has a warp, and room for its codes.
-        unsafe { work.launch(encode, covering_grid(rows.len() * LANES as usize, 256)) }
+    rows.matrix.for_each_part(|first, part| {
+        let inverse_norms = rows.inverse_norms.as_ref().map(|norms| norms.slice(first..first + part.rows()));
+        let codes = compact.codes.slice(first * compact.row_bytes(dim)..compact.codes.len());
+        device.blocking(|work| queue_encode(&compact, part, inverse_norms.as_ref(), &codes, work))
     })?;
     Ok(compact)
+}
+
+/// As [`GraphOps::encode_compact`].
+pub fn queue_encode(
+    compact: &CompactRows,
+    rows: &DeviceMatrix,
+    inverse_norms: Option<&Buffer<f32>>,
+    codes: &Buffer<u8>,
+    work: &mut Work,
+) -> Result<()> {
+    assert!(rows.rows() * compact.row_bytes(rows.dim()) <= codes.len());
+    assert!(inverse_norms.is_none_or(|norms| norms.len() == rows.rows()));
+    let encode = Encode {
+        rows: rows_view(rows, work),
+        count: rows.rows() as u32,
+        inverse_norms: work.view_if(inverse_norms),
+        quantizer: quantizer_view(Some(compact), rows.dim(), work),
+        codes: work.view(codes).cast(),
+    };
+    // SAFETY: each row has a warp, and room for its codes.
+    unsafe { work.launch(encode, covering_grid(rows.rows() * LANES as usize, 256)) }
 }
 
 fn squared_distance(row: &[f32], centre: &[f32]) -> f64 {
     row.iter().zip(centre).map(|(value, centre)| (f64::from(*value) - f64::from(*centre)).powi(2)).sum()
 }
 
-/// The values of a sample of a range of the rows, as they would be coded: under cosine, at unit length.
-pub fn sample_values(rows: &GraphRows, nodes: Range<usize>) -> Result<Vec<f32>> {
-    let chosen = Random::new(0).spread(SAMPLE_ROWS, nodes.len());
-    let mut values = rows.matrix.slice(nodes).gather(&chosen)?.to_host()?.to_f32_vec();
-    if rows.metric == Metric::Cosine {
-        values.chunks_mut(rows.matrix.dim()).for_each(to_unit_length);
+/// The values of some rows as they would be coded: under cosine, at unit length.
+pub fn values_to_code(rows: &Matrix, metric: Metric) -> Vec<f32> {
+    let mut values = rows.to_f32_vec();
+    if metric == Metric::Cosine {
+        values.chunks_mut(rows.dim()).for_each(to_unit_length);
     }
-    Ok(values)
+    values
 }

@@ -15,11 +15,11 @@ use crate::store::{Landmarks, SearchGraph};
 
 /// The landmarks for a request. Under a filter they are a sample of the nodes that it passes, which is cached with it.
 pub fn landmarks_for<'a>(graph: &'a SearchGraph, request: &'a Request) -> Result<&'a Landmarks> {
-    let Some(selection) = request.narrowing(graph.rows.len()) else { return Ok(&graph.landmarks) };
+    let Some(selection) = request.narrowing(graph.rows.len) else { return Ok(&graph.landmarks) };
     get_or_make(&selection.landmarks, || {
         let device = graph.rows.device();
         let allowed = device.read(&selection.chosen)?;
-        let picks = Random::new(0).spread(Landmarks::sample_size(graph.rows.len()), allowed.len());
+        let picks = Random::new(0).spread(Landmarks::sample_size(graph.rows.len), allowed.len());
         let nodes = Vec::from_iter(picks.into_iter().map(|pick| allowed[pick as usize]));
         let landmarks = Gpu.landmarks_at(&graph.rows, &nodes)?;
         device.cache().charge(landmarks.bytes());
@@ -51,7 +51,7 @@ pub unsafe fn queue_best_landmarks(
     let rows = work.view(&landmarks.tiles.values).cast();
     let biases = work.view(&landmarks.tiles.lower_biases);
     let best = BestLandmarks {
-        product: Product { queries: pack.tiles, rows, first_tile: 0, biases, pipeline },
+        product: Product { queries: pack.tiles, rows, first_tile: 0, biases, order: Global::ABSENT, pipeline },
         sweep: Sweep { query_tiles: padded_queries as u32 / pack.tile_queries, ..plan.sweep },
         landmarks: work.view(&landmarks.nodes),
         starts: space.start_nodes.of(scratch),

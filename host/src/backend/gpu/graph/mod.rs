@@ -3,24 +3,26 @@
 mod codes;
 mod landmarks;
 mod optimize;
+mod patch;
 mod server;
 mod walk;
 
-use std::ops::Range;
+use std::sync::Arc;
 
-use nearwarp_kernels::graph::{FindRoots, RandomLists, Repair, Splice, StoreLists, Unite};
+use nearwarp_kernels::graph::{FindRoots, RandomLists, StoreLists, Unite};
 
-use self::codes::{encode_rows, fit_codes, sample_values, suitable_scale};
+use self::codes::{compress_rows, fit_codes, queue_encode, suitable_scale, values_to_code};
 use self::optimize::{link_all, link_changed, prune_lists};
+use self::patch::{apply_patch, detach, gather_edges, repair, splice};
 use self::server::PersistentKernels;
 use self::walk::{queue_walks, walk_plan};
 use crate::backend::gpu::plan::{WalkPlan, warp_grid};
 use crate::backend::gpu::{Gpu, edges_view, estimate_normalization, first_edges};
-use crate::base::{Compression, NO_SLOT, Result};
-use crate::data::{DeviceMatrix, DeviceNeighbors};
+use crate::base::{Compression, Metric, NO_SLOT, Result};
+use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix};
 use crate::device::{Buffer, Device, Work};
 use crate::ops::{ExactOps, ExactRows, GraphOps, ListTarget, QueryServers, Request, RowOps, WalkSummary};
-use crate::store::{CompactRows, Compaction, DeviceGraph, GraphRows, Landmarks, SearchGraph, TileOrder};
+use crate::store::{CompactRows, DeviceGraph, GraphRows, Landmarks, SearchGraph, TileOrder};
 
 impl GraphOps for Gpu {
     unsafe fn store_lists(&self, found: &DeviceNeighbors, target: ListTarget, work: &mut Work) -> Result<()> {
@@ -47,13 +49,13 @@ impl GraphOps for Gpu {
 
     fn prune(
         &self,
-        device: &Device,
         lists: DeviceGraph,
         onward: Option<&DeviceGraph>,
         order: Option<&Buffer<u32>>,
         degree: usize,
+        work: &mut Work,
     ) -> Result<DeviceGraph> {
-        prune_lists(device, lists, onward, order, degree)
+        prune_lists(lists, onward, order, degree, work)
     }
 
     fn link(
@@ -66,53 +68,58 @@ impl GraphOps for Gpu {
         link_all(device, forward, order, degree)
     }
 
-    fn relink(&self, device: &Device, graph: &DeviceGraph, nodes: &Buffer<u32>) -> Result<()> {
-        link_changed(device, graph, nodes)
+    unsafe fn gather_edges(
+        &self,
+        graph: &DeviceGraph,
+        nodes: &Buffer<u32>,
+        to: &Buffer<u32>,
+        work: &mut Work,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { gather_edges(graph, nodes, to, work) }
     }
 
-    fn repair(&self, device: &Device, graph: &DeviceGraph, compaction: &Compaction) -> Result<(DeviceGraph, Vec<u32>)> {
-        assert!(graph.nodes == compaction.old_len);
-        device.blocking(|work| {
-            // SAFETY: these are the old nodes' edges.
-            let targets = unsafe { compaction.copy(graph.row_set(), graph.degree, graph.degree, work) }?;
-            let repaired = DeviceGraph { targets, nodes: compaction.kept + compaction.added, degree: graph.degree };
-            if compaction.kept == compaction.old_len {
-                return Ok((repaired, Vec::new()));
-            }
-            let renumbered = compaction.renumbered(work)?;
-            let damaged = NodeList::new(compaction.kept, work)?;
-            let repair = Repair {
-                old: edges_view(graph, work),
-                renumbered: work.view(&renumbered),
-                removed: (compaction.old_len - compaction.kept) as u32,
-                new: edges_view(&repaired.without_last(compaction.added), work),
-                damaged: work.view(&damaged.0),
-            };
-            // SAFETY: each old node has a number, each that stays has room among the damaged, and any grid will do.
-            unsafe { work.launch(repair, device.hardware().strided_grid(compaction.old_len)) }?;
-            Ok((repaired, damaged.read_sorted(work)?))
-        })
+    unsafe fn detach(&self, graph: &mut DeviceGraph, nodes: &Buffer<u32>, work: &mut Work) -> Result<DeviceGraph> {
+        // SAFETY: passed on to the caller.
+        unsafe { detach(graph, nodes, work) }
     }
 
-    fn splice(&self, device: &Device, graph: &DeviceGraph, count: usize) -> Result<()> {
-        assert!(count < graph.nodes);
-        device.blocking(|work| {
-            let splice = Splice { graph: edges_view(graph, work), count: count as u32 };
-            // SAFETY: the graph has these nodes and at least one other, and any grid will do.
-            unsafe { work.launch(splice, device.hardware().strided_grid(count)) }
-        })
+    fn apply_patch(&self, graph: &DeviceGraph, work: &mut Work) -> Result<()> {
+        apply_patch(graph, work)
     }
 
-    fn find_islands(&self, device: &Device, graph: &DeviceGraph) -> Result<Vec<u32>> {
+    unsafe fn relink(&self, graph: &mut DeviceGraph, nodes: &Buffer<u32>, work: &mut Work) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { link_changed(graph, nodes, work) }
+    }
+
+    unsafe fn repair(
+        &self,
+        graph: &mut DeviceGraph,
+        removed: &[u32],
+        kept: &Buffer<u32>,
+        work: &mut Work,
+    ) -> Result<Vec<u32>> {
+        // SAFETY: passed on to the caller.
+        unsafe { repair(graph, removed, kept, work) }
+    }
+
+    unsafe fn splice(&self, graph: &DeviceGraph, anchor: u32, nodes: &Buffer<u32>, work: &mut Work) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { splice(graph, anchor, nodes, work) }
+    }
+
+    fn find_islands(&self, rows: &GraphRows, graph: &DeviceGraph) -> Result<Vec<u32>> {
         /// A node's first edges are its short ones.
         const SHORT_EDGES: usize = 8;
+        let device = rows.device();
         let grid = device.hardware().strided_grid(graph.nodes);
         let parents = device.allocate::<u32>(graph.nodes)?;
         device.blocking(|work| {
             work.fill(&parents, NO_SLOT)?;
             let roots = NodeList::new(graph.nodes, work)?;
             let edges = first_edges(graph, SHORT_EDGES.min(graph.degree / 2), work);
-            let united = Unite { edges, parents: work.view(&parents) };
+            let united = Unite { edges, live: work.view_if(rows.live.as_ref()), parents: work.view(&parents) };
             let finding = FindRoots { united, roots: work.view(&roots.0) };
             // SAFETY: every edge leads to a node, each node has a parent and room among the roots, and any grid will
             // do.
@@ -129,33 +136,38 @@ impl GraphOps for Gpu {
         let chosen = rows.matrix.gather(nodes)?;
         let normalization = estimate_normalization(device, chosen.view(), rows.metric)?;
         let tiles = RowOps::pack(self, "base", &chosen, &normalization, TileOrder::Kept)?;
-        Ok(Landmarks { nodes: device.upload(nodes)?, normalization, tiles })
+        Ok(Landmarks { nodes: device.upload(nodes)?, host_nodes: nodes.into(), normalization, tiles })
     }
 
-    fn compress(&self, rows: &GraphRows, compression: Compression) -> Result<Option<CompactRows>> {
-        if compression == Compression::None {
-            return Ok(None);
-        }
-        let (centre, scale) = fit_codes(rows, compression)?;
-        encode_rows(rows, compression, &centre, scale).map(Some)
+    fn fit_codes(&self, sample: &Matrix, metric: Metric, compression: Compression) -> (Vec<f32>, f32) {
+        fit_codes(&values_to_code(sample, metric), sample.dim(), compression)
     }
 
-    fn compress_with(
+    fn compress(
         &self,
         rows: &GraphRows,
         compression: Compression,
         centre: &[f32],
         scale: f32,
+        codes: Buffer<u8>,
     ) -> Result<CompactRows> {
-        encode_rows(rows, compression, centre, scale)
+        compress_rows(rows, compression, centre, scale, codes)
     }
 
-    fn is_out_of_range(&self, compact: &CompactRows, rows: &GraphRows, nodes: Range<usize>) -> Result<bool> {
-        if nodes.is_empty() {
-            return Ok(false);
-        }
-        let centre = &compact.centre[..rows.matrix.dim()];
-        Ok(suitable_scale(compact.compression, &sample_values(rows, nodes)?, centre) < compact.scale / 2.0)
+    fn encode_compact(
+        &self,
+        compact: &CompactRows,
+        rows: &DeviceMatrix,
+        inverse_norms: Option<&Buffer<f32>>,
+        codes: &Buffer<u8>,
+        work: &mut Work,
+    ) -> Result<()> {
+        queue_encode(compact, rows, inverse_norms, codes, work)
+    }
+
+    fn is_out_of_range(&self, compact: &CompactRows, sample: &Matrix, metric: Metric) -> bool {
+        let centre = &compact.centre[..sample.dim()];
+        suitable_scale(compact.compression, &values_to_code(sample, metric), centre) < compact.scale / 2.0
     }
 
     fn plan_walk(&self, graph: &SearchGraph, request: &Request) -> Result<Option<WalkSummary>> {
@@ -176,8 +188,8 @@ impl GraphOps for Gpu {
         }
     }
 
-    fn query_servers(&self) -> Box<dyn QueryServers> {
-        Box::new(PersistentKernels::default())
+    fn query_servers(&self) -> Arc<dyn QueryServers> {
+        Arc::new(PersistentKernels::default())
     }
 }
 
@@ -191,9 +203,15 @@ impl NodeList {
         Ok(Self(words))
     }
 
-    fn read_sorted(&self, work: &mut Work) -> Result<Vec<u32>> {
+    /// Waits for the nodes.
+    fn nodes(&self, work: &mut Work) -> Result<Buffer<u32>> {
         let count = work.read(&self.0.slice(0..1))?[0] as usize;
-        let mut nodes = work.read(&self.0.slice(1..1 + count))?;
+        Ok(self.0.slice(1..1 + count))
+    }
+
+    fn read_sorted(&self, work: &mut Work) -> Result<Vec<u32>> {
+        let nodes = self.nodes(work)?;
+        let mut nodes = work.read(&nodes)?;
         nodes.sort_unstable();
         Ok(nodes)
     }

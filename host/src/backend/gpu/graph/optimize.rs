@@ -1,39 +1,34 @@
 //! From each node's nearest nodes to a graph that is quick to search.
 
-use nearwarp_kernels::graph::{Link, Prune, Reverse};
-use nearwarp_simt::Global;
+use nearwarp_kernels::graph::{Link, ListTargets, Prune, Reverse};
 use nearwarp_simt::emulator::Grid;
 
+use super::NodeList;
+use super::patch::detach;
 use crate::backend::gpu::{edges_view, first_edges, radix_sort};
-use crate::base::Result;
-use crate::device::{Buffer, Device, RowSet};
+use crate::base::{NO_SLOT, Result};
+use crate::device::{Buffer, Device, RowSet, Work};
 use crate::store::DeviceGraph;
-
-/// After a change most nodes have no offer, and finding that out takes less time than starting a block would.
-const RELINKED_PER_BLOCK: usize = 16;
 
 /// As [`GraphOps::prune`].
 pub fn prune_lists(
-    device: &Device,
     lists: DeviceGraph,
     onward: Option<&DeviceGraph>,
     order: Option<&Buffer<u32>>,
     degree: usize,
+    work: &mut Work,
 ) -> Result<DeviceGraph> {
     assert!(degree <= lists.degree);
-    let forward = DeviceGraph::allocate(device, lists.nodes, degree)?;
+    let forward = DeviceGraph::allocate(work.device, lists.nodes, degree)?;
     let shared_bytes = Prune::shared_bytes(lists.degree as u32);
-    let grid = Grid { blocks: lists.nodes as u32, threads: 128, shared_bytes };
-    device.blocking(|work| {
-        let prune = Prune {
-            lists: edges_view(&lists, work),
-            onward: edges_view(onward.unwrap_or(&lists), work),
-            order: work.view_if(order),
-            forward: edges_view(&forward, work),
-        };
-        // SAFETY: each node has a block, with room for its map.
-        unsafe { work.launch(prune, grid) }
-    })?;
+    let prune = Prune {
+        lists: edges_view(&lists, work),
+        onward: edges_view(onward.unwrap_or(&lists), work),
+        order: work.view_if(order),
+        forward: edges_view(&forward, work),
+    };
+    // SAFETY: each node has a block, with room for its map.
+    unsafe { work.launch(prune, Grid { blocks: lists.nodes as u32, threads: 128, shared_bytes }) }?;
     Ok(forward)
 }
 
@@ -60,39 +55,59 @@ pub fn link_all(
             order: work.view_if(order),
             offers: work.view(&offers),
             slots: degree as u32,
+            first_patch_row: 0,
         };
         // SAFETY: each node has a block, a first edge and its slots, and the sort's order is a permutation.
         unsafe {
             work.launch(reverse, reverse_grid(nodes))?;
             work.copy_rows(&forward.row_set(), &RowSet::new(&first_neighbours, 1), nodes, 4)?;
             let ring = radix_sort(&first_neighbours, nodes, work)?.order;
-            let link = Link { reverse, ring: work.view(&ring), graph: edges_view(&graph, work) };
+            let link = Link { reverse, nodes: work.view(&ring), is_update: false, graph: edges_view(&graph, work) };
             work.launch(link, link_grid(&link, nodes))
         }
     })?;
     Ok(graph)
 }
 
-/// As [`GraphOps::relink`].
-pub fn link_changed(device: &Device, graph: &DeviceGraph, nodes: &Buffer<u32>) -> Result<()> {
+/// # Safety
+/// As for [`GraphOps::relink`].
+pub unsafe fn link_changed(graph: &mut DeviceGraph, nodes: &Buffer<u32>, work: &mut Work) -> Result<()> {
+    // The ring's edge is not offered.
+    let offered = graph.degree - 1;
+    let most_linked = graph.nodes.min(nodes.len() * graph.degree);
+    let seen = work.device.allocate::<u32>((most_linked + most_linked / 2).next_power_of_two().max(4))?;
+    work.fill(&seen, NO_SLOT)?;
+    let linked = NodeList::new(most_linked, work)?;
+    let listing = ListTargets {
+        edges: first_edges(graph, offered, work),
+        nodes: work.view(nodes),
+        seen: work.view(&seen),
+        seen_len: seen.len() as u32,
+        listed: work.view(&linked.0),
+    };
+    // SAFETY: each of the nodes has a block, and the set and the list have room for them and for their targets.
+    unsafe { work.launch(listing, reverse_grid(nodes.len())) }?;
+    let linked = linked.nodes(work)?;
+
+    let first_patch_row = graph.patch.as_ref().map_or(0, |patch| patch.targets.len() / graph.degree) as u32;
+    // SAFETY: the kernel listed nodes of this graph, and the caller vouches for the patch.
+    unsafe { detach(graph, &linked, work) }?;
     let slots = graph.degree / 2;
-    let offers = device.allocate::<u64>(graph.nodes * slots)?;
-    device.blocking(|work| {
-        work.fill(&offers, u32::MAX)?;
-        let reverse = Reverse {
-            // The ring's edge is not offered.
-            forward: first_edges(graph, graph.degree - 1, work),
-            order: work.view(nodes),
-            offers: work.view(&offers),
-            slots: slots as u32,
-        };
-        let link = Link { reverse, ring: Global::ABSENT, graph: edges_view(graph, work) };
-        // SAFETY: each of the nodes has a block in the first grid, and every node has its slots.
-        unsafe {
-            work.launch(reverse, reverse_grid(nodes.len()))?;
-            work.launch(link, link_grid(&link, graph.nodes.div_ceil(RELINKED_PER_BLOCK)))
-        }
-    })
+    let offers = work.device.allocate::<u64>(linked.len() * slots)?;
+    work.fill(&offers, u32::MAX)?;
+    let reverse = Reverse {
+        forward: first_edges(graph, offered, work),
+        order: work.view(nodes),
+        offers: work.view(&offers),
+        slots: slots as u32,
+        first_patch_row,
+    };
+    let link = Link { reverse, nodes: work.view(&linked), is_update: true, graph: edges_view(graph, work) };
+    // SAFETY: each grid has a block for each of its nodes, and every target has just been given its slots.
+    unsafe {
+        work.launch(reverse, reverse_grid(nodes.len()))?;
+        work.launch(link, link_grid(&link, linked.len()))
+    }
 }
 
 fn reverse_grid(nodes: usize) -> Grid {

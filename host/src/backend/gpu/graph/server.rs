@@ -50,7 +50,8 @@ impl QueryServers for PersistentKernels {
         let is_plain = settings.start_nodes.is_none()
             && settings.filter.is_none()
             && settings.query_filters.is_none()
-            && request.steps.is_none();
+            && request.steps.is_none()
+            && !graph.rows.matrix.is_in_file();
         if !(is_plain && request.k > 0 && query.rows() == 1 && query.is_on_host()) {
             return Ok(None);
         }

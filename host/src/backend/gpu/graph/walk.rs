@@ -4,29 +4,32 @@ use nearwarp_kernels::exact::{Ids, Scan};
 use nearwarp_kernels::walk::{Cooperation, Finish, Nodes, Sets, Starts, Step, Walk};
 use nearwarp_simt::Global;
 
-use super::codes::{code_size, quantizer_view};
+use super::codes::quantizer_view;
 use super::landmarks::{landmarks_for, queue_best_landmarks};
 use crate::backend::gpu::plan::{Entry, WalkPlan, WalkShape, WalkSpace};
-use crate::backend::gpu::{edges_view, ids_view, kernel_metric, plan_exact, prepare_exact, results_view, rows_view};
+use crate::backend::gpu::{
+    FetchedRanking, edges_view, ids_view, kernel_metric, plan_exact, prepare_exact, results_view, rows_view,
+    slot_rows_view,
+};
 use crate::base::{MAX_K, Method, Result, SearchAlgo, at_most, largest_value};
-use crate::data::{DeviceMatrix, DeviceNeighbors};
+use crate::data::{DeviceMatrix, DeviceNeighbors, MISSING};
 use crate::device::{Buffer, Work};
 use crate::ops::{ExactRows, Request, SearchSettings};
-use crate::store::{SearchGraph, Selection};
+use crate::store::{CompactRows, SearchGraph, Selection};
 
 /// The plan for a request, or `None` if the rows are to be scanned.
 pub fn walk_plan(graph: &SearchGraph, request: &Request) -> Result<Option<WalkPlan>> {
     at_most("k", request.k, MAX_K)?;
     let device = graph.rows.device();
-    let nodes = graph.rows.len();
+    let nodes = graph.rows.len;
     let dim = graph.rows.matrix.dim();
     let shape = WalkShape {
         rows: nodes,
         allowed: request.narrowing(nodes).map_or(nodes, Selection::len),
         degree: graph.edges.degree,
         dim,
-        row_bytes: graph.rows.padded.view().row_bytes(),
-        code: code_size(graph.compression(), dim),
+        row_bytes: graph.rows.padded.row_bytes(),
+        code: CompactRows::code_size(graph.compression(), dim),
         landmarks: landmarks_for(graph, request)?.len(),
         default_itopk: graph.default_itopk,
         queries: request.queries,
@@ -49,7 +52,11 @@ pub fn queue_walks(
     work: &mut Work,
 ) -> Result<usize> {
     let count = plan.batch.min(queries.rows());
-    let Some(selection) = request.narrowing(graph.rows.len()) else {
+    if graph.rows.matrix.is_in_file() {
+        walk_and_fetch(graph, plan, request, &queries.slice(0..count), &output.slice(0..count), work)?;
+        return Ok(count);
+    }
+    let Some(selection) = request.narrowing(graph.rows.len) else {
         let walks = Walks::prepare(graph, plan, request, &queries.slice(0..count), &output.slice(0..count), work)?;
         // SAFETY: the walks are as they were prepared.
         unsafe { walks.launch(work) }?;
@@ -71,13 +78,44 @@ pub fn queue_walks(
     walks.walk.finish.least = request.k.min(selection.len()) as u32;
     walks.walk.finish.fallback_queries = batch.ranking.fallback_queries;
     walks.walk.finish.fallback_count = batch.ranking.counters.skip(count);
-    let fallback = Scan { all: false, ..batch.scan(work.view(&selection.chosen)) };
+    let fallback = Scan { all: false, ..batch.scan(work.view(&selection.chosen), Global::ABSENT) };
     // SAFETY: the mask has a bit for each node, and both launches were prepared for these queries.
     unsafe {
         walks.launch(work)?;
         work.launch(fallback, scan_plan.ranking.scan.grid)?;
     }
     Ok(count)
+}
+
+/// Walks on the codes alone, and then ranks each query's best nodes by rows from the file.
+fn walk_and_fetch(
+    graph: &SearchGraph,
+    plan: &WalkPlan,
+    request: &Request,
+    queries: &DeviceMatrix,
+    output: &DeviceNeighbors,
+    work: &mut Work,
+) -> Result<()> {
+    let device = work.device;
+    let results = queries.rows() * plan.refined;
+    let status = output.query_status.clone();
+    let best =
+        DeviceNeighbors::over(device, device.allocate(results)?, device.allocate(results)?, status, plan.refined);
+    let selection = request.narrowing(graph.rows.len);
+    let mut walks = Walks::prepare(graph, plan, request, queries, &best, work)?;
+    walks.walk.finish.ids = Ids::ROW_NUMBERS;
+    walks.walk.mask = work.view_if(selection.map(|selection| &selection.mask));
+    // SAFETY: any mask has a bit for each node.
+    unsafe { walks.launch(work) }?;
+
+    // Under a filter, a walk that ends with too few rows leaves its query to a scan.
+    let least = selection.map_or(0, |selection| request.k.min(selection.len()));
+    let found = |nodes: &[u64]| Vec::from_iter(nodes.iter().filter(|node| **node != MISSING).map(|node| *node as u32));
+    let best = work.read(&best.ids)?;
+    let candidates = best.chunks(plan.refined).map(|nodes| Some(found(nodes)).filter(|nodes| nodes.len() >= least));
+    let ranking = FetchedRanking::of_exact(ExactRows::of_graph(graph, request), queries, output, queries.rows());
+    let left = ranking.rank(&candidates.collect(), work)?;
+    ranking.scan_allowed(selection, &left, work)
 }
 
 /// The walks of one batch of queries, ready to be launched.
@@ -176,7 +214,7 @@ pub fn walk_arguments(
     let shared_words = space.shared_words.of(scratch);
     Walk {
         nodes: Nodes {
-            rows: rows_view(&graph.rows.padded, work),
+            rows: slot_rows_view(&graph.rows.padded, work),
             metric: kernel_metric(metric),
             inverse_norms: work.view_if(graph.rows.inverse_norms.as_ref()),
             quantizer: quantizer_view(graph.compact.as_ref(), dim, work),

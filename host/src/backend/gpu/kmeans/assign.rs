@@ -128,6 +128,7 @@ pub fn queue_assign(
         rows: work.view(&centroids.tiles.values).cast(),
         first_tile: 0,
         biases: bounds.biases.upper,
+        order: Global::ABSENT,
         pipeline,
     };
     let assign = Assign { previous, product, spans, slacks: labelling.points.slacks, strands: labelling.strands };

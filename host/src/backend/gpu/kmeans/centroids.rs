@@ -8,7 +8,7 @@ use crate::backend::gpu::{kernel_metric, pack_tiles, queue_mask_biases, rows_vie
 use crate::base::{Metric, Result};
 use crate::data::DeviceMatrix;
 use crate::device::{Buffer, Work};
-use crate::store::Centroids;
+use crate::store::{Centroids, TileOrder};
 
 pub fn centroids_view(centroids: &Centroids, metric: Metric, work: &mut Work) -> kernels::Centroids {
     kernels::Centroids {
@@ -44,7 +44,7 @@ pub unsafe fn queue_set_centroids(
 
 /// Queues the packing of the centroids' tiles, which must follow every change to their values.
 pub fn queue_repack(centroids: &Centroids, work: &mut Work) -> Result<()> {
-    pack_tiles(&centroids.matrix, &centroids.normalization, &centroids.tiles, None, work)?;
+    pack_tiles(&centroids.matrix, &centroids.normalization, &centroids.tiles, TileOrder::Kept, None, work)?;
     let Some(batch) = &centroids.batch else { return Ok(()) };
     let biases = tile_bounds(&centroids.tiles, work).biases;
     let live = work.view(&batch.live);

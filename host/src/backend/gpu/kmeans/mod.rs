@@ -16,7 +16,7 @@ use crate::base::{Metric, Result, value_out_of_range};
 use crate::data::{DeviceMatrix, MatrixView};
 use crate::device::{Buffer, Device, Work};
 use crate::ops::{ClusterOps, Labelling, NearestSeeds, Round};
-use crate::store::{Centroids, Normalization, PointLayout, PointPiece, RunningSums};
+use crate::store::{Centroids, Normalization, PointLayout, PointPiece, RunningSums, TileOrder};
 
 impl ClusterOps for Gpu {
     fn lay_out_points(&self, device: &Device, rows: MatrixView) -> Result<PointLayout> {
@@ -39,7 +39,7 @@ impl ClusterOps for Gpu {
         let refuse = |row, column| value_out_of_range("centroids", row, column, rows.dim());
         run_checked(rows, refuse, |first_bad, work| {
             // Packing checks the rows as they were given, since scaling would spread a NaN along its row.
-            pack_tiles(rows, &centroids.normalization, &centroids.tiles, Some(first_bad), work)?;
+            pack_tiles(rows, &centroids.normalization, &centroids.tiles, TileOrder::Kept, Some(first_bad), work)?;
             // SAFETY: packing has asserted that the rows have the centroids' shape.
             unsafe { queue_set_centroids(centroids, rows, None, to_unit_length, work) }
         })

@@ -33,6 +33,7 @@ impl ListSearch<'_> {
         let QueryBatch { scratch, candidates, .. } = *batch;
         let store = &self.file.store;
         let lists = lists_view(store, work);
+        let live = work.view(&store.rows.live.0);
         let list_count = store.directory.lists();
         let pages = store.directory.pages();
         let is_one_piece = plan.piece_pages >= pages;
@@ -62,13 +63,23 @@ impl ListSearch<'_> {
                     work.launch(making, warp_grid(list_count))?;
 
                     let queries = batch.plan.query_tiles.of(scratch);
-                    let product = |biases| Product { queries, rows, first_tile: first_page, biases, pipeline };
+                    let product = |biases| Product {
+                        queries,
+                        rows,
+                        first_tile: first_page,
+                        biases,
+                        order: Global::ABSENT,
+                        pipeline,
+                    };
                     let grid = tile_grid(&pipeline, plan.max_tasks, work.device.hardware());
                     if phase == SEEDING {
                         let per_tile = SEEDS_PER_TILE[1];
-                        work.launch(Seed { product: product(biases.lower), schedule, candidates, per_tile }, grid)?;
+                        work.launch(
+                            Seed { product: product(biases.lower), schedule, candidates, live, per_tile },
+                            grid,
+                        )?;
                     } else {
-                        work.launch(Collect { product: product(biases.upper), schedule, candidates }, grid)?;
+                        work.launch(Collect { product: product(biases.upper), schedule, candidates, live }, grid)?;
                     }
                 }
                 if phase == SEEDING {

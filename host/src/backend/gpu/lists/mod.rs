@@ -8,33 +8,25 @@ mod search;
 
 use std::fmt::Debug;
 
-use nearwarp_kernels::ivf::{Place, Publish, Runs};
-use nearwarp_simt::warp::LANES;
+use nearwarp_kernels::ivf::{Place, Runs};
 
 use self::pq::{queue_rotate, train_books};
 use self::scorer::scorer_of;
 use self::search::ListSearch;
-use crate::backend::gpu::plan::covering_grid;
-use crate::backend::gpu::{Gpu, ids_view, list_bounds, lists_view, radix_sort};
-use crate::base::{IdStorage, Metric, NewIds, Result};
+use crate::backend::gpu::{Gpu, lists_view, radix_sort};
+use crate::base::{Metric, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors};
 use crate::device::{Buffer, Device, Work};
-use crate::ops::{InvertedFile, ListOps, Probing, ProductQuantizer, Request, Rotation};
-use crate::store::{Grouping, ListStore, Placement, SlotLayout};
+use crate::ops::{InvertedFile, ListOps, Probing, ProductQuantizer, Request, Rotation, SourceRows};
+use crate::store::{Destinations, Grouping, ListStore, Placement};
 
 impl ListOps for Gpu {
     unsafe fn group_by_list(&self, device: &Device, labels: &Buffer<u32>, lists: usize) -> Result<Grouping> {
         let runs = device.allocate::<[u32; 2]>(1 + labels.len().min(lists))?;
-        let ends = device.allocate(lists)?;
         let (sorted, mut found) = device.blocking(|work| {
             let sorted = radix_sort(labels, lists, work)?;
             work.fill(&runs.slice(0..1), 0)?;
-            let finding = Runs {
-                labels: work.view(&sorted.keys),
-                len: labels.len() as u32,
-                ends: work.view(&ends),
-                runs: work.view(&runs),
-            };
+            let finding = Runs { labels: work.view(&sorted.keys), len: labels.len() as u32, runs: work.view(&runs) };
             // SAFETY: there are no more runs than rows or lists, and the kernel takes any grid.
             unsafe { work.launch(finding, device.hardware().strided_grid(labels.len())) }?;
             Ok((sorted, work.read(&runs)?))
@@ -43,48 +35,30 @@ impl ListOps for Gpu {
         found.truncate(1 + found[0][0] as usize);
         found[0] = [0, 0];
         found.sort_unstable();
-        let gains = found.array_windows().map(|[[_, start], [list, end]]| (*list, (end - start) as usize)).collect();
-        Ok(Grouping { labels: sorted.keys, order: sorted.order, ends, gains })
-    }
-
-    fn publish_lists(&self, store: &ListStore, lists: &[u32], work: &mut Work) -> Result<()> {
-        let updates = Vec::from_iter(lists.iter().map(|list| store.directory.head(*list)));
-        work.upload(&store.updates, &updates)?;
-        let publish = Publish {
-            lists: lists_view(store, work),
-            updates: work.view(&store.updates),
-            biases: list_bounds(store, work).biases,
-        };
-        // SAFETY: the device's table has these lists' pages, and the grid has a warp for each list.
-        unsafe { work.launch(publish, covering_grid(updates.len() * LANES as usize, LANES)) }
+        let gains = found.array_windows().map(|[[_, start], [list, end]]| (*list, end - start)).collect();
+        Ok(Grouping { labels: sorted.keys, order: sorted.order, gains })
     }
 
     unsafe fn place_rows(
         &self,
         store: &ListStore,
         grouping: &Grouping,
-        ids: &NewIds,
-        first: usize,
+        destinations: &Destinations,
         work: &mut Work,
     ) -> Result<Buffer<u32>> {
         let count = grouping.order.len();
         let slots = work.device.allocate(count)?;
-        let are_ids_on_device = matches!(store.id_storage, IdStorage::Device64 | IdStorage::Device32);
-        let given = ids.given.filter(|_| are_ids_on_device);
-        let given = given.map(|given| work.upload_new(&given[first..first + count])).transpose()?;
+        let shifts = work.upload_new(&destinations.shifts)?;
         let place = Place {
             lists: lists_view(store, work),
             labels: work.view(&grouping.labels),
-            order: work.view(&grouping.order),
             len: count as u32,
-            ends: work.view(&grouping.ends),
+            shifts: work.view(&shifts),
             slots: work.view(&slots),
-            given_ids: work.view_if(given.as_ref()),
-            first_id: ids.of(first),
-            ids: ids_view(SlotLayout::Lists(store), work),
         };
         // SAFETY: the caller vouches that the lists have room for these rows, and the kernel takes any grid.
         unsafe { work.launch(place, work.device.hardware().strided_grid(count)) }?;
+        work.scatter(&destinations.displaced_slots, &destinations.displaced_rows, &slots)?;
         Ok(slots)
     }
 
@@ -99,9 +73,15 @@ impl ListOps for Gpu {
         unsafe { scorer_of(file).encode(file, rows, placement, work) }
     }
 
-    unsafe fn refresh_slots(&self, file: &InvertedFile, slots: &Buffer<u32>, work: &mut Work) -> Result<()> {
+    unsafe fn refresh_slots(
+        &self,
+        file: &InvertedFile,
+        slots: &Buffer<u32>,
+        rows: Option<SourceRows>,
+        work: &mut Work,
+    ) -> Result<()> {
         // SAFETY: passed on to the caller.
-        unsafe { scorer_of(file).refresh(file, slots, work) }
+        unsafe { scorer_of(file).refresh(file, slots, rows, work) }
     }
 
     fn rotate(&self, rotation: &Rotation, rows: &DeviceMatrix) -> Result<DeviceMatrix> {

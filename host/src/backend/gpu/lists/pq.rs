@@ -20,7 +20,7 @@ use crate::backend::gpu::{
 use crate::base::{ElementType, Metric, Result};
 use crate::data::{DeviceMatrix, Layout};
 use crate::device::{Buffer, RowSet, Work};
-use crate::ops::{InvertedFile, ProductQuantizer, Rotation};
+use crate::ops::{InvertedFile, ProductQuantizer, Rotation, SourceRows};
 use crate::store::{Column, ListStore, Placement, padded_dim};
 
 const TRAINING_ROUNDS: usize = 10;
@@ -221,7 +221,13 @@ impl ListScorer for ProductQuantizer {
         Ok(())
     }
 
-    unsafe fn refresh(&self, file: &InvertedFile, slots: &Buffer<u32>, work: &mut Work) -> Result<()> {
+    unsafe fn refresh(
+        &self,
+        file: &InvertedFile,
+        slots: &Buffer<u32>,
+        _: Option<SourceRows>,
+        work: &mut Work,
+    ) -> Result<()> {
         let bounding = BoundCodes {
             coded: coded_view(self, &file.store, work),
             slots: work.view(slots),

@@ -7,11 +7,11 @@ use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::matrix::Cell;
 
 use crate::backend::gpu::plan::{ListsFirstPassPlan, ListsPlan, Payload};
-use crate::backend::gpu::{PackTarget, QueryBatch, column_view, queue_pack};
+use crate::backend::gpu::{QueryBatch, column_view, pack_lists};
 use crate::base::Result;
 use crate::data::DeviceMatrix;
 use crate::device::{Buffer, Work};
-use crate::ops::{Encoding, InvertedFile, Rotation};
+use crate::ops::{Encoding, InvertedFile, Rotation, SourceRows};
 use crate::store::{Column, PAGE_ROWS, Placement};
 
 /// The pages that one pass of the score tile reads.
@@ -44,7 +44,13 @@ pub trait ListScorer {
 
     /// # Safety
     /// As for [`ListOps::refresh_slots`].
-    unsafe fn refresh(&self, file: &InvertedFile, slots: &Buffer<u32>, work: &mut Work) -> Result<()>;
+    unsafe fn refresh(
+        &self,
+        file: &InvertedFile,
+        slots: &Buffer<u32>,
+        rows: Option<SourceRows>,
+        work: &mut Work,
+    ) -> Result<()>;
 
     /// The f16 tiles of some pages, from the first of them on.
     ///
@@ -84,7 +90,7 @@ struct FlatScorer;
 
 impl ListScorer for FlatScorer {
     fn payload(&self, file: &InvertedFile) -> Payload {
-        Payload::Rows { bytes: file.store.columns.row_bytes(Column::Rows) }
+        Payload::Rows { bytes: file.store.rows.format.row_bytes() }
     }
 
     fn query_rotation(&self) -> Option<&Rotation> {
@@ -96,10 +102,15 @@ impl ListScorer for FlatScorer {
         Ok(())
     }
 
-    unsafe fn refresh(&self, file: &InvertedFile, slots: &Buffer<u32>, work: &mut Work) -> Result<()> {
-        let rows = file.stored_rows().expect("IVF-Flat keeps its rows on the device");
-        // SAFETY: these are the store's rows, and the caller vouches for the slots.
-        unsafe { queue_pack(&rows, Some(slots), &file.normalization, PackTarget::Lists(&file.store), None, work) }
+    unsafe fn refresh(
+        &self,
+        file: &InvertedFile,
+        slots: &Buffer<u32>,
+        rows: Option<SourceRows>,
+        work: &mut Work,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { pack_lists(file, slots, rows.expect("an exact encoding is given its rows"), work) }
     }
 
     unsafe fn tiles(
@@ -110,7 +121,7 @@ impl ListScorer for FlatScorer {
         pages: PagePiece,
         work: &mut Work,
     ) -> Result<Global<Cell>> {
-        let page_bytes = PAGE_ROWS * file.store.columns.row_bytes(Column::Tiles);
+        let page_bytes = PAGE_ROWS * file.store.rows.columns.row_bytes(Column::Tiles);
         Ok(column_view::<u8>(&file.store, Column::Tiles, work).skip(pages.first_page as usize * page_bytes).cast())
     }
 

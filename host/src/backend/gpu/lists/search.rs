@@ -1,6 +1,5 @@
 //! Searching inverted lists: find each query's nearest lists, search those, and re-rank if asked.
 
-use nearwarp_kernels::exact::{Ids, Scan};
 use nearwarp_kernels::ivf::{Probes, ScanLists};
 use nearwarp_simt::Global;
 
@@ -8,21 +7,26 @@ use super::pq::queue_rotate;
 use super::scorer::{ListScorer, scorer_of};
 use crate::backend::gpu::plan::{ListsPlan, ListsShape, ProbePlan, ProbeShape};
 use crate::backend::gpu::{
-    Gpu, QueryBatch, Searched, ids_view, list_bounds, lists_view, normalization_view, positions_view, rows_view,
+    FetchedRanking, Gpu, QueryBatch, Searched, ids_view, list_bounds, lists_view, normalization_view, positions_view,
+    read_candidates, slot_rows_view,
 };
 use crate::base::{KeptRows, Method, Result};
-use crate::data::{DeviceMatrix, DeviceNeighbors};
+use crate::data::{DeviceMatrix, DeviceNeighbors, MISSING};
 use crate::device::{Buffer, Work};
 use crate::ops::{ExactOps, ExactRows, InvertedFile, Probing, Request, SearchSettings};
-use crate::store::{Column, Selection, SlotLayout, padded_dim};
+use crate::store::{Selection, SlotLayout, SlotMatrix, padded_dim};
 
 /// One batch's search. Its plan lays out what passes between the three steps.
 pub struct ListSearch<'a> {
     pub file: &'a InvertedFile,
     pub scorer: &'a dyn ListScorer,
+    /// The original rows, if any are kept.
+    pub rows: Option<SlotMatrix>,
     centroids: ExactRows<'a>,
     pub selection: Option<&'a Selection>,
     method: Option<Method>,
+    /// Whether the lists are scored by rows that are in a file.
+    scores_file: bool,
     pub shape: ProbeShape,
     pub plan: ProbePlan,
 }
@@ -30,22 +34,24 @@ pub struct ListSearch<'a> {
 impl<'a> ListSearch<'a> {
     pub fn new(file: &'a InvertedFile, probing: Probing<'a>, request: &'a Request) -> Self {
         let scorer = scorer_of(file);
-        let is_fetched = file.kept_rows() == KeptRows::Host;
         let shape = ProbeShape {
             queries: request.queries,
             probes: probing.probes,
             rotated_dim: scorer.query_rotation().map_or(0, |rotation| padded_dim(rotation.dim)),
             candidates: probing.refined,
             k: request.k,
-            fetched_bytes: if is_fetched { file.store.columns.row_bytes(Column::Rows) } else { 0 },
             scratch_limit: request.scratch_limit(file.device()),
         };
+        let scores_file = file.encoding.is_exact() && file.kept_rows() == KeptRows::File;
         Self {
             file,
             scorer,
+            rows: file.store.rows.matrix(),
             centroids: probing.centroids,
             selection: request.narrowing(file.len()),
-            method: request.settings.method,
+            // A scan would fetch every probed row, and a first pass leaves only a few to fetch.
+            method: if scores_file { Some(Method::Tiles) } else { request.settings.method },
+            scores_file,
             shape,
             plan: ProbePlan::new(shape),
         }
@@ -60,7 +66,7 @@ impl<'a> ListSearch<'a> {
     pub fn plan_lists(&self, queries: usize) -> ListsPlan {
         let directory = &self.file.store.directory;
         let shape = ListsShape {
-            rows: directory.rows,
+            rows: self.file.len(),
             lists: directory.lists(),
             pages: directory.pages(),
             longest_pages: directory.longest_pages,
@@ -79,7 +85,6 @@ impl<'a> ListSearch<'a> {
     /// As [`ListOps::search_lists`].
     pub fn queue(&self, queries: &DeviceMatrix, output: &DeviceNeighbors, work: &mut Work) -> Result<usize> {
         let plan = &self.plan;
-        let store = &self.file.store;
         let scratch = work.outer_scratch(plan.scratch.bytes)?;
         let queries = queries.slice(0..plan.batch);
         let output = output.slice(0..plan.batch);
@@ -95,7 +100,6 @@ impl<'a> ListSearch<'a> {
             query_status = plan.query_status.part_of(&scratch);
         }
         let refines = self.shape.candidates > 0;
-        let ids = if refines { positions_view(store, work) } else { ids_view(SlotLayout::Lists(store), work) };
         let found = if refines {
             let positions = plan.positions.part_of(&scratch);
             let estimates = plan.estimates.part_of(&scratch);
@@ -106,9 +110,8 @@ impl<'a> ListSearch<'a> {
         let mut first = 0;
         while first < plan.batch {
             let rest = first..plan.batch;
-            let lists = work.view(&probed_lists).skip(first * self.shape.probes);
-            let probes = Probes { lists, per_query: self.shape.probes as u32 };
-            first += self.queue_probed(&scored_queries.slice(rest.clone()), probes, ids, &found.slice(rest), work)?;
+            let lists = probed_lists.slice(first * self.shape.probes..probed_lists.len());
+            first += self.queue_probed(&scored_queries.slice(rest.clone()), &lists, &found.slice(rest), work)?;
         }
         if refines {
             self.queue_refine(&queries, &output, &scratch, work)?;
@@ -142,13 +145,17 @@ impl<'a> ListSearch<'a> {
     fn queue_probed(
         &self,
         queries: &DeviceMatrix,
-        probes: Probes,
-        ids: Ids,
+        probed_lists: &Buffer<u64>,
         output: &DeviceNeighbors,
         work: &mut Work,
     ) -> Result<usize> {
         let file = self.file;
         let plan = self.plan_lists(queries.rows());
+        let count = plan.ranking.batch;
+        let probes = Probes { lists: work.view(probed_lists), per_query: self.shape.probes as u32 };
+        let refines = self.shape.candidates > 0;
+        let ids =
+            if refines { positions_view(&file.store, work) } else { ids_view(SlotLayout::Lists(&file.store), work) };
         let scratch = work.scratch(plan.scratch.bytes)?;
         let bounds = list_bounds(&file.store, work);
         let mut normalization = normalization_view(&file.normalization, work);
@@ -157,8 +164,8 @@ impl<'a> ListSearch<'a> {
             // larger.
             normalization.limit = f32::MAX;
         }
-        // Codes are never read as rows, so the queries stand in where no rows are on the device.
-        let rows = rows_view(file.stored_rows().as_ref().unwrap_or(queries), work);
+        // Codes are never read as rows, so the queries stand in where no rows are kept.
+        let rows = slot_rows_view(self.rows.as_ref().unwrap_or(&queries.clone().into()), work);
         let searched = Searched {
             normalization,
             rows,
@@ -171,15 +178,59 @@ impl<'a> ListSearch<'a> {
         // SAFETY: the plan was made for these queries and this store, and sized each block's shared memory.
         unsafe {
             let batch = QueryBatch::prepare(&plan.ranking, candidates, scratch, searched, queries, output, work)?;
+            let mut candidates = vec![None; if self.scores_file { count } else { 0 }];
             if let Some(first_pass) = &plan.first_pass {
                 self.queue_first_pass(&batch, first_pass, probes, work)?;
                 let rerank = batch.rerank(&first_pass.candidates, bounds.widths, Global::ABSENT);
-                self.scorer.rerank(file, rerank, first_pass.candidates.rerank.grid, work)?;
+                if self.scores_file {
+                    candidates = read_candidates(&batch, &first_pass.candidates, rerank, None, work)?;
+                } else {
+                    self.scorer.rerank(file, rerank, first_pass.candidates.rerank.grid, work)?;
+                }
             }
-            let mask = work.view_if(self.selection.map(|selection| &selection.mask));
-            let scan = Scan { mask, ..batch.scan(Global::ABSENT) };
+            if self.scores_file {
+                let ranking = self.fetched(&queries.slice(0..count), &output.slice(0..count));
+                self.scan_file(&ranking, &ranking.rank(&candidates, work)?, probed_lists, work)?;
+                return Ok(count);
+            }
+            let mask = work.view(self.selection.map_or(&file.store.rows.live.0, |selection| &selection.mask));
+            let scan = batch.scan(Global::ABSENT, mask);
             self.scorer.scan(file, ScanLists { scan, lists: lists_view(&file.store, work), probes }, &plan, work)?;
         }
-        Ok(plan.ranking.batch)
+        Ok(count)
+    }
+
+    /// The ranking of some queries by rows that are in a file.
+    pub(super) fn fetched(&self, queries: &DeviceMatrix, output: &DeviceNeighbors) -> FetchedRanking<'_> {
+        FetchedRanking {
+            matrix: self.rows.as_ref().expect("the rows are in a file"),
+            slots: SlotLayout::Lists(&self.file.store),
+            metric: self.file.metric(),
+            queries: queries.clone(),
+            output: output.slice(0..output.rows()),
+        }
+    }
+
+    /// Scans the probed lists of some queries, one query at a time.
+    fn scan_file(
+        &self,
+        ranking: &FetchedRanking,
+        queries: &[usize],
+        lists: &Buffer<u64>,
+        work: &mut Work,
+    ) -> Result<()> {
+        if queries.is_empty() {
+            return Ok(());
+        }
+        let lists = work.read(lists)?;
+        let mask = self.selection.map(|selection| work.read(&selection.mask)).transpose()?;
+        let is_allowed =
+            |slot: &u32| mask.as_ref().is_none_or(|mask| mask[*slot as usize / 32] >> (slot % 32) & 1 == 1);
+        queries.iter().try_for_each(|query| {
+            let probed =
+                lists[query * self.shape.probes..][..self.shape.probes].iter().filter(|list| **list != MISSING);
+            let slots = probed.flat_map(|list| self.file.store.directory.slots_of(*list as usize));
+            ranking.scan(slots.filter(is_allowed), &[*query], work)
+        })
     }
 }

@@ -181,8 +181,6 @@ pub struct ProbeShape {
     /// How many candidates each query re-ranks, if any, and how many of them it keeps.
     pub candidates: usize,
     pub k: usize,
-    /// The size of a candidate's row, if it has to come from the host.
-    pub fetched_bytes: usize,
     pub scratch_limit: usize,
 }
 
@@ -197,7 +195,6 @@ pub struct ProbePlan {
     pub query_status: Region<u32>,
     pub positions: Region<u64>,
     pub estimates: Region<f32>,
-    pub fetched: Region<u8>,
     pub refine: ShortlistPlan,
     pub scratch: ScratchLayout,
 }
@@ -218,7 +215,6 @@ impl ProbePlan {
                 query_status: scratch.reserve(batch),
                 positions: scratch.reserve(candidates),
                 estimates: scratch.reserve(candidates),
-                fetched: scratch.reserve(candidates * shape.fetched_bytes),
                 refine: ShortlistPlan::new(&mut scratch, batch, 128, shape.k.min(shape.candidates), 256),
                 scratch,
             }

@@ -24,8 +24,8 @@ impl SegmentedCall<'_> {
         let [points, queries] =
             [&self.points, &self.queries].map(|side| side.matrix().expect("the method takes no f64"));
         let normalization = estimate_normalization(work.device, points.view(), self.shape.metric)?;
-        let tiles = Tiles::allocate(&normalization, points.rows(), TileOrder::Kept)?;
-        pack_tiles(points, &normalization, &tiles, Some(&self.status_word(Status::BAD_POINT)), work)?;
+        let tiles = Tiles::allocate(&normalization, points.rows())?;
+        pack_tiles(points, &normalization, &tiles, TileOrder::Kept, Some(&self.status_word(Status::BAD_POINT)), work)?;
         let scratch = work.scratch(plan.scratch.bytes)?;
         let normalization = normalization_view(&normalization, work);
         let biases = tile_bounds(&tiles, work).biases;
@@ -59,7 +59,7 @@ impl SegmentedCall<'_> {
             let rows = work.view(&tiles.values).cast();
             let ranges = work.view(&self.ranges).skip(first);
             let range_pass = |biases| RangePass {
-                product: Product { queries: query_tiles, rows, first_tile: 0, biases, pipeline },
+                product: Product { queries: query_tiles, rows, first_tile: 0, biases, order: Global::ABSENT, pipeline },
                 ranges,
                 query_count: count,
                 candidates,
@@ -69,7 +69,7 @@ impl SegmentedCall<'_> {
             let ids = spec.ids.skip(first * self.shape.k);
             let values = spec.values.cast().skip(first * self.shape.k);
             let ranking = Ranking {
-                rows: rows_view(points, work),
+                rows: rows_view(points, work).into(),
                 row_count: points.rows() as u32,
                 metric: normalization.metric,
                 inverse_norms: work.view_if(tiles.inverse_norms.as_ref()),
