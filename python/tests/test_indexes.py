@@ -19,7 +19,7 @@ KINDS = [
 @pytest.fixture(params=KINDS, ids=lambda kind: kind[0].kind)
 def build(request):
     kind, settings = request.param
-    return lambda *arguments, **more: kind.build(*arguments, **settings, **more)
+    return lambda *arguments, **more: kind.build(*arguments, **{**settings, **more})
 
 
 @pytest.mark.parametrize("metric", ["l2", "ip", "cosine"])
@@ -52,6 +52,74 @@ def test_files_and_pickles_give_the_same_index(build, base, queries, tmp_path):
         assert (type(again), again.params, again.metadata, again.dim) == (type(index), index.params, b"\0titles", 12)
         assert_array_equal(again.search(queries, 7), index.search(queries, 7))
     assert type(index).build(base, **index.params).params == index.params
+
+
+def test_rows_may_be_on_the_host_or_stay_in_the_file(build, base, queries, tmp_path):
+    index, on_host = build(base), build(base, keep_rows="host")
+    index.save(tmp_path / "index.nw")
+    in_file = nearwarp.open(tmp_path / "index.nw", keep_rows="file")
+    assert [each.kept_rows for each in (index, on_host, in_file)] == ["device", "host", "file"]
+    assert on_host.params["keep_rows"] == "host" and on_host.memory_size < index.memory_size
+    for other in on_host, in_file:
+        assert_array_equal(other.search(queries, 5, **THOROUGH), index.search(queries, 5, **THOROUGH))
+    with pytest.raises(ValueError, match="cannot be changed"):
+        in_file.add(queries)
+    with pytest.raises(ValueError, match="not one of none, device, host and file"):
+        nearwarp.open(tmp_path / "index.nw", keep_rows="disk")
+
+
+def test_rows_that_do_not_fit_go_to_the_host(random):
+    rows = random.normal(size=(8192, 32)).astype(np.float32)
+    with pytest.warns(UserWarning, match="kept in host memory"):
+        index = FlatIndex.build(rows, device=nearwarp.Device(memory_limit=1_400_000))
+    assert (index.kept_rows, index.search(rows[7], 1).ids) == ("host", 7)
+
+
+def test_reserved_room_is_used(build, base):
+    index = build(base)
+    index.reserve(3000)
+    reserved = index.memory_size
+    index.add(base[:200] + 1)
+    assert index.memory_size < 1.05 * reserved
+    index.compact()
+    assert index.memory_size < 0.6 * reserved
+    with pytest.raises(ValueError, match="rows: -1"):
+        index.reserve(-1)
+
+
+def test_a_callback_may_use_its_own_index(base, queries):
+    index = IvfFlatIndex.build(base, n_lists=4)
+    wanted, sizes = index.search(queries, 3), set()
+    assert_array_equal(index.search(queries, 3, progress=lambda *_: index.remove(wanted.ids[0])), wanted)
+    index.retrain(progress=lambda *_: sizes.add(len(index)))
+    assert sizes == {297}
+    with pytest.raises(ValueError, match="cannot change an index while"):
+        index.retrain(progress=lambda *_: index.remove([0]))
+
+
+def test_lists_are_read_added_to_and_reset(base):
+    index = IvfFlatIndex.build(base, centroids=base[:3])
+    lists, nearest = index.lists, nearwarp.knn(base[:3], base, 1).ids[:, 0]
+    assert (len(lists), lists.imbalance()) == (3, index.imbalance)
+    assert_array_equal(lists.centroids(), base[:3])
+    assert_array_equal(lists.ids(1), np.flatnonzero(nearest == 1), strict=True)
+    assert_array_equal(lists.rows(1), base[nearest == 1])
+    lists.add(2, base[:1], [900])
+    assert (lists.ids(2)[-1], lists.size(2)) == (900, (nearest == 2).sum() + 1)
+    with pytest.raises(ValueError, match="list: is 3, and there are 3"):
+        lists.add(3, base[:1])
+    with pytest.raises(ValueError, match="only IVF-PQ"):
+        lists.codes(0)
+    lists.reset()
+    index.add(base[:1])
+    assert (len(index), lists.ids(0).tolist(), lists.rows(1).shape, lists.reclaim(exact=True)) == (1, [0], (0, 12), 0)
+
+
+def test_lists_of_codes_give_their_bytes_and_their_rows(base):
+    index = IvfPqIndex.build(base, n_lists=2, pq_dim=4, pq_bits=6)
+    codes = index.lists.codes(1)
+    assert (codes.dtype, codes.shape) == (np.uint8, (index.lists.size(1), 3))
+    assert_array_equal(index.lists.rows(1), index.get(index.lists.ids(1)))
 
 
 def test_every_form_of_filter(base, queries):

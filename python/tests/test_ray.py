@@ -84,6 +84,22 @@ def test_killing_actors_loses_no_acknowledged_change(folder, base, queries, rand
         assert_array_equal(sharded.contains(range(400)), single.contains(range(400)))
 
 
+def test_a_restored_shard_keeps_its_rows_where_they_were(folder, base, queries, tmp_path):
+    single = nearwarp.FlatIndex.build(base)
+    with ShardedIndex.build(folder, n_shards=1, keep_rows="host") as sharded:
+        unreserved = sharded.memory_size
+        sharded.reserve(2000)
+        reserved = sharded.memory_size
+        ray.kill(sharded.actors[0][0])
+        assert unreserved < reserved == sharded.memory_size
+        sharded.save(tmp_path / "saved")
+    with ShardedIndex.open(tmp_path / "saved", keep_rows="file") as sharded:
+        assert_same(sharded, single, queries)
+        with pytest.raises(ValueError, match="cannot be changed"):
+            sharded.remove([0])
+        assert len(sharded) == 300
+
+
 def test_a_refused_change_leaves_every_shard_as_it_was(folder, base, queries):
     with ShardedIndex.build(folder, n_shards=2) as sharded:
         for rows, ids, words in [

@@ -47,6 +47,18 @@ fn every_kind_is_built_changed_and_searched() {
 }
 
 #[test]
+fn rows_may_be_kept_on_the_host_or_in_the_file() {
+    for kind in ["flat", "ivf-flat", "cagra --graph-degree 4"] {
+        let folder = folder_with(&format!("{kind} --keep-rows host"));
+        assert_eq!(ids(&folder, "-k 2 --keep-rows file"), [103, 104]);
+        folder.fails("add index.nw query.fbin --keep-rows file", "cannot be changed");
+        folder.fails("add index.nw query.fbin --keep-rows none", "would drop the rows");
+        folder.succeeds("add index.nw query.fbin --keep-rows host");
+        assert_eq!(ids(&folder, "-k 2 --keep-rows host"), [140, 103]);
+    }
+}
+
+#[test]
 fn recall_is_printed_and_mistakes_are_named() {
     let folder = folder_with("flat");
     fs::write(folder.path("truth.ibin"), [1, 2, 103, 999].map(u32::to_le_bytes).concat()).unwrap();

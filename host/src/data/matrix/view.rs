@@ -105,6 +105,11 @@ impl<'a> MatrixView<'a> {
         if let Some(row) = rows.iter().find(|row| **row as usize >= self.rows()) {
             return Err(Error::invalid("rows", format!("{row} is not within the matrix's {}", self.rows())));
         }
+        self.gather_to_host(rows)
+    }
+
+    /// As [`Self::gather`], to the host.
+    pub(crate) fn gather_to_host(self, rows: &[u32]) -> Result<Matrix> {
         match self.gather(rows)? {
             OwnedMatrix::Host(matrix) => Ok(matrix),
             OwnedMatrix::Device(matrix) => matrix.to_host(),

@@ -11,7 +11,7 @@ use crate::data::MatrixView;
 use crate::device::{Buffer, RowSet, Work};
 use crate::index::Change;
 use crate::index::dense::{AddedPiece, add_rows};
-use crate::store::{Column, CompactRows, EdgePatch, SlotMatrix};
+use crate::store::{Column, CompactRows, EdgePatch};
 
 /// A graph with fewer rows than this many times its degree is built anew, as is one of which over half is new or gone.
 const MIN_REPAIRED_DEGREES: usize = 4;
@@ -101,22 +101,20 @@ impl Cagra {
 
     /// Writes new rows and their codes, and returns their nodes, which have no edges yet.
     fn add(&mut self, rows: MatrixView, ids: &NewIds) -> Result<Vec<u32>> {
-        let ops = self.ops();
-        let metric = self.asked.metric;
+        let device = self.device().clone();
         let compact = self.graph.compact.as_ref();
-        let strays = &mut self.drift.strays;
         let slots = add_rows(&mut self.store, "rows", rows, ids, |piece| {
-            let Some(compact) = compact else { return Ok(()) };
-            let device = piece.rows.device();
-            device.blocking(|work| write_codes(compact, &piece, work))?;
-            let sample = Random::new(0).spread(CODE_SAMPLE_ROWS, piece.rows.rows());
-            if ops.is_out_of_range(compact, &SlotMatrix::from(piece.rows.clone()).fetch(&sample)?, metric) {
-                Arc::make_mut(strays).extend(device.read(piece.slots)?);
-            }
-            Ok(())
+            compact.map_or(Ok(()), |compact| device.blocking(|work| write_codes(compact, &piece, work)))
         })?;
+        let nodes = Vec::from_iter((0..slots.len()).map(|row| slots.slot(row)));
+        if let Some(compact) = compact {
+            let sample = rows.gather_to_host(&Random::new(0).spread(CODE_SAMPLE_ROWS, rows.rows()))?;
+            if self.ops().is_out_of_range(compact, &sample, self.asked.metric) {
+                Arc::make_mut(&mut self.drift.strays).extend(&nodes);
+            }
+        }
         self.follow_store();
-        Ok((0..slots.len()).map(|row| slots.slot(row)).collect())
+        Ok(nodes)
     }
 
     fn renew_landmarks(&mut self) -> Result<()> {

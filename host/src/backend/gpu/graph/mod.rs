@@ -210,8 +210,14 @@ impl NodeList {
     }
 
     fn read_sorted(&self, work: &mut Work) -> Result<Vec<u32>> {
-        let nodes = self.nodes(work)?;
-        let mut nodes = work.read(&nodes)?;
+        /// Reading this many words takes less time than a second wait.
+        const FIRST_WORDS: usize = 4096;
+        let mut words = work.read(&self.0.slice(0..self.0.len().min(FIRST_WORDS)))?;
+        let end = 1 + words[0] as usize;
+        if end > words.len() {
+            words = work.read(&self.0.slice(0..end))?;
+        }
+        let mut nodes = words[1..end].to_vec();
         nodes.sort_unstable();
         Ok(nodes)
     }
