@@ -70,7 +70,7 @@ def test_rows_may_be_on_the_host_or_stay_in_the_file(build, base, queries, tmp_p
 
 def test_rows_that_do_not_fit_go_to_the_host(random):
     rows = random.normal(size=(8192, 32)).astype(np.float32)
-    with pytest.warns(UserWarning, match="kept in host memory"):
+    with pytest.warns(RuntimeWarning, match="kept in host memory"):
         index = FlatIndex.build(rows, device=nearwarp.Device(memory_limit=1_400_000))
     assert (index.kept_rows, index.search(rows[7], 1).ids) == ("host", 7)
 

@@ -168,6 +168,8 @@ fn add_alone_fills_nine_tenths_of_the_device() {
         // These are the bytes that the rows need, with no spare room.
         let filled = index.len() * (6 * dim + [24, 20][kind]);
         assert!(filled >= limit / 10 * 9, "kind {kind}: {filled} of {limit} bytes, and then {error}");
+        assert_eq!(index.remove(&[3, 5, u64::MAX]).unwrap(), 2);
+        assert_eq!(index.contains(&[3, 4]).unwrap(), [false, true]);
     }
 }
 

@@ -58,8 +58,8 @@ impl KnnParams {
 
 /// The `k` nearest rows of `base` to each query, exactly. Ids are row numbers.
 ///
-/// A large base in host memory is searched in parts, each copied while the one before is searched, so it need not fit on
-/// the device. The results are the same.
+/// A large base in host memory is searched in parts, each copied while the one before is searched, so it need not fit
+/// on the device. The results are the same.
 ///
 /// ```
 /// use nearwarp::{Device, KnnParams, Matrix, Metric, knn};

@@ -31,8 +31,8 @@ impl FlatParams {
         self
     }
 
-    /// Keeps the rows themselves on the device or on the host. The results are the same. Unless this is set, they are on
-    /// the device if they fit there when the index is built, and else on the host, with a warning.
+    /// Keeps the rows themselves on the device or on the host. The results are the same. Unless this is set, they are
+    /// on the device if they fit there when the index is built, and else on the host, with a warning.
     pub fn keep_rows(mut self, place: KeptRows) -> Self {
         self.keep_rows = Some(place);
         self

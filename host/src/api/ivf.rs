@@ -68,8 +68,8 @@ macro_rules! ivf_verbs {
                 Ok(Self(Guarded::new(ivf, IndexMeta::default())))
             }
 
-            /// Trains on the rows that are in the index, and files them anew, while searches go on. IVF-PQ that keeps no
-            /// rows starts from those that their codes stand for. For a while this takes twice the index's memory.
+            /// Trains on the rows that are in the index, and files them anew, while searches go on. IVF-PQ that keeps
+            /// no rows starts from those that their codes stand for. For a while this takes twice the index's memory.
             pub fn retrain(&self, params: &$params) -> Result<()> {
                 let (common, pq) = $split(params);
                 self.0.change(|index| {

@@ -39,8 +39,8 @@ pub enum KeptRows {
     Device,
     /// In page-locked host memory, which the device reads over the bus. Results are the same.
     Host,
-    /// In the file that [`crate::open_with`] opened, which is mapped. The index then cannot be changed, and its searches
-    /// wait for the rows, so they cannot be `search_into`.
+    /// In the file that [`crate::open_with`] opened, which is mapped. The index then cannot be changed, and its
+    /// searches wait for the rows, so they cannot be `search_into`.
     File,
 }
 

@@ -84,8 +84,8 @@ impl Work<'_> {
         Ok(copy)
     }
 
-    /// Queues the setting, or else the clearing, of the bits with these distinct numbers. Each must have the other value
-    /// now.
+    /// Queues the setting, or else the clearing, of the bits with these distinct numbers. Each must have the other
+    /// value now.
     ///
     /// # Safety
     /// The numbers are within `words`.

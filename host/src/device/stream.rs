@@ -199,7 +199,8 @@ impl Work<'_> {
     }
 
     /// # Safety
-    /// The views in `args` come from this `Work` and were not released, and they and the grid have the sizes that the kernel expects.
+    /// The views in `args` come from this `Work` and were not released, and they and the grid have the sizes that the
+    /// kernel expects.
     pub unsafe fn launch<K: Kernel>(&mut self, args: K, grid: Grid) -> Result<()> {
         if grid.blocks == 0 {
             return Ok(());

@@ -59,8 +59,8 @@ impl DenseShape<'_> {
         Ok(store)
     }
 
-    /// Reads the pieces of a file. After each piece's rows, `read_more` is given the store and their numbers, and fills in
-    /// the `extra` column.
+    /// Reads the pieces of a file. After each piece's rows, `read_more` is given the store and their numbers, and fills
+    /// in the `extra` column.
     pub fn read(
         &self,
         opening: &mut Opening,

@@ -35,8 +35,8 @@ pub struct Selectable<'a> {
 
 pub trait ExactOps {
     /// Finds the k nearest rows to as many of the first queries as the scratch allows, and returns how many that is.
-    /// `queries` and `output` have a row for each query of the request, and k is at least 1. It waits if the rows are in a
-    /// file.
+    /// `queries` and `output` have a row for each query of the request, and k is at least 1. It waits if the rows are
+    /// in a file.
     fn top_k(
         &self,
         rows: ExactRows,

@@ -1,8 +1,8 @@
 //! Which pages each inverted list has, and which slot each of its rows is in. This is the host's copy.
 //!
-//! A list of `len` rows numbers them by *offset*, and the *home* of a row is the slot at its offset in the list's pages.
-//! A row cannot be written to its home while an earlier version still reads another row there. It is then *displaced* to
-//! a later slot of the list, until [`Directory::send_home`] finds its home unseen.
+//! A list of `len` rows numbers them by *offset*, and the *home* of a row is the slot at its offset in the list's
+//! pages. A row cannot be written to its home while an earlier version still reads another row there. It is then
+//! *displaced* to a later slot of the list, until [`Directory::send_home`] finds its home unseen.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;

@@ -1,5 +1,5 @@
-//! The store of inverted lists: the directory of their pages, and the device's copy of it. It does not know how a row is
-//! encoded.
+//! The store of inverted lists: the directory of their pages, and the device's copy of it. It does not know how a row
+//! is encoded.
 
 use nearwarp_kernels::ivf::position;
 

@@ -6,7 +6,8 @@ use crate::device::{Buffer, RowSet, Work};
 
 const PAGE_WORDS: usize = PAGE_ROWS / u32::BITS as usize;
 
-/// A bit for each slot of some pages. The bits never change, so a change makes a copy, which is 1 MB for 8 million rows.
+/// A bit for each slot of some pages. The bits never change, so a change makes a copy, which is 1 MB for 8 million
+/// rows.
 #[derive(Clone, Debug)]
 pub struct SlotMask(pub Buffer<u32>);
 

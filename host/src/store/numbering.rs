@@ -43,7 +43,8 @@ impl Numbering {
     }
 }
 
-/// When some ascending numbers are taken out of `0..len`, each hole among the first, with the later number that fills it.
+/// When some ascending numbers are taken out of `0..len`, each hole among the first, with the later number that fills
+/// it.
 pub fn fill_holes(gone: &[u32], len: u32) -> impl Iterator<Item = (u32, u32)> {
     let kept = len - gone.len() as u32;
     let (holes, beyond) = gone.split_at(gone.partition_point(|number| *number < kept));

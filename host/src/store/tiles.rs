@@ -112,7 +112,8 @@ fn golden_hop(count: usize) -> usize {
     ((count as f64 * 0.618_033_988_75) as usize..count).find(|hop| is_coprime(count, *hop)).unwrap_or(1)
 }
 
-/// The number that gives 1 when it is multiplied by `value` modulo `modulus`, by Euclid's algorithm. The two are coprime.
+/// The number that gives 1 when it is multiplied by `value` modulo `modulus`, by Euclid's algorithm. The two are
+/// coprime.
 fn modular_inverse(value: usize, modulus: usize) -> usize {
     let mut remainders = (modulus as i64, value as i64);
     let mut factors = (0, 1);

@@ -17,7 +17,8 @@ use crate::score::TILE_ROWS;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Lists {
-    /// For each list, where its pages are in `table`, and how many of their slots it covers. Some of those may be empty.
+    /// For each list, where its pages are in `table`, and how many of their slots it covers. Some of those may be
+    /// empty.
     pub heads: Global<[u32; 2]>,
     pub table: Global<u32>,
     /// For each page, the position of its first row.

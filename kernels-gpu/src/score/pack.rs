@@ -184,8 +184,8 @@ pub struct PackRows {
     pub rows: SlotRows,
     /// The number of rows to pack.
     pub count: u32,
-    /// Item `i` takes position `i * hop % count`. A hop near the golden ratio makes any run of slots a fair sample of the
-    /// rows, however they were sorted.
+    /// Item `i` takes position `i * hop % count`. A hop near the golden ratio makes any run of slots a fair sample of
+    /// the rows, however they were sorted.
     pub hop: u32,
     /// The row at each position. If this is absent, the rows count from `first`.
     pub chosen: Global<u32>,

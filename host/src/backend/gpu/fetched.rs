@@ -1,5 +1,5 @@
-//! Ranking rows that are in a file. No kernel can read them there, so the host fetches those that a search needs. All of
-//! this waits.
+//! Ranking rows that are in a file. No kernel can read them there, so the host fetches those that a search needs. All
+//! of this waits.
 
 use nearwarp_kernels::exact::{LEFT_TO_SCAN, Rerank};
 use nearwarp_kernels::ivf::{Lists, Refine};

@@ -106,8 +106,8 @@ unsafe fn launch(pack: PackRows, work: &mut Work) -> Result<()> {
     unsafe { work.launch(pack, covering_grid(pack.padded_count as usize * TEAM as usize, 256)) }
 }
 
-/// Queues the packing of all the rows into tiles that were allocated for them. `first_bad` is lowered to the position of
-/// any value that is out of range.
+/// Queues the packing of all the rows into tiles that were allocated for them. `first_bad` is lowered to the position
+/// of any value that is out of range.
 pub fn pack_tiles(
     rows: &DeviceMatrix,
     normalization: &Normalization,

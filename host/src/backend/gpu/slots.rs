@@ -6,7 +6,7 @@ use nearwarp_kernels::slots::{EnterIds, Find, IdList, IdTable as KernelIdTable, 
 use super::prefix::counts_to_offsets;
 use super::views::{ids_view, lists_view, stored_ids_view};
 use crate::backend::gpu::plan::covering_grid;
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::data::IdSet;
 use crate::device::{Buffer, Work};
 use crate::store::{IdTable, RowStore, RowView, Selection, SlotLayout};
@@ -54,15 +54,31 @@ pub unsafe fn enter_new(store: &mut RowStore, chosen: &Buffer<u32>, work: &mut W
     unsafe { enter(slots, Some(chosen), table, work) }
 }
 
+/// A table of the chosen slots, or of all that hold a row. It waits, so that other streams may use the table.
+///
+/// # Safety
+/// The chosen slots are the store's.
+unsafe fn make_table(store: &RowStore, chosen: Option<&Buffer<u32>>, work: &mut Work) -> Result<IdTable> {
+    let table = IdTable::new(chosen.map_or(store.len, Buffer::len), work)?;
+    // SAFETY: passed on to the caller.
+    unsafe { enter(store_view(store, work), chosen, &table, work) }?;
+    work.wait().map(|()| table)
+}
+
 pub fn find_ids(store: &RowStore, ids: &[u64], work: &mut Work) -> Result<Vec<u32>> {
     let slots = store_view(store, work);
-    let table = store.id_map.table(|| {
-        let table = IdTable::new(store.len, work)?;
-        // SAFETY: no slots are chosen.
-        unsafe { enter(slots, None, &table, work) }?;
-        // Other threads will use the table on other streams.
-        work.wait().map(|()| table)
-    })?;
+    let partial_table;
+    // SAFETY: no slots are chosen.
+    let table = match store.id_map.table(|| unsafe { make_table(store, None, work) }) {
+        // An index that fills the device must still be able to lose rows, so a scan finds just those that are wanted.
+        Err(Error::OutOfMemory { .. }) => {
+            let marked = mark(slots, &IdSet::list(ids.iter().copied()), false, None, work)?;
+            // SAFETY: the marked slots are the store's.
+            partial_table = unsafe { make_table(store, Some(&marked.chosen), work) }?;
+            &partial_table
+        }
+        whole_table => whole_table?,
+    };
     let wanted = work.upload_new(ids)?;
     let found = work.device.allocate(ids.len())?;
     let table = table_view(table, work);
@@ -79,8 +95,11 @@ pub fn mark_slots(
     within: Option<&Selection>,
     work: &mut Work,
 ) -> Result<Selection> {
+    mark(slots_view(rows.slots, work), ids, denies, within, work)
+}
+
+fn mark(slots: Slots, ids: &IdSet, denies: bool, within: Option<&Selection>, work: &mut Work) -> Result<Selection> {
     let device = work.device;
-    let slots = slots_view(rows.slots, work);
     let words = slots.count.div_ceil(32) as usize;
     let bits = (!ids.bits.is_empty()).then(|| work.upload_new(&ids.bits)).transpose()?;
     let mask = device.allocate(words)?;

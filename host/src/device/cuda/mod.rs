@@ -87,7 +87,7 @@ pub(super) fn open(ordinal: usize, portable: bool, options: &DeviceOptions) -> R
             shares_addresses && !is_plain,
             spare_bytes,
         )?,
-        staging: Arc::new(Staging::new(context.clone())),
+        staging: Arc::new(Staging::new(context.clone())?),
         allocator: Allocator::new(context.clone(), device, has_pools, spare_bytes)?,
         modules: Arc::new(Modules::new(context.clone(), target, shared_bytes)),
         context,

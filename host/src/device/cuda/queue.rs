@@ -51,8 +51,8 @@ impl Queue for StreamQueue {
     unsafe fn upload(&mut self, to: u64, from: &[u8]) -> Result<()> {
         let _current = self.stream.context.enter()?;
         let stream = self.stream.raw();
-        // SAFETY: the caller vouches for the device range. The driver has read pageable memory when it returns. A source
-        // that its owner pinned would be read later, so it is either copied to pageable memory or waited for.
+        // SAFETY: the caller vouches for the device range. The driver has read pageable memory when it returns. A
+        // source that its owner pinned would be read later, so it is either copied to pageable memory or waited for.
         unsafe {
             match from.len() {
                 0 => Ok(()),

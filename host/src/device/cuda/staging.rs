@@ -1,7 +1,7 @@
 //! Copies between pageable host memory and the device.
 //!
-//! One core cannot copy as fast as the bus, so several share out the pieces. Each has a *lane* of two pinned buffers, and
-//! fills or empties one while the copy engine works on the other. No core waits for another until the end.
+//! One core cannot copy as fast as the bus, so several share out the pieces. Each has a *lane* of two pinned buffers,
+//! and fills or empties one while the copy engine works on the other. No core waits for another until the end.
 
 use std::ffi::c_void;
 use std::sync::atomic::AtomicU32;
@@ -17,8 +17,7 @@ use crate::device::driver::PinnedWords;
 
 /// Smaller pieces cost too many calls of the driver, and larger ones fall out of the cache.
 const PIECE: usize = 1 << 20;
-/// This many cores fill the bus on their way to the device. Results and saves need fewer, and a lane that is made for
-/// them holds up every search while its memory is pinned.
+/// This many cores fill the bus on their way to the device. Results and saves need fewer.
 const UPLOAD_LANES: usize = 8;
 const DOWNLOAD_LANES: usize = 4;
 /// A copy takes one more lane for each this many bytes.
@@ -72,7 +71,7 @@ impl Pinned {
 
 struct Lane([Pinned; 2]);
 
-/// One GPU's lanes. They are made as they are needed, and kept, since pinning memory is slow.
+/// One GPU's lanes. They are kept, since pinning memory is slow.
 pub struct Staging {
     context: Arc<Context>,
     idle: Mutex<Vec<Lane>>,
@@ -82,8 +81,12 @@ impl Staging {
     /// Below this size, the driver's own staging is as quick.
     pub const WORTHWHILE: usize = 4 << 20;
 
-    pub fn new(context: Arc<Context>) -> Self {
-        Self { context, idle: Mutex::default() }
+    /// Pinning memory holds up every search meanwhile, so the lanes that a save needs are made at once.
+    pub fn new(context: Arc<Context>) -> Result<Self> {
+        let _current = context.enter()?;
+        let staging = Self { context, idle: Mutex::default() };
+        *lock(&staging.idle) = (0..DOWNLOAD_LANES).map(|_| staging.new_lane()).collect::<Result<_>>()?;
+        Ok(staging)
     }
 
     /// The context must be current.

@@ -49,14 +49,15 @@ impl Cagra {
         })
     }
 
-    /// Some nodes' rows, for an exact search that gives nodes. No edge leads to new nodes, so they find each other by it.
+    /// Some nodes' rows, for an exact search that gives nodes. No edge leads to new nodes, so they find each other by
+    /// it.
     fn packed(&self, nodes: &[u32]) -> Result<PackedRows> {
         let ids = self.device().upload(&Vec::from_iter(nodes.iter().copied().map(u64::from)))?;
         PackedRows::new(self.graph.rows.matrix.gather(nodes)?, Some(ids), self.asked.metric)
     }
 
-    /// A list of nearest nodes for each of some nodes, from among those that a walk reaches and the `unlinked` ones. The
-    /// nodes are given on both sides.
+    /// A list of nearest nodes for each of some nodes, from among those that a walk reaches and the `unlinked` ones.
+    /// The nodes are given on both sides.
     fn nearest_to(
         &self,
         nodes: &[u32],

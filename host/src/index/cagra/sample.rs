@@ -27,8 +27,8 @@ impl RecallSample {
         rows.div_ceil(ROWS_PER_QUERY).min(MAX_QUERIES)
     }
 
-    /// A sample of these nodes, for searches of up to `k` results. With these settings, `exact` gives true neighbours as
-    /// nodes.
+    /// A sample of these nodes, for searches of up to `k` results. With these settings, `exact` gives true neighbours
+    /// as nodes.
     pub fn new(
         rows: &GraphRows,
         nodes: Vec<u32>,

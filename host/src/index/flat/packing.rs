@@ -1,8 +1,8 @@
 //! Keeping a flat index's packed copy in step with its rows.
 //!
 //! The first pass needs any run of tiles to be a fair sample of the rows, however those were sorted. So rows that come
-//! together are scattered over their tiles, and once rows have come at several times, the tiles are taken in a scattered
-//! order too.
+//! together are scattered over their tiles, and once rows have come at several times, the tiles are taken in a
+//! scattered order too.
 
 use std::ops::Range;
 use std::sync::Arc;
