@@ -1,6 +1,6 @@
 //! Kernels that only exercise the primitives, so that tests can hold the emulator and a GPU to the same answers.
 
-use nearwarp_simt::matrix::{COLUMNS, Cell, GROUP_ROWS, MAX_STEPS, Operand, column_of, row_of};
+use nearwarp_simt::matrix::{COLUMNS, Cell, GROUP_ROWS, MAX_STEPS, Operand, TileFormat, column_of, row_of};
 use nearwarp_simt::{Arch, Gathering, Global, Shared, Signal, block, kernel, math, unroll, warp};
 
 /// The pattern whose barrier and shuffle rustc can copy into both arms of a branch. The PTX step counts them.
@@ -141,13 +141,20 @@ pub struct Multiply {
     pub sums: Global<f32>,
     /// Whether the left operand is copied cell by cell.
     pub gathers: bool,
+    pub format: TileFormat,
 }
 
 kernel!(probe_multiply<A>(Multiply), threads: 128, blocks: 1, run: |args: Multiply| {
-    if args.gathers { multiply::<Gathering<A>>(args) } else { multiply::<A>(args) }
+    match (args.gathers, args.format) {
+        (true, TileFormat::F16) => multiply::<Gathering<A>>(args, TileFormat::F16),
+        (true, TileFormat::Int8) => multiply::<Gathering<A>>(args, TileFormat::Int8),
+        (false, TileFormat::F16) => multiply::<A>(args, TileFormat::F16),
+        (false, TileFormat::Int8) => multiply::<A>(args, TileFormat::Int8),
+    }
 });
 
-fn multiply<A: Arch>(args: Multiply) {
+#[inline(always)]
+fn multiply<A: Arch>(args: Multiply, format: TileFormat) {
     let copied = Signal::at(block::shared().cast(), 0);
     let left = block::shared().cast::<Cell>().skip(8);
     let right = left.skip(2 * args.steps * GROUP_ROWS);
@@ -173,7 +180,13 @@ fn multiply<A: Arch>(args: Multiply) {
     let mut step = 0;
     while step < args.steps {
         let operand = |cells: Shared<Cell>, slab_rows| Operand { cells: cells.skip(2 * step * slab_rows), slab_rows };
-        A::multiply(&mut sums, operand(left, GROUP_ROWS), operand(right, COLUMNS), MAX_STEPS.min(args.steps - step));
+        A::multiply(
+            format,
+            &mut sums,
+            operand(left, GROUP_ROWS),
+            operand(right, COLUMNS),
+            MAX_STEPS.min(args.steps - step),
+        );
         step += MAX_STEPS;
     }
     unroll!(group in 16 => { unroll!(at in 8 => { mine.set(place(8 * group + at), sums[8 * group + at]) }); });

@@ -149,6 +149,18 @@ impl Row {
         warp::team_min::<LANES>(first)
     }
 
+    /// The largest magnitude of a value, once any `centre` is subtracted. Every team of `LANES` lanes in the warp calls.
+    pub fn largest<const LANES: u32>(self, centre: Global<[f32; 4]>) -> f32 {
+        let mut largest = 0f32;
+        warp::for_each::<LANES>(self.dim.div_ceil(4) as u32, |quad| {
+            let values = self.quad(quad.into());
+            let origin = if centre.is_present() { centre.get(quad) } else { [0.0; 4] };
+            unroll!(at in 4 => { largest = largest.max((values[at] - origin[at]).abs()) });
+        });
+        // Numbers that are not negative sort as their bits do.
+        f32::from_bits(!warp::team_min::<LANES>(!largest.to_bits()))
+    }
+
     /// Elements `4 quad..4 quad + 4`, with zeros past the end.
     pub fn quad(self, quad: u64) -> [f32; 4] {
         let bits = if self.in_quads && 4 * quad < self.dim {

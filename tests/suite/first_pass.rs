@@ -108,7 +108,7 @@ fn thousands_of_near_duplicates() {
         map(&rows, |row, column, value| if clumped(row) { 2.0 + column as f32 + 1e-5 * value } else { value })
     };
     let queries = clump(random(6, 8, 22), |row| row < 3);
-    for (rows, left_to_scan) in [(6000, 0), (24_000, 3)] {
+    for (rows, left_to_scan) in [(6000, 0), (36_000, 3)] {
         let base = clump(random(rows, 8, 21), |row| row % 2 == 0);
         assert_eq!(check(device(), &base, &queries, 10, Metric::Cosine).left_to_scan.min(3), left_to_scan);
         assert!(check(device(), &base, &queries, 10, Metric::L2).left_to_scan >= left_to_scan);

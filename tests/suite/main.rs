@@ -7,6 +7,7 @@ mod exchange;
 mod files;
 mod first_pass;
 mod graph;
+mod int8;
 mod ivf;
 mod kept_rows;
 mod kmeans;

@@ -1,6 +1,8 @@
 //! How much memory is held, for how long, and what happens when it runs out.
 
-use nearwarp::{DeviceMatrix, DeviceNeighbors, DeviceOptions, ElementType, Error, FlatIndex, FlatParams, KnnParams};
+use nearwarp::{
+    Device, DeviceMatrix, DeviceNeighbors, DeviceOptions, ElementType, Error, FlatIndex, FlatParams, KnnParams,
+};
 use nearwarp::{Filter, IdSet, Metric, SearchParams, knn, knn_graph};
 
 use crate::oracle::{check, verify};
@@ -56,7 +58,8 @@ fn a_warm_search_allocates_nothing_and_keeps_to_its_cap() {
 
 #[test]
 fn queued_work_keeps_what_it_reads() {
-    let device = open(DeviceOptions::new());
+    // In f16, a search reads all that the index holds.
+    let device = Device::open("auto", &DeviceOptions::new().force_int8(false)).unwrap();
     let base = random(3000, 8, 5);
     let queries = random(6, 8, 6);
     let stream = device.stream().unwrap();

@@ -1,10 +1,10 @@
 //! Seeded random shapes and data, against the oracles.
 
-use nearwarp::Matrix;
+use nearwarp::{ElementType, Matrix};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::support::{ELEMENTS, METRICS, both_targets, cases, map, random, typed};
+use crate::support::{ELEMENTS, METRICS, both_targets, cases, int8_targets, map, random, typed};
 use crate::{oracle, select};
 
 #[derive(Clone, Copy, Debug)]
@@ -50,6 +50,20 @@ proptest! {
     ) {
         let moved = |rows, seed| map(&textured(rows, dim, seed, texture), |_, _, value| (value + offset) * 10f32.powi(exponent));
         oracle::check(both_targets()[0], &moved(2800, seed), &moved(6, !seed), k, metric);
+    }
+
+    /// The queries have a texture, an offset and a scale of their own, so int8 often has to clip them.
+    #[test]
+    fn the_int8_bound_holds_on_awkward_rows_and_queries(
+        (dim, k, exponent, offset) in (1..100usize, 1..12usize, -24..10i32, select(&[0.0f32, 0.0, 3.0, -1e3])),
+        (row_texture, query_texture, stretch) in (textures(), textures(), select(&[1.0f32, 1.0, 0.1, 2.0, 30.0])),
+        (metric, element, portable, seed) in (select(&METRICS), select(&ELEMENTS), 0..2usize, any::<u64>()),
+    ) {
+        let scale = if element == ElementType::F32 { 10f32.powi(exponent) } else { 1.0 };
+        let moved = |rows: Matrix, stretch: f32| map(&rows, |_, _, value| (stretch * value + offset) * scale);
+        let base = typed(&moved(textured(2100, dim, seed, row_texture), 1.0), element);
+        let queries = moved(textured(8, dim, !seed, query_texture), stretch);
+        oracle::check(&int8_targets()[portable], &base, &queries, k, metric);
     }
 
     #[test]

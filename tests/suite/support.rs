@@ -15,7 +15,9 @@ pub const ELEMENTS: [ElementType; 5] =
 
 /// A device of its own, for a test that counts or limits memory.
 pub fn open(options: DeviceOptions) -> Device {
-    Device::open("auto", &options).unwrap()
+    // Most tests have too few rows for int8 to be chosen, so this lets the whole suite be run on it.
+    let forces_int8 = std::env::var_os("NEARWARP_TEST_INT8").is_some();
+    Device::open("auto", &if forces_int8 { options.force_int8(true) } else { options }).unwrap()
 }
 
 pub fn device() -> &'static Device {
@@ -27,6 +29,13 @@ pub fn device() -> &'static Device {
 pub fn both_targets() -> [&'static Device; 2] {
     static PORTABLE: LazyLock<Device> = LazyLock::new(|| open(DeviceOptions::new().portable(true)));
     [device(), &PORTABLE]
+}
+
+/// The same two, with int8 as the format of the first pass however few or awkward the rows are.
+pub fn int8_targets() -> &'static [Device; 2] {
+    static DEVICES: LazyLock<[Device; 2]> =
+        LazyLock::new(|| [false, true].map(|portable| open(DeviceOptions::new().portable(portable).force_int8(true))));
+    &DEVICES
 }
 
 /// Fails an ignored test that was asked for where it cannot run.

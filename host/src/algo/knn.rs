@@ -114,7 +114,7 @@ pub fn knn_on_device<'a, 'b>(
     let own_row = params.exclude_self.unwrap_or(false).then_some(0);
     let request = Request { own_row, ..Request::new(&params.search, queries.rows(), k) };
     params.ids.as_deref().map(|ids| check_ids(ids, base.rows())).transpose()?;
-    let rows = PackedRows::build(device, base, params.ids.as_deref(), params.metric)?;
+    let rows = PackedRows::build(device, base, params.ids.as_deref(), params.metric, queries.rows())?;
     search_to_device(&rows, &request, queries, &|done| params.search.progress.report(done, queries.rows()))
 }
 
@@ -141,7 +141,8 @@ fn search_parts(
     let parts = base.rows().div_ceil(part_rows).max(1);
     let search = |first: usize, part: MatrixView, asked: MatrixView| {
         let ids = params.ids.as_ref().map(|ids| &ids[first..first + part.rows()]);
-        let rows = PackedRows::build(device, part, ids, params.metric).map_err(|error| error.in_part_from(first))?;
+        let rows = PackedRows::build(device, part, ids, params.metric, asked.rows())
+            .map_err(|error| error.in_part_from(first))?;
         let report =
             |done| params.search.progress.report(first / part_rows * asked.rows() + done, parts * asked.rows());
         let own_row = exclude_self.then_some(-(first as i64));

@@ -9,6 +9,7 @@ mod search;
 pub mod segmented;
 mod select;
 mod storage;
+mod tile_format;
 
 pub use self::hnsw_layers::build_upper_layers;
 pub use self::join::SelfJoin;
@@ -20,3 +21,4 @@ pub use self::search::{
 };
 pub use self::select::{SelectParams, queue_merge, select_k, select_k_into};
 pub use self::storage::stored_as;
+pub use self::tile_format::{FormatChoice, LooseRows, MIN_QUICKER_INT8_DIM};

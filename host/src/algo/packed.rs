@@ -1,6 +1,7 @@
 //! Rows that are ready for exact search. A flat index is searched as such, and they are a tool of the other algorithms.
 
 use super::search::Searchable;
+use super::tile_format::{FormatChoice, LooseRows, MIN_QUICKER_INT8_DIM};
 use crate::backend::ops_of;
 use crate::base::{MAX_DIM, MAX_ROWS, Metric, Result, at_most};
 use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView};
@@ -22,20 +23,43 @@ pub struct PackedRows {
 }
 
 impl PackedRows {
-    /// Brings rows to the device, and packs them. The ids, if any, are one for each row.
-    pub fn build(device: &Device, base: MatrixView, ids: Option<&[u64]>, metric: Metric) -> Result<Self> {
+    /// Brings rows to the device, and packs them for one search by this many queries. The ids, if any, are one for each
+    /// row.
+    pub fn build(
+        device: &Device,
+        base: MatrixView,
+        ids: Option<&[u64]>,
+        metric: Metric,
+        queries: usize,
+    ) -> Result<Self> {
+        /// A search of this many multiplications takes several times as long as choosing a format does.
+        const MIN_INT8_WORK: usize = 1 << 41;
         at_most("the dimension", base.dim(), MAX_DIM)?;
         at_most("the number of rows", base.rows(), MAX_ROWS)?;
         let matrix = base.on_device("base", device)?;
-        Self::new(matrix, ids.map(|ids| device.upload(ids)).transpose()?, metric)
+        let ids = ids.map(|ids| device.upload(ids)).transpose()?;
+        let (rows, dim) = (matrix.rows(), matrix.dim());
+        let is_wanted = dim >= MIN_QUICKER_INT8_DIM && queries.saturating_mul(rows * dim) >= MIN_INT8_WORK;
+        let choice = FormatChoice { device, metric, rows, dim, is_wanted };
+        if let Some(int8) = choice.int8(|numbers| matrix.view().gather(numbers)?.view().on_device("base", device))? {
+            let packed = Self::with(matrix.clone(), ids.clone(), int8)?;
+            if LooseRows::among(rows, &packed.normalization)? == LooseRows::Few {
+                return Ok(packed);
+            }
+        }
+        Self::new(matrix, ids, metric)
     }
 
-    /// Checks and packs rows that are on the device.
+    /// Checks rows that are on the device, and packs them as f16.
     pub fn new(matrix: DeviceMatrix, ids: Option<Buffer<u64>>, metric: Metric) -> Result<Self> {
+        let normalization = ops_of(matrix.device()).fit_normalization(matrix.device(), matrix.view(), metric)?;
+        Self::with(matrix, ids, normalization)
+    }
+
+    /// Checks rows that are on the device, and packs them with this normalization.
+    pub fn with(matrix: DeviceMatrix, ids: Option<Buffer<u64>>, normalization: Normalization) -> Result<Self> {
         assert!(ids.as_ref().is_none_or(|ids| ids.len() == matrix.rows()));
-        let ops = ops_of(matrix.device());
-        let normalization = ops.fit_normalization(matrix.device(), matrix.view(), metric)?;
-        let tiles = ops.pack("base", &matrix, &normalization, TileOrder::Scattered)?;
+        let tiles = ops_of(matrix.device()).pack("base", &matrix, &normalization, TileOrder::Scattered)?;
         Ok(Self { len: matrix.rows(), matrix: matrix.into(), ids, live: None, normalization, tiles })
     }
 

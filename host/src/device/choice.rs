@@ -19,6 +19,7 @@ pub struct DeviceOptions {
     #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub(super) without_driver_pool: bool,
     schedule_seed: u64,
+    pub(super) forces_int8: Option<bool>,
 }
 
 impl DeviceOptions {
@@ -50,6 +51,13 @@ impl DeviceOptions {
     #[cfg(feature = "unstable")]
     pub fn driver_pool(mut self, used: bool) -> Self {
         self.without_driver_pool = !used;
+        self
+    }
+
+    /// Makes the first pass use int8 wherever it can, or never, whatever the rows are like. Results stay the same.
+    #[cfg(feature = "unstable")]
+    pub fn force_int8(mut self, used: bool) -> Self {
+        self.forces_int8 = Some(used);
         self
     }
 

@@ -76,6 +76,7 @@ struct Shared {
     heap: Arc<Heap>,
     hardware: Hardware,
     info: DeviceInfo,
+    forces_int8: Option<bool>,
 }
 
 impl Device {
@@ -107,7 +108,8 @@ impl Device {
         hardware.memory = hardware.memory.min(options.memory_limit.unwrap_or(usize::MAX));
         let heap = Heap::new(driver, hardware.memory);
         let cache = Cache::new(hardware.memory / CACHE_SHARE);
-        Ok(Self(Arc::new(Shared { idle: Mutex::default(), cache, heap, hardware, info })))
+        let forces_int8 = options.forces_int8;
+        Ok(Self(Arc::new(Shared { idle: Mutex::default(), cache, heap, hardware, info, forces_int8 })))
     }
 
     /// What this device is.
@@ -224,6 +226,11 @@ impl Device {
 
     pub(crate) fn cache(&self) -> &Cache {
         &self.0.cache
+    }
+
+    /// Whether the first pass is to use int8, if that is not left to the rows.
+    pub(crate) fn forces_int8(&self) -> Option<bool> {
+        self.0.forces_int8
     }
 
     pub(crate) fn hardware(&self) -> &Hardware {

@@ -49,6 +49,10 @@ pub trait ExactOps {
     /// How [`Self::top_k`] would go about a request, to print.
     fn describe_top_k(&self, rows: ExactRows, request: &Request) -> Box<dyn Debug>;
 
+    /// How many rows the first pass over these tiles leaves to be ranked, for each of a few queries. A query whose
+    /// candidates overflow counts more than there is room for. The result is empty if there would be no first pass.
+    fn count_candidates(&self, rows: ExactRows, queries: &DeviceMatrix, k: usize) -> Result<Vec<u32>>;
+
     /// Adds to `total` the number of rows that cost at most `max_cost`, for as many of the first queries as the scratch
     /// allows. Returns how many queries that is.
     fn count_within(

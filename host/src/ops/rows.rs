@@ -19,8 +19,11 @@ pub trait RowOps {
         inverse_norms: Option<&Buffer<f32>>,
     ) -> Result<()>;
 
-    /// A centre and a scale that suit a sample of the rows.
+    /// A centre and a scale with which f16 suits a sample of the rows.
     fn fit_normalization(&self, device: &Device, rows: MatrixView, metric: Metric) -> Result<Normalization>;
+
+    /// The same for int8, from a sample of at least one row.
+    fn fit_int8(&self, sample: &DeviceMatrix, metric: Metric) -> Result<Normalization>;
 
     /// Makes the copy of the rows that the first pass reads, and refuses the values that [`Self::check_values`] does.
     fn pack(

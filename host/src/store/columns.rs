@@ -72,7 +72,8 @@ impl Columns {
 
     /// Empty memory for a column, which can grow until pages of `page_bytes` fill the device.
     fn memory_for(&self, spec: &ColumnSpec, page_bytes: usize) -> Growable {
-        let max_pages = (self.device.hardware().memory / page_bytes.max(1)).min(MAX_PAGES);
+        // Addresses cost nothing, and a page shrinks by up to half if its rows are packed again as int8.
+        let max_pages = (2 * self.device.hardware().memory / page_bytes.max(1)).min(MAX_PAGES);
         Growable::empty(spec.side, spec.bytes(max_pages).min(MAX_RESERVED_BYTES))
     }
 

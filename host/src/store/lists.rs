@@ -55,12 +55,16 @@ impl Placement {
     }
 }
 
+/// The columns that hold the bounds of each row's scores.
+fn bound_columns() -> [ColumnSpec; 3] {
+    [Column::UpperBiases, Column::LowerBiases, Column::Widths].map(|column| column.of(size_of::<f32>()))
+}
+
 impl ListStore {
     /// The columns that a store has for its own sake, after those of `payload`.
     pub fn payload_columns(payload: &[ColumnSpec]) -> Vec<ColumnSpec> {
-        let bounds = [Column::UpperBiases, Column::LowerBiases, Column::Widths].map(|column| column.of(4));
         let positions = ColumnSpec { page_bytes: size_of::<u64>(), ..Column::Positions.of(0) };
-        payload.iter().copied().chain(bounds).chain([positions]).collect()
+        payload.iter().copied().chain(bound_columns()).chain([positions]).collect()
     }
 
     /// An empty store. `payload` is what the index keeps for a row, besides the row itself, its id and its bounds.
@@ -114,6 +118,17 @@ impl ListStore {
             copy.send_table(&changes, work)
         })?;
         Ok(copy)
+    }
+
+    /// Replaces the columns of the packed rows and their bounds by new ones, in which every slot is ruled out.
+    pub fn renew_packed_columns(&mut self, tiles: ColumnSpec) -> Result<()> {
+        let columns = &mut self.rows.columns;
+        bound_columns().into_iter().chain([tiles]).try_for_each(|spec| columns.replace(spec))?;
+        self.rows.device.blocking(|work| {
+            let used = |column| columns.of::<f32>(column).slice(0..self.rows.slots);
+            work.fill(&used(Column::UpperBiases), f32::NEG_INFINITY.to_bits())?;
+            work.fill(&used(Column::LowerBiases), f32::NEG_INFINITY.to_bits())
+        })
     }
 
     /// A store of the same kind with no rows.

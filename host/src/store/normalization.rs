@@ -1,9 +1,14 @@
-//! The centre and the scale with which vectors become f16. They affect speed alone, and never results.
+//! The centre and the scale with which vectors become f16 or int8. They affect speed alone, and never results.
+
+use nearwarp_simt::matrix::TileFormat;
 
 use crate::base::{Metric, Result};
 use crate::device::{Buffer, Device};
 
-/// The dimension rounded up to the 16 values that tensor cores take at a time.
+/// The bytes of a row that one step of a product takes, in either format.
+const STEP_BYTES: usize = 32;
+
+/// The dimension rounded up to the 16 values of f16 that tensor cores take at a time.
 pub fn padded_dim(dim: usize) -> usize {
     dim.next_multiple_of(nearwarp_simt::matrix::STEP_DIMS as usize)
 }
@@ -19,30 +24,60 @@ pub struct Normalization {
     pub is_lifted: bool,
     /// The point that is subtracted from every vector, padded with zeros. Only L2 allows one.
     pub centre: Option<Buffer<f32>>,
+    /// This is present if vectors become int8, and absent if they become f16.
+    pub int8: Option<Int8Range>,
+}
+
+/// How vectors are brought into the range of int8, and how well that has suited the rows.
+#[derive(Clone, Debug)]
+pub struct Int8Range {
+    /// The factor for a centred vector, which under cosine has unit length.
+    pub scale: f32,
+    /// Counts the rows that were packed with so wide a bound that they are candidates for most queries.
+    pub loose_rows: Buffer<u32>,
 }
 
 impl Normalization {
     /// For rows of unit length, which need neither centring nor scaling.
     pub fn unit(device: &Device, dim: usize, metric: Metric) -> Self {
-        Self { device: device.clone(), metric, dim, typical_square: 1.0, is_lifted: false, centre: None }
+        Self { device: device.clone(), metric, dim, typical_square: 1.0, is_lifted: false, centre: None, int8: None }
     }
 
-    /// The power of two that brings the median row near unit length. f16 then holds rows from a thousandth of that
-    /// length to 65,000 times it.
+    pub fn format(&self) -> TileFormat {
+        if self.int8.is_some() { TileFormat::Int8 } else { TileFormat::F16 }
+    }
+
+    /// The bytes that one row takes in a tile.
+    pub fn row_bytes(&self) -> usize {
+        self.format().steps(self.dim) * STEP_BYTES
+    }
+
+    /// For f16, the power of two that brings the median row near unit length. f16 then holds rows from a thousandth of
+    /// that length to 65,000 times it.
     pub fn scale(&self) -> f32 {
-        2f32.powi((-self.typical_square.log2() / 2.0).clamp(-120.0, 120.0) as i32)
+        match &self.int8 {
+            Some(range) => range.scale,
+            None => 2f32.powi((-self.typical_square.log2() / 2.0).clamp(-120.0, 120.0) as i32),
+        }
+    }
+
+    /// How many of the rows that have been packed int8 could hold only loosely.
+    pub fn loose_rows(&self) -> Result<usize> {
+        self.int8.as_ref().map_or(Ok(0), |range| Ok(self.device.read(&range.loose_rows)?[0] as usize))
     }
 
     /// Whether rows that this one suits would be held markedly worse by `other`.
     pub fn differs_from(&self, other: &Self) -> Result<bool> {
-        /// Scaling matters only near the ends of f16's range.
-        const MAX_SQUARE_RATIO: f64 = 256.0;
+        // Scaling matters to f16 only near the ends of its range, while int8 has no range to spare.
+        let (max_scale_ratio, max_squared_shift) = if self.int8.is_some() { (1.25, 1.0 / 16.0) } else { (16.0, 1.0) };
         let centre_of =
             |centre: &Option<Buffer<f32>>| centre.as_ref().map_or(Ok(Vec::new()), |it| self.device.read(it));
         let centres = centre_of(&self.centre)?.into_iter().zip(centre_of(&other.centre)?);
         let squared_shift: f64 = centres.map(|(own, others)| (f64::from(own) - f64::from(others)).powi(2)).sum();
-        let ratio = self.typical_square / other.typical_square;
-        Ok(squared_shift > self.typical_square || !(1.0 / MAX_SQUARE_RATIO..=MAX_SQUARE_RATIO).contains(&ratio))
+        let ratio = self.scale() / other.scale();
+        Ok(self.format() != other.format()
+            || squared_shift > max_squared_shift * self.typical_square
+            || ratio.max(ratio.recip()) > max_scale_ratio)
     }
 
     pub fn lifted(self) -> Self {
@@ -55,6 +90,6 @@ impl Normalization {
     }
 
     pub fn bytes(&self) -> usize {
-        self.centre.as_ref().map_or(0, Buffer::bytes)
+        self.centre.as_ref().map_or(0, Buffer::bytes) + self.int8.as_ref().map_or(0, |range| range.loose_rows.bytes())
     }
 }

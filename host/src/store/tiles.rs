@@ -1,4 +1,4 @@
-//! The f16 copy of a matrix that tensor cores read, with the bounds that the first pass needs for each row.
+//! The packed copy of a matrix that tensor cores read, with the bounds that the first pass needs for each row.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use crate::device::Buffer;
 /// The rows in a tile, and in a page of an inverted list.
 pub const PAGE_ROWS: usize = nearwarp_kernels::score::TILE_ROWS as usize;
 
-/// The bytes that one row takes in a tile.
+/// The bytes that one row takes in a tile of f16, which is never less than in one of int8.
 pub fn packed_row_bytes(dim: usize) -> usize {
     size_of::<u16>() * padded_dim(dim)
 }
@@ -27,7 +27,7 @@ pub enum TileOrder {
 pub struct Tiles {
     /// The number of slots, less those that pad the last tile.
     pub count: usize,
-    /// The f16 values, in the layout of shared memory.
+    /// The values, in the layout of shared memory.
     pub values: Buffer<u8>,
     pub upper_biases: Buffer<f32>,
     pub lower_biases: Buffer<f32>,
@@ -82,7 +82,7 @@ impl Tiles {
         let slots = count.next_multiple_of(PAGE_ROWS);
         Ok(Self {
             count,
-            values: device.allocate(slots * packed_row_bytes(normalization.dim))?,
+            values: device.allocate(slots * normalization.row_bytes())?,
             upper_biases: device.allocate(slots)?,
             lower_biases: device.allocate(slots)?,
             widths: device.allocate(count)?,

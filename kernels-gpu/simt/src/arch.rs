@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 
-use crate::matrix::{Accumulators, Cell, GROUP_THREADS, Operand};
+use crate::matrix::{Accumulators, Cell, GROUP_THREADS, Operand, TileFormat};
 use crate::{Global, Shared, Signal, block, sys, unroll, warp};
 
 /// An [`Arch`] as a value.
@@ -46,9 +46,9 @@ pub trait Arch {
     /// Arrives on `done`, for the copies that this thread started.
     fn finish_copies(done: Signal);
 
-    /// Adds `left * right^T`, over `steps` (1 to 4) times 16 dimensions. A whole group makes the call; its warp `w`
+    /// Adds `left * right^T`, over 1 to 4 steps. `format` must be a constant. A whole group makes the call; its warp `w`
     /// gets the results of rows `16 w..16 w + 16` of `left`. The operands must have been written by `copy`.
-    fn multiply(sums: &mut Accumulators, left: Operand, right: Operand, steps: u32);
+    fn multiply(format: TileFormat, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32);
 
     /// Called by the copying warpgroup, to give up the registers that it does not need.
     fn give_registers() {}
@@ -80,8 +80,8 @@ impl Arch for Hopper {
 
     #[inline(always)]
     #[track_caller]
-    fn multiply(sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
-        sys::multiply_group(sums, left, right, steps)
+    fn multiply(format: TileFormat, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
+        sys::multiply_group(format, sums, left, right, steps)
     }
 
     #[inline(always)]
@@ -121,7 +121,7 @@ impl Arch for Portable {
     }
 
     #[inline(always)]
-    fn multiply(sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
+    fn multiply(format: TileFormat, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
         // Lanes 8m..8m + 8 point at the rows of the m-th 8 x 8 matrix of an `ldmatrix`.
         let lane = warp::lane();
         let first_row = block::thread() % GROUP_THREADS / warp::LANES * 16;
@@ -137,7 +137,7 @@ impl Arch for Portable {
                     let at = 8 * pair + 4 * half;
                     let before = [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]];
                     [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]] =
-                        sys::multiply_warp(before, a, [b[2 * half], b[2 * half + 1]]);
+                        sys::multiply_warp(format, before, a, [b[2 * half], b[2 * half + 1]]);
                 });
             });
             to_go -= 1;
@@ -184,9 +184,9 @@ impl<A: Arch> Arch for Gathering<A> {
 
     #[inline(always)]
     #[track_caller]
-    fn multiply(sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
+    fn multiply(format: TileFormat, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
         sys::fence_for_tensor_cores();
-        A::multiply(sums, left, right, steps)
+        A::multiply(format, sums, left, right, steps)
     }
 
     #[inline(always)]

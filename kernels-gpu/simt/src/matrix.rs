@@ -8,15 +8,40 @@ pub const GROUP_ROWS: u32 = 64;
 pub const GROUP_THREADS: u32 = 128;
 /// Rows of the right operand, and so columns of the result.
 pub const COLUMNS: u32 = 256;
-/// Dimensions that one step of a product consumes: two slabs.
-pub const STEP_DIMS: u32 = 16;
+/// Dimensions that one step of an f16 product consumes: two slabs.
+pub const STEP_DIMS: u32 = TileFormat::F16.step_dims();
 /// The most steps in one product.
 pub const MAX_STEPS: u32 = 4;
 
-/// Eight consecutive f16 dimensions of one row.
+/// The numbers that tensor cores multiply.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TileFormat {
+    /// The sums are f32.
+    F16,
+    /// The values are signed. The sums are i32 that wrap, and [`Accumulators`] hold their bits.
+    Int8,
+}
+
+impl TileFormat {
+    /// Dimensions that one step of a product consumes, which is two slabs.
+    pub const fn step_dims(self) -> u32 {
+        match self {
+            Self::F16 => 16,
+            Self::Int8 => 32,
+        }
+    }
+
+    /// The steps that a row of this dimension is padded to.
+    pub const fn steps(self, dim: usize) -> usize {
+        dim.div_ceil(self.step_dims() as usize)
+    }
+}
+
+/// Consecutive dimensions of one row: 8 of f16, or 16 of int8.
 pub type Cell = [u32; 4];
 
-/// f16 rows in shared memory, as slabs: a slab holds one [`Cell`] of every row. Eight rows of a slab are then 128
+/// Rows in shared memory, as slabs: a slab holds one [`Cell`] of every row. Eight rows of a slab are then 128
 /// contiguous bytes, which both `wgmma` and `ldmatrix` read with no bank conflict and no swizzle.
 #[derive(Clone, Copy)]
 pub struct Operand {

@@ -1,11 +1,12 @@
 //! The first pass of an exact search: the two epilogues that find candidates, and the schedule that covers every row.
 
-use nearwarp_simt::matrix::{Accumulators, column_of};
-use nearwarp_simt::{Global, Shared, kernel, unroll, warp};
+use nearwarp_simt::matrix::{Accumulators, TileFormat, column_of};
+use nearwarp_simt::{Arch, Global, Shared, kernel, unroll, warp};
 
 use super::Candidates;
+use crate::score::integers::{greatest, reaches, score_of, sum_to_reach};
 use crate::score::pack::is_allowed;
-use crate::score::{Epilogue, Product, Schedule, TILE_ROWS, Task, multiply_tiles};
+use crate::score::{Epilogue, Product, Schedule, TILE_ROWS, Task, multiply_tiles_of};
 
 /// Every query tile against a range of row tiles, which is cut into `spans`. Neighbouring tasks share a span, so
 /// blocks that run together read the same rows, and all but the first find them in the L2 cache.
@@ -41,12 +42,18 @@ fn query_at(schedule: impl Schedule, candidates: &Candidates, task: Task, place:
 }
 
 /// The best of eight consecutive accumulators, for each of the lane's two queries.
-fn group_best(scores: &Accumulators, group: usize) -> [f32; 2] {
+#[inline(always)]
+fn group_best(format: TileFormat, scores: &Accumulators, group: usize) -> [f32; 2] {
     [0, 2].map(|side| {
         let at = 8 * group + side;
-        scores[at].max(scores[at + 1]).max(scores[at + 4].max(scores[at + 5]))
+        greatest(format, [scores[at], scores[at + 1], scores[at + 4], scores[at + 5]])
     })
 }
+
+/// The arguments of a pass over int8 tiles. Without this wrapper, a pass is over f16.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct OnInt8<P>(pub P);
 
 /// The two choices of how many seeds a tile gives a query. The query's four lanes each give one, or each give eight.
 pub const SEEDS_PER_TILE: [u32; 2] = [4, 32];
@@ -66,8 +73,20 @@ pub struct Seed<S> {
 }
 
 kernel!(score_seed<A>(Seed<Sweep>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Seed<_>| {
-    multiply_tiles::<A, _>(args.product, args.schedule, args)
+    args.sweep::<A>(TileFormat::F16)
 });
+
+kernel!(int8_seed<A>(OnInt8<Seed<Sweep>>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
+    args.0.sweep::<A>(TileFormat::Int8)
+});
+
+impl<S: Schedule> Seed<S> {
+    #[inline(always)]
+    pub fn sweep<A: Arch>(self, format: TileFormat) {
+        let product = self.product.in_format(format);
+        multiply_tiles_of::<A, _>(product, self.schedule, Self { product, ..self })
+    }
+}
 
 impl<S> Seed<S> {
     /// For each of the lane's two queries, the query's number and the position of its next seed. They are in shared
@@ -102,20 +121,25 @@ impl<S: Schedule> Epilogue for Seed<S> {
         [a, b, c, d, e, f, g, h]
     }
 
+    #[inline(always)]
     fn take(&self, (): &mut (), scores: &Accumulators, _: u32) {
         unroll!(side in [0 1] => {
             let [query, at] = self.cursors().get(side);
             let capacity = self.candidates.capacity;
-            let best = |pair: usize| group_best(scores, 2 * pair)[side].max(group_best(scores, 2 * pair + 1)[side]);
+            let format = self.product.pipeline.format;
+            let larger = |a, b| greatest(format, [a, b, a, b]);
+            let of_group = |group| group_best(format, scores, group)[side];
+            let best = |pair: usize| larger(of_group(2 * pair), of_group(2 * pair + 1));
+            let seed = |sum| [score_of(format, sum).to_bits(), 0];
             if at < capacity {
                 let entries = self.candidates.entries.row(query, capacity).skip(at);
                 let mut first = best(0);
                 if self.per_tile == SEEDS_PER_TILE[1] {
-                    unroll!(pair in [1 2 3 4 5 6 7] => { entries.set(4 * pair as u32, [best(pair).to_bits(), 0]) });
+                    unroll!(pair in [1 2 3 4 5 6 7] => { entries.set(4 * pair as u32, seed(best(pair))) });
                 } else {
-                    unroll!(pair in [1 2 3 4 5 6 7] => { first = first.max(best(pair)) });
+                    unroll!(pair in [1 2 3 4 5 6 7] => { first = larger(first, best(pair)) });
                 }
-                entries.set(0, [first.to_bits(), 0]);
+                entries.set(0, seed(first));
                 self.cursors().set(side, [query, at + self.per_tile]);
             }
         });
@@ -137,15 +161,18 @@ pub struct Collect<S> {
     pub live: Global<u32>,
 }
 
+kernel!(score_collect<A>(Collect<Sweep>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
+    args.sweep::<A>(TileFormat::F16)
+});
+
 kernel!(
-    score_collect<A>(Collect<Sweep>), threads: crate::score::max_threads::<A>(), blocks: 1,
-    run: |args: Collect<_>| {
-        multiply_tiles::<A, _>(args.product, args.schedule, args)
-    }
+    int8_collect<A>(OnInt8<Collect<Sweep>>), threads: crate::score::max_threads::<A>(), blocks: 1,
+    run: |args: Self| args.0.sweep::<A>(TileFormat::Int8)
 );
 
 pub struct Collector {
     place: u32,
+    /// The accumulators that reach the two queries' thresholds.
     thresholds: [f32; 2],
     queued: u32,
 }
@@ -155,8 +182,16 @@ const RECORD_CELLS: u32 = 3;
 pub const COLLECT_CELLS: u32 = RECORD_CELLS * warp::LANES;
 
 impl<S: Schedule> Collect<S> {
+    #[inline(always)]
+    pub fn sweep<A: Arch>(self, format: TileFormat) {
+        let product = self.product.in_format(format);
+        multiply_tiles_of::<A, _>(product, self.schedule, Self { product, ..self })
+    }
+
     /// Moves the hits in the warp's queue to the queries' candidate lists. Each lane takes one record.
+    #[inline(always)]
     fn flush(&self, state: &mut Collector) {
+        let format = self.product.pipeline.format;
         warp::sync();
         if warp::lane() < state.queued {
             let record = self.product.epilogue_space().row(warp::lane(), RECORD_CELLS);
@@ -166,7 +201,7 @@ impl<S: Schedule> Collect<S> {
                 let scores = record.cast::<[f32; 4]>().get(cell);
                 unroll!(at in 4 => {
                     let threshold = f32::from_bits(if at < 2 { first } else { second });
-                    hits |= u32::from(scores[at] >= threshold) << (4 * cell + at);
+                    hits |= u32::from(reaches(format, scores[at], threshold)) << (4 * cell + at);
                 });
             });
             let slot = self.product.tile_at(slot / TILE_ROWS) * TILE_ROWS + slot % TILE_ROWS;
@@ -177,7 +212,7 @@ impl<S: Schedule> Collect<S> {
                 let at =
                     if is_allowed(self.live, slot) { self.candidates.counts.atomic_add(query, 1) } else { u32::MAX };
                 if at < self.candidates.capacity {
-                    let entry = [record.cast::<u32>().get(element), slot];
+                    let entry = [score_of(format, record.cast::<f32>().get(element)).to_bits(), slot];
                     self.candidates.entries.row(query, self.candidates.capacity).set(at, entry);
                 }
                 hits &= hits - 1;
@@ -192,15 +227,19 @@ impl<S: Schedule> Epilogue for Collect<S> {
     type State = Collector;
 
     fn begin(&self, _: u32, task: Task, place: u32) -> Collector {
-        let thresholds = [place, place + 8].map(|place| query_at(self.schedule, &self.candidates, task, place).1);
+        let threshold_at = |place| query_at(self.schedule, &self.candidates, task, place).1;
+        let thresholds =
+            [place, place + 8].map(|place| sum_to_reach(self.product.pipeline.format, threshold_at(place)));
         Collector { place, thresholds, queued: 0 }
     }
 
+    #[inline(always)]
     fn take(&self, state: &mut Collector, scores: &Accumulators, tile: u32) {
+        let format = self.product.pipeline.format;
         let mut groups_hit = 0u32;
         unroll!(group in 16 => {
-            let [first, second] = group_best(scores, group);
-            if (first >= state.thresholds[0]) | (second >= state.thresholds[1]) {
+            let [first, second] = group_best(format, scores, group);
+            if reaches(format, first, state.thresholds[0]) | reaches(format, second, state.thresholds[1]) {
                 groups_hit |= 1 << group;
             }
         });

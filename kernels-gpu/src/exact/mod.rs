@@ -12,7 +12,7 @@ mod rank;
 
 pub use candidates::{Candidates, Tighten};
 pub use count::CountWithin;
-pub use first_pass::{COLLECT_CELLS, Collect, SEEDS_PER_TILE, Seed, Sweep};
+pub use first_pass::{COLLECT_CELLS, Collect, OnInt8, SEEDS_PER_TILE, Seed, Sweep};
 pub use prepare::PrepareQueries;
 pub use rank::{Ids, Ranking, Rerank, Scan, offer_items, share_of};
 

@@ -16,7 +16,7 @@ pub struct PrepareQueries {
     pub normalization: Normalization,
     pub tile_queries: u32,
     pub tiles: Global<Cell>,
-    /// Receives the queries as the f32 evaluation reads them, padded with zeros to a multiple of 16 dimensions.
+    /// Receives the queries as the f32 evaluation reads them, padded with zeros to whole steps.
     pub exact: Global<[f32; 4]>,
     /// Receives each query's status: see [`super::ACCEPTED`].
     pub query_status: Global<u32>,
@@ -29,12 +29,13 @@ kernel!(exact_prepare<A>(PrepareQueries), threads: 128, blocks: 4, run: prepare)
 
 fn prepare(args: PrepareQueries) {
     let normalization = args.normalization;
-    let quads = 4 * args.normalization.steps;
+    let quads = normalization.quads();
     let query = block::grid_team::<{ warp::LANES }>();
     let is_real = query < args.count;
     let row = args.queries.row(query.min(args.count - 1).into());
     let factor = normalization.query_factor::<{ warp::LANES }>(row);
     let exact_factor = if normalization.metric == Metric::Cosine { factor } else { 1.0 };
+    let factor = normalization.tile_factor(row, factor);
     let cells = normalization.cells_of(args.tiles, args.tile_queries, query);
     let packed = normalization.pack::<{ warp::LANES }>(row, factor, (cells, args.tile_queries), |quad, values| {
         if is_real {

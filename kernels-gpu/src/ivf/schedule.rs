@@ -4,12 +4,13 @@
 //! seeds thresholds from a query's nearest lists, and one that collects from all of them. The order of members and
 //! tasks depends on scheduling, and no result depends on that order.
 
+use nearwarp_simt::matrix::TileFormat;
 use nearwarp_simt::warp::{self, LANES};
 use nearwarp_simt::{Global, block, kernel};
 
 use super::{Lists, Probes};
-use crate::exact::{Collect, Seed};
-use crate::score::{Schedule, TILE_ROWS, Task, multiply_tiles};
+use crate::exact::{Collect, OnInt8, Seed};
+use crate::score::{Schedule, TILE_ROWS, Task};
 
 /// A longer task spares gathering its queries again, and a shorter one evens out the blocks' work.
 const MAX_TASK_TILES: u32 = 8;
@@ -162,13 +163,18 @@ fn make_tasks(MakeTasks { lists, counts, ends, first_page, end_page, tile_querie
     }
 }
 
-kernel!(ivf_seed<A>(Seed<ListTasks>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Seed<_>| {
-    multiply_tiles::<A, _>(args.product, args.schedule, args)
+kernel!(ivf_seed<A>(Seed<ListTasks>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
+    args.sweep::<A>(TileFormat::F16)
 });
 
-kernel!(
-    ivf_collect<A>(Collect<ListTasks>), threads: crate::score::max_threads::<A>(), blocks: 1,
-    run: |args: Collect<_>| {
-        multiply_tiles::<A, _>(args.product, args.schedule, args)
-    }
-);
+kernel!(ivf_collect<A>(Collect<ListTasks>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
+    args.sweep::<A>(TileFormat::F16)
+});
+
+kernel!(lists8_seed<A>(OnInt8<Seed<ListTasks>>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
+    args.0.sweep::<A>(TileFormat::Int8)
+});
+
+kernel!(lists8_collect<A>(OnInt8<Collect<ListTasks>>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
+    args.0.sweep::<A>(TileFormat::Int8)
+});

@@ -23,7 +23,7 @@ const MARGIN: f32 = 1.0 + 1.0 / 256.0;
 /// This term covers underflow in the slack's own arithmetic.
 const FLOOR: f32 = 1.0 / (1u64 << 60) as f32;
 
-/// The squared length of a normalized vector, and the squared length of the error that rounding it to f16 makes.
+/// The squared length of a normalized vector, and the squared length of the error that rounding it to the tile's format makes.
 #[derive(Clone, Copy)]
 pub struct Squares {
     pub vector: f32,
@@ -68,14 +68,26 @@ pub fn lift_slack(lift: f32, padded_dim: u32) -> f32 {
     MARGIN * arithmetic_error(padded_dim) * lift
 }
 
-/// `gain` is the factor from the metric's units to the score's, which magnifies what the f32 evaluation loses to
+/// The part of a query's slack that is the same in both formats. `gain` is the factor from the metric's units to the score's, which magnifies what the f32 evaluation loses to
 /// underflow.
-pub fn query_slack(metric: Metric, squares: Squares, padded_dim: u32, gain: f64) -> f32 {
+pub fn evaluation_slack(metric: Metric, padded_dim: u32, gain: f64) -> f32 {
     let underflow = (gain * f64::from(padded_dim) * f64::from(f32::from_bits(1))) as f32;
-    underflow
-        + match metric {
-            Metric::L2 => row_slack(metric, squares, padded_dim),
-            Metric::InnerProduct => FLOOR,
-            Metric::Cosine => 8.0 * ROUNDING,
-        }
+    underflow + if metric == Metric::Cosine { 8.0 * ROUNDING * gain as f32 } else { FLOOR }
+}
+
+/// In int8, the product of a long residual and a long vector is split between them in this ratio.
+const CLIPPED_BALANCE: f32 = 1.0 / 8.0;
+
+/// The slack of a row or of a query in int8, where the unit is one step of the values. The bound holds for any
+/// `typical_length`, and is tightest for vectors that are no longer than that.
+pub fn int8_slack(squares: Squares, typical_length: f32, padded_dim: u32) -> f32 {
+    let residual = sqrt(squares.residual);
+    let length = sqrt(squares.vector) + residual;
+    // Rounding errors that are spread evenly over one step have this length.
+    let typical_residual = sqrt(padded_dim as f32 / 12.0);
+    let more_length = (length - typical_length).max(0.0);
+    let more_residual = (residual - typical_residual).max(0.0);
+    let rounding = residual * typical_length + typical_residual * more_length;
+    let excess = (more_residual * more_residual / CLIPPED_BALANCE + CLIPPED_BALANCE * more_length * more_length) / 2.0;
+    (rounding + excess + arithmetic_error(padded_dim) * length * length) * MARGIN + FLOOR
 }

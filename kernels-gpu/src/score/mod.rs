@@ -1,6 +1,7 @@
 //! The score tile: a tensor-core product of queries and rows, followed by an epilogue that consumes the scores.
 
 pub mod bound;
+pub mod integers;
 pub mod pack;
 mod pipeline;
 mod ring;
@@ -8,7 +9,7 @@ pub mod sample;
 mod tile;
 
 pub use pipeline::Pipeline;
-pub use tile::{Epilogue, Product, Schedule, Task, multiply_tiles};
+pub use tile::{Epilogue, Product, Schedule, Task, multiply_tiles, multiply_tiles_of};
 
 /// Rows in a tile.
 pub const TILE_ROWS: u32 = nearwarp_simt::matrix::COLUMNS;

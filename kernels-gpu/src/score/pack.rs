@@ -1,14 +1,15 @@
-//! Making f16 tiles from rows of any type.
+//! Making tiles from rows of any type.
 //!
-//! A tile is a sequence of *slabs*, each holding eight dimensions of all its rows. That is the layout of shared memory
+//! A tile is a sequence of *slabs*, each holding 16 bytes of all its rows. That is the layout of shared memory
 //! too, so any run of dimensions is one contiguous copy.
 
-use nearwarp_simt::math::{fma, from_f16, to_f16};
-use nearwarp_simt::matrix::{Cell, STEP_DIMS};
+use nearwarp_simt::math::{fma, from_f16, round, to_f16};
+use nearwarp_simt::matrix::{Cell, TileFormat};
 use nearwarp_simt::{Global, block, kernel, unroll, warp};
 
 use super::TILE_ROWS;
-use super::bound::{Squares, lift_slack, query_slack, row_slack};
+use super::bound::{Squares, evaluation_slack, int8_slack, lift_slack, row_slack};
+use super::integers::{self, ceiling, to_sum};
 use crate::NONE;
 use crate::metric::{Metric, TEAM, inverse_norm};
 use crate::rows::{Row, SlotRows};
@@ -16,22 +17,31 @@ use crate::rows::{Row, SlotRows};
 const F16_MAX: f32 = 65504.0;
 /// The upper bias of a row that f16 cannot hold. It passes every threshold, so the f32 evaluation decides.
 const ALWAYS: f32 = 1e37;
+/// A value beyond this is not even clipped to int8, so that the squares of residuals cannot overflow.
+const CLIPPED_MAX: f32 = 1e6;
+/// A row in int8 is *loose* if its slack is more than this share of a typical squared length. It is then a candidate for
+/// most queries.
+const LOOSE_SLACK: f32 = 1.0 / 8.0;
 /// With a slack above this, the first pass would keep every row.
 const USELESS_SLACK: f32 = 1e30;
 
-/// How vectors are centred and scaled before they are rounded to f16.
+/// How vectors are centred and scaled before they are rounded to the tile's format.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Normalization {
-    /// If present, this is subtracted from every vector. It is padded with zeros to a multiple of 16 dimensions.
+    /// If present, this is subtracted from every vector. It is padded with zeros to whole steps.
     pub centre: Global<[f32; 4]>,
-    /// A power of two that brings a typical row near unit length.
+    /// For f16, a power of two that brings a typical row near unit length. For int8, the factor that brings nearly every
+    /// value into its range, which under cosine applies to rows of unit length.
     pub scale: f32,
+    /// For int8, the length of a typical row after that.
+    pub typical_length: f32,
+    pub format: TileFormat,
     /// A constant that is added to every score.
     pub lift: f32,
     /// The largest magnitude that cannot overflow a distance.
     pub limit: f32,
-    /// The padded dimension, in steps of 16.
+    /// The padded dimension, in steps of the format.
     pub steps: u32,
     pub metric: Metric,
 }
@@ -41,7 +51,8 @@ pub struct Packed {
     pub squares: Squares,
     /// The first column that is NaN or beyond the limit, or [`NONE`].
     pub bad_column: u32,
-    pub fits_f16: bool,
+    /// Whether the format could take every value.
+    pub fits: bool,
 }
 
 /// Returns the value, or 0 if f16 cannot hold it.
@@ -50,17 +61,30 @@ pub fn within_f16(value: f32) -> f32 {
 }
 
 impl Packed {
-    pub const NOTHING: Self =
-        Self { squares: Squares { vector: 0.0, residual: 0.0 }, bad_column: NONE, fits_f16: true };
+    pub const NOTHING: Self = Self { squares: Squares { vector: 0.0, residual: 0.0 }, bad_column: NONE, fits: true };
 
     /// Rounds one normalized value to f16, and adds it to the sums of squares.
     pub fn add(&mut self, value: f32) -> u16 {
-        self.fits_f16 &= value.abs() <= F16_MAX;
+        self.fits &= value.abs() <= F16_MAX;
         let value = within_f16(value);
-        let Squares { vector, residual } = self.squares;
-        let lost = value - from_f16(to_f16(value));
-        self.squares = Squares { vector: fma(value, value, vector), residual: fma(lost, lost, residual) };
+        self.add_squares(value, from_f16(to_f16(value)));
         to_f16(value)
+    }
+
+    /// The same for int8. A value beyond its range is clipped, which only makes the residual longer.
+    fn add_byte(&mut self, value: f32) -> u8 {
+        let fits = value.abs() <= CLIPPED_MAX;
+        self.fits &= fits;
+        let value = if fits { value } else { 0.0 };
+        let rounded = round(value).clamp(-128.0, 127.0);
+        self.add_squares(value, rounded);
+        rounded as i32 as u8
+    }
+
+    fn add_squares(&mut self, value: f32, rounded: f32) {
+        let Squares { vector, residual } = self.squares;
+        let lost = value - rounded;
+        self.squares = Squares { vector: fma(value, value, vector), residual: fma(lost, lost, residual) };
     }
 
     /// Combines what the lanes of a team found.
@@ -69,14 +93,22 @@ impl Packed {
         Self {
             squares: Squares { vector: warp::team_sum::<LANES>(vector), residual: warp::team_sum::<LANES>(residual) },
             bad_column: warp::team_min::<LANES>(self.bad_column),
-            fits_f16: warp::team_min::<LANES>(self.fits_f16.into()) == 1,
+            fits: warp::team_min::<LANES>(self.fits.into()) == 1,
         }
     }
 }
 
 impl Normalization {
     pub fn padded_dim(&self) -> u32 {
-        self.steps * STEP_DIMS
+        self.steps * self.format.step_dims()
+    }
+
+    pub fn quads(&self) -> u32 {
+        self.padded_dim() / 4
+    }
+
+    fn is_int8(&self) -> bool {
+        self.format == TileFormat::Int8
     }
 
     /// Where a vector's first cell is, among tiles of `tile_rows` rows.
@@ -84,7 +116,7 @@ impl Normalization {
         tiles.row(slot / tile_rows.max(1), 2 * self.steps * tile_rows).skip(slot % tile_rows.max(1))
     }
 
-    /// Writes `(row - centre) * factor` in f16, with 0 for any value that is out of range. Each team of `LANES` lanes
+    /// Writes `(row - centre) * factor` in the tile's format, with 0 for any value that is out of range. Each team of `LANES` lanes
     /// packs one vector, and every team of the warp must call. `seen` gets each quad as it was read.
     pub fn pack<const LANES: u32>(
         &self,
@@ -95,50 +127,90 @@ impl Normalization {
     ) -> Packed {
         let mut packed = Packed::NOTHING;
         let mut quad = warp::lane() % LANES;
-        while quad < 4 * self.steps {
+        while quad < self.quads() {
             let values = row.quad(quad.into());
             let centre = if self.centre.is_present() { self.centre.get(quad) } else { [0.0; 4] };
             seen(quad, values);
-            let mut halves = [0; 4];
+            let mut scaled = [0.0; 4];
             unroll!(at in 4 => {
                 let allowed = values[at].abs() <= self.limit;
                 packed.bad_column = packed.bad_column.min(if allowed { NONE } else { 4 * quad + at as u32 });
-                halves[at] = u32::from(packed.add((values[at] - centre[at]) * factor));
+                scaled[at] = (values[at] - centre[at]) * factor;
             });
-            let words = [halves[0] | halves[1] << 16, halves[2] | halves[3] << 16];
-            cells.skip(quad / 2 * tile_rows).cast().set(quad % 2, words);
+            if self.is_int8() {
+                let bytes = scaled.map(|value| packed.add_byte(value));
+                cells.skip(quad / 4 * tile_rows).cast().set(quad % 4, u32::from_le_bytes(bytes));
+            } else {
+                let halves = scaled.map(|value| u32::from(packed.add(value)));
+                let words = [halves[0] | halves[1] << 16, halves[2] | halves[3] << 16];
+                cells.skip(quad / 2 * tile_rows).cast().set(quad % 2, words);
+            }
             quad += LANES;
         }
         packed.of_team::<LANES>()
     }
 
-    /// The factor that a query is packed with. Its length does not change the order of its inner products.
+    /// The factor that a query is packed with in f16. Its length does not change the order of its inner products.
     pub fn query_factor<const LANES: u32>(&self, query: Row) -> f32 {
-        if self.metric == Metric::L2 { self.scale } else { inverse_norm::<LANES>(query, 4 * self.steps) }
+        if self.metric == Metric::L2 { self.scale } else { inverse_norm::<LANES>(query, self.quads()) }
+    }
+
+    /// The factor that a query is packed with in this format, given its [`Self::query_factor`]. Where its length is free,
+    /// int8 makes it that of a typical row, or less if a value would otherwise be clipped. A whole warp calls.
+    pub fn tile_factor(&self, query: Row, factor: f32) -> f32 {
+        if !self.is_int8() || self.metric == Metric::L2 {
+            return factor;
+        }
+        let largest = query.largest::<{ warp::LANES }>(Global::ABSENT);
+        (factor * self.typical_length).min(127.0 / largest)
     }
 
     pub fn row_slack(&self, squares: Squares) -> f32 {
+        if self.is_int8() {
+            return int8_slack(squares, self.typical_length, self.padded_dim());
+        }
         row_slack(self.metric, squares, self.padded_dim()) + lift_slack(self.lift, self.padded_dim())
     }
 
-    /// A packed row's upper and lower bias.
+    /// A packed row's upper and lower bias, as scores.
     pub fn row_biases(&self, packed: &Packed) -> (f32, f32) {
         let bias = self.lift - if self.metric == Metric::L2 { 0.5 * packed.squares.vector } else { 0.0 };
         let slack = self.row_slack(packed.squares);
-        if packed.fits_f16 { (bias + slack, bias - slack) } else { (ALWAYS, f32::NEG_INFINITY) }
+        match self.format {
+            TileFormat::F16 if packed.fits => (bias + slack, bias - slack),
+            TileFormat::F16 => (ALWAYS, f32::NEG_INFINITY),
+            TileFormat::Int8 if packed.fits && slack - bias < integers::LIMIT => {
+                (ceiling(bias + slack), -ceiling(slack - bias))
+            }
+            TileFormat::Int8 => (integers::ALWAYS, f32::NEG_INFINITY),
+        }
     }
 
-    /// Packs a row into its slot, and also returns the factor that it was scaled by. A team of eight lanes calls.
+    /// The accumulator that starts from a bias.
+    fn start_of(&self, bias: f32) -> f32 {
+        if self.is_int8() && bias > f32::NEG_INFINITY { to_sum(bias) } else { bias }
+    }
+
+    /// Packs a row into its slot. Under cosine, it also returns one over the row's length. A team of eight lanes calls.
     pub fn pack_row(&self, row: Row, tiles: Global<Cell>, slot: u32) -> (Packed, f32) {
-        let factor = if self.metric == Metric::Cosine { inverse_norm::<TEAM>(row, 4 * self.steps) } else { self.scale };
-        (self.pack::<TEAM>(row, factor, (self.cells_of(tiles, TILE_ROWS, slot), TILE_ROWS), |_, _| ()), factor)
+        let inverse_norm = if self.metric == Metric::Cosine { inverse_norm::<TEAM>(row, self.quads()) } else { 1.0 };
+        let cells = (self.cells_of(tiles, TILE_ROWS, slot), TILE_ROWS);
+        (self.pack::<TEAM>(row, inverse_norm * self.scale, cells, |_, _| ()), inverse_norm)
     }
 
-    /// The slack of a packed query. It is infinite if the query's scores cannot rule any row out.
+    /// The slack of a query that was packed with `factor`. It is infinite if its scores cannot rule any row out.
     pub fn query_slack(&self, packed: &Packed, factor: f32) -> f32 {
-        let gain = if self.metric == Metric::Cosine { 1.0 } else { f64::from(factor) * f64::from(self.scale) };
-        let slack = query_slack(self.metric, packed.squares, self.padded_dim(), gain);
-        let is_useful = packed.bad_column == NONE && packed.fits_f16 && factor > 0.0 && slack < USELESS_SLACK;
+        // Under cosine, a query is never longer than a row.
+        let query_gain = if self.metric == Metric::Cosine { self.scale } else { factor };
+        let gain = f64::from(query_gain) * f64::from(self.scale);
+        let rounding = match self.format {
+            TileFormat::Int8 => self.row_slack(packed.squares),
+            TileFormat::F16 if self.metric == Metric::L2 => row_slack(self.metric, packed.squares, self.padded_dim()),
+            TileFormat::F16 => 0.0,
+        };
+        let slack = rounding + evaluation_slack(self.metric, self.padded_dim(), gain);
+        let useless = if self.is_int8() { integers::LIMIT } else { USELESS_SLACK };
+        let is_useful = packed.bad_column == NONE && packed.fits && factor > 0.0 && slack < useless;
         if is_useful { slack } else { f32::INFINITY }
     }
 }
@@ -153,7 +225,7 @@ pub struct Biases {
     pub lower: Global<f32>,
 }
 
-/// What the first pass needs to know about each packed row, besides its f16 values.
+/// What the first pass needs to know about each packed row, besides its values.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct RowBounds {
@@ -165,15 +237,16 @@ pub struct RowBounds {
 }
 
 impl RowBounds {
-    /// Stores the bounds of a row that was packed into `slot`, after being scaled by `factor`.
-    pub fn record(&self, slot: u32, row: u32, normalization: &Normalization, packed: &Packed, factor: f32) {
+    /// Stores the bounds of a row that was packed into `slot`, and returns their width. `factor` is its inverse norm.
+    pub fn record(&self, slot: u32, row: u32, normalization: &Normalization, packed: &Packed, factor: f32) -> f32 {
         let (upper, lower) = normalization.row_biases(packed);
-        self.biases.upper.set(slot, upper);
-        self.biases.lower.set(slot, lower);
+        self.biases.upper.set(slot, normalization.start_of(upper));
+        self.biases.lower.set(slot, normalization.start_of(lower));
         self.widths.set(slot, upper - lower);
         if self.inverse_norms.is_present() {
             self.inverse_norms.set(row, factor);
         }
+        upper - lower
     }
 }
 
@@ -201,6 +274,8 @@ pub struct PackRows {
     pub bounds: RowBounds,
     /// If present, this is lowered to the position of the first element that is NaN or beyond the limit.
     pub first_bad: Global<u64>,
+    /// If present, counts the rows that are loose.
+    pub loose_rows: Global<u32>,
 }
 
 kernel!(rows_pack<A>(PackRows), threads: 256, blocks: 4, run: pack_rows);
@@ -222,7 +297,11 @@ fn pack_rows(args: PackRows) {
         return;
     }
     let is_mapped = args.row_of_slot.is_present();
-    args.bounds.record(slot, if is_mapped { row } else { slot }, &args.normalization, &packed, factor);
+    let width = args.bounds.record(slot, if is_mapped { row } else { slot }, &args.normalization, &packed, factor);
+    let typical_length = args.normalization.typical_length;
+    if args.loose_rows.is_present() && width > 2.0 * LOOSE_SLACK * typical_length * typical_length {
+        args.loose_rows.atomic_add(0, 1);
+    }
     if is_mapped {
         args.row_of_slot.set(slot, row);
     }

@@ -5,14 +5,15 @@
 //! a stage:  the tile's biases | `stage_steps` of the rows | the same of the queries, if they have no slot
 //! ```
 
-use nearwarp_simt::matrix::{GROUP_ROWS, GROUP_THREADS};
+use nearwarp_simt::matrix::{GROUP_ROWS, GROUP_THREADS, TileFormat};
 
 use super::TILE_ROWS;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pipeline {
-    /// The length of a row, in steps of 16 dimensions.
+    pub format: TileFormat,
+    /// The length of a row, in steps of 32 bytes.
     pub steps: u32,
     /// The number of warpgroups that multiply. Each takes 64 queries.
     pub groups: u32,

@@ -1,8 +1,11 @@
-//! The statistics that a normalization is made from: a robust centre of a sample of rows, and their lengths from it.
+//! The statistics that a normalization is made from: a robust centre of a sample of rows, their lengths from it, and
+//! their extreme values.
 
+use nearwarp_simt::math::round;
 use nearwarp_simt::warp::LANES;
 use nearwarp_simt::{Global, block, kernel, unroll, warp};
 
+use crate::metric::inverse_norm;
 use crate::rows::{Row, Rows};
 
 #[repr(C)]
@@ -83,3 +86,44 @@ kernel!(
         }
     }
 );
+
+/// What int8's scale is chosen from, for each of some rows. A warp owns a row.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Extremes {
+    pub rows: Rows,
+    pub count: u32,
+    /// Row `i` of the sample is row `i * step`.
+    pub step: u32,
+    pub centre: Global<[f32; 4]>,
+    pub is_cosine: bool,
+    /// Receives the largest magnitude after centring, and under cosine at unit length. Then come the least value and the
+    /// greatest, and last the farthest that any value is from a whole number.
+    pub extremes: Global<[f32; 4]>,
+}
+
+kernel!(rows_extremes<A>(Extremes), threads: 128, blocks: 4, run: extremes);
+
+fn extremes(args: Extremes) {
+    let number = block::grid_team::<LANES>();
+    let row = args.rows.row(u64::from(number.min(args.count - 1)) * u64::from(args.step));
+    let factor = if args.is_cosine { inverse_norm::<LANES>(row, args.rows.quads()) } else { 1.0 };
+    let largest = row.largest::<LANES>(args.centre) * factor;
+    // The least value is found as the greatest of the negated ones.
+    let mut greatest = [f32::MIN, f32::MIN, 0.0];
+    warp::for_each::<LANES>(args.rows.quads(), |quad| {
+        let values = row.quad(quad.into());
+        unroll!(column in 4 => {
+            // The first value of the quad stands in for any padding.
+            let value = if u64::from(4 * quad) + (column as u64) < args.rows.dim { values[column] } else { values[0] };
+            let own = [-value, value, (value - round(value)).abs()];
+            unroll!(at in [0 1 2] => { greatest[at] = greatest[at].max(own[at]) });
+        });
+    });
+    unroll!(flip in [1 2 4 8 16] => { unroll!(at in [0 1 2] => {
+        greatest[at] = greatest[at].max(f32::from_bits(warp::shuffle_xor(greatest[at].to_bits(), flip as u32)));
+    }); });
+    if number < args.count && warp::lane() == 0 {
+        args.extremes.set(number, [largest, -greatest[0], greatest[1], greatest[2]]);
+    }
+}

@@ -5,7 +5,7 @@
 //! in registers. Groups never wait for each other, so one's epilogue runs under another's product. Tensor cores bound a
 //! large batch, and memory bandwidth a small one.
 
-use nearwarp_simt::matrix::{Accumulators, Cell, GROUP_ROWS, GROUP_THREADS, Operand};
+use nearwarp_simt::matrix::{Accumulators, Cell, GROUP_ROWS, GROUP_THREADS, Operand, TileFormat};
 use nearwarp_simt::{Arch, Gathering, Global, Shared, Signal, block, unroll, warp};
 
 use super::ring::Ring;
@@ -27,6 +27,12 @@ pub struct Product {
 }
 
 impl Product {
+    /// The same product, with its format as a constant that the compiler can see. Each kernel serves one format.
+    #[inline(always)]
+    pub fn in_format(self, format: TileFormat) -> Self {
+        Self { pipeline: Pipeline { format, ..self.pipeline }, ..self }
+    }
+
     /// The tile that a schedule's step stands for.
     pub fn tile_at(&self, step: u32) -> u32 {
         if self.order.is_present() { self.order.get(step) } else { step }
@@ -83,12 +89,20 @@ pub trait Epilogue: Copy {
     fn end(&self, _state: Self::State) {}
 }
 
-pub fn multiply_tiles<A: Arch, S: Schedule>(mut product: Product, schedule: S, epilogue: impl Epilogue) {
+/// Runs the tile on f16.
+pub fn multiply_tiles<A: Arch, S: Schedule>(product: Product, schedule: S, epilogue: impl Epilogue) {
+    multiply_tiles_of::<A, S>(product.in_format(TileFormat::F16), schedule, epilogue)
+}
+
+/// Runs the tile on a product whose format is a constant.
+#[inline(always)]
+pub fn multiply_tiles_of<A: Arch, S: Schedule>(mut product: Product, schedule: S, epilogue: impl Epilogue) {
     // Making this a constant frees registers that the portable kernels cannot spare.
     product.pipeline.gathers = S::GATHERS;
     if S::GATHERS { run::<Gathering<A>>(product, schedule, epilogue) } else { run::<A>(product, schedule, epilogue) }
 }
 
+#[inline(always)]
 fn run<A: Arch>(product: Product, schedule: impl Schedule, epilogue: impl Epilogue) {
     let pipeline = product.pipeline;
     let cells = block::shared().cast::<Cell>();
@@ -202,6 +216,7 @@ fn sit_out<A: Arch>(pipeline: Pipeline, task: Task, stages: &mut Ring, slots: &m
     }
 }
 
+#[inline(always)]
 fn multiply<A: Arch, S: Schedule>(
     product: Product,
     schedule: S,
@@ -231,6 +246,7 @@ fn multiply<A: Arch, S: Schedule>(
                     _ => slots.buffer().skip(2 * step * pipeline.query_slab_cells()),
                 };
                 A::multiply(
+                    pipeline.format,
                     &mut scores,
                     Operand { cells: queries.skip(group * GROUP_ROWS), slab_rows: pipeline.query_slab_cells() },
                     Operand { cells: stage.skip(Pipeline::BIAS_CELLS), slab_rows: TILE_ROWS },

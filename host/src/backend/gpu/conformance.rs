@@ -5,6 +5,7 @@ use half::{bf16, f16};
 use nearwarp_kernels::probe::{Canary, Contend, Memory, Multiply, Scalars};
 use nearwarp_kernels::score::bound::{MIN_NORMAL_F16, TENSOR_ERROR_PER_DIM};
 use nearwarp_simt::emulator::Grid;
+use nearwarp_simt::matrix::TileFormat;
 use nearwarp_simt::{Global, Kernel};
 
 use crate::device::{Device, DeviceOptions};
@@ -161,6 +162,7 @@ fn error_over_magnitude(
     let before: Vec<f32> = (0..64 * 256).map(|at| start * (at % 7) as f32).collect();
     let grid = Grid { blocks: 1, threads: 128, shared_bytes: 128 + 32 * 320 * steps as u32 };
     let [.., sums] = run(device, grid, [bytes(&left), bytes(&right), bytes(&before)], |[left, right, sums]| Multiply {
+        format: TileFormat::F16,
         left: left.cast(),
         right: right.cast(),
         steps: steps as u32,
@@ -186,6 +188,31 @@ fn copies_and_products_of_small_integers_are_exact() {
     let mut random = fastrand::Rng::with_seed(3);
     for (device, steps) in devices().iter().flat_map(|device| [1, 2, 3, 5, 6].map(|steps| (device, steps))) {
         assert_eq!(product_error(device, steps, |_, _| random.i8(-9..9).into(), 3.0), 0.0);
+    }
+}
+
+/// The sums start near 2^30, where f32 could not hold them, and the values cover the whole range of int8.
+#[test]
+fn products_of_bytes_are_exact() {
+    let mut random = fastrand::Rng::with_seed(6);
+    for (device, steps) in devices().iter().flat_map(|device| [1, 2, 3, 5, 6usize].map(|steps| (device, steps))) {
+        let [left, right] = [64, 256].map(|rows| Vec::from_iter((0..32 * steps * rows).map(|_| random.i8(..))));
+        let before = Vec::from_iter((0..64 * 256).map(|_| (1 << 30) + random.i32(-(1 << 28)..1 << 28)));
+        let grid = Grid { blocks: 1, threads: 128, shared_bytes: 128 + 32 * 320 * steps as u32 };
+        let multiply = |[left, right, sums]: [Global<u8>; 3]| Multiply {
+            format: TileFormat::Int8,
+            left: left.cast(),
+            right: right.cast(),
+            steps: steps as u32,
+            sums: sums.cast(),
+            gathers: steps.is_multiple_of(2),
+        };
+        let [.., sums] = run(device, grid, [bytes(&left), bytes(&right), bytes(&before)], multiply);
+        let value = |slabs: &[i8], rows, row, dim: usize| i32::from(slabs[(dim / 16 * rows + row) * 16 + dim % 16]);
+        for (at, sum) in values::<i32>(&sums).into_iter().enumerate() {
+            let term = |dim| value(&left, 64, at / 256, dim) * value(&right, 256, at % 256, dim);
+            assert_eq!(sum, before[at] + (0..32 * steps).map(term).sum::<i32>(), "{steps} steps, element {at}");
+        }
     }
 }
 

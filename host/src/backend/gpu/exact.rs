@@ -11,7 +11,7 @@ use nearwarp_simt::emulator::Grid;
 use super::Gpu;
 use super::fetched::{FetchedRanking, read_candidates};
 use super::pack::{pack_selection, queue_mask_biases};
-use super::ranking::{QueryBatch, Searched};
+use super::ranking::{QueryBatch, Searched, launch_in_format};
 use super::select::queue_select_batch;
 use super::views::{ids_view, normalization_view, slot_rows_view, tile_bounds};
 use crate::backend::gpu::plan::{ExactPlan, ExactShape, FirstPassPlan};
@@ -62,6 +62,22 @@ impl ExactOps for Gpu {
 
     fn describe_top_k(&self, rows: ExactRows, request: &Request) -> Box<dyn Debug> {
         Box::new(plan_exact(rows, request))
+    }
+
+    fn count_candidates(&self, rows: ExactRows, queries: &DeviceMatrix, k: usize) -> Result<Vec<u32>> {
+        let device = queries.device();
+        let plan = plan_exact(rows, &Request::new(&SearchSettings::default(), queries.rows(), k));
+        let (Some(first_pass), Some(tiles)) = (&plan.first_pass, rows.tiles) else { return Ok(Vec::new()) };
+        let unused_output = DeviceNeighbors::new(device, queries.rows(), k)?;
+        device.blocking(|work| {
+            // SAFETY: the plan was just made for these rows and queries.
+            let batch = unsafe { prepare_exact(rows, &plan, None, queries, &unused_output, work) }?;
+            let rerank = queue_first_pass(tiles, &batch, &plan, first_pass, Global::ABSENT, work)?;
+            // SAFETY: the plan made this grid for this kernel.
+            unsafe { work.launch(rerank.tighten, first_pass.candidates.tighten) }?;
+            let counts = plan.ranking.counts.part_of(&work.last_scratch());
+            work.read(&counts.slice(0..plan.ranking.batch))
+        })
     }
 
     fn count_within(
@@ -127,6 +143,7 @@ pub fn plan_exact(rows: ExactRows, request: &Request) -> ExactPlan {
     let shape = ExactShape {
         rows: if masked { rows.slots.count() } else { scanned_count(rows) },
         dim: rows.matrix.dim(),
+        format: rows.normalization.format(),
         queries: request.queries,
         k: request.k,
         excludes_own_row: request.own_row.is_some(),
@@ -163,7 +180,7 @@ pub unsafe fn prepare_exact<'a>(
     unsafe { QueryBatch::prepare(&plan.ranking, candidates, scratch, searched, queries, output, work) }
 }
 
-/// The f16 copy of the selected rows. It is made on first use, and counts toward the device's cache.
+/// The packed copy of the selected rows. It is made on first use, and counts toward the device's cache.
 fn tiles_of_subset<'a>(rows: ExactRows, subset: &'a Selection) -> Result<&'a Tiles> {
     let device = rows.matrix.device();
     get_or_make(&subset.tiles, || {
@@ -204,14 +221,15 @@ fn queue_first_pass(
         if let Some((pass, per_tile)) = &first_pass.seed {
             let seed =
                 Seed { product: product(biases.lower), schedule: pass.sweep, candidates, live, per_tile: *per_tile };
-            work.launch(seed, pass.grid)?;
+            launch_in_format(plan.pipeline.format, seed, pass.grid, work)?;
             work.launch(Tighten { seeds: true, ..rerank.tighten }, first_pass.candidates.tighten)?;
         }
         for (number, pass) in first_pass.phases.iter().enumerate() {
             if number > 0 {
                 work.launch(rerank.tighten, first_pass.candidates.tighten)?;
             }
-            work.launch(Collect { product: product(biases.upper), schedule: pass.sweep, candidates, live }, pass.grid)?;
+            let collect = Collect { product: product(biases.upper), schedule: pass.sweep, candidates, live };
+            launch_in_format(plan.pipeline.format, collect, pass.grid, work)?;
         }
     }
     Ok(rerank)

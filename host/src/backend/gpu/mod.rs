@@ -4,6 +4,7 @@
 mod conformance;
 mod exact;
 mod fetched;
+mod fit;
 pub mod graph;
 pub mod kmeans;
 pub mod lists;
@@ -20,9 +21,10 @@ mod views;
 
 pub use self::exact::{plan_exact, prepare_exact};
 pub use self::fetched::{FetchedRanking, read_candidates};
-pub use self::pack::{estimate_normalization, pack_lists, pack_tiles, queue_mask_biases};
+pub use self::fit::estimate_normalization;
+pub use self::pack::{pack_lists, pack_tiles, queue_mask_biases};
 pub use self::prefix::counts_to_offsets;
-pub use self::ranking::{QueryBatch, Searched};
+pub use self::ranking::{QueryBatch, Searched, launch_in_format};
 pub use self::rows::run_checked;
 pub use self::sort::{Sorted, Sorter, radix_sort};
 pub use self::views::{

@@ -1,71 +1,19 @@
-//! Making the f16 copy of rows: choosing its normalization, and the one packer.
+//! Making the copy of rows that tensor cores read, through the one packer.
 
 use nearwarp_kernels::metric::TEAM;
 use nearwarp_kernels::rows::SlotRows;
 use nearwarp_kernels::score::TILE_ROWS;
 use nearwarp_kernels::score::pack::{Biases, MaskBiases, PackRows, RowBounds};
-use nearwarp_kernels::score::sample::{RobustCentre, Sample, SquaredLengths};
 use nearwarp_simt::Global;
 use nearwarp_simt::matrix::Cell;
-use nearwarp_simt::warp::LANES;
 
 use super::views::{column_view, list_bounds, normalization_view, rows_view, slot_rows_view, tile_bounds};
-use crate::backend::gpu::plan::{covering_grid, warp_grid};
-use crate::base::{MAX_ROWS, Metric, Random, Result};
-use crate::data::{DeviceMatrix, MatrixView};
-use crate::device::{Buffer, Device, Work};
+use crate::backend::gpu::plan::covering_grid;
+use crate::base::Result;
+use crate::data::DeviceMatrix;
+use crate::device::{Buffer, Work};
 use crate::ops::{InvertedFile, SourceRows};
-use crate::store::{
-    Column, Normalization, Selection, SlotMatrix, TileOrder, TileRun, Tiles, packed_row_bytes, padded_dim,
-};
-
-pub fn estimate_normalization(device: &Device, rows: MatrixView, metric: Metric) -> Result<Normalization> {
-    let unit = Normalization::unit(device, rows.dim(), metric);
-    if metric == Metric::Cosine {
-        return Ok(unit);
-    }
-    let centre = (metric == Metric::L2).then(|| device.allocate(padded_dim(rows.dim()))).transpose()?;
-    let mut squares = measure_sample(device, rows, centre.as_ref())?;
-    squares.retain(|square| square.is_normal());
-    squares.sort_unstable_by(f64::total_cmp);
-    let typical_square = squares.get(squares.len().saturating_sub(1) / 2).copied().unwrap_or(1.0);
-    Ok(Normalization { typical_square, centre, ..unit })
-}
-
-/// Fills in `centre` from a sample of the rows, and returns the sampled rows' squared distances from it.
-fn measure_sample(device: &Device, rows: MatrixView, centre: Option<&Buffer<f32>>) -> Result<Vec<f64>> {
-    let len = Sample::LEN as usize;
-    let quads = padded_dim(rows.dim()) / 4;
-    let mut chosen = Random::new(0).spread(len, rows.rows().min(MAX_ROWS));
-    if chosen.is_empty() {
-        device.blocking(|work| centre.map_or(Ok(()), |centre| work.fill(centre, 0)))?;
-        return Ok(Vec::new());
-    }
-    let rows = if rows.is_on_host() {
-        let gathered = rows.gather(&chosen)?;
-        chosen = Vec::from_iter(0..chosen.len() as u32);
-        gathered.view().on_device("rows", device)?
-    } else {
-        rows.resident("rows", device)?
-    };
-    // The kernels take a sample of a fixed size, so rows are repeated if they are too few.
-    let picks = Vec::from_iter((0..len).map(|pick| chosen[pick * chosen.len() / len]));
-    let squares = device.allocate::<f64>(len)?;
-    device.blocking(|work| {
-        let picks = work.upload_new(&picks)?;
-        let sample = Sample { rows: rows_view(&rows, work), picks: work.view(&picks) };
-        let centre = work.view_if(centre).cast();
-        let lengths = SquaredLengths { sample, centre, squares: work.view(&squares) };
-        // SAFETY: the picks are among the rows, each quad of the centre has a warp, and each pick a square and a block.
-        unsafe {
-            if centre.is_present() {
-                work.launch(RobustCentre { sample, quads: quads as u32, centre }, warp_grid(quads))?;
-            }
-            work.launch(lengths, covering_grid(len * LANES as usize, LANES))?;
-        }
-        work.read(&squares)
-    })
-}
+use crate::store::{Column, Normalization, Selection, SlotMatrix, TileOrder, TileRun, Tiles};
 
 /// The arguments that pack the first `count` rows into the slots with their own numbers. Each use changes some.
 fn packing(
@@ -89,12 +37,13 @@ fn packing(
         tiles,
         bounds,
         first_bad: Global::ABSENT,
+        loose_rows: work.view_if(normalization.int8.as_ref().map(|range| &range.loose_rows)),
     }
 }
 
 /// As [`packing`], into tiles that note the row of each slot.
 fn packing_tiles(rows: SlotRows, count: usize, normalization: &Normalization, to: &Tiles, work: &mut Work) -> PackRows {
-    assert!(count <= to.count && to.slots() * packed_row_bytes(normalization.dim) <= to.values.len());
+    assert!(count <= to.count && to.slots() * normalization.row_bytes() <= to.values.len());
     let target = (work.view(&to.values).cast(), tile_bounds(to, work));
     PackRows { row_of_slot: work.view(&to.row_of_slot), ..packing(rows, count, normalization, target, work) }
 }
@@ -137,6 +86,8 @@ pub fn pack_selection(
     let pack = PackRows {
         hop: TileRun::new(0..selection.len(), TileOrder::Scattered).hop as u32,
         chosen: work.view(&selection.chosen),
+        // These rows were counted when they were added.
+        loose_rows: Global::ABSENT,
         padded_count: tiles.slots() as u32,
         ..packing_tiles(slot_rows_view(rows, work), selection.len(), normalization, tiles, work)
     };

@@ -1,9 +1,11 @@
 //! The steps that every exact ranking shares, for one batch of queries.
 
-use nearwarp_kernels::exact::{Candidates, Ids, PrepareQueries, Ranking, Rerank, Scan, Tighten};
+use nearwarp_kernels::exact::{Candidates, Ids, OnInt8, PrepareQueries, Ranking, Rerank, Scan, Tighten};
 use nearwarp_kernels::rows::SlotRows;
 use nearwarp_kernels::score::pack::Normalization;
-use nearwarp_simt::Global;
+use nearwarp_simt::emulator::Grid;
+use nearwarp_simt::matrix::TileFormat;
+use nearwarp_simt::{Global, Kernel};
 
 use super::views::{results_view, rows_view};
 use crate::backend::gpu::plan::{CandidatesPlan, RankingPlan, warp_grid};
@@ -56,7 +58,7 @@ impl<'a> QueryBatch<'a> {
             ids: searched.ids,
             queries: plan.exact_queries.of(scratch),
             query_count: plan.batch as u32,
-            query_quads: 4 * normalization.steps,
+            query_quads: normalization.quads(),
             own_row: searched.own_row.unwrap_or(Ranking::NO_OWN_ROW),
             space: plan.scan.space(scratch),
             results: results_view(&output, normalization.metric.largest_first(), work),
@@ -105,6 +107,23 @@ impl<'a> QueryBatch<'a> {
             mask,
             max_slices: self.plan.scan_slices as u32,
             partial: self.plan.scan_partial.of(self.scratch, false),
+        }
+    }
+}
+
+/// Launches the kernel that makes a pass over tiles of this format.
+///
+/// # Safety
+/// As for [`Work::launch`].
+pub unsafe fn launch_in_format<P: Kernel>(format: TileFormat, pass: P, grid: Grid, work: &mut Work) -> Result<()>
+where
+    OnInt8<P>: Kernel,
+{
+    // SAFETY: passed on to the caller.
+    unsafe {
+        match format {
+            TileFormat::F16 => work.launch(pass, grid),
+            TileFormat::Int8 => work.launch(OnInt8(pass), grid),
         }
     }
 }

@@ -4,7 +4,8 @@ use nearwarp_kernels::metric::TEAM;
 use nearwarp_kernels::rows::{Convert, Inspect};
 
 use super::Gpu;
-use super::pack::{estimate_normalization, pack_again, pack_run, pack_tiles};
+use super::fit::{estimate_int8, estimate_normalization};
+use super::pack::{pack_again, pack_run, pack_tiles};
 use super::slots::{enter_new, find_ids, mark_slots};
 use super::sort::radix_sort;
 use super::views::{kernel_format, rows_view};
@@ -48,6 +49,10 @@ impl RowOps for Gpu {
 
     fn fit_normalization(&self, device: &Device, rows: MatrixView, metric: Metric) -> Result<Normalization> {
         estimate_normalization(device, rows, metric)
+    }
+
+    fn fit_int8(&self, sample: &DeviceMatrix, metric: Metric) -> Result<Normalization> {
+        estimate_int8(sample, metric)
     }
 
     fn pack(

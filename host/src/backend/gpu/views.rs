@@ -7,7 +7,6 @@ use nearwarp_kernels::metric::Metric as KernelMetric;
 use nearwarp_kernels::rows::{Format, Rows, SlotRows};
 use nearwarp_kernels::score::pack::{Biases, Normalization as KernelNormalization, RowBounds};
 use nearwarp_kernels::select::Results;
-use nearwarp_simt::matrix::STEP_DIMS;
 use nearwarp_simt::{Global, Word};
 
 use crate::base::{ElementType, IdStorage, Metric, largest_value};
@@ -73,7 +72,9 @@ pub fn normalization_view(normalization: &Normalization, work: &mut Work) -> Ker
         scale: normalization.scale(),
         lift: if normalization.is_lifted { 0.5 * normalization.scaled_square() } else { 0.0 },
         limit: largest_value(normalization.dim),
-        steps: normalization.dim.div_ceil(STEP_DIMS as usize) as u32,
+        steps: normalization.format().steps(normalization.dim) as u32,
+        format: normalization.format(),
+        typical_length: normalization.scaled_square().sqrt(),
         metric: kernel_metric(normalization.metric),
     }
 }

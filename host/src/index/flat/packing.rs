@@ -7,16 +7,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::algo::{FormatChoice, LooseRows, MIN_QUICKER_INT8_DIM};
 use crate::backend::ops_of;
-use crate::base::{Error, Metric, Random, Result};
+use crate::base::{Error, KeptRows, Metric, Random, Result};
 use crate::data::DeviceMatrix;
 use crate::device::{Buffer, Work};
 use crate::store::{
     Column, ColumnSpec, DenseStore, NewSlots, Normalization, PAGE_ROWS, SlotMask, TileOrder, TileRun, Tiles,
-    packed_row_bytes,
 };
 
-/// The normalization is fitted to a sample of this many rows.
+/// A normalization for f16 is fitted to a sample of this many rows.
 const SAMPLE_ROWS: usize = 1024;
 
 #[derive(Clone)]
@@ -32,21 +32,44 @@ pub struct Packing {
 }
 
 impl Packing {
-    /// The columns of the packed copy.
-    pub fn columns(dim: usize) -> Vec<ColumnSpec> {
+    /// The columns of a packed copy whose rows take this many bytes.
+    pub fn columns(row_bytes: usize) -> Vec<ColumnSpec> {
         let words = [Column::UpperBiases, Column::LowerBiases, Column::Widths, Column::RowOfSlot];
-        words.map(|column| column.of(4)).into_iter().chain([Column::Tiles.of(packed_row_bytes(dim))]).collect()
+        words.map(|column| column.of(4)).into_iter().chain([Column::Tiles.of(row_bytes)]).collect()
     }
 
-    /// A normalization that suits the store's rows as they are now.
-    pub fn fit(store: &DenseStore, metric: Metric) -> Result<Normalization> {
+    /// Packs all the store's slots into new columns, in the format that suits its rows.
+    pub fn new(store: &mut DenseStore, metric: Metric) -> Result<Self> {
+        Self::pack_or_widen(store, Self::fit(store, metric)?)
+    }
+
+    /// A normalization that suits a sample of the store's rows as they are now.
+    fn fit(store: &DenseStore, metric: Metric) -> Result<Normalization> {
+        let rows = &store.rows;
+        let dim = rows.format.dim;
+        // Rows are kept off the device to save its memory, which int8 does at any dimension.
+        let is_wanted = dim >= MIN_QUICKER_INT8_DIM || rows.format.kept != KeptRows::Device;
+        let choice = FormatChoice { device: &rows.device, metric, rows: rows.len, dim, is_wanted };
+        let slots = |numbers: &[u32]| Vec::from_iter(numbers.iter().map(|number| store.numbering.slot(*number)));
+        choice.int8(|numbers| store.matrix().gather(&slots(numbers)))?.map_or_else(|| Self::fit_f16(store, metric), Ok)
+    }
+
+    fn fit_f16(store: &DenseStore, metric: Metric) -> Result<Normalization> {
         let sample = store.matrix().gather(&store.sample(SAMPLE_ROWS, &mut Random::new(0)))?;
         ops_of(sample.device()).fit_normalization(sample.device(), sample.view(), metric)
     }
 
-    /// Gives the store new columns for a packed copy, and packs all its slots.
-    pub fn new(store: &mut DenseStore, normalization: Normalization) -> Result<Self> {
-        Self::columns(normalization.dim).into_iter().try_for_each(|spec| store.rows.columns.replace(spec))?;
+    /// Packs all the slots, and does so again in f16 if many rows that the sample missed do not suit int8.
+    fn pack_or_widen(store: &mut DenseStore, normalization: Normalization) -> Result<Self> {
+        let packing = Self::pack_all(store, normalization)?;
+        if LooseRows::among(store.rows.len, &packing.normalization)? == LooseRows::Few {
+            return Ok(packing);
+        }
+        Self::pack_all(store, Self::fit_f16(store, packing.normalization.metric)?)
+    }
+
+    fn pack_all(store: &mut DenseStore, normalization: Normalization) -> Result<Self> {
+        Self::columns(normalization.row_bytes()).into_iter().try_for_each(|spec| store.rows.columns.replace(spec))?;
         let mut packing =
             Self { normalization, runs: Arc::default(), live: SlotMask::empty(), order: None, unchecked: 0 };
         let device = &store.rows.device;
@@ -136,32 +159,39 @@ impl Packing {
         store.rows.device.blocking(|work| work.fill_rows(&biases, &self.tile_slots(slots), 1, f32::NEG_INFINITY))
     }
 
-    /// Packs rows that were just added to the store. Whenever as many have come as there were, it also checks that the
-    /// normalization still suits the rows, and packs all of them again if it does not.
+    /// Packs rows that were just added to the store. Whenever as many have come as there were, or too many that int8 does
+    /// not suit, it also checks the normalization, and packs all the rows again if another is better.
     pub fn add(&mut self, store: &mut DenseStore, slots: &NewSlots) -> Result<()> {
         self.unchecked += slots.len();
         if 2 * self.unchecked >= store.rows.len {
             self.unchecked = 0;
-            match self.refitted(store.clone()) {
-                Ok(Some(repacked)) => {
-                    (*self, *store) = repacked;
-                    return Ok(());
-                }
-                // The old normalization gives the same results, and needs no second copy.
-                Ok(None) | Err(Error::OutOfMemory { .. }) => {}
-                Err(error) => return Err(error),
+            if self.refit(store, false)? {
+                return Ok(());
             }
         }
-        store.rows.device.blocking(|work| self.pack_new(store, slots, work))
+        store.rows.device.blocking(|work| self.pack_new(store, slots, work))?;
+        if LooseRows::among(store.rows.len, &self.normalization)? == LooseRows::TooMany {
+            self.refit(store, true)?;
+        }
+        Ok(())
     }
 
-    /// The store with all its rows packed again, unless this normalization still suits them.
-    fn refitted(&self, mut store: DenseStore) -> Result<Option<(Self, DenseStore)>> {
-        let fitted = Self::fit(&store, self.normalization.metric)?;
-        if !fitted.differs_from(&self.normalization)? {
-            return Ok(None);
+    /// Packs all the rows again if this normalization no longer suits them, and returns whether it did.
+    fn refit(&mut self, store: &mut DenseStore, is_unsuited: bool) -> Result<bool> {
+        let repack = |mut store: DenseStore| {
+            let fitted = Self::fit(&store, self.normalization.metric)?;
+            if !is_unsuited && !fitted.differs_from(&self.normalization)? {
+                return Ok(None);
+            }
+            Ok(Some((Self::pack_or_widen(&mut store, fitted)?, store)))
+        };
+        match repack(store.clone()) {
+            Ok(Some(repacked)) => (*self, *store) = repacked,
+            // The old normalization gives the same results, and needs no second copy.
+            Ok(None) | Err(Error::OutOfMemory { .. }) => return Ok(false),
+            Err(error) => return Err(error),
         }
-        Ok(Some((Self::new(&mut store, fitted)?, store)))
+        Ok(true)
     }
 
     fn pack_new(&mut self, store: &DenseStore, slots: &NewSlots, work: &mut Work) -> Result<()> {

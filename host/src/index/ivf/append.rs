@@ -12,8 +12,6 @@ use crate::store::{Column, PAGE_ROWS, Placement, packed_row_bytes};
 const MAX_PIECE_ROWS: usize = 1 << 24;
 /// Rows that need at most one part in this many of the device's memory go in as one piece.
 const SMALL_SHARE: usize = 1024;
-/// With fewer rows than this, the centroids say more about the data's scale than the rows do.
-const MIN_NORMALIZATION_ROWS: usize = 16;
 
 impl Ivf {
     /// Adds rows to a version that has not been published. They go to their nearest lists, unless a `list` is given.
@@ -27,8 +25,9 @@ impl Ivf {
     ) -> Result<()> {
         let device = self.file.device().clone();
         self.file.store.rows.check_ids(ids)?;
-        self.fit_normalization(rows)?;
-        // A piece is held twice while the next is copied, and once more as f16.
+        let before = self.file.len();
+        self.fit_to_first_rows(rows)?;
+        // A piece is held twice while the next is copied, and once more packed.
         let bytes_per_row = 3 * rows.row_bytes() + packed_row_bytes(rows.dim()) + 64;
         // Asking how much memory is free takes longer than adding a few rows does.
         let is_small = rows.rows() * bytes_per_row <= device.hardware().memory / SMALL_SHARE;
@@ -43,16 +42,8 @@ impl Ivf {
             let done = first + piece.rows();
             self.add_piece(piece, ids, first, list).map_err(|error| error.about(argument, |row| first + row))?;
             progress.report(done, rows.rows())
-        })
-    }
-
-    /// Fits the normalization to the first rows, if those are what is scored.
-    fn fit_normalization(&mut self, rows: MatrixView) -> Result<()> {
-        let file = &self.file;
-        if file.len() == 0 && file.encoding.is_exact() && rows.rows() >= MIN_NORMALIZATION_ROWS {
-            self.file.normalization = self.ops().fit_normalization(file.device(), rows, file.metric())?;
-        }
-        Ok(())
+        })?;
+        self.refit(before)
     }
 
     fn add_piece(&mut self, rows: DeviceMatrix, ids: &NewIds, first: usize, list: Option<u32>) -> Result<()> {
@@ -70,20 +61,21 @@ impl Ivf {
         // SAFETY: each label is a list, and the placement is of these rows.
         unsafe {
             self.place(&labels, ids, first, Some(&rows), |ivf, placement, work| {
-                ivf.ops().encode(&ivf.file, &rows, placement, work)
+                ivf.ops().encode(&ivf.file, &rows, placement, work)?;
+                let source = SourceRows { matrix: &rows, order: Some(&placement.grouping.order) };
+                ivf.ops().refresh_slots(&ivf.file, &placement.slots, Some(source), work)
             })
         }
     }
 
-    /// Adds rows and codes as they are stored, to the lists that the labels name. `is_whole` says that no more will
-    /// follow.
+    /// Adds rows and codes as they are stored, to the lists that the labels name. Stored rows come list by list, so no
+    /// piece is a fair sample, and they are left for [`Self::pack_stored`] to pack.
     pub(super) fn add_stored(
         &mut self,
         labels: &[u32],
         ids: &NewIds,
         rows: Option<Buffer<u8>>,
         codes: Option<Buffer<u8>>,
-        is_whole: bool,
     ) -> Result<()> {
         let device = self.file.device().clone();
         let count = labels.len();
@@ -98,10 +90,6 @@ impl Ivf {
         let rows = rows.map(|rows| DeviceMatrix::assemble(&device, rows, layout));
         if let Some(rows) = &rows {
             self.ops().check_values("rows", rows, None)?;
-            // Stored rows come list by list, so the first of several pieces is no fair sample.
-            if is_whole || self.file.lists() < MIN_NORMALIZATION_ROWS {
-                self.fit_normalization(rows.view())?;
-            }
         }
         // SAFETY: the labels, and the sizes of the rows and of the codes, were checked above.
         unsafe {
@@ -109,13 +97,15 @@ impl Ivf {
                 let Some(codes) = &codes else { return Ok(()) };
                 let from = RowSet::new(codes, code_bytes).at(&placement.grouping.order);
                 let to = ivf.file.store.rows.columns.row_set(Column::Codes).at(&placement.slots);
-                work.copy_rows(&from, &to, count, code_bytes)
+                work.copy_rows(&from, &to, count, code_bytes)?;
+                let source = rows.as_ref().map(|matrix| SourceRows { matrix, order: Some(&placement.grouping.order) });
+                ivf.ops().refresh_slots(&ivf.file, &placement.slots, source, work)
             })
         }
     }
 
     /// Gives each new row a slot at the end of its list, and writes there all that the index keeps for it. Row `r` gets
-    /// the id `ids.of(first + r)`, and `write_codes` queues the writing of any codes.
+    /// the id `ids.of(first + r)`, and `write_scored` queues the writing of what searches score.
     ///
     /// # Safety
     /// There is at least one label, and each is below the number of lists. If the index keeps rows, `rows` has one of
@@ -126,7 +116,7 @@ impl Ivf {
         ids: &NewIds,
         first: usize,
         rows: Option<&DeviceMatrix>,
-        write_codes: impl FnOnce(&Self, &Placement, &mut Work) -> Result<()>,
+        write_scored: impl FnOnce(&Self, &Placement, &mut Work) -> Result<()>,
     ) -> Result<()> {
         let ops = self.ops();
         let device = self.file.device().clone();
@@ -146,9 +136,7 @@ impl Ivf {
                 let to = store.columns.row_set(Column::Rows).at(slots);
                 work.copy_rows(&rows.row_set().at(&grouping.order), &to, slots.len(), row_bytes)?;
             }
-            write_codes(self, &placement, work)?;
-            let source = rows.map(|matrix| SourceRows { matrix, order: Some(&grouping.order) });
-            ops.refresh_slots(&self.file, slots, source, work)?;
+            write_scored(self, &placement, work)?;
             self.file.store.rows.occupy(slots, work)?;
             ops.enter_ids(&mut self.file.store.rows, slots, work)
         })

@@ -31,16 +31,17 @@ impl Ivf {
         let keep_rows = (!encoding.is_exact() && source.rows.is_none()).then_some(KeptRows::None);
         let format = row_format(&model, &encoding, (ElementType::F32, IdStorage::Device64), keep_rows, source.len)?;
         let mut ivf = Self::empty(model, encoding, format)?;
+        ivf.put_off_packing();
         ivf.file.store.reserve(source.len)?;
         let mut all_ids = Vec::new();
         source.for_each_listed(|piece| {
             let upload = |bytes: &[u8]| (!bytes.is_empty()).then(|| device.upload(bytes)).transpose();
             let ids = NewIds::new(Some(&piece.ids), piece.lists.len(), 0)?;
-            let is_whole = piece.ids.len() == source.len;
-            ivf.add_stored(&piece.lists, &ids, upload(&piece.rows)?, upload(&piece.codes)?, is_whole)?;
+            ivf.add_stored(&piece.lists, &ids, upload(&piece.rows)?, upload(&piece.codes)?)?;
             all_ids.extend(&piece.ids);
             Ok(())
         })?;
+        ivf.pack_stored()?;
         let next_id = NewIds::new(Some(&all_ids), source.len, 0)?.end;
         let automatic = ivf.automatic_probes(USUAL_K);
         if lists.n_probes == Some(1) && automatic > 1 {

@@ -47,6 +47,7 @@ impl Ivf {
     pub fn read(opening: &mut Opening) -> Result<Self> {
         let Opening { device, header, .. } = *opening;
         let (mut ivf, has_rows) = Self::read_training(opening)?;
+        ivf.put_off_packing();
         let format = ivf.file.store.rows.format;
         let has_ids = format.id_storage != IdStorage::None;
         let code_bytes = ivf.file.store.rows.columns.row_bytes(Column::Codes);
@@ -71,7 +72,7 @@ impl Ivf {
             let read_codes = || device.upload(opening.input.sized(b"CODE", piece.len() * code_bytes)?);
             let codes = (code_bytes > 0).then(read_codes).transpose()?;
             let piece_ids = NewIds::new(ids.get(piece), labels.len(), 0)?;
-            ivf.add_stored(&labels, &piece_ids, rows, codes, labels.len() == header.rows)?;
+            ivf.add_stored(&labels, &piece_ids, rows, codes)?;
         }
         if has_ids {
             header.check_ids(&ids)?;
@@ -79,6 +80,7 @@ impl Ivf {
         if let Some(file) = opening.file_rows() {
             ivf.file.store.read_rows_from(file);
         }
+        ivf.pack_stored()?;
         Ok(ivf)
     }
 

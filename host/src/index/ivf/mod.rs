@@ -6,6 +6,7 @@ mod faiss;
 mod file;
 mod growth;
 mod host_ids;
+mod packing;
 mod params;
 mod probing;
 mod state;

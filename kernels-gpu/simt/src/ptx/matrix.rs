@@ -3,7 +3,7 @@
 use core::arch::asm;
 
 use super::sync_warp;
-use crate::matrix::{Accumulators, Operand};
+use crate::matrix::{Accumulators, Operand, TileFormat};
 
 /// The low word of a `wgmma` descriptor: the address, and the distance between slabs, both in cells.
 #[inline(always)]
@@ -16,12 +16,12 @@ fn descriptor(operand: Operand) -> u32 {
 /// A step is two instructions of 128 columns, because it refuses one of 256 in a block of 512 threads.
 #[inline(always)]
 #[allow(named_asm_labels, reason = "a PTX label is local to its braces")]
-pub fn multiply_group(sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
+pub fn multiply_group(format: TileFormat, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
     macro_rules! half_step {
-        ($first:literal $($element:literal)*) => {
+        ($shape:literal, $scales:literal, $first:literal $($element:literal)*) => {
             concat!(
-                "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {{{", $first, "}", $(", {", $element, "}",)*
-                "}}, a, b, 1, 1, 1, 0, 0;\n"
+                "wgmma.mma_async.sync.aligned.", $shape, " {{{", $first, "}", $(", {", $element, "}",)*
+                "}}, a, b, ", $scales, ";\n"
             )
         };
     }
@@ -40,16 +40,20 @@ pub fn multiply_group(sums: &mut Accumulators, left: Operand, right: Operand, st
         };
     }
     macro_rules! product {
-        ([$($element:literal)*] [$($later:literal)*]) => {
+        ($shape:literal, $scales:literal, [$($element:literal)*] [$($later:literal)*]) => {
             asm!(
                 "{{ .reg .pred chosen; .reg .b32 low; .reg .b64 a, b;",
                 "setp.eq.u32 chosen, {steps}, 4; @chosen bra.uni four;",
                 "setp.eq.u32 chosen, {steps}, 3; @chosen bra.uni three;",
                 "setp.eq.u32 chosen, {steps}, 2; @chosen bra.uni two;",
-                steps!("one", [0], half_step!(0 $($element)*), half_step!(64 $($later)*)),
-                steps!("two", [0 1], half_step!(0 $($element)*), half_step!(64 $($later)*)),
-                steps!("three", [0 1 2], half_step!(0 $($element)*), half_step!(64 $($later)*)),
-                steps!("four", [0 1 2 3], half_step!(0 $($element)*), half_step!(64 $($later)*)),
+                steps!("one", [0], half_step!($shape, $scales, 0 $($element)*),
+                    half_step!($shape, $scales, 64 $($later)*)),
+                steps!("two", [0 1], half_step!($shape, $scales, 0 $($element)*),
+                    half_step!($shape, $scales, 64 $($later)*)),
+                steps!("three", [0 1 2], half_step!($shape, $scales, 0 $($element)*),
+                    half_step!($shape, $scales, 64 $($later)*)),
+                steps!("four", [0 1 2 3], half_step!($shape, $scales, 0 $($element)*),
+                    half_step!($shape, $scales, 64 $($later)*)),
                 "done: }}",
                 inout(reg32) sums[0],
                 $(inout(reg32) sums[$element],)*
@@ -63,16 +67,25 @@ pub fn multiply_group(sums: &mut Accumulators, left: Operand, right: Operand, st
             )
         };
     }
+    macro_rules! whole_product {
+        ($shape:literal, $scales:literal) => {
+            product!(
+                $shape, $scales,
+                [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35 36 37
+                38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63] [65 66 67 68 69 70 71 72
+                73 74 75 76 77 78 79 80 81 82 83 84 85 86 87 88 89 90 91 92 93 94 95 96 97 98 99 100 101 102 103 104
+                105 106 107 108 109 110 111 112 113 114 115 116 117 118 119 120 121 122 123 124 125 126 127]
+            )
+        };
+    }
     // An intrinsic in the same basic block stops LLVM from copying the `asm!` into divergent branches.
     sync_warp();
     // SAFETY: the launch vouches for the operands, and the registers are final when the block ends.
     unsafe {
-        product!(
-            [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35 36 37 38
-            39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63] [65 66 67 68 69 70 71 72 73
-            74 75 76 77 78 79 80 81 82 83 84 85 86 87 88 89 90 91 92 93 94 95 96 97 98 99 100 101 102 103 104 105
-            106 107 108 109 110 111 112 113 114 115 116 117 118 119 120 121 122 123 124 125 126 127]
-        )
+        match format {
+            TileFormat::F16 => whole_product!("m64n128k16.f32.f16.f16", "1, 1, 1, 0, 0"),
+            TileFormat::Int8 => whole_product!("m64n128k32.s32.s8.s8", "1"),
+        }
     }
 }
 
@@ -102,15 +115,23 @@ pub fn load_matrices(row: u32) -> [u32; 4] {
 }
 
 #[inline(always)]
-pub fn multiply_warp(mut sums: [f32; 4], a: [u32; 4], b: [u32; 2]) -> [f32; 4] {
+pub fn multiply_warp(format: TileFormat, mut sums: [f32; 4], a: [u32; 4], b: [u32; 2]) -> [f32; 4] {
+    macro_rules! product {
+        ($instruction:literal) => {
+            asm!(
+                $instruction,
+                "{{{0}, {1}, {2}, {3}}}, {{{4}, {5}, {6}, {7}}}, {{{8}, {9}}}, {{{0}, {1}, {2}, {3}}};",
+                inout(reg32) sums[0], inout(reg32) sums[1], inout(reg32) sums[2], inout(reg32) sums[3],
+                in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3], in(reg32) b[0], in(reg32) b[1],
+            )
+        };
+    }
     // SAFETY: touches only its operands.
     unsafe {
-        asm!(
-            "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32",
-            "{{{0}, {1}, {2}, {3}}}, {{{4}, {5}, {6}, {7}}}, {{{8}, {9}}}, {{{0}, {1}, {2}, {3}}};",
-            inout(reg32) sums[0], inout(reg32) sums[1], inout(reg32) sums[2], inout(reg32) sums[3],
-            in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3], in(reg32) b[0], in(reg32) b[1],
-        )
-    };
+        match format {
+            TileFormat::F16 => product!("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"),
+            TileFormat::Int8 => product!("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32"),
+        }
+    }
     sums
 }

@@ -9,7 +9,7 @@ use nearwarp_simt::Global;
 use super::scorer::PagePiece;
 use super::search::ListSearch;
 use crate::backend::gpu::plan::{ListsFirstPassPlan, covering_grid, tile_grid, warp_grid};
-use crate::backend::gpu::{QueryBatch, list_bounds, lists_view};
+use crate::backend::gpu::{QueryBatch, launch_in_format, list_bounds, lists_view};
 use crate::base::Result;
 use crate::device::Work;
 use crate::store::PAGE_ROWS;
@@ -74,12 +74,11 @@ impl ListSearch<'_> {
                     let grid = tile_grid(&pipeline, plan.max_tasks, work.device.hardware());
                     if phase == SEEDING {
                         let per_tile = SEEDS_PER_TILE[1];
-                        work.launch(
-                            Seed { product: product(biases.lower), schedule, candidates, live, per_tile },
-                            grid,
-                        )?;
+                        let seed = Seed { product: product(biases.lower), schedule, candidates, live, per_tile };
+                        launch_in_format(pipeline.format, seed, grid, work)?;
                     } else {
-                        work.launch(Collect { product: product(biases.upper), schedule, candidates, live }, grid)?;
+                        let collect = Collect { product: product(biases.upper), schedule, candidates, live };
+                        launch_in_format(pipeline.format, collect, grid, work)?;
                     }
                 }
                 if phase == SEEDING {

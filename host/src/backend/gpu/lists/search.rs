@@ -71,6 +71,7 @@ impl<'a> ListSearch<'a> {
             pages: directory.pages(),
             longest_pages: directory.longest_pages,
             dim: self.file.normalization.dim,
+            format: self.file.normalization.format(),
             payload: self.scorer.payload(self.file),
             queries,
             probes: self.shape.probes,

@@ -3,7 +3,7 @@
 use nearwarp_kernels::kmeans::{Assign, STRANDS_PER_SPAN};
 use nearwarp_kernels::score::Pipeline;
 use nearwarp_simt::emulator::Grid;
-use nearwarp_simt::matrix::STEP_DIMS;
+use nearwarp_simt::matrix::TileFormat;
 
 use super::{Region, ScratchLayout, tile};
 use crate::device::Hardware;
@@ -19,7 +19,7 @@ const MAX_PIECE_ROWS: usize = 1 << 22;
 
 /// The score tile's pipeline for this many points in all.
 pub fn assign_pipeline(rows: usize, dim: usize, hardware: &Hardware) -> Pipeline {
-    tile::pipeline(dim.div_ceil(STEP_DIMS as usize) as u32, rows, Assign::EPILOGUE_CELLS, false, hardware)
+    tile::pipeline(TileFormat::F16, dim, rows, Assign::EPILOGUE_CELLS, false, hardware)
 }
 
 /// `copied_bytes` is the size of a row if it must be copied from the host, and `available` is the free device memory.

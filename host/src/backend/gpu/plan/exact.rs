@@ -2,9 +2,9 @@
 
 use nearwarp_kernels::exact::{COLLECT_CELLS, SEEDS_PER_TILE};
 use nearwarp_kernels::score::{Pipeline, TILE_ROWS};
-use nearwarp_simt::matrix::STEP_DIMS;
+use nearwarp_simt::matrix::TileFormat;
 
-use super::ranking::{CandidatesPlan, RankingPlan, RankingShape, plan_largest_batch};
+use super::ranking::{CandidatesPlan, RankingPlan, RankingShape, looseness, plan_largest_batch};
 use super::scratch::{Region, ScratchLayout};
 use super::tile::{self, SweepPlan};
 use crate::base::Method;
@@ -27,6 +27,7 @@ const MAX_FINELY_SEEDED_TILES: usize = 128;
 pub struct ExactShape {
     pub rows: usize,
     pub dim: usize,
+    pub format: TileFormat,
     pub queries: usize,
     pub k: usize,
     pub excludes_own_row: bool,
@@ -59,14 +60,15 @@ impl ExactPlan {
     }
 
     fn for_batch(shape: ExactShape, room: usize, hardware: &Hardware) -> Self {
-        let ExactShape { rows, dim, queries, k, scratch_limit, .. } = shape;
-        let pipeline = tile::pipeline(dim.div_ceil(STEP_DIMS as usize) as u32, queries, COLLECT_CELLS, false, hardware);
+        let ExactShape { rows, dim, format, queries, k, scratch_limit, .. } = shape;
+        let pipeline = tile::pipeline(format, dim, queries, COLLECT_CELLS, false, hardware);
         let has_first_pass = shape.method != Some(Method::Scan)
             && rows >= MIN_FIRST_PASS_ROWS.max(4 * k)
             && rows * queries >= MIN_FIRST_PASS_PAIRS;
         let mut scratch = ScratchLayout::default();
         let tile_queries = pipeline.tile_queries() as usize;
-        let ranking = RankingShape { dim, queries, tile_queries, keep: k.min(rows), scanned_rows: rows, scratch_limit };
+        let ranking =
+            RankingShape { dim, format, queries, tile_queries, keep: k.min(rows), scanned_rows: rows, scratch_limit };
         Self {
             pipeline,
             ranking: RankingPlan::new(ranking, hardware, &mut scratch),
@@ -99,7 +101,7 @@ impl FirstPassPlan {
         let start = if seed.is_some() { seed_tiles } else { (2 * k).div_ceil(tile_rows) };
 
         // The count of rows that a phase admits varies, the more so for a small k.
-        let admitted_per_growth = 2 * k + 24;
+        let admitted_per_growth = (2 * k + 24) * looseness(shape.format);
         let small_batch = shape.queries * k <= SMALL_BATCH_RESULTS;
         let growth =
             if small_batch { SMALL_BATCH_GROWTH.min(2 * room / admitted_per_growth).max(GROWTH) } else { GROWTH };

@@ -2,9 +2,9 @@
 
 use nearwarp_kernels::exact::{COLLECT_CELLS, SEEDS_PER_TILE};
 use nearwarp_kernels::score::{Pipeline, TILE_ROWS};
-use nearwarp_simt::matrix::{Cell, STEP_DIMS};
+use nearwarp_simt::matrix::{Cell, TileFormat};
 
-use super::ranking::{CandidatesPlan, RankingPlan, RankingShape, plan_largest_batch};
+use super::ranking::{CandidatesPlan, RankingPlan, RankingShape, looseness, plan_largest_batch};
 use super::shortlist::ShortlistPlan;
 use super::{Region, ScratchLayout, largest_fitting, tile};
 use crate::base::Method;
@@ -35,6 +35,7 @@ pub struct ListsShape {
     pub pages: usize,
     pub longest_pages: usize,
     pub dim: usize,
+    pub format: TileFormat,
     pub payload: Payload,
     pub queries: usize,
     pub probes: usize,
@@ -79,7 +80,7 @@ impl ListsShape {
     }
 
     fn page_cells(&self) -> usize {
-        2 * self.dim.div_ceil(STEP_DIMS as usize) * TILE_ROWS as usize
+        2 * self.format.steps(self.dim) * TILE_ROWS as usize
     }
 
     fn piece_pages(&self) -> usize {
@@ -110,10 +111,11 @@ impl ListsPlan {
     }
 
     fn for_batch(shape: ListsShape, room: usize, hardware: &Hardware) -> Self {
-        let ListsShape { rows, dim, queries, k, scratch_limit, .. } = shape;
+        let ListsShape { rows, dim, format, queries, k, scratch_limit, .. } = shape;
         let scanned_rows = shape.probes * shape.mean_len();
         let mut scratch = ScratchLayout::default();
-        let ranking = RankingShape { dim, queries, tile_queries: 1, keep: k.min(rows), scanned_rows, scratch_limit };
+        let ranking =
+            RankingShape { dim, format, queries, tile_queries: 1, keep: k.min(rows), scanned_rows, scratch_limit };
         let mut ranking = RankingPlan::new(ranking, hardware, &mut scratch);
         let mut table_start = 0;
         if let Payload::Codes { subspaces, bits } = shape.payload {
@@ -139,20 +141,20 @@ impl ListsFirstPassPlan {
     fn new(shape: ListsShape, room: usize, hardware: &Hardware, scratch: &mut ScratchLayout) -> Self {
         let ListsShape { lists, pages, queries, probes, k, .. } = shape;
         let pairs = queries * probes;
-        let steps = shape.dim.div_ceil(STEP_DIMS as usize) as u32;
         let piece_pages = shape.piece_pages();
         let seed_rows = (SEED_ROWS_PER_RESULT * k).max(probes * shape.mean_len() / SEED_SHARE).min(shape.rows);
         let seed_pairs = pairs.min(queries * seed_rows.div_ceil(shape.mean_len()));
         // Lists differ in how often they are probed, so the tile is sized for a popular one.
         let pipelines = [seed_pairs, pairs].map(|pairs| {
             let members = (2 * pairs / lists).min(queries).min(hardware.max_tile_queries());
-            tile::pipeline(steps, members, COLLECT_CELLS, true, hardware)
+            tile::pipeline(shape.format, shape.dim, members, COLLECT_CELLS, true, hardware)
         });
         let tile_queries = pipelines[0].tile_queries().min(pipelines[1].tile_queries()) as usize;
         let max_tasks = (pairs / tile_queries * shape.longest_pages + piece_pages)
             .min(queries.div_ceil(tile_queries) * piece_pages);
         let seeds = 2 * seed_rows / (TILE_ROWS / SEEDS_PER_TILE[1]) as usize;
-        let capacity = room.max(CANDIDATES_PER_RESULT * k).max(seeds).min(pages * TILE_ROWS as usize);
+        let capacity =
+            room.max(CANDIDATES_PER_RESULT * k * looseness(shape.format)).max(seeds).min(pages * TILE_ROWS as usize);
         let zeroed_words = 2 * lists + 1 + 2 * pages.div_ceil(piece_pages);
         let decodes = matches!(shape.payload, Payload::Codes { .. });
         Self {

@@ -2,7 +2,7 @@
 
 use nearwarp_kernels::select::Workspace;
 use nearwarp_simt::emulator::Grid;
-use nearwarp_simt::matrix::{Cell, STEP_DIMS};
+use nearwarp_simt::matrix::{Cell, TileFormat};
 
 use super::largest_fitting;
 use super::scratch::{Region, ScratchLayout};
@@ -15,6 +15,14 @@ const ROOMY_CANDIDATES: usize = 8192;
 const SCAN_THREADS: usize = 256;
 const SCAN_BLOCKS_PER_MULTIPROCESSOR: usize = 3;
 
+/// About how many times as many rows pass a threshold as with exact scores, on rows that the format suits.
+pub fn looseness(format: TileFormat) -> usize {
+    match format {
+        TileFormat::F16 => 1,
+        TileFormat::Int8 => 4,
+    }
+}
+
 /// The plan for as many of the queries as fit. `plan` takes their number, and the candidates that each has room for.
 pub fn plan_largest_batch<P>(queries: usize, plan: impl Fn(usize, usize) -> P, fits: impl Fn(&P) -> bool) -> P {
     let plan =
@@ -25,6 +33,7 @@ pub fn plan_largest_batch<P>(queries: usize, plan: impl Fn(usize, usize) -> P, f
 #[derive(Clone, Copy)]
 pub struct RankingShape {
     pub dim: usize,
+    pub format: TileFormat,
     pub queries: usize,
     pub tile_queries: usize,
     /// The most results that a query can have.
@@ -55,7 +64,7 @@ pub struct RankingPlan {
 impl RankingPlan {
     pub fn new(shape: RankingShape, hardware: &Hardware, scratch: &mut ScratchLayout) -> Self {
         let batch = shape.queries;
-        let steps = shape.dim.div_ceil(STEP_DIMS as usize);
+        let steps = shape.format.steps(shape.dim);
         let keep = shape.keep.max(1);
         // A block of the preparing kernel takes four queries.
         let padded_batch = batch.next_multiple_of(shape.tile_queries.max(4));
@@ -69,7 +78,7 @@ impl RankingPlan {
             tile_queries: shape.tile_queries,
             padded_batch,
             query_tiles: scratch.reserve(padded_batch * 2 * steps),
-            exact_queries: scratch.reserve(batch * 4 * steps),
+            exact_queries: scratch.reserve(batch * steps * shape.format.step_dims() as usize / 4),
             counts: scratch.reserve(batch),
             thresholds: scratch.reserve(padded_batch),
             slacks: scratch.reserve(batch),

@@ -3,7 +3,7 @@
 use nearwarp_kernels::score::Pipeline;
 use nearwarp_kernels::segmented::{FANOUT, Heaps, LEAF_POINTS, OVERREAD, PENDING, RangePass, RankListed, Search};
 use nearwarp_simt::emulator::Grid;
-use nearwarp_simt::matrix::{Cell, STEP_DIMS};
+use nearwarp_simt::matrix::{Cell, TileFormat};
 use nearwarp_simt::warp;
 
 use super::{Region, ScratchLayout, largest_fitting, tile};
@@ -266,10 +266,11 @@ pub struct FeaturesPlan {
 
 impl FeaturesPlan {
     fn new(shape: &SegmentedShape, hardware: &Hardware) -> Self {
-        let steps = shape.dim.div_ceil(STEP_DIMS as usize);
+        let steps = TileFormat::F16.steps(shape.dim);
         let capacity = (CANDIDATES_PER_RESULT * shape.k).max(64).next_multiple_of(8);
         let plan = |batch: usize| {
-            let pipeline = tile::pipeline(steps as u32, batch, RangePass::EPILOGUE_CELLS, false, hardware);
+            let pipeline =
+                tile::pipeline(TileFormat::F16, shape.dim, batch, RangePass::EPILOGUE_CELLS, false, hardware);
             let padded = batch.next_multiple_of(pipeline.tile_queries() as usize);
             let mut scratch = ScratchLayout::default();
             Self {

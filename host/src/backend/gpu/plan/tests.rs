@@ -1,6 +1,7 @@
 //! What every plan must satisfy, over seeded random shapes. Nothing is run.
 
 use nearwarp_simt::Target;
+use nearwarp_simt::matrix::TileFormat;
 
 use super::tile::SweepPlan;
 use super::{
@@ -30,7 +31,17 @@ pub fn size(random: &mut fastrand::Rng, bits: u32) -> usize {
 }
 
 fn shape(rows: usize, dim: usize, queries: usize, k: usize) -> ExactShape {
-    ExactShape { rows, dim, queries, k, excludes_own_row: false, masked: false, method: None, scratch_limit: 1 << 30 }
+    ExactShape {
+        rows,
+        dim,
+        format: TileFormat::F16,
+        queries,
+        k,
+        excludes_own_row: false,
+        masked: false,
+        method: None,
+        scratch_limit: 1 << 30,
+    }
 }
 
 #[test]
@@ -38,7 +49,9 @@ fn exact_plans_fit_the_hardware_and_cover_each_tile_once() {
     let mut random = fastrand::Rng::with_seed(1);
     for hardware in [H100, CONSUMER].iter().cycle().take(3000) {
         let [rows, dim, queries, k, scratch_limit] = [31, 14, 24, 14, 32].map(|bits| size(&mut random, bits));
-        let shape = ExactShape { excludes_own_row: random.bool(), scratch_limit, ..shape(rows, dim, queries, k) };
+        let format = if random.bool() { TileFormat::F16 } else { TileFormat::Int8 };
+        let shape =
+            ExactShape { format, excludes_own_row: random.bool(), scratch_limit, ..shape(rows, dim, queries, k) };
         let plan = ExactPlan::new(shape, hardware);
         assert!(
             (1..=queries).contains(&plan.ranking.batch)
@@ -99,6 +112,7 @@ fn lists_shape(rows: usize, lists: usize, dim: usize, queries: usize, probes: us
         pages,
         longest_pages,
         dim,
+        format: TileFormat::F16,
         payload,
         queries,
         probes,

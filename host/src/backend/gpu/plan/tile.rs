@@ -5,7 +5,7 @@ use std::ops::Range;
 use nearwarp_kernels::exact::Sweep;
 use nearwarp_kernels::score::Pipeline;
 use nearwarp_simt::emulator::Grid;
-use nearwarp_simt::matrix::GROUP_ROWS;
+use nearwarp_simt::matrix::{GROUP_ROWS, TileFormat};
 
 use crate::device::Hardware;
 
@@ -14,13 +14,21 @@ const MIN_STAGES: u32 = 4;
 
 /// Holding queries in shared memory spares L2 traffic, and longer stages spare waits; both compete with the number
 /// of stages.
-pub fn pipeline(steps: u32, queries: usize, epilogue_cells: u32, gathers: bool, hardware: &Hardware) -> Pipeline {
+pub fn pipeline(
+    format: TileFormat,
+    dim: usize,
+    queries: usize,
+    epilogue_cells: u32,
+    gathers: bool,
+    hardware: &Hardware,
+) -> Pipeline {
+    let steps = format.steps(dim) as u32;
     let wanted = queries.div_ceil(GROUP_ROWS as usize).max(1);
     let most = hardware.target.multiplying_groups() as usize;
     let groups = wanted.div_ceil(wanted.div_ceil(most)) as u32;
     let with = |query_slots, longest: u32| {
         let stage_steps = steps.div_ceil(steps.div_ceil(longest));
-        let empty = Pipeline { steps, groups, query_slots, stages: 0, stage_steps, epilogue_cells, gathers };
+        let empty = Pipeline { format, steps, groups, query_slots, stages: 0, stage_steps, epilogue_cells, gathers };
         let room = hardware.shared_bytes.saturating_sub(empty.shared_bytes());
         Pipeline { stages: (room / (16 * empty.stage_cells())).min(Pipeline::MAX_STAGES), ..empty }
     };

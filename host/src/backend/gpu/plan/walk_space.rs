@@ -3,7 +3,7 @@
 use nearwarp_kernels::exact::Sweep;
 use nearwarp_kernels::graph::BestLandmarks;
 use nearwarp_kernels::score::{Pipeline, TILE_ROWS};
-use nearwarp_simt::matrix::{Cell, STEP_DIMS};
+use nearwarp_simt::matrix::{Cell, TileFormat};
 
 use super::shortlist::PartialResults;
 use super::{Region, ScratchLayout, WalkPlan, WalkShape, tile};
@@ -29,7 +29,7 @@ pub struct EntryPlan {
 
 impl EntryPlan {
     pub(super) fn new(shape: &WalkShape, batch: usize, hardware: &Hardware) -> Self {
-        let pipeline = tile::pipeline(shape.dim.div_ceil(STEP_DIMS as usize) as u32, batch, 0, false, hardware);
+        let pipeline = tile::pipeline(TileFormat::F16, shape.dim, batch, 0, false, hardware);
         let query_tiles = batch.div_ceil(pipeline.tile_queries() as usize);
         let tiles = shape.landmarks.div_ceil(TILE_ROWS as usize);
         Self { pipeline, sweep: tile::sweep(&pipeline, query_tiles, 0..tiles, hardware).sweep }

@@ -76,7 +76,7 @@ impl SegmentedCall<'_> {
                 ids: Ids::ROW_NUMBERS,
                 queries: exact,
                 query_count: count,
-                query_quads: 4 * normalization.steps,
+                query_quads: normalization.quads(),
                 own_row: if spec.excludes_self { first as i64 } else { Ranking::NO_OWN_ROW },
                 space: ShortlistSpace { keep: spec.k, capacity: 0, spill: Global::ABSENT },
                 results: Results { ids, values, width: spec.k, negated: spec.negated, partial: false },

@@ -1,0 +1,90 @@
+//! Choosing between f16 and int8 for the first pass.
+//!
+//! int8 has twice the speed and half the size, but a wider bound, so more rows are left for the ranking in f32. How many
+//! more depends on the data, so it is measured: a few of the rows are searched for in a sample of them.
+
+use super::PackedRows;
+use crate::backend::ops_of;
+use crate::base::{Error, Metric, Random, Result};
+use crate::data::DeviceMatrix;
+use crate::device::Device;
+use crate::store::{Int8Range, Normalization};
+
+/// From this dimension on, a pass over all the rows is bound by its products, so int8 makes it quicker.
+pub const MIN_QUICKER_INT8_DIM: usize = 96;
+/// With fewer rows than this, a search is mostly launches, and int8 would save nothing.
+const MIN_ROWS: usize = 1 << 16;
+/// Up to this dimension, a row takes one step in both formats.
+const MAX_ONE_STEP_DIM: usize = 16;
+/// The sample is one row in this many. Rows that int8 cannot tell apart are then noticed if they come in groups that
+/// would overflow a query's candidates.
+const SAMPLE_SHARE: usize = 64;
+const MIN_SAMPLE_ROWS: usize = 4096;
+const MAX_SAMPLE_VALUES: usize = 1 << 26;
+const TRIAL_QUERIES: usize = 64;
+const TRIAL_K: usize = 10;
+/// int8 is taken if the trial leaves a query at most this many candidates, on average.
+const MAX_TRIAL_CANDIDATES: usize = 64;
+
+/// Rows for which a format is to be chosen.
+pub struct FormatChoice<'a> {
+    pub device: &'a Device,
+    pub metric: Metric,
+    pub rows: usize,
+    pub dim: usize,
+    /// Whether the caller would gain from int8, if it suits the rows.
+    pub is_wanted: bool,
+}
+
+impl FormatChoice<'_> {
+    /// A normalization for int8, if that format is to be used. `gather` copies the rows with the given numbers.
+    pub fn int8(&self, gather: impl FnOnce(&[u32]) -> Result<DeviceMatrix>) -> Result<Option<Normalization>> {
+        let forced = self.device.forces_int8();
+        let may_pay = self.is_wanted && self.rows >= MIN_ROWS && self.dim > MAX_ONE_STEP_DIM;
+        if self.rows == 0 || !forced.unwrap_or(may_pay) {
+            return Ok(None);
+        }
+        let count = (self.rows / SAMPLE_SHARE).min(MAX_SAMPLE_VALUES / self.dim).max(MIN_SAMPLE_ROWS);
+        let sample = gather(&Random::new(0).spread(count, self.rows))?;
+        let normalization = ops_of(self.device).fit_int8(&sample, self.metric)?;
+        Ok((forced.is_some() || passes_trial(sample, &normalization)?).then_some(normalization))
+    }
+}
+
+fn passes_trial(sample: DeviceMatrix, normalization: &Normalization) -> Result<bool> {
+    let device = &normalization.device;
+    let queries = sample.view().gather(&Random::new(1).spread(TRIAL_QUERIES, sample.rows()))?;
+    let queries = queries.view().on_device("queries", device)?;
+    // The trial counts its loose rows apart from those of the index.
+    let range = Int8Range { scale: normalization.scale(), loose_rows: device.upload(&[0])? };
+    let packed = match PackedRows::with(sample, None, Normalization { int8: Some(range), ..normalization.clone() }) {
+        // Packing all the rows finds the value again, and says where it is.
+        Err(Error::BadValue { .. }) => return Ok(false),
+        packed => packed?,
+    };
+    // Each query also finds itself.
+    let counts = ops_of(device).count_candidates(packed.exact(None), &queries, TRIAL_K + 1)?;
+    let total: usize = counts.iter().map(|count| *count as usize).sum();
+    Ok(!counts.is_empty() && total <= MAX_TRIAL_CANDIDATES * counts.len())
+}
+
+/// How often the rows that were packed with a normalization have been far outside what it was fitted to.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum LooseRows {
+    Few,
+    /// A new index should use f16. One that has int8 may keep it, so that it does not switch back and forth.
+    Many,
+    TooMany,
+}
+
+impl LooseRows {
+    /// Every query ranks every loose row in f32, so only a small number can be borne.
+    pub fn among(rows: usize, normalization: &Normalization) -> Result<Self> {
+        let few = 256 + rows / 65_536;
+        Ok(match normalization.loose_rows()? {
+            loose if loose <= few || normalization.device.forces_int8().is_some() => Self::Few,
+            loose if loose <= 2 * few => Self::Many,
+            _ => Self::TooMany,
+        })
+    }
+}

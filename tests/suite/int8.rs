@@ -1,0 +1,122 @@
+//! The first pass in int8: that it filters, that results keep their bits, and when the library chooses it.
+
+use nearwarp::{
+    Device, DeviceOptions, Filter, FlatIndex, FlatParams, IdSet, Index, KeptRows, Matrix, Metric, OpenParams,
+    SearchParams, open_with,
+};
+
+use crate::living::build_keeping;
+use crate::oracle::check;
+use crate::support::*;
+
+const FLAT: usize = 0;
+const IVF_FLAT: usize = 1;
+/// The fewest rows for which the library considers int8.
+const ENOUGH_ROWS: usize = 1 << 16;
+
+fn uses_int8(index: &Index) -> bool {
+    format!("{:?}", index.plan(64, 10, &SearchParams::new().tensor_cores(true))).contains("Int8")
+}
+
+/// A device that leaves the format to the library, even where the rest of the suite forces one.
+fn choosing_device() -> Device {
+    Device::open("auto", &DeviceOptions::new()).unwrap()
+}
+
+/// A flat index on the host, where int8 is wanted even for short rows.
+fn on_host(base: &Matrix) -> Index {
+    let params = FlatParams::new(Metric::L2).keep_rows(KeptRows::Host);
+    FlatIndex::build(&choosing_device(), base, None, &params).unwrap().into()
+}
+
+#[track_caller]
+fn assert_equals_scan(index: &Index, queries: &Matrix, params: SearchParams) {
+    let found = index.search(queries, 10, &params.clone().tensor_cores(true)).unwrap();
+    assert_eq!(found, index.search(queries, 10, &params.tensor_cores(false)).unwrap());
+}
+
+/// With more rows than a query has room for as candidates, a filter that let everything through would leave it to the scan.
+#[test]
+fn it_filters_under_every_metric_on_both_targets() {
+    for (device, metric) in int8_targets().iter().flat_map(|device| METRICS.map(|metric| (device, metric))) {
+        assert_eq!(check(device, &random(20_000, 24, 1), &random(3, 24, 2), 10, metric).left_to_scan, 0, "{metric}");
+    }
+}
+
+#[test]
+fn resident_and_streamed_queries() {
+    for device in int8_targets() {
+        for (dim, queries) in [(128, 190), (770, 130), (3000, 33)] {
+            check(device, &random(600, dim, 3), &random(queries, dim, 4), 2, Metric::L2);
+        }
+    }
+}
+
+/// The first rows give a scale of exactly 1. Each value of the others is just short of halfway between two steps, on
+/// the side that hides the best rows and flatters the rest.
+#[test]
+fn the_worst_rounding_is_within_the_bound() {
+    let base = map(&random(5000, 32, 5), |row, column, _| match (row, row % 50, column) {
+        (..50, ..) => -127.0 / 1.15,
+        (_, 0, _) => 100.49,
+        (_, _, ..28) => 100.51,
+        _ => 100.0,
+    });
+    let queries = map(&random(4, 32, 6), |_, _, _| 1.0);
+    let found = check(&int8_targets()[0], &base, &queries, 10, Metric::InnerProduct).found;
+    assert!(found.row(0).map(|(id, _)| id).eq((1..=10).map(|rank| 50 * rank)));
+}
+
+#[test]
+fn rows_and_queries_beyond_the_range_are_still_found() {
+    let stretch = |row: usize| [3.0, 1e3, 1e9].get(row % 3000).copied().unwrap_or(1.0);
+    let base = map(&random(9000, 20, 7), |row, _, value| value * stretch(row));
+    let queries = map(&random(4, 20, 7), |row, _, value| value * stretch(row));
+    for metric in METRICS {
+        check(&int8_targets()[0], &base, &queries, 5, metric);
+    }
+}
+
+#[test]
+fn indexes_keep_their_results_through_changes_filters_and_files() {
+    for (kind, metric) in [FLAT, IVF_FLAT].into_iter().flat_map(|kind| METRICS.map(|metric| (kind, metric))) {
+        let device = &int8_targets()[usize::from(metric == Metric::Cosine)];
+        let index = build_keeping(device, kind, random(700, 40, 8).view(), None, metric, KeptRows::Device).unwrap();
+        index.remove(&[3, 500]).unwrap();
+        // These rows outnumber the first, and are too long for their range.
+        index.add(&map(&random(900, 40, 9), |_, _, value| 3.0 * value), None).unwrap();
+        let queries = random(32, 40, 10);
+        assert!(uses_int8(&index));
+        assert_equals_scan(&index, &queries, SearchParams::new());
+        assert_equals_scan(&index, &queries, SearchParams::new().filter(&Filter::deny(IdSet::range(0..1000))));
+
+        let file = tempfile::NamedTempFile::new().unwrap();
+        index.save(file.path()).unwrap();
+        let opened = open_with(device, file.path(), &OpenParams::new().keep_rows(KeptRows::File)).unwrap();
+        assert!(uses_int8(&opened));
+        let results = |index: &Index| index.search(&queries, 10, &SearchParams::new()).unwrap();
+        assert_eq!(results(&opened), results(&index));
+    }
+}
+
+#[test]
+fn rows_that_suit_it_take_one_byte_a_value() {
+    let index = on_host(&random(ENOUGH_ROWS, 32, 11));
+    assert!(uses_int8(&index));
+    assert!(index.memory_size() <= ENOUGH_ROWS * (32 + 32), "{} bytes", index.memory_size());
+
+    // A few outliers are borne, and many make the index change to f16.
+    let outliers = |rows| map(&random(rows, 32, 12), |_, _, value| 100.0 * value);
+    index.add(&outliers(100), None).unwrap();
+    assert!(uses_int8(&index));
+    index.add(&outliers(1000), None).unwrap();
+    assert!(!uses_int8(&index));
+    assert_equals_scan(&index, &random(2, 32, 13), SearchParams::new());
+}
+
+#[test]
+fn rows_that_it_cannot_tell_apart_stay_in_f16() {
+    let loud_column =
+        map(&random(ENOUGH_ROWS, 32, 14), |_, column, value| if column == 0 { 100.0 * value } else { value });
+    assert!(!uses_int8(&on_host(&loud_column)));
+}
