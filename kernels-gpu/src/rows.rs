@@ -149,7 +149,8 @@ impl Row {
         warp::team_min::<LANES>(first)
     }
 
-    /// The largest magnitude of a value, once any `centre` is subtracted. Every team of `LANES` lanes in the warp calls.
+    /// The largest magnitude of a value, once any `centre` is subtracted. Every team of `LANES` lanes in the warp
+    /// calls.
     pub fn largest<const LANES: u32>(self, centre: Global<[f32; 4]>) -> f32 {
         let mut largest = 0f32;
         warp::for_each::<LANES>(self.dim.div_ceil(4) as u32, |quad| {

@@ -35,7 +35,8 @@ fn assert_equals_scan(index: &Index, queries: &Matrix, params: SearchParams) {
     assert_eq!(found, index.search(queries, 10, &params.tensor_cores(false)).unwrap());
 }
 
-/// With more rows than a query has room for as candidates, a filter that let everything through would leave it to the scan.
+/// With more rows than a query has room for as candidates, a filter that let everything through would leave it to the
+/// scan.
 #[test]
 fn it_filters_under_every_metric_on_both_targets() {
     for (device, metric) in int8_targets().iter().flat_map(|device| METRICS.map(|metric| (device, metric))) {

@@ -1,7 +1,7 @@
 //! Choosing between f16 and int8 for the first pass.
 //!
-//! int8 has twice the speed and half the size, but a wider bound, so more rows are left for the ranking in f32. How many
-//! more depends on the data, so it is measured: a few of the rows are searched for in a sample of them.
+//! int8 has twice the speed and half the size, but a wider bound, so more rows are left for the ranking in f32. How
+//! many more depends on the data, so it is measured: a few of the rows are searched for in a sample of them.
 
 use super::PackedRows;
 use crate::backend::ops_of;

@@ -41,8 +41,8 @@ impl FlatParams {
 
 /// An index that returns each query's true nearest rows.
 ///
-/// It holds the rows, and an f16 copy of them that tensor cores use to rule most rows out. What is left is ranked in
-/// f32, so the results are those of a plain f32 search.
+/// It holds the rows, and an f16 or int8 copy of them that tensor cores use to rule most rows out. What is left is
+/// ranked in f32, so the results are those of a plain f32 search.
 ///
 /// ```
 /// use nearwarp::{Device, FlatIndex, FlatParams, Matrix, Metric, SearchParams};

@@ -11,8 +11,8 @@ use crate::device::Cached;
 /// The ids that a search may return. It serves any index, and stays valid as the index changes. Clones are cheap.
 ///
 /// Make one and reuse it: its first search of an index, and its first after each change, works out which rows pass.
-/// That is kept on the device, and takes 4 bytes for each such row, or an f16 copy of them if they are few enough to be
-/// scanned. All filters share an eighth of the device's memory. Beyond that, or when memory runs out, the least
+/// That is kept on the device, and takes 4 bytes for each such row, or a packed copy of them if they are few enough to
+/// be scanned. All filters share an eighth of the device's memory. Beyond that, or when memory runs out, the least
 /// recently used ones give theirs up, and work it out again when they are next used.
 ///
 /// ```

@@ -13,7 +13,7 @@ pub struct Selection {
     pub chosen: Buffer<u32>,
     /// How many of them are in each list, if the index has lists.
     pub by_list: Buffer<u32>,
-    /// An f16 copy of just these rows. Like the next two, it is made when a search first needs it.
+    /// A packed copy of just these rows. Like the next two, it is made when a search first needs it.
     pub tiles: OnceLock<Tiles>,
     /// The lists that hold any of these rows, and the total length of those lists.
     pub lists: OnceLock<(Arc<Self>, usize)>,

@@ -46,8 +46,8 @@ pub trait Arch {
     /// Arrives on `done`, for the copies that this thread started.
     fn finish_copies(done: Signal);
 
-    /// Adds `left * right^T`, over 1 to 4 steps. `format` must be a constant. A whole group makes the call; its warp `w`
-    /// gets the results of rows `16 w..16 w + 16` of `left`. The operands must have been written by `copy`.
+    /// Adds `left * right^T`, over 1 to 4 steps. `format` must be a constant. A whole group makes the call; its warp
+    /// `w` gets the results of rows `16 w..16 w + 16` of `left`. The operands must have been written by `copy`.
     fn multiply(format: TileFormat, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32);
 
     /// Called by the copying warpgroup, to give up the registers that it does not need.

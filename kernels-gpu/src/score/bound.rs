@@ -23,7 +23,8 @@ const MARGIN: f32 = 1.0 + 1.0 / 256.0;
 /// This term covers underflow in the slack's own arithmetic.
 const FLOOR: f32 = 1.0 / (1u64 << 60) as f32;
 
-/// The squared length of a normalized vector, and the squared length of the error that rounding it to the tile's format makes.
+/// The squared length of a normalized vector, and the squared length of the error that rounding it to the tile's format
+/// makes.
 #[derive(Clone, Copy)]
 pub struct Squares {
     pub vector: f32,
@@ -68,8 +69,8 @@ pub fn lift_slack(lift: f32, padded_dim: u32) -> f32 {
     MARGIN * arithmetic_error(padded_dim) * lift
 }
 
-/// The part of a query's slack that is the same in both formats. `gain` is the factor from the metric's units to the score's, which magnifies what the f32 evaluation loses to
-/// underflow.
+/// The part of a query's slack that is the same in both formats. `gain` is the factor from the metric's units to the
+/// score's, which magnifies what the f32 evaluation loses to underflow.
 pub fn evaluation_slack(metric: Metric, padded_dim: u32, gain: f64) -> f32 {
     let underflow = (gain * f64::from(padded_dim) * f64::from(f32::from_bits(1))) as f32;
     underflow + if metric == Metric::Cosine { 8.0 * ROUNDING * gain as f32 } else { FLOOR }

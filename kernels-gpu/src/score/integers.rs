@@ -1,8 +1,8 @@
 //! How the integer sums of an int8 tile stand for scores, and what an epilogue does with the sums of either format.
 //!
-//! An int8 accumulator holds the bits of [`ZERO`] plus the score. Products and biases are each within [`LIMIT`], so a real
-//! score is never below [`LOWEST`]. The bits of minus infinity are a small negative integer, and with any product added
-//! they stay below that. So that one bias rules a row out in both formats.
+//! An int8 accumulator holds the bits of [`ZERO`] plus the score. Products and biases are each within [`LIMIT`], so a
+//! real score is never below [`LOWEST`]. The bits of minus infinity are a small negative integer, and with any product
+//! added they stay below that. So that one bias rules a row out in both formats.
 
 use nearwarp_simt::math::round;
 use nearwarp_simt::matrix::TileFormat;

@@ -19,8 +19,8 @@ const F16_MAX: f32 = 65504.0;
 const ALWAYS: f32 = 1e37;
 /// A value beyond this is not even clipped to int8, so that the squares of residuals cannot overflow.
 const CLIPPED_MAX: f32 = 1e6;
-/// A row in int8 is *loose* if its slack is more than this share of a typical squared length. It is then a candidate for
-/// most queries.
+/// A row in int8 is *loose* if its slack is more than this share of a typical squared length. It is then a candidate
+/// for most queries.
 const LOOSE_SLACK: f32 = 1.0 / 8.0;
 /// With a slack above this, the first pass would keep every row.
 const USELESS_SLACK: f32 = 1e30;
@@ -31,8 +31,8 @@ const USELESS_SLACK: f32 = 1e30;
 pub struct Normalization {
     /// If present, this is subtracted from every vector. It is padded with zeros to whole steps.
     pub centre: Global<[f32; 4]>,
-    /// For f16, a power of two that brings a typical row near unit length. For int8, the factor that brings nearly every
-    /// value into its range, which under cosine applies to rows of unit length.
+    /// For f16, a power of two that brings a typical row near unit length. For int8, the factor that brings nearly
+    /// every value into its range, which under cosine applies to rows of unit length.
     pub scale: f32,
     /// For int8, the length of a typical row after that.
     pub typical_length: f32,
@@ -116,8 +116,8 @@ impl Normalization {
         tiles.row(slot / tile_rows.max(1), 2 * self.steps * tile_rows).skip(slot % tile_rows.max(1))
     }
 
-    /// Writes `(row - centre) * factor` in the tile's format, with 0 for any value that is out of range. Each team of `LANES` lanes
-    /// packs one vector, and every team of the warp must call. `seen` gets each quad as it was read.
+    /// Writes `(row - centre) * factor` in the tile's format, with 0 for any value that is out of range. Each team of
+    /// `LANES` lanes packs one vector, and every team of the warp must call. `seen` gets each quad as it was read.
     pub fn pack<const LANES: u32>(
         &self,
         row: Row,
@@ -155,8 +155,8 @@ impl Normalization {
         if self.metric == Metric::L2 { self.scale } else { inverse_norm::<LANES>(query, self.quads()) }
     }
 
-    /// The factor that a query is packed with in this format, given its [`Self::query_factor`]. Where its length is free,
-    /// int8 makes it that of a typical row, or less if a value would otherwise be clipped. A whole warp calls.
+    /// The factor that a query is packed with in this format, given its [`Self::query_factor`]. Where its length is
+    /// free, int8 makes it that of a typical row, or less if a value would otherwise be clipped. A whole warp calls.
     pub fn tile_factor(&self, query: Row, factor: f32) -> f32 {
         if !self.is_int8() || self.metric == Metric::L2 {
             return factor;

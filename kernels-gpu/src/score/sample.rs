@@ -97,8 +97,8 @@ pub struct Extremes {
     pub step: u32,
     pub centre: Global<[f32; 4]>,
     pub is_cosine: bool,
-    /// Receives the largest magnitude after centring, and under cosine at unit length. Then come the least value and the
-    /// greatest, and last the farthest that any value is from a whole number.
+    /// Receives the largest magnitude after centring, and under cosine at unit length. Then come the least value and
+    /// the greatest, and last the farthest that any value is from a whole number.
     pub extremes: Global<[f32; 4]>,
 }
 

@@ -159,8 +159,8 @@ impl Packing {
         store.rows.device.blocking(|work| work.fill_rows(&biases, &self.tile_slots(slots), 1, f32::NEG_INFINITY))
     }
 
-    /// Packs rows that were just added to the store. Whenever as many have come as there were, or too many that int8 does
-    /// not suit, it also checks the normalization, and packs all the rows again if another is better.
+    /// Packs rows that were just added to the store. Whenever as many have come as there were, or too many that int8
+    /// does not suit, it also checks the normalization, and packs all the rows again if another is better.
     pub fn add(&mut self, store: &mut DenseStore, slots: &NewSlots) -> Result<()> {
         self.unchecked += slots.len();
         if 2 * self.unchecked >= store.rows.len {

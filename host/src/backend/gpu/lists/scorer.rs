@@ -52,7 +52,7 @@ pub trait ListScorer {
         work: &mut Work,
     ) -> Result<()>;
 
-    /// The f16 tiles of some pages, from the first of them on.
+    /// The tiles of some pages, from the first of them on.
     ///
     /// # Safety
     /// The batch was prepared with this plan, and the pages are one of the plan's pieces.
