@@ -24,8 +24,8 @@ fn choosing_device() -> Device {
 }
 
 /// A flat index on the host, where int8 is wanted even for short rows.
-fn on_host(base: &Matrix) -> Index {
-    let params = FlatParams::new(Metric::L2).keep_rows(KeptRows::Host);
+fn on_host(base: &Matrix, metric: Metric) -> Index {
+    let params = FlatParams::new(metric).keep_rows(KeptRows::Host);
     FlatIndex::build(&choosing_device(), base, None, &params).unwrap().into()
 }
 
@@ -102,7 +102,7 @@ fn indexes_keep_their_results_through_changes_filters_and_files() {
 
 #[test]
 fn rows_that_suit_it_take_one_byte_a_value() {
-    let index = on_host(&random(ENOUGH_ROWS, 32, 11));
+    let index = on_host(&random(ENOUGH_ROWS, 32, 11), Metric::InnerProduct);
     assert!(uses_int8(&index));
     assert!(index.memory_size() <= ENOUGH_ROWS * (32 + 32), "{} bytes", index.memory_size());
 
@@ -117,7 +117,14 @@ fn rows_that_suit_it_take_one_byte_a_value() {
 
 #[test]
 fn rows_that_it_cannot_tell_apart_stay_in_f16() {
-    let loud_column =
-        map(&random(ENOUGH_ROWS, 32, 14), |_, column, value| if column == 0 { 100.0 * value } else { value });
-    assert!(!uses_int8(&on_host(&loud_column)));
+    let narrow_cone = map(&random(ENOUGH_ROWS, 32, 14), |_, _, value| value + 30.0);
+    assert!(!uses_int8(&on_host(&narrow_cone, Metric::Cosine)));
+}
+
+/// A query that is much longer than the rows could not be filtered in int8.
+#[test]
+fn under_l2_it_is_chosen_only_for_whole_numbers() {
+    let base = map(&random(ENOUGH_ROWS, 32, 15), |_, _, value| 30.0 * value);
+    assert!(!uses_int8(&on_host(&base, Metric::L2)));
+    assert!(uses_int8(&on_host(&map(&base, |_, _, value| value.round()), Metric::L2)));
 }

@@ -5,10 +5,10 @@
 
 use super::PackedRows;
 use crate::backend::ops_of;
-use crate::base::{Error, Metric, Random, Result};
+use crate::base::{Error, KeptRows, Metric, Random, Result};
 use crate::data::DeviceMatrix;
 use crate::device::Device;
-use crate::store::{Int8Range, Normalization};
+use crate::store::{Int8Range, Normalization, RowFormat};
 
 /// From this dimension on, a pass over all the rows is bound by its products, so int8 makes it quicker.
 pub const MIN_QUICKER_INT8_DIM: usize = 96;
@@ -25,6 +25,17 @@ const TRIAL_QUERIES: usize = 64;
 const TRIAL_K: usize = 10;
 /// int8 is taken if the trial leaves a query at most this many candidates, on average.
 const MAX_TRIAL_CANDIDATES: usize = 64;
+
+/// Whether an index would gain from int8, if that makes its search quicker from `min_dim` dimensions on.
+pub fn wants_int8(format: RowFormat, min_dim: usize) -> bool {
+    match format.kept {
+        // Rows are kept on the host to save the device's memory, which int8 does at any dimension.
+        KeptRows::Host => true,
+        // Reading more candidates from a file costs far more than int8 saves.
+        KeptRows::File => false,
+        _ => format.dim >= min_dim,
+    }
+}
 
 /// Rows for which a format is to be chosen.
 pub struct FormatChoice<'a> {
@@ -47,8 +58,15 @@ impl FormatChoice<'_> {
         let count = (self.rows / SAMPLE_SHARE).min(MAX_SAMPLE_VALUES / self.dim).max(MIN_SAMPLE_ROWS);
         let sample = gather(&Random::new(0).spread(count, self.rows))?;
         let normalization = ops_of(self.device).fit_int8(&sample, self.metric)?;
-        Ok((forced.is_some() || passes_trial(sample, &normalization)?).then_some(normalization))
+        let suits = forced.is_some() || holds_queries(&normalization) && passes_trial(sample, &normalization)?;
+        Ok(suits.then_some(normalization))
     }
+}
+
+/// Whether queries can be expected to fit the range. Under L2 a query cannot be rescaled, and one that is a few times
+/// longer than the rows is clipped so badly that it falls to the scan. Queries of byte-like rows are bytes too.
+fn holds_queries(normalization: &Normalization) -> bool {
+    normalization.metric != Metric::L2 || normalization.int8.as_ref().is_some_and(|range| range.is_lossless)
 }
 
 fn passes_trial(sample: DeviceMatrix, normalization: &Normalization) -> Result<bool> {
@@ -56,8 +74,9 @@ fn passes_trial(sample: DeviceMatrix, normalization: &Normalization) -> Result<b
     let queries = sample.view().gather(&Random::new(1).spread(TRIAL_QUERIES, sample.rows()))?;
     let queries = queries.view().on_device("queries", device)?;
     // The trial counts its loose rows apart from those of the index.
-    let range = Int8Range { scale: normalization.scale(), loose_rows: device.upload(&[0])? };
-    let packed = match PackedRows::with(sample, None, Normalization { int8: Some(range), ..normalization.clone() }) {
+    let loose_rows = device.upload(&[0])?;
+    let int8 = normalization.int8.clone().map(|range| Int8Range { loose_rows, ..range });
+    let packed = match PackedRows::with(sample, None, Normalization { int8, ..normalization.clone() }) {
         // Packing all the rows finds the value again, and says where it is.
         Err(Error::BadValue { .. }) => return Ok(false),
         packed => packed?,

@@ -33,6 +33,8 @@ pub struct Normalization {
 pub struct Int8Range {
     /// The factor for a centred vector, which under cosine has unit length.
     pub scale: f32,
+    /// Whether the rows that it was fitted to are whole numbers, which it holds exactly.
+    pub is_lossless: bool,
     /// Counts the rows that were packed with so wide a bound that they are candidates for most queries.
     pub loose_rows: Buffer<u32>,
 }

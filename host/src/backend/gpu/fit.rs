@@ -41,7 +41,8 @@ pub fn estimate_int8(sample: &DeviceMatrix, metric: Metric) -> Result<Normalizat
     let mut normalization = estimate_normalization(device, sample.view(), metric)?;
     let extremes = measure_extremes(sample, &normalization)?;
     let mut scale = scale_for_range(&extremes);
-    if let Some((middle, whole_scale)) = lossless_mapping(&extremes).filter(|_| metric == Metric::L2) {
+    let lossless = lossless_mapping(&extremes).filter(|_| metric == Metric::L2);
+    if let Some((middle, whole_scale)) = lossless {
         let mut centre = vec![0.0; centre_len(sample.dim())];
         centre[..sample.dim()].fill(middle);
         let centre = device.upload(&centre)?;
@@ -49,7 +50,8 @@ pub fn estimate_int8(sample: &DeviceMatrix, metric: Metric) -> Result<Normalizat
         normalization.centre = Some(centre);
         scale = whole_scale;
     }
-    Ok(Normalization { int8: Some(Int8Range { scale, loose_rows: device.upload(&[0])? }), ..normalization })
+    let range = Int8Range { scale, is_lossless: lossless.is_some(), loose_rows: device.upload(&[0])? };
+    Ok(Normalization { int8: Some(range), ..normalization })
 }
 
 /// The factor that brings the values of nearly every row into the range of int8.

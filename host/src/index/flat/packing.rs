@@ -7,9 +7,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::algo::{FormatChoice, LooseRows, MIN_QUICKER_INT8_DIM};
+use crate::algo::{FormatChoice, LooseRows, MIN_QUICKER_INT8_DIM, wants_int8};
 use crate::backend::ops_of;
-use crate::base::{Error, KeptRows, Metric, Random, Result};
+use crate::base::{Error, Metric, Random, Result};
 use crate::data::DeviceMatrix;
 use crate::device::{Buffer, Work};
 use crate::store::{
@@ -47,8 +47,7 @@ impl Packing {
     fn fit(store: &DenseStore, metric: Metric) -> Result<Normalization> {
         let rows = &store.rows;
         let dim = rows.format.dim;
-        // Rows are kept off the device to save its memory, which int8 does at any dimension.
-        let is_wanted = dim >= MIN_QUICKER_INT8_DIM || rows.format.kept != KeptRows::Device;
+        let is_wanted = wants_int8(rows.format, MIN_QUICKER_INT8_DIM);
         let choice = FormatChoice { device: &rows.device, metric, rows: rows.len, dim, is_wanted };
         let slots = |numbers: &[u32]| Vec::from_iter(numbers.iter().map(|number| store.numbering.slot(*number)));
         choice.int8(|numbers| store.matrix().gather(&slots(numbers)))?.map_or_else(|| Self::fit_f16(store, metric), Ok)

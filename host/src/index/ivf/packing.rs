@@ -1,8 +1,8 @@
 //! Choosing how the rows of an IVF-Flat index are packed for the first pass, and packing all of them again.
 
 use super::Ivf;
-use crate::algo::{FormatChoice, LooseRows};
-use crate::base::{Error, KeptRows, Random, Result};
+use crate::algo::{FormatChoice, LooseRows, wants_int8};
+use crate::base::{Error, Random, Result};
 use crate::data::MatrixView;
 use crate::ops::SourceRows;
 use crate::store::{Column, Normalization, SlotMatrix};
@@ -17,8 +17,7 @@ const MIN_QUICKER_INT8_DIM: usize = 256;
 impl Ivf {
     fn format_choice(&self, rows: usize) -> FormatChoice<'_> {
         let file = &self.file;
-        // Rows are kept off the device to save its memory, which int8 does at any dimension.
-        let is_wanted = file.dim() >= MIN_QUICKER_INT8_DIM || file.kept_rows() != KeptRows::Device;
+        let is_wanted = wants_int8(file.store.rows.format, MIN_QUICKER_INT8_DIM);
         FormatChoice { device: file.device(), metric: file.metric(), rows, dim: file.dim(), is_wanted }
     }
 
