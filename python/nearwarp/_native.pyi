@@ -6,7 +6,7 @@ from typing import Any, Final, Literal, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["VERSION", "Array", "Device", "Filter", "Index", "KMeans", "Resident", "Tensor"]
+__all__ = ["VERSION", "Array", "Device", "Filter", "Index", "KMeans", "Lists", "Resident", "Tensor"]
 __all__ += ["check_rounding", "command", "knn", "merge", "read_vectors", "segmented", "select_k", "shard_files"]
 __all__ += ["write_file"]
 
