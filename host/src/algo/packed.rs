@@ -41,7 +41,7 @@ impl PackedRows {
         let (rows, dim) = (matrix.rows(), matrix.dim());
         let is_wanted = dim >= MIN_QUICKER_INT8_DIM && queries.saturating_mul(rows * dim) >= MIN_INT8_WORK;
         let choice = FormatChoice { device, metric, rows, dim, is_wanted };
-        if let Some(int8) = choice.int8(|numbers| matrix.view().gather(numbers)?.view().on_device("base", device))? {
+        if let Some(int8) = choice.int8(|numbers| matrix.gather(numbers))? {
             let packed = Self::with(matrix.clone(), ids.clone(), int8)?;
             if LooseRows::among(rows, &packed.normalization)? == LooseRows::Few {
                 return Ok(packed);

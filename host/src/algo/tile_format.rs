@@ -21,6 +21,8 @@ const MAX_ONE_STEP_DIM: usize = 16;
 const SAMPLE_SHARE: usize = 64;
 const MIN_SAMPLE_ROWS: usize = 4096;
 const MAX_SAMPLE_VALUES: usize = 1 << 26;
+/// A normalization for f16 needs no trial, and so a smaller sample.
+const F16_SAMPLE_ROWS: usize = 1024;
 const TRIAL_QUERIES: usize = 64;
 const TRIAL_K: usize = 10;
 /// int8 is taken if the trial leaves a query at most this many candidates, on average.
@@ -61,6 +63,12 @@ impl FormatChoice<'_> {
         let suits = forced.is_some() || holds_queries(&normalization) && passes_trial(sample, &normalization)?;
         Ok(suits.then_some(normalization))
     }
+
+    /// A normalization for f16. `gather` is as for [`Self::int8`].
+    pub fn f16(&self, gather: impl FnOnce(&[u32]) -> Result<DeviceMatrix>) -> Result<Normalization> {
+        let sample = gather(&Random::new(0).spread(F16_SAMPLE_ROWS, self.rows))?;
+        ops_of(self.device).fit_normalization(self.device, sample.view(), self.metric)
+    }
 }
 
 /// Whether queries can be expected to fit the range. Under L2 a query cannot be rescaled, and one that is a few times
@@ -71,8 +79,7 @@ fn holds_queries(normalization: &Normalization) -> bool {
 
 fn passes_trial(sample: DeviceMatrix, normalization: &Normalization) -> Result<bool> {
     let device = &normalization.device;
-    let queries = sample.view().gather(&Random::new(1).spread(TRIAL_QUERIES, sample.rows()))?;
-    let queries = queries.view().on_device("queries", device)?;
+    let queries = sample.gather(&Random::new(1).spread(TRIAL_QUERIES, sample.rows()))?;
     // The trial counts its loose rows apart from those of the index.
     let loose_rows = device.upload(&[0])?;
     let int8 = normalization.int8.clone().map(|range| Int8Range { loose_rows, ..range });
@@ -87,8 +94,8 @@ fn passes_trial(sample: DeviceMatrix, normalization: &Normalization) -> Result<b
     Ok(!counts.is_empty() && total <= MAX_TRIAL_CANDIDATES * counts.len())
 }
 
-/// How often the rows that were packed with a normalization have been far outside what it was fitted to.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+/// How many rows are *loose*, which means so far outside the range of int8 that they are candidates for most queries.
+#[derive(Clone, Copy, PartialEq)]
 pub enum LooseRows {
     Few,
     /// A new index should use f16. One that has int8 may keep it, so that it does not switch back and forth.

@@ -100,3 +100,11 @@ impl Error {
         self
     }
 }
+
+/// The outcome of a step that can be done without, or `None` if the device had no room for it.
+pub fn unless_out_of_memory<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(Error::OutOfMemory { .. }) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

@@ -14,7 +14,7 @@ mod settings;
 mod sync;
 
 pub use self::element::{Element, ElementType};
-pub use self::error::{Error, Result};
+pub use self::error::{Error, Result, unless_out_of_memory};
 pub use self::ids::{ID_END, NO_SLOT, NewIds, check_ids, refuse_present};
 pub use self::limits::{
     MAX_CLUSTERS, MAX_DIM, MAX_GRAPH_DEGREE, MAX_GRAPH_ROWS, MAX_K, MAX_ROWS, at_most, largest_value, value_beyond,

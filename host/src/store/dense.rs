@@ -64,6 +64,11 @@ impl DenseStore {
         random.spread(count, self.rows.len).into_iter().map(|number| self.numbering.slot(number)).collect()
     }
 
+    /// A copy on the device of the rows with these numbers.
+    pub fn gather(&self, numbers: &[u32]) -> Result<DeviceMatrix> {
+        self.matrix().gather(&Vec::from_iter(numbers.iter().map(|number| self.numbering.slot(*number))))
+    }
+
     /// The slots that hold no row. Unless there are none, this looks at every slot.
     pub fn holes(&self) -> Vec<u32> {
         let searched = if self.rows.len == self.rows.slots { 0 } else { self.rows.slots as u32 };

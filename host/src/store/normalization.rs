@@ -63,7 +63,7 @@ impl Normalization {
         }
     }
 
-    /// How many of the rows that have been packed int8 could hold only loosely.
+    /// The count in [`Int8Range::loose_rows`], or 0 for f16.
     pub fn loose_rows(&self) -> Result<usize> {
         self.int8.as_ref().map_or(Ok(0), |range| Ok(self.device.read(&range.loose_rows)?[0] as usize))
     }

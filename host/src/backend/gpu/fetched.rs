@@ -1,6 +1,7 @@
 //! Ranking rows that are in a file. No kernel can read them there, so the host fetches those that a search needs. All
 //! of this waits.
 
+use bytemuck::Pod;
 use nearwarp_kernels::exact::{LEFT_TO_SCAN, Rerank};
 use nearwarp_kernels::ivf::{Lists, Refine};
 
@@ -10,7 +11,7 @@ use super::views::{ids_view, kernel_metric, results_view, rows_view};
 use crate::backend::gpu::plan::{CandidatesPlan, ScratchLayout, ShortlistPlan};
 use crate::base::{IdStorage, Metric, NO_SLOT, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors, MISSING, Neighbors};
-use crate::device::{RowSet, Work};
+use crate::device::{Buffer, RowSet, Work};
 use crate::ops::{ExactOps, ExactRows, Request, RowOps, SearchSettings};
 use crate::store::{Selection, SlotLayout, SlotMatrix, TileOrder, Tiles};
 
@@ -40,11 +41,8 @@ pub fn read_candidates(
     let own_entries = |query: usize| &entries[query * width..][..kept(&counts[query]).unwrap_or(0)];
     let mut slots = Vec::from_iter((0..counts.len()).flat_map(own_entries).map(|[_, slot]| *slot));
     if let Some(tiles) = tiles {
-        let rows = work.device.allocate(slots.len())?;
-        let from = RowSet::new(&tiles.row_of_slot, 1).at(&work.upload_new(&slots)?);
         // SAFETY: the candidates are slots of these tiles.
-        unsafe { work.copy_rows(&from, &RowSet::new(&rows, 1), slots.len(), 4) }?;
-        slots = work.read(&rows)?;
+        slots = unsafe { read_at(&tiles.row_of_slot, &slots, work) }?;
     }
     let mut slots = slots.into_iter();
     Ok(counts.iter().map(|count| kept(count).map(|count| slots.by_ref().take(count).collect())).collect())
@@ -177,13 +175,20 @@ impl<'a> FetchedRanking<'a> {
             }
             SlotLayout::Lists(store) => store.ids_in(slots),
             SlotLayout::Dense { ids: None, .. } => Ok(slots.iter().copied().map(u64::from).collect()),
-            SlotLayout::Dense { ids: Some(ids), .. } => {
-                let gathered = work.device.allocate(slots.len())?;
-                let from = RowSet::new(ids, 1).at(&work.upload_new(slots)?);
-                // SAFETY: the rows of these slots were just fetched, so they have ids.
-                unsafe { work.copy_rows(&from, &RowSet::new(&gathered, 1), slots.len(), 8) }?;
-                work.read(&gathered)
-            }
+            // SAFETY: the rows of these slots were just fetched, so they have ids.
+            SlotLayout::Dense { ids: Some(ids), .. } => unsafe { read_at(ids, slots, work) },
         }
     }
+}
+
+/// Copies the values at some places of a buffer to the host.
+///
+/// # Safety
+/// The places are within the buffer.
+unsafe fn read_at<T: Pod>(values: &Buffer<T>, places: &[u32], work: &mut Work) -> Result<Vec<T>> {
+    let gathered = work.device.allocate(places.len())?;
+    let from = RowSet::new(values, 1).at(&work.upload_new(places)?);
+    // SAFETY: the copy has room for each place, and the caller vouches for those.
+    unsafe { work.copy_rows(&from, &RowSet::new(&gathered, 1), places.len(), size_of::<T>()) }?;
+    work.read(&gathered)
 }

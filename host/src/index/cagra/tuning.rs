@@ -6,7 +6,7 @@ use super::Cagra;
 use super::rows::adopt;
 use super::sample::RecallSample;
 use crate::backend::ops_of;
-use crate::base::{Compression, Error, Random, Result, SearchAlgo};
+use crate::base::{Compression, Random, Result, SearchAlgo, unless_out_of_memory};
 use crate::data::IdSet;
 use crate::ops::SearchSettings;
 use crate::store::{Column, CompactRows, DenseStore, Filter, GraphRows, SearchGraph};
@@ -110,11 +110,9 @@ impl Cagra {
             return Ok(());
         };
         self.drift = Drift { last_strays: strays, ..Drift::default() };
-        match self.retuned(nodes) {
-            Ok(retuned) => *self = retuned,
-            // Tuning takes a copy of the rows. Without the room for that, the old choices still work.
-            Err(Error::OutOfMemory { .. }) => {}
-            Err(error) => return Err(error),
+        // Tuning takes a copy of the rows. Without the room for that, the old choices still work.
+        if let Some(retuned) = unless_out_of_memory(self.retuned(nodes))? {
+            *self = retuned;
         }
         Ok(())
     }

@@ -9,15 +9,12 @@ use std::sync::Arc;
 
 use crate::algo::{FormatChoice, LooseRows, MIN_QUICKER_INT8_DIM, wants_int8};
 use crate::backend::ops_of;
-use crate::base::{Error, Metric, Random, Result};
+use crate::base::{Metric, Result, unless_out_of_memory};
 use crate::data::DeviceMatrix;
 use crate::device::{Buffer, Work};
 use crate::store::{
     Column, ColumnSpec, DenseStore, NewSlots, Normalization, PAGE_ROWS, SlotMask, TileOrder, TileRun, Tiles,
 };
-
-/// A normalization for f16 is fitted to a sample of this many rows.
-const SAMPLE_ROWS: usize = 1024;
 
 #[derive(Clone)]
 pub struct Packing {
@@ -43,19 +40,17 @@ impl Packing {
         Self::pack_or_widen(store, Self::fit(store, metric)?)
     }
 
-    /// A normalization that suits a sample of the store's rows as they are now.
-    fn fit(store: &DenseStore, metric: Metric) -> Result<Normalization> {
+    fn format_choice(store: &DenseStore, metric: Metric) -> FormatChoice<'_> {
         let rows = &store.rows;
-        let dim = rows.format.dim;
         let is_wanted = wants_int8(rows.format, MIN_QUICKER_INT8_DIM);
-        let choice = FormatChoice { device: &rows.device, metric, rows: rows.len, dim, is_wanted };
-        let slots = |numbers: &[u32]| Vec::from_iter(numbers.iter().map(|number| store.numbering.slot(*number)));
-        choice.int8(|numbers| store.matrix().gather(&slots(numbers)))?.map_or_else(|| Self::fit_f16(store, metric), Ok)
+        FormatChoice { device: &rows.device, metric, rows: rows.len, dim: rows.format.dim, is_wanted }
     }
 
-    fn fit_f16(store: &DenseStore, metric: Metric) -> Result<Normalization> {
-        let sample = store.matrix().gather(&store.sample(SAMPLE_ROWS, &mut Random::new(0)))?;
-        ops_of(sample.device()).fit_normalization(sample.device(), sample.view(), metric)
+    /// A normalization that suits a sample of the store's rows as they are now.
+    fn fit(store: &DenseStore, metric: Metric) -> Result<Normalization> {
+        let choice = Self::format_choice(store, metric);
+        let gather = |numbers: &[u32]| store.gather(numbers);
+        choice.int8(gather)?.map_or_else(|| choice.f16(gather), Ok)
     }
 
     /// Packs all the slots, and does so again in f16 if many rows that the sample missed do not suit int8.
@@ -64,7 +59,8 @@ impl Packing {
         if LooseRows::among(store.rows.len, &packing.normalization)? == LooseRows::Few {
             return Ok(packing);
         }
-        Self::pack_all(store, Self::fit_f16(store, packing.normalization.metric)?)
+        let f16 = Self::format_choice(store, packing.normalization.metric).f16(|numbers| store.gather(numbers))?;
+        Self::pack_all(store, f16)
     }
 
     fn pack_all(store: &mut DenseStore, normalization: Normalization) -> Result<Self> {
@@ -184,12 +180,9 @@ impl Packing {
             }
             Ok(Some((Self::pack_or_widen(&mut store, fitted)?, store)))
         };
-        match repack(store.clone()) {
-            Ok(Some(repacked)) => (*self, *store) = repacked,
-            // The old normalization gives the same results, and needs no second copy.
-            Ok(None) | Err(Error::OutOfMemory { .. }) => return Ok(false),
-            Err(error) => return Err(error),
-        }
+        // Without room for a second copy, the old normalization stays. It gives the same results.
+        let Some(repacked) = unless_out_of_memory(repack(store.clone()))?.flatten() else { return Ok(false) };
+        (*self, *store) = repacked;
         Ok(true)
     }
 

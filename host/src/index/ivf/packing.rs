@@ -2,15 +2,13 @@
 
 use super::Ivf;
 use crate::algo::{FormatChoice, LooseRows, wants_int8};
-use crate::base::{Error, Random, Result};
-use crate::data::MatrixView;
+use crate::base::{Result, unless_out_of_memory};
+use crate::data::{DeviceMatrix, MatrixView};
 use crate::ops::SourceRows;
 use crate::store::{Column, Normalization, SlotMatrix};
 
 /// With fewer rows than this, the centroids say more about the data's scale than the rows do.
 const MIN_NORMALIZATION_ROWS: usize = 16;
-/// A normalization for f16 is fitted to a sample of this many stored rows.
-const SAMPLE_ROWS: usize = 1024;
 /// Below this dimension, a search of lists spends little of its time on reading and multiplying tiles.
 const MIN_QUICKER_INT8_DIM: usize = 256;
 
@@ -34,14 +32,10 @@ impl Ivf {
         let gather = |numbers: &[u32]| rows.gather(numbers)?.view().on_device("rows", file.device());
         if let Some(int8) = self.format_choice(rows.rows()).int8(gather)? {
             let mut next = self.clone();
-            match next.pack_all(int8) {
-                Ok(()) => {
-                    *self = next;
-                    return Ok(());
-                }
-                // Room that was reserved for f16 may leave none for new columns.
-                Err(Error::OutOfMemory { .. }) => {}
-                Err(error) => return Err(error),
+            // Room that was reserved for f16 may leave none for new columns.
+            if unless_out_of_memory(next.pack_all(int8))?.is_some() {
+                *self = next;
+                return Ok(());
             }
         }
         let fitted = self.ops().fit_normalization(file.device(), rows, file.metric())?;
@@ -84,23 +78,21 @@ impl Ivf {
             };
             next.pack_or_widen(fitted).map(|()| Some(next))
         };
-        match repack(self.clone()) {
-            Ok(Some(repacked)) => *self = repacked,
-            // The old normalization gives the same results, and needs no second copy.
-            Ok(None) | Err(Error::OutOfMemory { .. }) => {}
-            Err(error) => return Err(error),
+        // Without room for a second copy, the old normalization stays. It gives the same results.
+        if let Some(repacked) = unless_out_of_memory(repack(self.clone()))?.flatten() {
+            *self = repacked;
         }
         Ok(())
     }
 
-    /// The slots of the rows with these numbers, counting list after list.
-    fn slots_numbered(&self, numbers: &[u32]) -> Vec<u32> {
+    /// A copy on the device of the rows with these numbers, counting list after list.
+    fn gather_numbered(&self, numbers: &[u32]) -> Result<DeviceMatrix> {
         let slots = Vec::from_iter(self.file.store.directory.all_slots());
-        numbers.iter().map(|number| slots[*number as usize]).collect()
+        self.stored_rows().gather(&Vec::from_iter(numbers.iter().map(|number| slots[*number as usize])))
     }
 
     fn fit_int8(&self) -> Result<Option<Normalization>> {
-        self.format_choice(self.file.len()).int8(|numbers| self.stored_rows().gather(&self.slots_numbered(numbers)))
+        self.format_choice(self.file.len()).int8(|numbers| self.gather_numbered(numbers))
     }
 
     fn fit_f16(&self) -> Result<Normalization> {
@@ -108,9 +100,7 @@ impl Ivf {
         if file.len() < MIN_NORMALIZATION_ROWS {
             return file.encoding.normalization(self.ops(), self.model.centroids(), file.metric());
         }
-        let sample =
-            self.stored_rows().gather(&self.slots_numbered(&Random::new(0).spread(SAMPLE_ROWS, file.len())))?;
-        self.ops().fit_normalization(file.device(), sample.view(), file.metric())
+        self.format_choice(file.len()).f16(|numbers| self.gather_numbered(numbers))
     }
 
     /// Packs all the rows, and does so again in f16 if many that the sample missed do not suit int8.
