@@ -5,6 +5,7 @@
 #![cfg_attr(target_arch = "nvptx64", feature(abi_ptx))]
 
 pub mod copy;
+pub mod crowd;
 pub mod exact;
 pub mod graph;
 pub mod ivf;

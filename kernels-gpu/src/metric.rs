@@ -63,11 +63,20 @@ pub fn cosine_noise(quads: u32) -> u32 {
     16 * quads.div_ceil(32) + 16
 }
 
+/// `1 - cos`, as it comes from the sum of the products.
+pub fn cosine_gap(cosine: f32) -> f32 {
+    (1.0 - cosine).min(2.0)
+}
+
+pub fn is_cosine_noise(gap: f32, quads: u32) -> bool {
+    gap <= cosine_noise(quads) as f32 * (f32::EPSILON / 2.0)
+}
+
 /// `1 - cos`, unless that is within rounding noise of 0. It is then worked out again as half the squared distance
 /// between the unit vectors, which loses no digits and is exactly 0 for an identical row.
 fn cosine_distance(cosine: f32, query: impl Fn(u32) -> [f32; 4], quads: u32, row: Row, row_scale: f32) -> f32 {
-    let distance = (1.0 - cosine).min(2.0);
-    let is_noise = distance <= cosine_noise(quads) as f32 * (f32::EPSILON / 2.0);
+    let distance = cosine_gap(cosine);
+    let is_noise = is_cosine_noise(distance, quads);
     if warp::ballot(is_noise) == 0 {
         return distance;
     }

@@ -1,6 +1,6 @@
 //! Kernels that only exercise the primitives, so that tests can hold the emulator and a GPU to the same answers.
 
-use nearwarp_simt::matrix::{COLUMNS, Cell, GROUP_ROWS, MAX_STEPS, Operand, TileFormat, column_of, row_of};
+use nearwarp_simt::matrix::{COLUMNS, Cell, GROUP_ROWS, MAX_STEPS, Operand, Share, TileFormat, column_of, row_of};
 use nearwarp_simt::{Arch, Gathering, Global, Shared, Signal, block, kernel, math, unroll, warp};
 
 /// The pattern whose barrier and shuffle rustc can copy into both arms of a branch. The PTX step counts them.
@@ -182,6 +182,7 @@ fn multiply<A: Arch>(args: Multiply, format: TileFormat) {
         let operand = |cells: Shared<Cell>, slab_rows| Operand { cells: cells.skip(2 * step * slab_rows), slab_rows };
         A::multiply(
             format,
+            Share::Strip,
             &mut sums,
             operand(left, GROUP_ROWS),
             operand(right, COLUMNS),

@@ -129,6 +129,11 @@ impl Row {
         (self.in_quads && self.format == Format::F32).then_some(self.bytes.cast())
     }
 
+    /// A quad of a row that [`Self::as_f32_quads`] accepts.
+    pub fn f32_quad(self, quad: u32) -> [f32; 4] {
+        self.bytes.cast().get(quad)
+    }
+
     /// Brings the row into the L2 cache, so that a team which later reads it does not wait for memory. The whole warp
     /// calls.
     pub fn prefetch(self) {
@@ -149,14 +154,14 @@ impl Row {
         warp::team_min::<LANES>(first)
     }
 
-    /// The largest magnitude of a value, once any `centre` is subtracted. Every team of `LANES` lanes in the warp
-    /// calls.
-    pub fn largest<const LANES: u32>(self, centre: Global<[f32; 4]>) -> f32 {
+    /// The largest magnitude of a value, once it is multiplied by `factor` and any `centre` is subtracted. Every team of
+    /// `LANES` lanes in the warp calls.
+    pub fn largest<const LANES: u32>(self, factor: f32, centre: Global<[f32; 4]>) -> f32 {
         let mut largest = 0f32;
         warp::for_each::<LANES>(self.dim.div_ceil(4) as u32, |quad| {
             let values = self.quad(quad.into());
             let origin = if centre.is_present() { centre.get(quad) } else { [0.0; 4] };
-            unroll!(at in 4 => { largest = largest.max((values[at] - origin[at]).abs()) });
+            unroll!(at in 4 => { largest = largest.max((values[at] * factor - origin[at]).abs()) });
         });
         // Numbers that are not negative sort as their bits do.
         f32::from_bits(!warp::team_min::<LANES>(!largest.to_bits()))

@@ -117,14 +117,17 @@ fn rows_that_suit_it_take_one_byte_a_value() {
 
 #[test]
 fn rows_that_it_cannot_tell_apart_stay_in_f16() {
-    let narrow_cone = map(&random(ENOUGH_ROWS, 32, 14), |_, _, value| value + 30.0);
-    assert!(!uses_int8(&on_host(&narrow_cone, Metric::Cosine)));
+    let tight_clusters = map(&random(ENOUGH_ROWS, 32, 14), |row, _, value| value + 1000.0 * (row % 4) as f32);
+    assert!(!uses_int8(&on_host(&tight_clusters, Metric::L2)));
 }
 
 /// A query that is much longer than the rows could not be filtered in int8.
 #[test]
-fn under_l2_it_is_chosen_only_for_whole_numbers() {
-    let base = map(&random(ENOUGH_ROWS, 32, 15), |_, _, value| 30.0 * value);
-    assert!(!uses_int8(&on_host(&base, Metric::L2)));
-    assert!(uses_int8(&on_host(&map(&base, |_, _, value| value.round()), Metric::L2)));
+fn under_l2_it_is_chosen_for_fractions_only_to_save_memory() {
+    let base = map(&random(ENOUGH_ROWS, 96, 15), |_, _, value| 30.0 * value);
+    let on_device =
+        |base: &Matrix| Index::from(FlatIndex::build(device(), base, None, &FlatParams::new(Metric::L2)).unwrap());
+    assert!(!uses_int8(&on_device(&base)));
+    assert!(uses_int8(&on_host(&base, Metric::L2)));
+    assert!(uses_int8(&on_device(&map(&base, |_, _, value| value.round()))));
 }

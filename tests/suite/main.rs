@@ -3,6 +3,7 @@
 mod calls;
 mod combined_filters;
 mod contract;
+mod crowds;
 mod exchange;
 mod files;
 mod first_pass;

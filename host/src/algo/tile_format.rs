@@ -27,15 +27,28 @@ const TRIAL_QUERIES: usize = 64;
 const TRIAL_K: usize = 10;
 /// int8 is taken if the trial leaves a query at most this many candidates, on average.
 const MAX_TRIAL_CANDIDATES: usize = 64;
+/// From this many rows on, int8 saves enough time and memory to risk l2 queries that do not fit its range.
+const MIN_ROWS_TO_RISK_CLIPPING: usize = 1 << 22;
 
-/// Whether an index would gain from int8, if that makes its search quicker from `min_dim` dimensions on.
-pub fn wants_int8(format: RowFormat, min_dim: usize) -> bool {
-    match format.kept {
-        // Rows are kept on the host to save the device's memory, which int8 does at any dimension.
-        KeptRows::Host => true,
-        // Reading more candidates from a file costs far more than int8 saves.
-        KeptRows::File => false,
-        _ => format.dim >= min_dim,
+/// What int8 would give a caller, if it suits the rows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Int8Gain {
+    Nothing,
+    Speed,
+    Memory,
+}
+
+impl Int8Gain {
+    /// The gain for an index whose search int8 makes quicker from `min_dim` dimensions on.
+    pub fn for_index(format: RowFormat, min_dim: usize) -> Self {
+        match format.kept {
+            // Rows are kept on the host to save the device's memory, which int8 does at any dimension.
+            KeptRows::Host => Self::Memory,
+            // Reading more candidates from a file costs far more than int8 saves.
+            KeptRows::File => Self::Nothing,
+            _ if format.dim >= min_dim => Self::Speed,
+            _ => Self::Nothing,
+        }
     }
 }
 
@@ -45,22 +58,23 @@ pub struct FormatChoice<'a> {
     pub metric: Metric,
     pub rows: usize,
     pub dim: usize,
-    /// Whether the caller would gain from int8, if it suits the rows.
-    pub is_wanted: bool,
+    pub gain: Int8Gain,
 }
 
 impl FormatChoice<'_> {
     /// A normalization for int8, if that format is to be used. `gather` copies the rows with the given numbers.
     pub fn int8(&self, gather: impl FnOnce(&[u32]) -> Result<DeviceMatrix>) -> Result<Option<Normalization>> {
         let forced = self.device.forces_int8();
-        let may_pay = self.is_wanted && self.rows >= MIN_ROWS && self.dim > MAX_ONE_STEP_DIM;
+        let may_pay = self.gain != Int8Gain::Nothing && self.rows >= MIN_ROWS && self.dim > MAX_ONE_STEP_DIM;
         if self.rows == 0 || !forced.unwrap_or(may_pay) {
             return Ok(None);
         }
         let count = (self.rows / SAMPLE_SHARE).min(MAX_SAMPLE_VALUES / self.dim).max(MIN_SAMPLE_ROWS);
         let sample = gather(&Random::new(0).spread(count, self.rows))?;
         let normalization = ops_of(self.device).fit_int8(&sample, self.metric)?;
-        let suits = forced.is_some() || holds_queries(&normalization) && passes_trial(sample, &normalization)?;
+        let is_worth_clipping = self.gain == Int8Gain::Memory || self.rows >= MIN_ROWS_TO_RISK_CLIPPING;
+        let is_safe = holds_queries(&normalization) || is_worth_clipping;
+        let suits = forced.is_some() || is_safe && passes_trial(sample, &normalization)?;
         Ok(suits.then_some(normalization))
     }
 
@@ -72,7 +86,7 @@ impl FormatChoice<'_> {
 }
 
 /// Whether queries can be expected to fit the range. Under L2 a query cannot be rescaled, and one that is a few times
-/// longer than the rows is clipped so badly that it falls to the scan. Queries of byte-like rows are bytes too.
+/// longer than the rows is clipped so badly that it needs the second pass. Queries of byte-like rows are bytes too.
 fn holds_queries(normalization: &Normalization) -> bool {
     normalization.metric != Metric::L2 || normalization.int8.as_ref().is_some_and(|range| range.is_lossless)
 }

@@ -22,8 +22,11 @@ pub struct Normalization {
     pub typical_square: f64,
     /// Whether a constant is added to the scores, so that nearly every vector's best score is positive.
     pub is_lifted: bool,
-    /// The point that is subtracted from every vector, padded with zeros. Only L2 allows one.
+    /// The point that is subtracted from every row, padded with zeros. L2 always has one. The other metrics have one if
+    /// the rows lie in a narrow cone, and under cosine it is the centre of the rows at unit length.
     pub centre: Option<Buffer<f32>>,
+    /// The centre's squared length. Under L2 it plays no part, and is left at 0.
+    pub centre_square: f64,
     /// This is present if vectors become int8, and absent if they become f16.
     pub int8: Option<Int8Range>,
 }
@@ -42,7 +45,16 @@ pub struct Int8Range {
 impl Normalization {
     /// For rows of unit length, which need neither centring nor scaling.
     pub fn unit(device: &Device, dim: usize, metric: Metric) -> Self {
-        Self { device: device.clone(), metric, dim, typical_square: 1.0, is_lifted: false, centre: None, int8: None }
+        Self {
+            device: device.clone(),
+            metric,
+            dim,
+            typical_square: 1.0,
+            is_lifted: false,
+            centre: None,
+            centre_square: 0.0,
+            int8: None,
+        }
     }
 
     pub fn format(&self) -> TileFormat {
@@ -78,8 +90,19 @@ impl Normalization {
         let squared_shift: f64 = centres.map(|(own, others)| (f64::from(own) - f64::from(others)).powi(2)).sum();
         let ratio = self.scale() / other.scale();
         Ok(self.format() != other.format()
+            || self.centre.is_some() != other.centre.is_some()
             || squared_shift > max_squared_shift * self.typical_square
             || ratio.max(ratio.recip()) > max_scale_ratio)
+    }
+
+    /// The same for rows that cannot be centred unless the metric is L2.
+    pub fn centred_only_for_l2(self) -> Self {
+        let unit = Self::unit(&self.device, self.dim, self.metric);
+        match self.metric {
+            Metric::L2 => self,
+            Metric::InnerProduct => Self { typical_square: self.typical_square + self.centre_square, ..unit },
+            Metric::Cosine => unit,
+        }
     }
 
     pub fn lifted(self) -> Self {

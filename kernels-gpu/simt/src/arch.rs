@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 
-use crate::matrix::{Accumulators, Cell, GROUP_THREADS, Operand, TileFormat};
+use crate::matrix::{Accumulators, Cell, GROUP_THREADS, Operand, Share, TileFormat};
 use crate::{Global, Shared, Signal, block, sys, unroll, warp};
 
 /// An [`Arch`] as a value.
@@ -39,6 +39,8 @@ pub trait Arch {
     /// How many lanes arrive when a warp is done with copied data. One is enough after a warp barrier, but `ptxas`
     /// may drop that barrier, and racecheck then reports the next `cp.async`.
     const RELEASING_LANES: u32;
+    /// The share with which a product is quickest. [`Share::Strip`] is always possible.
+    const BEST_SHARE: Share;
 
     /// Starts to copy `cells` cells. They may be read once the current phase of `done` is over.
     fn copy(to: Shared<Cell>, from: Global<Cell>, cells: u32, done: Signal);
@@ -46,9 +48,9 @@ pub trait Arch {
     /// Arrives on `done`, for the copies that this thread started.
     fn finish_copies(done: Signal);
 
-    /// Adds `left * right^T`, over 1 to 4 steps. `format` must be a constant. A whole group makes the call; its warp
-    /// `w` gets the results of rows `16 w..16 w + 16` of `left`. The operands must have been written by `copy`.
-    fn multiply(format: TileFormat, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32);
+    /// Adds `left * right^T`, over 1 to 4 steps. `format` and `share` must be constants. A whole group makes the
+    /// call. The operands must have been written by `copy`.
+    fn multiply(format: TileFormat, share: Share, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32);
 
     /// Called by the copying warpgroup, to give up the registers that it does not need.
     fn give_registers() {}
@@ -64,6 +66,7 @@ impl Arch for Hopper {
     const TARGET: Target = Target::Hopper;
     const COPY_THREADS: u32 = 1;
     const RELEASING_LANES: u32 = 1;
+    const BEST_SHARE: Share = Share::Strip;
 
     #[inline(always)]
     #[track_caller]
@@ -80,7 +83,8 @@ impl Arch for Hopper {
 
     #[inline(always)]
     #[track_caller]
-    fn multiply(format: TileFormat, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
+    fn multiply(format: TileFormat, share: Share, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
+        assert!(share == Share::Strip);
         sys::multiply_group(format, sums, left, right, steps)
     }
 
@@ -102,6 +106,7 @@ impl Arch for Portable {
     const TARGET: Target = Target::Portable;
     const COPY_THREADS: u32 = GROUP_THREADS;
     const RELEASING_LANES: u32 = warp::LANES;
+    const BEST_SHARE: Share = Share::Block;
 
     #[inline(always)]
     #[track_caller]
@@ -121,25 +126,27 @@ impl Arch for Portable {
     }
 
     #[inline(always)]
-    fn multiply(format: TileFormat, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
+    fn multiply(format: TileFormat, share: Share, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
         // Lanes 8m..8m + 8 point at the rows of the m-th 8 x 8 matrix of an `ldmatrix`.
         let lane = warp::lane();
-        let first_row = block::thread() % GROUP_THREADS / warp::LANES * 16;
-        let mut left_cell = left.cells.skip(lane / 16 * left.slab_rows + first_row + lane % 16);
-        let mut right_cell = right.cells.skip(lane / 8 % 2 * right.slab_rows + lane / 16 * 8 + lane % 8);
+        let warp = block::thread() % GROUP_THREADS / warp::LANES;
+        let mut left_cell = left.cells.skip(lane / 16 * left.slab_rows + share.first_row(warp) + lane % 16);
+        let mut right_cell =
+            right.cells.skip(lane / 8 % 2 * right.slab_rows + share.first_column(warp) + lane / 16 * 8 + lane % 8);
         let mut to_go = steps;
         loop {
             sys::stay_convergent();
             let a = load_matrices(left_cell);
-            unroll!(pair in 16 => {
-                let b = load_matrices(right_cell.skip(16 * pair));
-                unroll!(half in [0 1] => {
-                    let at = 8 * pair + 4 * half;
-                    let before = [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]];
-                    [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]] =
-                        sys::multiply_warp(format, before, a, [b[2 * half], b[2 * half + 1]]);
+            if share == Share::Strip {
+                unroll!(pair in 16 => { multiply_pair(format, sums, pair, a, load_matrices(right_cell.skip(16 * pair))) });
+            } else {
+                let lower_a = load_matrices(left_cell.skip(16));
+                unroll!(pair in 8 => {
+                    let b = load_matrices(right_cell.skip(16 * pair));
+                    multiply_pair(format, sums, pair, a, b);
+                    multiply_pair(format, sums, 8 + pair, lower_a, b);
                 });
-            });
+            }
             to_go -= 1;
             if to_go == 0 {
                 return;
@@ -148,6 +155,17 @@ impl Arch for Portable {
             right_cell = right_cell.skip(2 * right.slab_rows);
         }
     }
+}
+
+/// Adds the product of 16 rows and two times eight columns to eight consecutive accumulators.
+#[inline(always)]
+fn multiply_pair(format: TileFormat, sums: &mut Accumulators, pair: usize, a: [u32; 4], b: [u32; 4]) {
+    unroll!(half in [0 1] => {
+        let at = 8 * pair + 4 * half;
+        let before = [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]];
+        [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]] =
+            sys::multiply_warp(format, before, a, [b[2 * half], b[2 * half + 1]]);
+    });
 }
 
 /// Either of them, where a whole group also copies single cells from scattered places.
@@ -167,6 +185,7 @@ impl<A: Arch> Arch for Gathering<A> {
     const TARGET: Target = A::TARGET;
     const COPY_THREADS: u32 = Portable::COPY_THREADS;
     const RELEASING_LANES: u32 = Portable::RELEASING_LANES;
+    const BEST_SHARE: Share = A::BEST_SHARE;
 
     #[inline(always)]
     #[track_caller]
@@ -184,9 +203,9 @@ impl<A: Arch> Arch for Gathering<A> {
 
     #[inline(always)]
     #[track_caller]
-    fn multiply(format: TileFormat, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
+    fn multiply(format: TileFormat, share: Share, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
         sys::fence_for_tensor_cores();
-        A::multiply(format, sums, left, right, steps)
+        A::multiply(format, share, sums, left, right, steps)
     }
 
     #[inline(always)]

@@ -51,7 +51,36 @@ pub struct Operand {
     pub slab_rows: u32,
 }
 
-/// A lane's part of its warp's 16 x 256 result: element `i` is at [`row_of`], [`column_of`].
+/// How the four warps of a group share its 64 x 256 result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Share {
+    /// Warp `w` has rows `16 w..16 w + 16`, and all the columns.
+    Strip,
+    /// Warp `w` has 32 rows from `32 (w / 2)` on, and 128 columns from `128 (w % 2)` on. The second half of its
+    /// accumulators is like the first, 16 rows further down. Each value that it loads then serves twice as many sums.
+    Block,
+}
+
+impl Share {
+    /// How many times 16 rows a warp has.
+    pub const fn strips(self) -> u32 {
+        match self {
+            Self::Strip => 1,
+            Self::Block => 2,
+        }
+    }
+
+    /// The first row of a warp, where warps and rows both count on through consecutive groups.
+    pub const fn first_row(self, warp: u32) -> u32 {
+        warp / self.strips() * self.strips() * 16
+    }
+
+    pub const fn first_column(self, warp: u32) -> u32 {
+        warp % self.strips() * (COLUMNS / self.strips())
+    }
+}
+
+/// A lane's part of its warp's result. In a [`Share::Strip`], element `i` is at [`row_of`], [`column_of`].
 pub type Accumulators = [f32; 128];
 
 #[inline(always)]

@@ -11,13 +11,20 @@ pub struct Candidates {
     pub entries: Global<[u32; 2]>,
     /// A multiple of 32, so that a tile's seeds fit whole or not at all.
     pub capacity: u32,
-    /// The number of each query's candidates. A count above `capacity` means that the list overflowed, and that the
-    /// query will be answered by a scan.
+    /// The number of each query's candidates. A count above `capacity` means that the list overflowed. The first
+    /// pass then does no more for the query.
     pub counts: Global<u32>,
-    /// A row whose upper score is below this cannot be among the best.
+    /// A row whose upper score is below this cannot be among the best. Once a query needs no rows, it is infinite.
     pub thresholds: Global<f32>,
     /// The error bound of each query's scores, as [`crate::score::bound`] works it out.
     pub slacks: Global<f32>,
+}
+
+impl Candidates {
+    /// Takes a query that has its results out of any later pass.
+    pub(super) fn settle(&self, query: u32) {
+        self.thresholds.set(query, f32::INFINITY);
+    }
 }
 
 /// Raises each query's threshold to the k-th best lower score, and drops the candidates below it. A block owns a query.
@@ -45,9 +52,6 @@ impl Tighten {
         let slack = slacks.get(query);
         let count = if self.seeds && threshold < f32::INFINITY { count.min(capacity) } else { count };
         if count > capacity {
-            if block::thread() == 0 {
-                thresholds.set(query, f32::INFINITY);
-            }
             return None;
         }
         let workspace = Workspace::claim();

@@ -1,12 +1,12 @@
-//! The first pass of an exact search: the two epilogues that find candidates, and the schedule that covers every row.
+//! The start of an exact search's first pass: the schedule that covers every row, and the epilogue that finds a first
+//! threshold.
 
-use nearwarp_simt::matrix::{Accumulators, TileFormat, column_of};
+use nearwarp_simt::matrix::{Accumulators, TileFormat};
 use nearwarp_simt::{Arch, Global, Shared, kernel, unroll, warp};
 
 use super::Candidates;
-use crate::score::integers::{greatest, reaches, score_of, sum_to_reach};
-use crate::score::pack::is_allowed;
-use crate::score::{Epilogue, Product, Schedule, TILE_ROWS, Task, multiply_tiles_of};
+use crate::score::integers::{greatest, score_of};
+use crate::score::{Epilogue, Product, Schedule, Task, multiply_tiles_of};
 
 /// Every query tile against a range of row tiles, which is cut into `spans`. Neighbouring tasks share a span, so
 /// blocks that run together read the same rows, and all but the first find them in the L2 cache.
@@ -34,16 +34,19 @@ impl Schedule for Sweep {
     }
 }
 
-/// Returns the query at a place of the schedule, and its threshold. Past the task's end the threshold is NaN, which no
-/// score reaches.
-fn query_at(schedule: impl Schedule, candidates: &Candidates, task: Task, place: u32) -> (u32, f32) {
+/// Returns the query at a place of the schedule, and its threshold. That is NaN, which no score reaches, past the
+/// task's end and once the query's list has overflowed.
+pub(super) fn query_at(schedule: impl Schedule, candidates: &Candidates, task: Task, place: u32) -> (u32, f32) {
     let query = schedule.query(place.min(task.first_place + task.places - 1));
-    (query, if place - task.first_place < task.places { candidates.thresholds.get(query) } else { f32::NAN })
+    let threshold = candidates.thresholds.get(query);
+    // Other blocks may be appending to the list. A count that is out of date does no harm.
+    let has_room = candidates.counts.poll(query) <= candidates.capacity;
+    (query, if has_room & (place - task.first_place < task.places) { threshold } else { f32::NAN })
 }
 
 /// The best of eight consecutive accumulators, for each of the lane's two queries.
 #[inline(always)]
-fn group_best(format: TileFormat, scores: &Accumulators, group: usize) -> [f32; 2] {
+pub(super) fn group_best(format: TileFormat, scores: &Accumulators, group: usize) -> [f32; 2] {
     [0, 2].map(|side| {
         let at = 8 * group + side;
         greatest(format, [scores[at], scores[at + 1], scores[at + 4], scores[at + 5]])
@@ -66,7 +69,7 @@ pub struct Seed<S> {
     pub product: Product,
     pub schedule: S,
     pub candidates: Candidates,
-    /// As for [`Collect`].
+    /// As for [`super::Collect`].
     pub live: Global<u32>,
     /// One of [`SEEDS_PER_TILE`].
     pub per_tile: u32,
@@ -143,133 +146,5 @@ impl<S: Schedule> Epilogue for Seed<S> {
                 self.cursors().set(side, [query, at + self.per_tile]);
             }
         });
-    }
-}
-
-/// Appends every row whose upper score reaches its query's threshold.
-///
-/// An append needs a round trip to a global counter, too slow to wait for in every tile. So a lane with a hit puts the
-/// whole group of eight scores in its warp's queue in shared memory, and the warp empties a full queue in one go.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Collect<S> {
-    pub product: Product,
-    pub schedule: S,
-    pub candidates: Candidates,
-    /// If present, a bit for each slot that holds a row in the version that is searched. Other slots may have any bias,
-    /// since another version may use them. Hits are rare, so only they are checked.
-    pub live: Global<u32>,
-}
-
-kernel!(score_collect<A>(Collect<Sweep>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
-    args.sweep::<A>(TileFormat::F16)
-});
-
-kernel!(
-    int8_collect<A>(OnInt8<Collect<Sweep>>), threads: crate::score::max_threads::<A>(), blocks: 1,
-    run: |args: Self| args.0.sweep::<A>(TileFormat::Int8)
-);
-
-pub struct Collector {
-    place: u32,
-    /// The accumulators that reach the two queries' thresholds.
-    thresholds: [f32; 2],
-    queued: u32,
-}
-
-/// A record in the queue: eight scores, then the two thresholds, the first place and the first slot.
-const RECORD_CELLS: u32 = 3;
-pub const COLLECT_CELLS: u32 = RECORD_CELLS * warp::LANES;
-
-impl<S: Schedule> Collect<S> {
-    #[inline(always)]
-    pub fn sweep<A: Arch>(self, format: TileFormat) {
-        let product = self.product.in_format(format);
-        multiply_tiles_of::<A, _>(product, self.schedule, Self { product, ..self })
-    }
-
-    /// Moves the hits in the warp's queue to the queries' candidate lists. Each lane takes one record.
-    #[inline(always)]
-    fn flush(&self, state: &mut Collector) {
-        let format = self.product.pipeline.format;
-        warp::sync();
-        if warp::lane() < state.queued {
-            let record = self.product.epilogue_space().row(warp::lane(), RECORD_CELLS);
-            let [first, second, place, slot] = record.get(2);
-            let mut hits = 0;
-            unroll!(cell in [0 1] => {
-                let scores = record.cast::<[f32; 4]>().get(cell);
-                unroll!(at in 4 => {
-                    let threshold = f32::from_bits(if at < 2 { first } else { second });
-                    hits |= u32::from(reaches(format, scores[at], threshold)) << (4 * cell + at);
-                });
-            });
-            let slot = self.product.tile_at(slot / TILE_ROWS) * TILE_ROWS + slot % TILE_ROWS;
-            while hits != 0 {
-                let element = hits.trailing_zeros();
-                let query = self.schedule.query(place + (element & 2) * 4);
-                let slot = slot + column_of(0, element);
-                let at =
-                    if is_allowed(self.live, slot) { self.candidates.counts.atomic_add(query, 1) } else { u32::MAX };
-                if at < self.candidates.capacity {
-                    let entry = [score_of(format, record.cast::<f32>().get(element)).to_bits(), slot];
-                    self.candidates.entries.row(query, self.candidates.capacity).set(at, entry);
-                }
-                hits &= hits - 1;
-            }
-        }
-        state.queued = 0;
-        warp::sync();
-    }
-}
-
-impl<S: Schedule> Epilogue for Collect<S> {
-    type State = Collector;
-
-    fn begin(&self, _: u32, task: Task, place: u32) -> Collector {
-        let threshold_at = |place| query_at(self.schedule, &self.candidates, task, place).1;
-        let thresholds =
-            [place, place + 8].map(|place| sum_to_reach(self.product.pipeline.format, threshold_at(place)));
-        Collector { place, thresholds, queued: 0 }
-    }
-
-    #[inline(always)]
-    fn take(&self, state: &mut Collector, scores: &Accumulators, tile: u32) {
-        let format = self.product.pipeline.format;
-        let mut groups_hit = 0u32;
-        unroll!(group in 16 => {
-            let [first, second] = group_best(format, scores, group);
-            if reaches(format, first, state.thresholds[0]) | reaches(format, second, state.thresholds[1]) {
-                groups_hit |= 1 << group;
-            }
-        });
-        loop {
-            let lanes_hit = warp::ballot(groups_hit != 0);
-            if lanes_hit == 0 {
-                return;
-            }
-            if state.queued + lanes_hit.count_ones() > warp::LANES {
-                self.flush(state);
-            }
-            let record = self.product.epilogue_space().row(state.queued + warp::rank_in(lanes_hit), RECORD_CELLS);
-            let lowest = groups_hit & groups_hit.wrapping_neg();
-            // Registers cannot be indexed, so every group has its own guarded stores.
-            unroll!(group in 16 => {
-                unroll!(cell in [0 1] => {
-                    let scores = [0, 1, 2, 3].map(|at| scores[8 * group + 4 * cell + at].to_bits());
-                    record.set_if(lowest & 1 << group != 0, cell as u32, scores);
-                });
-            });
-            if lowest != 0 {
-                let slot = tile * TILE_ROWS + column_of(warp::lane(), 8 * lowest.trailing_zeros());
-                record.set(2, [state.thresholds[0].to_bits(), state.thresholds[1].to_bits(), state.place, slot]);
-            }
-            groups_hit ^= lowest;
-            state.queued += lanes_hit.count_ones();
-        }
-    }
-
-    fn end(&self, mut state: Collector) {
-        self.flush(&mut state);
     }
 }

@@ -1,18 +1,24 @@
 //! Exact search. Tensor-core scores discard the rows that cannot be among a query's best, and f32 ranks the others.
 //!
 //! The *first pass* is [`PrepareQueries`], then [`Seed`] and [`Tighten`] for a first threshold, and then [`Collect`]
-//! over growing parts of the rows with a [`Tighten`] between them. [`Rerank`] ranks the candidates in f32. [`Scan`]
-//! evaluates every row for the queries whose candidates overflowed, and for all queries when the rows are few.
+//! over growing parts of the rows with a [`Tighten`] between them. [`Rerank`] ranks the candidates in f32.
+//!
+//! Queries whose candidates overflow go through [the second pass](crate::crowd), with [`Contest`] and [`KeepBest`].
+//! [`Scan`] evaluates every row for any that are still left, and for all queries when they or the rows are few.
 
 mod candidates;
+mod collect;
+mod contest;
 mod count;
 mod first_pass;
 mod prepare;
 mod rank;
 
 pub use candidates::{Candidates, Tighten};
+pub use collect::{COLLECT_CELLS, Collect};
+pub use contest::{Contest, KeepBest};
 pub use count::CountWithin;
-pub use first_pass::{COLLECT_CELLS, Collect, OnInt8, SEEDS_PER_TILE, Seed, Sweep};
+pub use first_pass::{OnInt8, SEEDS_PER_TILE, Seed, Sweep};
 pub use prepare::PrepareQueries;
 pub use rank::{Ids, Ranking, Rerank, Scan, offer_items, share_of};
 

@@ -4,6 +4,8 @@ use nearwarp_simt::matrix::Cell;
 use nearwarp_simt::{Global, block, kernel, warp};
 
 use super::Candidates;
+use crate::NONE;
+use crate::crowd::Crowd;
 use crate::metric::Metric;
 use crate::rows::Rows;
 use crate::score::pack::Normalization;
@@ -23,6 +25,7 @@ pub struct PrepareQueries {
     pub candidates: Candidates,
     /// [`super::Scan`]'s counters: one for each query, then the number of queries that are left to it.
     pub counters: Global<u32>,
+    pub crowd: Crowd,
 }
 
 kernel!(exact_prepare<A>(PrepareQueries), threads: 128, blocks: 4, run: prepare);
@@ -33,25 +36,24 @@ fn prepare(args: PrepareQueries) {
     let query = block::grid_team::<{ warp::LANES }>();
     let is_real = query < args.count;
     let row = args.queries.row(query.min(args.count - 1).into());
-    let factor = normalization.query_factor::<{ warp::LANES }>(row);
-    let exact_factor = if normalization.metric == Metric::Cosine { factor } else { 1.0 };
-    let factor = normalization.tile_factor(row, factor);
+    let mapping = normalization.query_mapping::<{ warp::LANES }>(row);
+    let exact_factor = if normalization.metric == Metric::Cosine { mapping.inverse_norm } else { 1.0 };
     let cells = normalization.cells_of(args.tiles, args.tile_queries, query);
-    let packed = normalization.pack::<{ warp::LANES }>(row, factor, (cells, args.tile_queries), |quad, values| {
+    let packed = normalization.pack::<{ warp::LANES }>(row, mapping, (cells, args.tile_queries), |quad, values| {
         if is_real {
             args.exact.row(query, quads).set(quad, values.map(|value| value * exact_factor));
         }
     });
+    args.crowd.clear();
     if warp::lane() != 0 {
         return;
     }
-    let slack = normalization.query_slack(&packed, factor);
-    let has_useful_scores = is_real && slack < f32::INFINITY;
+    let needs_rows = is_real && packed.bad_column == NONE;
     // The lowest threshold is finite, so that rows with a bias of minus infinity never pass.
-    args.candidates.thresholds.set(query, if has_useful_scores { f32::MIN } else { f32::INFINITY });
+    args.candidates.thresholds.set(query, if needs_rows { f32::MIN } else { f32::INFINITY });
+    args.candidates.counts.set(query, if needs_rows { 0 } else { u32::MAX });
     if is_real {
-        args.candidates.counts.set(query, if has_useful_scores { 0 } else { u32::MAX });
-        args.candidates.slacks.set(query, slack);
+        args.candidates.slacks.set(query, normalization.query_slack(&packed, mapping));
         args.query_status.set(query, packed.bad_column);
         args.counters.set(query, 0);
     }

@@ -26,7 +26,7 @@ kernel!(graph_queries<A>(PackQueries), threads: 128, blocks: 8, run: |args: Pack
     let query = block::grid_team::<LANES>();
     let row = args.queries.row(query.min(args.count - 1).into());
     let cells = normalization.cells_of(args.tiles, args.tile_queries, query);
-    normalization.pack::<LANES>(row, normalization.query_factor::<LANES>(row), (cells, args.tile_queries), |_, _| ());
+    normalization.pack::<LANES>(row, normalization.query_mapping::<LANES>(row), (cells, args.tile_queries), |_, _| ());
 });
 
 /// Each lane keeps the best of the landmarks that it scores, so each span of the sweep gives a query four.

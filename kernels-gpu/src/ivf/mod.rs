@@ -10,7 +10,7 @@ mod schedule;
 pub use append::{Place, Runs};
 use nearwarp_simt::Global;
 pub use scan::{Refine, ScanLists};
-pub use schedule::{Inversion, Invert, ListTasks, MakeTasks, ReserveMembers};
+pub use schedule::{CrowdedLists, Inversion, Invert, ListTasks, MakeTasks, ReserveMembers};
 
 use crate::score::TILE_ROWS;
 

@@ -9,7 +9,8 @@ use nearwarp_simt::warp::{self, LANES};
 use nearwarp_simt::{Global, block, kernel};
 
 use super::{Lists, Probes};
-use crate::exact::{Collect, OnInt8, Seed};
+use crate::crowd::{Crowd, SecondPass};
+use crate::exact::{Collect, Contest, OnInt8, Seed};
 use crate::score::{Schedule, TILE_ROWS, Task};
 
 /// A longer task spares gathering its queries again, and a shorter one evens out the blocks' work.
@@ -114,6 +115,31 @@ impl Schedule for ListTasks {
     }
 }
 
+/// The schedule of a second pass over lists. It repeats the tasks of the collecting phase, if any query is crowded. A
+/// list's members are alike already, so they keep their order.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct CrowdedLists {
+    pub tasks: ListTasks,
+    pub crowd: Crowd,
+}
+
+impl Schedule for CrowdedLists {
+    const GATHERS: bool = true;
+
+    fn tasks(&self) -> u32 {
+        if self.crowd.count() == 0 { 0 } else { self.tasks.tasks() }
+    }
+
+    fn task(&self, index: u32, places: u32) -> Task {
+        self.tasks.task(index, places)
+    }
+
+    fn query(&self, place: u32) -> u32 {
+        self.tasks.query(place)
+    }
+}
+
 /// Makes one phase's tasks for a range of pages: each tile of a list's members, against each run of its pages that lie
 /// side by side. A warp owns a list. Tasks on one run are neighbours, so they share its reads in the L2 cache.
 #[repr(C)]
@@ -178,3 +204,13 @@ kernel!(lists8_seed<A>(OnInt8<Seed<ListTasks>>), threads: crate::score::max_thre
 kernel!(lists8_collect<A>(OnInt8<Collect<ListTasks>>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
     args.0.sweep::<A>(TileFormat::Int8)
 });
+
+kernel!(
+    second_lists<A>(SecondPass<CrowdedLists, Contest>), threads: crate::score::max_threads::<A>(), blocks: 1,
+    run: |args: Self| args.sweep::<A>(TileFormat::F16)
+);
+
+kernel!(
+    second8_lists<A>(OnInt8<SecondPass<CrowdedLists, Contest>>), threads: crate::score::max_threads::<A>(), blocks: 1,
+    run: |args: Self| args.0.sweep::<A>(TileFormat::Int8)
+);

@@ -11,6 +11,7 @@ use nearwarp_simt::matrix::{Accumulators, Cell};
 use nearwarp_simt::{Global, Shared, kernel, unroll, warp};
 
 use super::RoundOutcome;
+use crate::crowd::Crowd;
 use crate::score::{Epilogue, Product, Schedule, TILE_ROWS, Task, multiply_tiles};
 
 /// The number of lanes that share a point. Each follows its own quarter of the centroids, called a *strand*.
@@ -18,7 +19,7 @@ pub const STRANDS_PER_SPAN: u32 = 4;
 /// A tile's number has sixteen bits, and the last value means "any".
 pub const MAX_TILES: u32 = 0xffff;
 /// The band is this many times the slacks of the point and of a typical centroid. A narrower one would more often be
-/// too narrow for the centroid that wins, and the point then needs a scan.
+/// too narrow for the centroid that wins, and the point then needs the second pass.
 const BAND_SLACKS: f32 = 6.0;
 
 /// How the centroids are shared out. Blocks that run together take spans of one tile of points, which therefore stays
@@ -92,11 +93,10 @@ impl Contenders {
         square
     }
 
-    /// The centroid, if there is just one.
-    pub fn only(self, strand: u32) -> Option<u32> {
-        let place = 8 * (self.places >> 8).trailing_zeros() + self.places.trailing_zeros();
-        let tile = self.tile().filter(|_| (self.places & 0xffff).count_ones() == 2)?;
-        Some(Self::centroid(tile, strand, place))
+    /// How many centroids may be contenders, if a span has this many tiles.
+    pub fn count(self, span_tiles: u32) -> u32 {
+        let in_square = (self.places >> 8 & 0xff).count_ones() * (self.places & 0xff).count_ones();
+        if self.tile().is_some() { in_square } else { in_square * span_tiles }
     }
 
     pub fn centroid(tile: u32, strand: u32, place: u32) -> u32 {
@@ -160,9 +160,12 @@ pub struct Assign {
     pub slacks: Global<f32>,
     /// Receives the result of each strand of each span, for each point, padding included.
     pub strands: Global<[u32; 4]>,
+    /// This is emptied, for the kernels that follow.
+    pub crowd: Crowd,
 }
 
 kernel!(kmeans_assign<A>(Assign), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Assign| {
+    args.crowd.clear();
     if !args.previous.ended_run() {
         multiply_tiles::<A, _>(args.product, args.spans, args)
     }

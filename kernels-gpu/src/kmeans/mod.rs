@@ -1,10 +1,12 @@
 //! k-means. The points take the queries' side of the score tile, and the centroids the rows' side.
 //!
-//! A round is [`Assign`] and [`ChooseLabels`] for exact labels; [`Reserve`], [`Scatter`] and [`Accumulate`] to bring
-//! the points that moved into their clusters' sums; and [`Update`] for the new centroids.
+//! A round is [`Assign`] and [`ChooseLabels`] for exact labels; [the second pass](crate::crowd) and [`LabelCrowd`] for
+//! points that many centroids contend for; [`Reserve`], [`Scatter`] and [`Accumulate`] to bring the points that moved
+//! into their clusters' sums; and [`Update`] for the new centroids.
 
 mod assign;
 mod costs;
+mod crowded;
 mod labels;
 mod points;
 mod sums;
@@ -12,6 +14,7 @@ mod update;
 
 pub use assign::{Assign, MAX_TILES, STRANDS_PER_SPAN, Spans};
 pub use costs::{Costs, Distances, Priorities, Total};
+pub use crowded::{LabelCrowd, Nearest};
 pub use labels::ChooseLabels;
 use nearwarp_simt::Global;
 pub use points::{Centroids, PackPoints, Points};

@@ -87,11 +87,11 @@ fn pack(PackPoints { points, normalization, tile_points, tiles, findings }: Pack
     let slot = block::grid_team::<TEAM>();
     let point = slot.min(points.count - 1);
     let row = points.rows.row(point.into());
-    let factor = normalization.query_factor::<TEAM>(row);
+    let mapping = normalization.query_mapping::<TEAM>(row);
     let mut largest = 0f32;
     let packed = normalization.pack::<TEAM>(
         row,
-        factor,
+        mapping,
         (normalization.cells_of(tiles, tile_points, slot), tile_points),
         |_, values| {
             largest = largest.max(values[0].abs().max(values[1].abs())).max(values[2].abs().max(values[3].abs()));
@@ -102,9 +102,9 @@ fn pack(PackPoints { points, normalization, tile_points, tiles, findings }: Pack
         return;
     }
     let all_tie = normalization.metric != Metric::L2 && inverted == u32::MAX;
-    points.slacks.set(slot, if all_tie { ALL_TIE } else { normalization.query_slack(&packed, factor) });
+    points.slacks.set(slot, if all_tie { ALL_TIE } else { normalization.query_slack(&packed, mapping) });
     if points.inverse_norms.is_present() {
-        points.inverse_norms.set(slot, factor);
+        points.inverse_norms.set(slot, mapping.inverse_norm);
     }
     if packed.bad_column != NONE {
         findings.atomic_min(0, u64::from(point) * points.rows.dim + u64::from(packed.bad_column));

@@ -50,18 +50,24 @@ fn subnormal_error(padded_dim: u32, lengths: f32) -> f32 {
     padded_dim as f32 * TENSOR_ERROR_PER_DIM * MIN_NORMAL_F16 * (lengths + MIN_NORMAL_F16)
 }
 
-pub fn row_slack(metric: Metric, squares: Squares, padded_dim: u32) -> f32 {
+/// The slack of a row in f16, for scores that stand for distances or for products.
+pub fn row_slack(scores_distances: bool, squares: Squares, padded_dim: u32) -> f32 {
     let residual = sqrt(squares.residual);
     let length = sqrt(squares.vector) + residual;
-    let slack = match metric {
-        Metric::L2 => {
-            (BALANCE / 2.0 + arithmetic_error(padded_dim)) * length * length + squares.residual / (2.0 * BALANCE)
-        }
-        _ => residual + (UNIT_RESIDUAL + arithmetic_error(padded_dim)) * length,
+    let slack = if scores_distances {
+        (BALANCE / 2.0 + arithmetic_error(padded_dim)) * length * length + squares.residual / (2.0 * BALANCE)
+    } else {
+        residual + (UNIT_RESIDUAL + arithmetic_error(padded_dim)) * length
     };
-    // Under L2 the query has a slack of this form too. Otherwise it has unit length, and the row covers both.
-    let lengths = if metric == Metric::L2 { length } else { length + 1.0 + UNIT_RESIDUAL };
+    // For distances, the query has a slack of this form too. Otherwise it has unit length, and the row covers both.
+    let lengths = if scores_distances { length } else { length + 1.0 + UNIT_RESIDUAL };
     (slack + subnormal_error(padded_dim, lengths)) * MARGIN + FLOOR
+}
+
+/// The f32 evaluation sums products of whole vectors, so its rounding does not shrink when they are centred. This is
+/// that rounding, for terms whose magnitudes add up to at most `magnitude`.
+pub fn centring_slack(padded_dim: u32, magnitude: f32) -> f32 {
+    (padded_dim / 8 + 12) as f32 * ROUNDING * magnitude * MARGIN
 }
 
 /// A constant that is added to the bias is one more term in the tensor cores' sums.

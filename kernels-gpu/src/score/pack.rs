@@ -3,12 +3,12 @@
 //! A tile is a sequence of *slabs*, each holding 16 bytes of all its rows. That is the layout of shared memory
 //! too, so any run of dimensions is one contiguous copy.
 
-use nearwarp_simt::math::{fma, from_f16, round, to_f16};
+use nearwarp_simt::math::{fma, from_f16, round, sqrt, to_f16};
 use nearwarp_simt::matrix::{Cell, TileFormat};
 use nearwarp_simt::{Global, block, kernel, unroll, warp};
 
 use super::TILE_ROWS;
-use super::bound::{Squares, evaluation_slack, int8_slack, lift_slack, row_slack};
+use super::bound::{Squares, centring_slack, evaluation_slack, int8_slack, lift_slack, row_slack};
 use super::integers::{self, ceiling, to_sum};
 use crate::NONE;
 use crate::metric::{Metric, TEAM, inverse_norm};
@@ -29,8 +29,11 @@ const USELESS_SLACK: f32 = 1e30;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Normalization {
-    /// If present, this is subtracted from every vector. It is padded with zeros to whole steps.
+    /// If present, this is subtracted from every row, and from queries too unless the metric is the inner product.
+    /// Under cosine, vectors are given unit length first. It is padded with zeros to whole steps.
     pub centre: Global<[f32; 4]>,
+    /// The centre's length, times the scale.
+    pub centre_length: f32,
     /// For f16, a power of two that brings a typical row near unit length. For int8, the factor that brings nearly
     /// every value into its range, which under cosine applies to rows of unit length.
     pub scale: f32,
@@ -44,6 +47,16 @@ pub struct Normalization {
     /// The padded dimension, in steps of the format.
     pub steps: u32,
     pub metric: Metric,
+}
+
+/// How one vector is normalized: each value becomes `(value * to_unit - centre) * factor`.
+#[derive(Clone, Copy)]
+pub struct Mapping {
+    to_unit: f32,
+    centre: Global<[f32; 4]>,
+    factor: f32,
+    /// One over the vector's length, or 1 if the metric has no use for that.
+    pub inverse_norm: f32,
 }
 
 /// What packing one vector found.
@@ -111,17 +124,23 @@ impl Normalization {
         self.format == TileFormat::Int8
     }
 
+    /// Whether a score stands for a squared distance. Near unit vectors have products close to 1, which keep few of the
+    /// digits that tell them apart, so centred cosine goes by their distance too.
+    fn scores_distances(&self) -> bool {
+        self.metric == Metric::L2 || self.metric == Metric::Cosine && self.centre.is_present()
+    }
+
     /// Where a vector's first cell is, among tiles of `tile_rows` rows.
     pub fn cells_of(&self, tiles: Global<Cell>, tile_rows: u32, slot: u32) -> Global<Cell> {
         tiles.row(slot / tile_rows.max(1), 2 * self.steps * tile_rows).skip(slot % tile_rows.max(1))
     }
 
-    /// Writes `(row - centre) * factor` in the tile's format, with 0 for any value that is out of range. Each team of
+    /// Writes the normalized vector in the tile's format, with 0 for any value that is out of range. Each team of
     /// `LANES` lanes packs one vector, and every team of the warp must call. `seen` gets each quad as it was read.
     pub fn pack<const LANES: u32>(
         &self,
         row: Row,
-        factor: f32,
+        mapping: Mapping,
         (cells, tile_rows): (Global<Cell>, u32),
         mut seen: impl FnMut(u32, [f32; 4]),
     ) -> Packed {
@@ -129,13 +148,13 @@ impl Normalization {
         let mut quad = warp::lane() % LANES;
         while quad < self.quads() {
             let values = row.quad(quad.into());
-            let centre = if self.centre.is_present() { self.centre.get(quad) } else { [0.0; 4] };
+            let centre = if mapping.centre.is_present() { mapping.centre.get(quad) } else { [0.0; 4] };
             seen(quad, values);
             let mut scaled = [0.0; 4];
             unroll!(at in 4 => {
                 let allowed = values[at].abs() <= self.limit;
                 packed.bad_column = packed.bad_column.min(if allowed { NONE } else { 4 * quad + at as u32 });
-                scaled[at] = (values[at] - centre[at]) * factor;
+                scaled[at] = (values[at] * mapping.to_unit - centre[at]) * mapping.factor;
             });
             if self.is_int8() {
                 let bytes = scaled.map(|value| packed.add_byte(value));
@@ -150,31 +169,43 @@ impl Normalization {
         packed.of_team::<LANES>()
     }
 
-    /// The factor that a query is packed with in f16. Its length does not change the order of its inner products.
-    pub fn query_factor<const LANES: u32>(&self, query: Row) -> f32 {
-        if self.metric == Metric::L2 { self.scale } else { inverse_norm::<LANES>(query, self.quads()) }
+    /// How a row is normalized. Every team of `LANES` lanes in the warp calls.
+    fn row_mapping<const LANES: u32>(&self, row: Row) -> Mapping {
+        let inverse_norm = if self.metric == Metric::Cosine { inverse_norm::<LANES>(row, self.quads()) } else { 1.0 };
+        Mapping { to_unit: inverse_norm, centre: self.centre, factor: self.scale, inverse_norm }
     }
 
-    /// The factor that a query is packed with in this format, given its [`Self::query_factor`]. Where its length is
-    /// free, int8 makes it that of a typical row, or less if a value would otherwise be clipped. A whole warp calls.
-    pub fn tile_factor(&self, query: Row, factor: f32) -> f32 {
-        if !self.is_int8() || self.metric == Metric::L2 {
-            return factor;
+    /// How a query is normalized. Its length does not change the order of its products, so f16 makes that 1. int8 makes
+    /// it that of a typical row, or less if a value would otherwise be clipped. Every team in the warp calls.
+    pub fn query_mapping<const LANES: u32>(&self, query: Row) -> Mapping {
+        let inverse_norm = if self.metric == Metric::L2 { 1.0 } else { inverse_norm::<LANES>(query, self.quads()) };
+        if self.scores_distances() {
+            return Mapping { to_unit: inverse_norm, centre: self.centre, factor: self.scale, inverse_norm };
         }
-        let largest = query.largest::<{ warp::LANES }>(Global::ABSENT);
-        (factor * self.typical_length).min(127.0 / largest)
+        let mut factor = inverse_norm;
+        if self.is_int8() {
+            factor = (factor * self.typical_length).min(127.0 / query.largest::<LANES>(1.0, Global::ABSENT));
+        }
+        Mapping { to_unit: 1.0, centre: Global::ABSENT, factor, inverse_norm }
     }
 
     pub fn row_slack(&self, squares: Squares) -> f32 {
         if self.is_int8() {
             return int8_slack(squares, self.typical_length, self.padded_dim());
         }
-        row_slack(self.metric, squares, self.padded_dim()) + lift_slack(self.lift, self.padded_dim())
+        row_slack(self.scores_distances(), squares, self.padded_dim()) + lift_slack(self.lift, self.padded_dim())
     }
 
     /// A packed row's upper and lower bias, as scores.
-    pub fn row_biases(&self, packed: &Packed) -> (f32, f32) {
-        let bias = self.lift - if self.metric == Metric::L2 { 0.5 * packed.squares.vector } else { 0.0 };
+    fn row_biases(&self, packed: &Packed, inverse_norm: f32) -> (f32, f32) {
+        let mut bias = self.lift;
+        if self.scores_distances() {
+            bias -= 0.5 * packed.squares.vector;
+            // Under cosine a zero row costs 1, where half its squared distance from a unit vector is only 1/2.
+            if self.metric == Metric::Cosine && inverse_norm == 0.0 {
+                bias -= 0.5 * self.scale * self.scale;
+            }
+        }
         let slack = self.row_slack(packed.squares);
         match self.format {
             TileFormat::F16 if packed.fits => (bias + slack, bias - slack),
@@ -193,24 +224,31 @@ impl Normalization {
 
     /// Packs a row into its slot. Under cosine, it also returns one over the row's length. A team of eight lanes calls.
     pub fn pack_row(&self, row: Row, tiles: Global<Cell>, slot: u32) -> (Packed, f32) {
-        let inverse_norm = if self.metric == Metric::Cosine { inverse_norm::<TEAM>(row, self.quads()) } else { 1.0 };
+        let mapping = self.row_mapping::<TEAM>(row);
         let cells = (self.cells_of(tiles, TILE_ROWS, slot), TILE_ROWS);
-        (self.pack::<TEAM>(row, inverse_norm * self.scale, cells, |_, _| ()), inverse_norm)
+        (self.pack::<TEAM>(row, mapping, cells, |_, _| ()), mapping.inverse_norm)
     }
 
-    /// The slack of a query that was packed with `factor`. It is infinite if its scores cannot rule any row out.
-    pub fn query_slack(&self, packed: &Packed, factor: f32) -> f32 {
+    /// The slack of a packed query. It is infinite if its scores cannot rule any row out.
+    pub fn query_slack(&self, packed: &Packed, mapping: Mapping) -> f32 {
+        let dim = self.padded_dim();
         // Under cosine, a query is never longer than a row.
-        let query_gain = if self.metric == Metric::Cosine { self.scale } else { factor };
+        let query_gain = if self.metric == Metric::Cosine { self.scale } else { mapping.factor };
         let gain = f64::from(query_gain) * f64::from(self.scale);
         let rounding = match self.format {
             TileFormat::Int8 => self.row_slack(packed.squares),
-            TileFormat::F16 if self.metric == Metric::L2 => row_slack(self.metric, packed.squares, self.padded_dim()),
+            TileFormat::F16 if self.scores_distances() => row_slack(true, packed.squares, dim),
             TileFormat::F16 => 0.0,
         };
-        let slack = rounding + evaluation_slack(self.metric, self.padded_dim(), gain);
+        let centring = match self.metric {
+            Metric::InnerProduct => centring_slack(dim, sqrt(packed.squares.vector) * self.centre_length),
+            Metric::Cosine if self.centre.is_present() => centring_slack(dim, gain as f32),
+            _ => 0.0,
+        };
+        let slack = rounding + centring + evaluation_slack(self.metric, dim, gain);
         let useless = if self.is_int8() { integers::LIMIT } else { USELESS_SLACK };
-        let is_useful = packed.bad_column == NONE && packed.fits && factor > 0.0 && slack < useless;
+        let has_direction = mapping.inverse_norm > 0.0 && mapping.factor > 0.0;
+        let is_useful = packed.bad_column == NONE && packed.fits && has_direction && slack < useless;
         if is_useful { slack } else { f32::INFINITY }
     }
 }
@@ -239,7 +277,7 @@ pub struct RowBounds {
 impl RowBounds {
     /// Stores the bounds of a row that was packed into `slot`, and returns their width. `factor` is its inverse norm.
     pub fn record(&self, slot: u32, row: u32, normalization: &Normalization, packed: &Packed, factor: f32) -> f32 {
-        let (upper, lower) = normalization.row_biases(packed);
+        let (upper, lower) = normalization.row_biases(packed, factor);
         self.biases.upper.set(slot, normalization.start_of(upper));
         self.biases.lower.set(slot, normalization.start_of(lower));
         self.widths.set(slot, upper - lower);

@@ -24,8 +24,7 @@ pub struct Pipeline {
     pub stage_steps: u32,
     /// The shared memory that each multiplying warp has for its epilogue, in cells of 16 bytes.
     pub epilogue_cells: u32,
-    /// Whether each task gathers its own choice of queries. Global memory then holds them as plain rows, and not as
-    /// tiles.
+    /// Whether each task gathers its own choice of queries, and does not take a whole tile of them.
     pub gathers: bool,
 }
 

@@ -14,6 +14,8 @@ pub struct Sample {
     pub rows: Rows,
     /// The numbers of [`Self::LEN`] rows, which may repeat.
     pub picks: Global<u32>,
+    /// Whether the rows are taken at unit length.
+    pub is_cosine: bool,
 }
 
 impl Sample {
@@ -23,6 +25,11 @@ impl Sample {
     fn row(&self, pick: u32) -> Row {
         self.rows.row(self.picks.get(pick).into())
     }
+
+    /// The factor that a row is taken with. A whole warp calls.
+    fn factor(&self, pick: u32) -> f32 {
+        if self.is_cosine { inverse_norm::<LANES>(self.row(pick), self.rows.quads()) } else { 1.0 }
+    }
 }
 
 /// Finds a robust centre. For each column it takes medians of three, four levels deep, so a few huge rows do not move
@@ -31,17 +38,22 @@ impl Sample {
 #[derive(Clone, Copy)]
 pub struct RobustCentre {
     pub sample: Sample,
+    /// As [`SquaredLengths`] writes them. They are absent if they are all 1.
+    pub factors: Global<f32>,
     pub quads: u32,
     pub centre: Global<[f32; 4]>,
 }
 
 kernel!(rows_centre<A>(RobustCentre), threads: 128, blocks: 4, run: middle);
 
-fn middle(RobustCentre { sample, quads, centre }: RobustCentre) {
+fn middle(RobustCentre { sample, factors, quads, centre }: RobustCentre) {
     let quad = block::grid_team::<LANES>();
     let first = 3 * warp::lane().min(Sample::LEN / 3 - 1);
     let median = |a: f32, b: f32, c: f32| a.min(b).max(a.max(b).min(c));
-    let values = |pick| sample.row(pick).quad(quad.into());
+    let values = |pick| {
+        let factor = if factors.is_present() { factors.get(pick) } else { 1.0 };
+        sample.row(pick).quad(quad.into()).map(|value| value * factor)
+    };
     let a = values(first);
     let b = values(first + 1);
     let c = values(first + 2);
@@ -65,24 +77,30 @@ pub struct SquaredLengths {
     pub sample: Sample,
     pub centre: Global<[f32; 4]>,
     pub squares: Global<f64>,
+    /// If present, receives the factor that each row was taken with.
+    pub factors: Global<f32>,
 }
 
 kernel!(
     rows_lengths<A>(SquaredLengths), threads: 32, blocks: 16,
-    run: |SquaredLengths { sample, centre, squares }: SquaredLengths| {
+    run: |SquaredLengths { sample, centre, squares, factors }: SquaredLengths| {
         let row = sample.row(block::index());
+        let factor = sample.factor(block::index());
         let mut square = 0.0;
         warp::for_each::<LANES>(sample.rows.quads(), |quad| {
             let values = row.quad(quad.into());
             let origin = if centre.is_present() { centre.get(quad) } else { [0.0; 4] };
             unroll!(at in 4 => {
-                let difference = f64::from(values[at]) - f64::from(origin[at]);
+                let difference = f64::from(values[at] * factor) - f64::from(origin[at]);
                 square += difference * difference;
             });
         });
         let square = warp::team_sum_f64::<LANES>(square);
         if warp::lane() == 0 {
             squares.set(block::index(), square);
+            if factors.is_present() {
+                factors.set(block::index(), factor);
+            }
         }
     }
 );
@@ -108,7 +126,7 @@ fn extremes(args: Extremes) {
     let number = block::grid_team::<LANES>();
     let row = args.rows.row(u64::from(number.min(args.count - 1)) * u64::from(args.step));
     let factor = if args.is_cosine { inverse_norm::<LANES>(row, args.rows.quads()) } else { 1.0 };
-    let largest = row.largest::<LANES>(args.centre) * factor;
+    let largest = row.largest::<LANES>(factor, args.centre);
     // The least value is found as the greatest of the negated ones.
     let mut greatest = [f32::MIN, f32::MIN, 0.0];
     warp::for_each::<LANES>(args.rows.quads(), |quad| {

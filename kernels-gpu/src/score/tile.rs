@@ -5,7 +5,7 @@
 //! in registers. Groups never wait for each other, so one's epilogue runs under another's product. Tensor cores bound a
 //! large batch, and memory bandwidth a small one.
 
-use nearwarp_simt::matrix::{Accumulators, Cell, GROUP_ROWS, GROUP_THREADS, Operand, TileFormat};
+use nearwarp_simt::matrix::{Accumulators, Cell, GROUP_ROWS, GROUP_THREADS, Operand, Share, TileFormat};
 use nearwarp_simt::{Arch, Gathering, Global, Shared, Signal, block, unroll, warp};
 
 use super::ring::Ring;
@@ -69,6 +69,11 @@ pub trait Schedule: Copy {
     fn query(&self, place: u32) -> u32 {
         place
     }
+
+    /// Where a cell of a gathered query is. Unless a schedule says otherwise, the queries are plain rows.
+    fn cell_of(&self, queries: Global<Cell>, query_cells: u32, query: u32, slab: u32) -> Global<Cell> {
+        queries.row(query, query_cells).skip(slab)
+    }
 }
 
 /// What a kernel does with each tile's scores while they are in registers. Whole warps make each call. A lane sees the
@@ -76,10 +81,14 @@ pub trait Schedule: Copy {
 pub trait Epilogue: Copy {
     /// What a lane carries through one task.
     type State;
+    /// How the warps share a tile. With [`Share::Block`], a lane also has the queries 16 places on, and its warp has
+    /// only half of the rows.
+    const SHARE: Share = Share::Strip;
 
     fn begin(&self, index: u32, task: Task, place: u32) -> Self::State;
 
     /// A bit for each row of a tile. Rows whose bit is clear score minus infinity, whatever their biases are.
+    /// Only an epilogue that takes strips may clear any.
     fn visible_rows(&self, _tile: u32) -> [u32; 8] {
         [u32::MAX; 8]
     }
@@ -126,7 +135,7 @@ fn run<A: Arch>(product: Product, schedule: impl Schedule, epilogue: impl Epilog
         }
     } else {
         A::take_registers();
-        multiply::<A, _>(product, schedule, epilogue, stages, slots, warp - COPYING_WARPS);
+        multiply::<A, _, _>(product, schedule, epilogue, stages, slots, warp - COPYING_WARPS);
     }
 }
 
@@ -156,7 +165,7 @@ fn copy_queries<A: Arch, S: Schedule>(
         let queries = [0, 16, 32, 48].map(|row| schedule.query(task.first_place + (first + row).min(task.places - 1)));
         warp::for_each::<8>(slabs, |slab| {
             unroll!(at in 4 => {
-                let from = product.queries.row(queries[at], query_cells).skip(first_slab + slab);
+                let from = schedule.cell_of(product.queries, query_cells, queries[at], first_slab + slab);
                 Gathering::<A>::copy_cell(to.skip(slab * slab_cells + first + 16 * at as u32), from, full);
             });
         });
@@ -217,10 +226,10 @@ fn sit_out<A: Arch>(pipeline: Pipeline, task: Task, stages: &mut Ring, slots: &m
 }
 
 #[inline(always)]
-fn multiply<A: Arch, S: Schedule>(
+fn multiply<A: Arch, S: Schedule, E: Epilogue>(
     product: Product,
     schedule: S,
-    epilogue: impl Epilogue,
+    epilogue: E,
     mut stages: Ring,
     mut slots: Ring,
     warp: u32,
@@ -231,14 +240,15 @@ fn multiply<A: Arch, S: Schedule>(
         if S::GATHERS && group * GROUP_ROWS >= task.places {
             return sit_out::<A>(pipeline, task, &mut stages, &mut slots);
         }
-        let mut state = epilogue.begin(index, task, task.first_place + 16 * warp + warp::lane() / 4);
+        let mut state = epilogue.begin(index, task, task.first_place + E::SHARE.first_row(warp) + warp::lane() / 4);
         if pipeline.query_slots > 0 {
             slots.wait_full();
         }
         for tile in task.first_tile..task.end_tile {
             let visible = epilogue.visible_rows(tile);
             let mut stage = stages.wait_full();
-            let mut scores = load_biases(stage.cast(), visible);
+            let mut scores =
+                load_biases(E::SHARE, stage.cast::<f32>().skip(E::SHARE.first_column(warp)).cast(), visible);
             let mut step = 0;
             loop {
                 let queries = match pipeline.query_slots {
@@ -247,6 +257,7 @@ fn multiply<A: Arch, S: Schedule>(
                 };
                 A::multiply(
                     pipeline.format,
+                    E::SHARE,
                     &mut scores,
                     Operand { cells: queries.skip(group * GROUP_ROWS), slab_rows: pipeline.query_slab_cells() },
                     Operand { cells: stage.skip(Pipeline::BIAS_CELLS), slab_rows: TILE_ROWS },
@@ -268,14 +279,16 @@ fn multiply<A: Arch, S: Schedule>(
     });
 }
 
-fn load_biases(biases: Shared<[f32; 2]>, visible: [u32; 8]) -> Accumulators {
+#[inline(always)]
+fn load_biases(share: Share, biases: Shared<[f32; 2]>, visible: [u32; 8]) -> Accumulators {
     let mine = biases.skip(warp::lane() % 4);
     let mut scores = [0.0; _];
     unroll!(group in 16 => {
+        let columns = group % (16 / share.strips() as usize);
         let hidden = !visible[group / 2] >> (2 * (warp::lane() % 4)) >> (16 * (group % 2));
         let masked = |bias: f32, bit: u32| if hidden & 1 << bit == 0 { bias } else { f32::NEG_INFINITY };
-        let [a, b] = mine.get(8 * group);
-        let [c, d] = mine.get(8 * group + 4);
+        let [a, b] = mine.get(8 * columns);
+        let [c, d] = mine.get(8 * columns + 4);
         let [a, b, c, d] = [masked(a, 0), masked(b, 1), masked(c, 8), masked(d, 9)];
         scores[8 * group..][..8].copy_from_slice(&[a, b, a, b, c, d, c, d]);
     });

@@ -20,8 +20,9 @@ pub fn normalization_for(device: &Device, rows: MatrixView, params: &KMeansParam
     at_most("the dimension", rows.dim(), MAX_DIM)?;
     params.check(rows.rows(), rows.dim())?;
     let normalization = match params.metric {
-        Metric::L2 => ops_of(device).fit_normalization(device, rows, Metric::L2)?,
-        metric => Normalization::unit(device, rows.dim(), metric),
+        // The centroids will have unit length, whatever that of the rows.
+        Metric::InnerProduct => Normalization::unit(device, rows.dim(), Metric::InnerProduct),
+        metric => ops_of(device).fit_normalization(device, rows, metric)?,
     };
     Ok(normalization.lifted())
 }

@@ -12,14 +12,15 @@ use super::Gpu;
 use super::fetched::{FetchedRanking, read_candidates};
 use super::pack::{pack_selection, queue_mask_biases};
 use super::ranking::{QueryBatch, Searched, launch_in_format};
+use super::second_pass::{order_crowd, queue_rounds};
 use super::select::queue_select_batch;
 use super::views::{ids_view, normalization_view, slot_rows_view, tile_bounds};
-use crate::backend::gpu::plan::{ExactPlan, ExactShape, FirstPassPlan};
+use crate::backend::gpu::plan::{CandidatesPlan, ExactPlan, ExactShape, FirstPassPlan, SecondPassPlan};
 use crate::base::{Method, Result, get_or_make};
 use crate::data::{DeviceMatrix, DeviceNeighbors};
 use crate::device::{Buffer, Work};
 use crate::ops::{ExactOps, ExactRows, Request, SearchSettings, Selectable};
-use crate::store::{Selection, Tiles};
+use crate::store::{PAGE_ROWS, Selection, Tiles};
 
 impl ExactOps for Gpu {
     fn top_k(
@@ -39,12 +40,12 @@ impl ExactOps for Gpu {
                 Some(subset) => (tiles_of_subset(rows, subset)?, None),
                 None => (rows.tiles.expect("rows with no tiles are scanned"), rows.selection.map(|some| &some.mask)),
             };
-            let rerank = queue_first_pass(tiles, &batch, &plan, first_pass, work.view_if(mask), work)?;
+            let (rerank, product) = queue_first_pass(tiles, &batch, &plan, first_pass, work.view_if(mask), work)?;
             if rows.matrix.is_in_file() {
                 candidates = Some(read_candidates(&batch, &first_pass.candidates, rerank, Some(tiles), work)?);
             } else {
-                // SAFETY: the plan sized the shortlists for this grid.
-                unsafe { work.launch(rerank, first_pass.candidates.rerank.grid) }?;
+                // SAFETY: this plan's first pass has just run over these tiles.
+                unsafe { queue_ranking(tiles, &batch, &first_pass.candidates, rerank, product, work) }?;
             }
         }
         let count = plan.ranking.batch;
@@ -72,7 +73,7 @@ impl ExactOps for Gpu {
         device.blocking(|work| {
             // SAFETY: the plan was just made for these rows and queries.
             let batch = unsafe { prepare_exact(rows, &plan, None, queries, &unused_output, work) }?;
-            let rerank = queue_first_pass(tiles, &batch, &plan, first_pass, Global::ABSENT, work)?;
+            let (rerank, _) = queue_first_pass(tiles, &batch, &plan, first_pass, Global::ABSENT, work)?;
             // SAFETY: the plan made this grid for this kernel.
             unsafe { work.launch(rerank.tighten, first_pass.candidates.tighten) }?;
             let counts = plan.ranking.counts.part_of(&work.last_scratch());
@@ -148,6 +149,7 @@ pub fn plan_exact(rows: ExactRows, request: &Request) -> ExactPlan {
         k: request.k,
         excludes_own_row: request.own_row.is_some(),
         masked,
+        is_readable: !rows.matrix.is_in_file(),
         method: if must_scan { Some(Method::Scan) } else { request.settings.method },
         scratch_limit: request.scratch_limit(device),
     };
@@ -192,7 +194,8 @@ fn tiles_of_subset<'a>(rows: ExactRows, subset: &'a Selection) -> Result<&'a Til
     })
 }
 
-/// Queues the tensor-core pass that finds each query's candidates. Returns the arguments of their ranking in f32.
+/// Queues the tensor-core pass that finds each query's candidates. Returns the arguments of their ranking in f32,
+/// and the product that gives upper scores.
 fn queue_first_pass(
     tiles: &Tiles,
     batch: &QueryBatch,
@@ -200,7 +203,7 @@ fn queue_first_pass(
     first_pass: &FirstPassPlan,
     mask: Global<u32>,
     work: &mut Work,
-) -> Result<Rerank> {
+) -> Result<(Rerank, Product)> {
     let QueryBatch { scratch, candidates, .. } = *batch;
     let bounds = tile_bounds(tiles, work);
     let mut biases = bounds.biases;
@@ -232,5 +235,27 @@ fn queue_first_pass(
             launch_in_format(plan.pipeline.format, collect, pass.grid, work)?;
         }
     }
-    Ok(rerank)
+    Ok((rerank, product(biases.upper)))
+}
+
+/// Queues the ranking of the candidates, and the second pass for the queries that have too many.
+///
+/// # Safety
+/// [`queue_first_pass`] has just returned `rerank` and `product`, for these tiles and this plan.
+unsafe fn queue_ranking(
+    tiles: &Tiles,
+    batch: &QueryBatch,
+    plan: &CandidatesPlan,
+    rerank: Rerank,
+    product: Product,
+    work: &mut Work,
+) -> Result<()> {
+    let live = work.view_if(tiles.live.as_ref());
+    // SAFETY: the plan sized the shortlists for this grid, and the schedule covers the tiles.
+    unsafe {
+        work.launch(rerank, plan.rerank.grid)?;
+        let Some(SecondPassPlan { crowd, .. }) = &plan.second_pass else { return Ok(()) };
+        let schedule = order_crowd(crowd, batch.scratch, batch.plan.tile_queries, tiles.slots() / PAGE_ROWS, work)?;
+        queue_rounds(plan, rerank, schedule, (product, live), work)
+    }
 }

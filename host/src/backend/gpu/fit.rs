@@ -1,6 +1,7 @@
 //! Choosing the centre and the scale with which rows are packed, from a sample of them.
 
 use nearwarp_kernels::score::sample::{Extremes, RobustCentre, Sample, SquaredLengths};
+use nearwarp_simt::Global;
 use nearwarp_simt::matrix::TileFormat;
 use nearwarp_simt::warp::LANES;
 
@@ -17,6 +18,8 @@ const RANGE_ROWS: usize = 4096;
 const OUTLIER_SHARE: usize = 1000;
 /// The range is made this much wider, for the rows and the queries that the sample did not see.
 const HEADROOM: f32 = 1.15;
+/// Under inner product and cosine, rows are centred if that leaves at most this share of their squared length.
+const NARROW_CONE: f64 = 1.0 / 4.0;
 const INT8_MAX: f32 = 127.0;
 
 /// The values of a centre, which is padded for either format.
@@ -27,12 +30,19 @@ fn centre_len(dim: usize) -> usize {
 /// A normalization for f16.
 pub fn estimate_normalization(device: &Device, rows: MatrixView, metric: Metric) -> Result<Normalization> {
     let unit = Normalization::unit(device, rows.dim(), metric);
-    if metric == Metric::Cosine {
-        return Ok(unit);
-    }
-    let centre = (metric == Metric::L2).then(|| device.allocate(centre_len(rows.dim()))).transpose()?;
-    let typical_square = median_square(device, rows, centre.as_ref(), true)?;
-    Ok(Normalization { typical_square, centre, ..unit })
+    let centre = device.allocate(centre_len(rows.dim()))?;
+    let spread = measure_spread(device, rows, metric, &centre, true)?;
+    let typical_square = spread.from_centre;
+    Ok(match spread.from_origin {
+        None => Normalization { typical_square, centre: Some(centre), ..unit },
+        Some((from_origin, centre_square)) if typical_square <= NARROW_CONE * from_origin => {
+            // The f32 evaluation cannot tell apart rows that are closer than this, so a finer scale would gain nothing.
+            let typical_square = typical_square.max(f64::from(f32::EPSILON) * from_origin);
+            Normalization { typical_square, centre: Some(centre), centre_square, ..unit }
+        }
+        Some(_) if metric == Metric::Cosine => unit,
+        Some((typical_square, _)) => Normalization { typical_square, ..unit },
+    })
 }
 
 /// A normalization for int8. The sample has at least one row.
@@ -46,7 +56,7 @@ pub fn estimate_int8(sample: &DeviceMatrix, metric: Metric) -> Result<Normalizat
         let mut centre = vec![0.0; centre_len(sample.dim())];
         centre[..sample.dim()].fill(middle);
         let centre = device.upload(&centre)?;
-        normalization.typical_square = median_square(device, sample.view(), Some(&centre), false)?;
+        normalization.typical_square = measure_spread(device, sample.view(), metric, &centre, false)?.from_centre;
         normalization.centre = Some(centre);
         scale = whole_scale;
     }
@@ -100,14 +110,28 @@ fn measure_extremes(rows: &DeviceMatrix, normalization: &Normalization) -> Resul
     })
 }
 
-/// The median squared distance of a sample of the rows from `centre`. With `finds_centre`, that is filled in first.
-fn median_square(device: &Device, rows: MatrixView, centre: Option<&Buffer<f32>>, finds_centre: bool) -> Result<f64> {
+/// The median squared distances of a sample of rows, which under cosine are taken at unit length.
+struct Spread {
+    from_centre: f64,
+    /// That from the origin, and the centre's own. They are absent under L2, to which the origin means nothing.
+    from_origin: Option<(f64, f64)>,
+}
+
+/// Measures a sample of the rows. With `finds_centre`, the centre is filled in first.
+fn measure_spread(
+    device: &Device,
+    rows: MatrixView,
+    metric: Metric,
+    centre: &Buffer<f32>,
+    finds_centre: bool,
+) -> Result<Spread> {
     let len = Sample::LEN as usize;
     let quads = centre_len(rows.dim()) / 4;
+    let needs_origin = metric != Metric::L2;
     let mut chosen = Random::new(0).spread(len, rows.rows().min(MAX_ROWS));
     if chosen.is_empty() {
-        device.blocking(|work| centre.map_or(Ok(()), |centre| work.fill(centre, 0)))?;
-        return Ok(1.0);
+        device.blocking(|work| work.fill(centre, 0))?;
+        return Ok(Spread { from_centre: 1.0, from_origin: needs_origin.then_some((1.0, 0.0)) });
     }
     let rows = if rows.is_on_host() {
         let gathered = rows.gather(&chosen)?;
@@ -118,24 +142,42 @@ fn median_square(device: &Device, rows: MatrixView, centre: Option<&Buffer<f32>>
     };
     // The kernels take a sample of a fixed size, so rows are repeated if they are too few.
     let picks = Vec::from_iter((0..len).map(|pick| chosen[pick * chosen.len() / len]));
-    let squares = device.allocate::<f64>(len)?;
-    let mut squares = device.blocking(|work| {
+    let factors = device.allocate::<f32>(if needs_origin { len } else { 0 })?;
+    let from_origin = device.allocate::<f64>(factors.len())?;
+    let from_centre = device.allocate::<f64>(len)?;
+    device.blocking(|work| {
         let picks = work.upload_new(&picks)?;
-        let sample = Sample { rows: rows_view(&rows, work), picks: work.view(&picks) };
-        let centre = work.view_if(centre).cast();
-        let lengths = SquaredLengths { sample, centre, squares: work.view(&squares) };
+        let sample =
+            Sample { rows: rows_view(&rows, work), picks: work.view(&picks), is_cosine: metric == Metric::Cosine };
+        let factors = work.view_if(needs_origin.then_some(&factors));
+        let lengths = SquaredLengths { sample, centre: Global::ABSENT, squares: work.view(&from_origin), factors };
+        let centred = SquaredLengths { centre: work.view(centre).cast(), squares: work.view(&from_centre), ..lengths };
+        let grid = covering_grid(len * LANES as usize, LANES);
         // SAFETY: the picks are among the rows, each quad of the centre has a warp, and each pick a square and a block.
         unsafe {
-            if finds_centre && centre.is_present() {
-                work.launch(RobustCentre { sample, quads: quads as u32, centre }, warp_grid(quads))?;
+            if needs_origin {
+                work.launch(lengths, grid)?;
             }
-            work.launch(lengths, covering_grid(len * LANES as usize, LANES))?;
+            if finds_centre {
+                let finding = RobustCentre { sample, factors, quads: quads as u32, centre: centred.centre };
+                work.launch(finding, warp_grid(quads))?;
+            }
+            work.launch(centred, grid)?;
         }
-        work.read(&squares)
-    })?;
+        let from_centre = median(work.read(&from_centre)?);
+        if !needs_origin {
+            return Ok(Spread { from_centre, from_origin: None });
+        }
+        let centre_square = work.read(centre)?.iter().map(|value| f64::from(*value).powi(2)).sum();
+        Ok(Spread { from_centre, from_origin: Some((median(work.read(&from_origin)?), centre_square)) })
+    })
+}
+
+/// The median of those squares that say something about a scale, or 1 if none do.
+fn median(mut squares: Vec<f64>) -> f64 {
     squares.retain(|square| square.is_normal());
     squares.sort_unstable_by(f64::total_cmp);
-    Ok(squares.get(squares.len().saturating_sub(1) / 2).copied().unwrap_or(1.0))
+    squares.get(squares.len().saturating_sub(1) / 2).copied().unwrap_or(1.0)
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ pub mod plan;
 mod prefix;
 mod ranking;
 mod rows;
+mod second_pass;
 pub mod segmented;
 mod select;
 mod slots;
@@ -26,6 +27,7 @@ pub use self::pack::{pack_lists, pack_tiles, queue_mask_biases};
 pub use self::prefix::counts_to_offsets;
 pub use self::ranking::{QueryBatch, Searched, launch_in_format};
 pub use self::rows::run_checked;
+pub use self::second_pass::{crowd_grid, order_crowd, queue_rounds, second_pass_grid};
 pub use self::sort::{Sorted, Sorter, radix_sort};
 pub use self::views::{
     column_view, edges_view, first_edges, ids_view, kernel_metric, list_bounds, lists_view, normalization_view,

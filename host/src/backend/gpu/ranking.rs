@@ -1,5 +1,6 @@
 //! The steps that every exact ranking shares, for one batch of queries.
 
+use nearwarp_kernels::crowd::Crowd;
 use nearwarp_kernels::exact::{Candidates, Ids, OnInt8, PrepareQueries, Ranking, Rerank, Scan, Tighten};
 use nearwarp_kernels::rows::SlotRows;
 use nearwarp_kernels::score::pack::Normalization;
@@ -31,6 +32,7 @@ pub struct QueryBatch<'a> {
     pub normalization: Normalization,
     pub ranking: Ranking,
     pub candidates: Candidates,
+    crowd: Crowd,
 }
 
 impl<'a> QueryBatch<'a> {
@@ -66,6 +68,8 @@ impl<'a> QueryBatch<'a> {
             counters: plan.counters.of(scratch),
             fallback_queries: plan.fallback_queries.of(scratch),
         };
+        let second_pass = candidates.and_then(|candidates| candidates.second_pass.as_ref());
+        let crowd = second_pass.map_or(Crowd::ABSENT, |second_pass| second_pass.crowd.crowd(scratch));
         let candidates = Candidates {
             entries: candidates.map_or(Global::ABSENT, |candidates| candidates.entries.of(scratch)),
             capacity: candidates.map_or(0, |candidates| candidates.capacity as u32),
@@ -83,10 +87,11 @@ impl<'a> QueryBatch<'a> {
             query_status: ranking.query_status,
             candidates,
             counters: ranking.counters,
+            crowd,
         };
         // SAFETY: the grid has a warp for each padded query, and the caller vouches for the rest.
         unsafe { work.launch(prepare, warp_grid(plan.padded_batch)) }?;
-        Ok(Self { plan, scratch, normalization, ranking, candidates })
+        Ok(Self { plan, scratch, normalization, ranking, candidates, crowd })
     }
 
     pub fn tighten(&self, plan: &CandidatesPlan, widths: Global<f32>) -> Tighten {
@@ -95,7 +100,7 @@ impl<'a> QueryBatch<'a> {
 
     pub fn rerank(&self, plan: &CandidatesPlan, widths: Global<f32>, row_of_slot: Global<u32>) -> Rerank {
         let ranking = Ranking { space: plan.rerank.space(self.scratch), ..self.ranking };
-        Rerank { ranking, tighten: self.tighten(plan, widths), row_of_slot }
+        Rerank { ranking, tighten: self.tighten(plan, widths), row_of_slot, crowd: self.crowd }
     }
 
     /// The scan for the queries that the first pass could not serve, or with no first pass, for all of them.

@@ -69,6 +69,7 @@ pub fn results_view(output: &DeviceNeighbors, largest_first: bool, work: &mut Wo
 pub fn normalization_view(normalization: &Normalization, work: &mut Work) -> KernelNormalization {
     KernelNormalization {
         centre: work.view_if(normalization.centre.as_ref()).cast(),
+        centre_length: (normalization.centre_square.sqrt() * f64::from(normalization.scale())) as f32,
         scale: normalization.scale(),
         lift: if normalization.is_lifted { 0.5 * normalization.scaled_square() } else { 0.0 },
         limit: largest_value(normalization.dim),

@@ -37,6 +37,7 @@ macro_rules! family {
 
 static FAMILIES: &[Family] = &[
     family!("brute"),
+    family!("crowd"),
     family!("exact"),
     family!("features", with_hopper),
     family!("graph", with_hopper),
@@ -47,6 +48,8 @@ static FAMILIES: &[Family] = &[
     family!("pq"),
     family!("rows"),
     family!("score", with_hopper),
+    family!("second", with_hopper),
+    family!("second8", with_hopper),
     family!("segments"),
     family!("select", with_hopper),
     family!("serve"),

@@ -1,8 +1,9 @@
 //! Packing points, and labelling them.
 
+use nearwarp_kernels::crowd::{Crowd, Pairs, SecondPass};
 use nearwarp_kernels::kmeans as kernels;
 use nearwarp_kernels::kmeans::{
-    Accumulate, Assign, ChooseLabels, Moves, PackPoints, Reserve, RoundOutcome, Scatter, Spans,
+    Accumulate, Assign, ChooseLabels, LabelCrowd, Moves, Nearest, PackPoints, Reserve, RoundOutcome, Scatter, Spans,
 };
 use nearwarp_kernels::metric::TEAM;
 use nearwarp_kernels::score::Product;
@@ -10,8 +11,8 @@ use nearwarp_kernels::score::bound::Squares;
 use nearwarp_simt::Global;
 
 use super::centroids::centroids_view;
-use crate::backend::gpu::plan::{AssignPlan, assign_pipeline, covering_grid};
-use crate::backend::gpu::{normalization_view, rows_view, tile_bounds};
+use crate::backend::gpu::plan::{AssignPlan, AssignShape, CrowdedPointsPlan, assign_pipeline, covering_grid};
+use crate::backend::gpu::{crowd_grid, normalization_view, order_crowd, rows_view, second_pass_grid, tile_bounds};
 use crate::base::{Metric, Result, value_out_of_range};
 use crate::data::DeviceMatrix;
 use crate::device::{Buffer, Work};
@@ -97,8 +98,13 @@ pub fn queue_assign(
     let pipeline = assign_pipeline(piece.layout.rows, normalization.dim, hardware);
     assert!(pipeline.tile_queries() as usize == piece.layout.tile_points && piece.rows.dim() == normalization.dim);
     let tiles = centroids.len().div_ceil(PAGE_ROWS);
-    let tiles_for_each = if centroids.batch.is_some() { 1 } else { tiles };
-    let plan = AssignPlan::new(&pipeline, piece.range.len(), tiles_for_each, hardware);
+    let shape = AssignShape {
+        dim: normalization.dim,
+        points: piece.range.len(),
+        centroids: centroids.len(),
+        is_batch: centroids.batch.is_some(),
+    };
+    let plan = AssignPlan::new(&pipeline, shape, hardware);
     let scratch = work.scratch(plan.scratch.bytes)?;
     let first_tile = piece.range.start / piece.layout.tile_points;
     let ranges = centroids.batch.as_ref().map(|batch| batch.ranges.slice(first_tile..batch.ranges.len()));
@@ -111,6 +117,12 @@ pub fn queue_assign(
             .row_slack(Squares::typical(normalization.scaled_square())),
     };
     let bounds = tile_bounds(&centroids.tiles, work);
+    let second_pass = plan.second_pass.as_ref();
+    let crowd = second_pass.map_or(Crowd::ABSENT, |plan| plan.crowd.crowd(scratch));
+    let nearest = Nearest {
+        thresholds: second_pass.map_or(Global::ABSENT, |plan| plan.thresholds.of(scratch)),
+        best: second_pass.map_or(Global::ABSENT, |plan| plan.best.of(scratch)),
+    };
     let labelling = ChooseLabels {
         previous,
         points: points_view(piece, work),
@@ -122,6 +134,8 @@ pub fn queue_assign(
         strands: plan.strands.of(scratch),
         labels: work.view(&piece.part_of(labels)),
         moves: sums.map_or(Moves::ABSENT, |sums| moves_view(sums, &plan, scratch, work)),
+        crowd,
+        nearest,
     };
     let product = Product {
         queries: work.view(&piece.tiles).cast(),
@@ -131,12 +145,47 @@ pub fn queue_assign(
         order: Global::ABSENT,
         pipeline,
     };
-    let assign = Assign { previous, product, spans, slacks: labelling.points.slacks, strands: labelling.strands };
+    let assign =
+        Assign { previous, product, spans, slacks: labelling.points.slacks, strands: labelling.strands, crowd };
     // SAFETY: the piece was packed for this pipeline, as was checked, and the plan sized the scratch for it.
     unsafe {
         work.launch(assign, plan.grid)?;
         work.launch(labelling, covering_grid(piece.range.len(), 128))?;
+        if let Some(plan) = second_pass {
+            queue_second_pass(plan, scratch, centroids, product, &labelling, work)?;
+        }
         sums.map_or(Ok(()), |sums| queue_moves(sums, &labelling, work))
+    }
+}
+
+/// Queues the labelling of the points that many centroids contend for.
+///
+/// # Safety
+/// `labelling` was just launched on `work`, after a pass with this product, and with this plan's crowd.
+unsafe fn queue_second_pass(
+    plan: &CrowdedPointsPlan,
+    scratch: Global<u8>,
+    centroids: &Centroids,
+    product: Product,
+    labelling: &ChooseLabels,
+    work: &mut Work,
+) -> Result<()> {
+    let pairs = Pairs {
+        metric: labelling.centroids.metric,
+        queries: labelling.points.rows,
+        query_scales: labelling.points.inverse_norms,
+        rows: rows_view(&centroids.matrix, work).into(),
+        row_scales: labelling.centroids.inverse_norms,
+    };
+    let product = Product { pipeline: plan.crowd.pipeline, ..product };
+    let tiles = labelling.spans.tiles as usize;
+    let grid = second_pass_grid(&plan.crowd, work);
+    // SAFETY: the schedule covers the centroids' tiles, and the plan sized each block's shared memory.
+    unsafe {
+        let schedule = order_crowd(&plan.crowd, scratch, labelling.tile_points as usize, tiles, work)?;
+        let (row_of_slot, live) = (Global::ABSENT, Global::ABSENT);
+        work.launch(SecondPass { product, schedule, pairs, row_of_slot, live, judge: labelling.nearest }, grid)?;
+        work.launch(LabelCrowd(*labelling), crowd_grid(plan.crowd.queries, work.device.hardware()))
     }
 }
 

@@ -19,7 +19,8 @@ const SEEDING: usize = 0;
 const COLLECTING: usize = 1;
 
 impl ListSearch<'_> {
-    /// Queues both phases, which leave each query's candidates in the batch.
+    /// Queues both phases, which leave each query's candidates in the batch. Returns the last pass that collected, if
+    /// there are any pages.
     ///
     /// # Safety
     /// The batch was prepared with this plan, and has these probes.
@@ -29,7 +30,7 @@ impl ListSearch<'_> {
         plan: &ListsFirstPassPlan,
         probes: Probes,
         work: &mut Work,
-    ) -> Result<()> {
+    ) -> Result<Option<Collect<ListTasks>>> {
         let QueryBatch { scratch, candidates, .. } = *batch;
         let store = &self.file.store;
         let lists = lists_view(store, work);
@@ -37,6 +38,7 @@ impl ListSearch<'_> {
         let list_count = store.directory.lists();
         let pages = store.directory.pages();
         let is_one_piece = plan.piece_pages >= pages;
+        let mut last_pass = None;
         // SAFETY: the plan has room for every member and task, and the grids have a warp for each query or list.
         unsafe {
             let biases = self.queue_biases(plan, scratch, work)?;
@@ -79,6 +81,7 @@ impl ListSearch<'_> {
                     } else {
                         let collect = Collect { product: product(biases.upper), schedule, candidates, live };
                         launch_in_format(pipeline.format, collect, grid, work)?;
+                        last_pass = Some(collect);
                     }
                 }
                 if phase == SEEDING {
@@ -87,7 +90,7 @@ impl ListSearch<'_> {
                 }
             }
         }
-        Ok(())
+        Ok(last_pass)
     }
 
     /// The store's biases, or under a filter, a copy of them in which the rows that it rejects are taken out.

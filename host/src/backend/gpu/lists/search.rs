@@ -1,6 +1,7 @@
 //! Searching inverted lists: find each query's nearest lists, search those, and re-rank if asked.
 
-use nearwarp_kernels::ivf::{Probes, ScanLists};
+use nearwarp_kernels::exact::Collect;
+use nearwarp_kernels::ivf::{CrowdedLists, Probes, ScanLists};
 use nearwarp_simt::Global;
 
 use super::pq::queue_rotate;
@@ -8,7 +9,7 @@ use super::scorer::{ListScorer, scorer_of};
 use crate::backend::gpu::plan::{ListsPlan, ListsShape, ProbePlan, ProbeShape};
 use crate::backend::gpu::{
     FetchedRanking, Gpu, QueryBatch, Searched, ids_view, list_bounds, lists_view, normalization_view, positions_view,
-    read_candidates, slot_rows_view,
+    queue_rounds, read_candidates, slot_rows_view,
 };
 use crate::base::{KeptRows, Method, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors, MISSING};
@@ -77,6 +78,7 @@ impl<'a> ListSearch<'a> {
             probes: self.shape.probes,
             k: if self.shape.candidates > 0 { self.shape.candidates } else { self.shape.k },
             masked: self.selection.is_some(),
+            is_readable: self.file.encoding.is_exact() && !self.scores_file,
             method: self.method,
             scratch_limit: self.step_scratch_limit(),
         };
@@ -181,12 +183,17 @@ impl<'a> ListSearch<'a> {
             let batch = QueryBatch::prepare(&plan.ranking, candidates, scratch, searched, queries, output, work)?;
             let mut candidates = vec![None; if self.scores_file { count } else { 0 }];
             if let Some(first_pass) = &plan.first_pass {
-                self.queue_first_pass(&batch, first_pass, probes, work)?;
+                let collect = self.queue_first_pass(&batch, first_pass, probes, work)?;
                 let rerank = batch.rerank(&first_pass.candidates, bounds.widths, Global::ABSENT);
                 if self.scores_file {
                     candidates = read_candidates(&batch, &first_pass.candidates, rerank, None, work)?;
                 } else {
                     self.scorer.rerank(file, rerank, first_pass.candidates.rerank.grid, work)?;
+                }
+                // Lists that have a second pass are collected in one piece.
+                if let Some(Collect { product, schedule, live, .. }) = collect {
+                    let schedule = CrowdedLists { tasks: schedule, crowd: rerank.crowd };
+                    queue_rounds(&first_pass.candidates, rerank, schedule, (product, live), work)?;
                 }
             }
             if self.scores_file {

@@ -1,11 +1,11 @@
 //! Planning k-means: how the points are cut into pieces, and one piece's assignment.
 
 use nearwarp_kernels::kmeans::{Assign, STRANDS_PER_SPAN};
-use nearwarp_kernels::score::Pipeline;
+use nearwarp_kernels::score::{Pipeline, TILE_ROWS};
 use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::matrix::TileFormat;
 
-use super::{Region, ScratchLayout, tile};
+use super::{CrowdPlan, Region, ScratchLayout, tile};
 use crate::device::Hardware;
 use crate::store::{PointLayout, packed_row_bytes};
 
@@ -13,8 +13,10 @@ use crate::store::{PointLayout, packed_row_bytes};
 /// the L2 cache.
 const SHARING_SPANS: usize = 4;
 const MAX_SPANS: usize = 16;
-/// The scratch that assignment takes for one point: its strands, and its moves between clusters.
-const SCRATCH_PER_POINT: usize = 16 * SHARING_SPANS * STRANDS_PER_SPAN as usize + 20;
+/// The scratch that assignment takes for one point: its strands, its moves between clusters, and the second pass.
+const SCRATCH_PER_POINT: usize = 16 * SHARING_SPANS * STRANDS_PER_SPAN as usize + 20 + 28;
+/// With fewer centroids, even a point that needs them all evaluated is soon done.
+const MIN_SECOND_PASS_CENTROIDS: usize = 32;
 const MAX_PIECE_ROWS: usize = 1 << 22;
 
 /// The score tile's pipeline for this many points in all.
@@ -46,18 +48,46 @@ pub struct AssignPlan {
     pub strands: Region<[u32; 4]>,
     pub sources: Region<u32>,
     pub entries: Region<[u32; 2]>,
+    pub second_pass: Option<CrowdedPointsPlan>,
     pub scratch: ScratchLayout,
 }
 
+#[derive(Clone, Debug)]
+pub struct CrowdedPointsPlan {
+    pub crowd: CrowdPlan,
+    pub thresholds: Region<f32>,
+    pub best: Region<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub struct AssignShape {
+    pub dim: usize,
+    pub points: usize,
+    pub centroids: usize,
+    /// Whether each tile of points has its own centroids. Those are few, so they need no second pass.
+    pub is_batch: bool,
+}
+
 impl AssignPlan {
-    /// `tiles` is the number of tiles of centroids that each point is sure to meet.
-    pub fn new(pipeline: &Pipeline, points: usize, tiles: usize, hardware: &Hardware) -> Self {
+    pub fn new(pipeline: &Pipeline, shape: AssignShape, hardware: &Hardware) -> Self {
+        let AssignShape { dim, points, centroids, is_batch } = shape;
+        // The number of tiles of centroids that each point is sure to meet.
+        let tiles = if is_batch { 1 } else { centroids.div_ceil(TILE_ROWS as usize) };
         let point_tiles = points.div_ceil(pipeline.tile_queries() as usize);
         let least = if pipeline.query_slots == 0 { SHARING_SPANS } else { 1 };
         let spans = (hardware.multiprocessors as usize / point_tiles).clamp(least, MAX_SPANS).min(tiles);
         let tasks = point_tiles * spans;
         let mut scratch = ScratchLayout::default();
+        let second_pass = (!is_batch && centroids >= MIN_SECOND_PASS_CENTROIDS).then(|| {
+            let pipeline = CrowdPlan::pipeline(pipeline.format, dim, points, hardware);
+            CrowdedPointsPlan {
+                crowd: CrowdPlan::new(pipeline, points, centroids.min(points), hardware, &mut scratch),
+                thresholds: scratch.reserve(points),
+                best: scratch.reserve(points),
+            }
+        });
         Self {
+            second_pass,
             spans,
             point_tiles,
             grid: tile::grid(pipeline, tasks, hardware),

@@ -4,6 +4,7 @@ use nearwarp_kernels::exact::{COLLECT_CELLS, SEEDS_PER_TILE};
 use nearwarp_kernels::score::{Pipeline, TILE_ROWS};
 use nearwarp_simt::matrix::TileFormat;
 
+use super::crowd::CrowdPlan;
 use super::ranking::{CandidatesPlan, RankingPlan, RankingShape, looseness, plan_largest_batch};
 use super::scratch::{Region, ScratchLayout};
 use super::tile::{self, SweepPlan};
@@ -32,6 +33,8 @@ pub struct ExactShape {
     pub k: usize,
     pub excludes_own_row: bool,
     pub masked: bool,
+    /// Whether kernels can read the rows, as a second pass must.
+    pub is_readable: bool,
     pub method: Option<Method>,
     pub scratch_limit: usize,
 }
@@ -112,11 +115,17 @@ impl FirstPassPlan {
 
         let capacity = room.max(growth * admitted_per_growth).max(seeds).min(tiles * tile_rows);
         let masked_slots = if shape.masked { tiles * tile_rows } else { 0 };
+        let mut candidates = CandidatesPlan::new(shape.queries, k, capacity, hardware, scratch);
+        if shape.is_readable {
+            let pipeline = CrowdPlan::pipeline(shape.format, shape.dim, shape.queries, hardware);
+            let crowd = || CrowdPlan::new(pipeline, shape.queries, 2 * shape.queries, hardware, scratch);
+            candidates = candidates.with_second_pass(shape.rows, crowd);
+        }
         Self {
             seed,
             phases: edges.windows(2).map(|edge| sweep(edge[0]..edge[1])).collect(),
             masked_biases: [scratch.reserve(masked_slots), scratch.reserve(masked_slots)],
-            candidates: CandidatesPlan::new(shape.queries, k, capacity, hardware, scratch),
+            candidates,
         }
     }
 }

@@ -4,6 +4,7 @@ use nearwarp_kernels::exact::{COLLECT_CELLS, SEEDS_PER_TILE};
 use nearwarp_kernels::score::{Pipeline, TILE_ROWS};
 use nearwarp_simt::matrix::{Cell, TileFormat};
 
+use super::crowd::CrowdPlan;
 use super::ranking::{CandidatesPlan, RankingPlan, RankingShape, looseness, plan_largest_batch};
 use super::shortlist::ShortlistPlan;
 use super::{Region, ScratchLayout, largest_fitting, tile};
@@ -41,6 +42,8 @@ pub struct ListsShape {
     pub probes: usize,
     pub k: usize,
     pub masked: bool,
+    /// Whether the lists are scored by rows that kernels can read, as a second pass must.
+    pub is_readable: bool,
     pub method: Option<Method>,
     pub scratch_limit: usize,
 }
@@ -157,6 +160,14 @@ impl ListsFirstPassPlan {
             room.max(CANDIDATES_PER_RESULT * k * looseness(shape.format)).max(seeds).min(pages * TILE_ROWS as usize);
         let zeroed_words = 2 * lists + 1 + 2 * pages.div_ceil(piece_pages);
         let decodes = matches!(shape.payload, Payload::Codes { .. });
+        let mut candidates = CandidatesPlan::new(queries, k, capacity, hardware, scratch);
+        if shape.is_readable {
+            // The second pass repeats the collecting phase's tasks, so its tile has as many queries.
+            let pipeline = CrowdPlan::pipeline(shape.format, shape.dim, pipelines[1].tile_queries() as usize, hardware);
+            let probed_rows = shape.rows.min(probes * shape.longest_pages * TILE_ROWS as usize);
+            candidates =
+                candidates.with_second_pass(probed_rows, || CrowdPlan::new(pipeline, queries, 0, hardware, scratch));
+        }
         Self {
             pipelines,
             seed_rows,
@@ -169,7 +180,7 @@ impl ListsFirstPassPlan {
             tasks: scratch.reserve(max_tasks),
             max_tasks,
             masked_biases: [(); 2].map(|()| scratch.reserve(if shape.masked { pages * TILE_ROWS as usize } else { 0 })),
-            candidates: CandidatesPlan::new(queries, k, capacity, hardware, scratch),
+            candidates,
         }
     }
 }

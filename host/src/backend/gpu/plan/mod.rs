@@ -1,6 +1,7 @@
 //! Plans: pure functions from a problem's shape and the hardware to kernels, grids and scratch.
 
 mod assign;
+mod crowd;
 mod exact;
 mod lists;
 mod ranking;
@@ -19,10 +20,11 @@ mod walk_tests;
 
 use nearwarp_simt::emulator::Grid;
 
-pub use self::assign::{AssignPlan, assign_pipeline, plan_points};
+pub use self::assign::{AssignPlan, AssignShape, CrowdedPointsPlan, assign_pipeline, plan_points};
+pub use self::crowd::CrowdPlan;
 pub use self::exact::{ExactPlan, ExactShape, FirstPassPlan};
 pub use self::lists::{ListsFirstPassPlan, ListsPlan, ListsShape, Payload, ProbePlan, ProbeShape};
-pub use self::ranking::{CandidatesPlan, RankingPlan};
+pub use self::ranking::{CandidatesPlan, RankingPlan, SecondPassPlan};
 pub use self::scratch::{Region, ScratchLayout};
 pub use self::segmented::{FeaturesPlan, SegmentedPlan, SegmentedShape, SideSpace, SortSpace, ThreadsPlan};
 pub use self::select::{SelectPlan, SelectShape};

@@ -4,14 +4,17 @@ use nearwarp_kernels::select::Workspace;
 use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::matrix::{Cell, TileFormat};
 
+use super::crowd::CrowdPlan;
 use super::largest_fitting;
 use super::scratch::{Region, ScratchLayout};
 use super::shortlist::{PartialResults, ShortlistPlan};
 use crate::device::Hardware;
 
 const MAX_QUERIES: usize = 1 << 22;
-/// Room for this many near-duplicates of a query before it needs a scan. It shrinks to fit the scratch limit.
+/// Room for this many near-duplicates of a query before it is crowded. It shrinks to fit the scratch limit.
 const ROOMY_CANDIDATES: usize = 8192;
+/// A warp of the second pass evaluates sixteen queries at once. For fewer, a scan is about as quick at worst.
+const MIN_SECOND_PASS_QUERIES: usize = 16;
 const SCAN_THREADS: usize = 256;
 const SCAN_BLOCKS_PER_MULTIPROCESSOR: usize = 3;
 
@@ -79,7 +82,7 @@ impl RankingPlan {
             padded_batch,
             query_tiles: scratch.reserve(padded_batch * 2 * steps),
             exact_queries: scratch.reserve(batch * steps * shape.format.step_dims() as usize / 4),
-            counts: scratch.reserve(batch),
+            counts: scratch.reserve(padded_batch),
             thresholds: scratch.reserve(padded_batch),
             slacks: scratch.reserve(batch),
             counters: scratch.reserve(batch + 1),
@@ -99,6 +102,14 @@ pub struct CandidatesPlan {
     pub entries: Region<[u32; 2]>,
     pub tighten: Grid,
     pub rerank: ShortlistPlan,
+    /// Without this, a query whose candidates overflow is left to the scan.
+    pub second_pass: Option<SecondPassPlan>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SecondPassPlan {
+    pub crowd: CrowdPlan,
+    pub rounds: usize,
 }
 
 impl CandidatesPlan {
@@ -111,6 +122,18 @@ impl CandidatesPlan {
             entries: scratch.reserve(queries * capacity),
             tighten: Grid { blocks: queries as u32, threads: threads as u32, shared_bytes: Workspace::BYTES },
             rerank: ShortlistPlan::new(scratch, queries, threads, k, 256),
+            second_pass: None,
         }
+    }
+
+    /// Adds a second pass, if it may be needed by queries that each meet up to this many rows.
+    pub fn with_second_pass(self, rows: usize, crowd: impl FnOnce() -> CrowdPlan) -> Self {
+        if rows <= self.capacity || (self.tighten.blocks as usize) < MIN_SECOND_PASS_QUERIES {
+            return self;
+        }
+        // The best k of a full list leave about one row in `capacity / k` to the next round. Half of that is relied on.
+        let shrinkage = (self.capacity as f64 / (2 * self.k + 8) as f64).max(2.0);
+        let rounds = (rows as f64 / self.capacity as f64).log(shrinkage).ceil() as usize;
+        Self { second_pass: Some(SecondPassPlan { crowd: crowd(), rounds }), ..self }
     }
 }

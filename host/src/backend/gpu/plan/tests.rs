@@ -39,6 +39,7 @@ fn shape(rows: usize, dim: usize, queries: usize, k: usize) -> ExactShape {
         k,
         excludes_own_row: false,
         masked: false,
+        is_readable: true,
         method: None,
         scratch_limit: 1 << 30,
     }
@@ -118,6 +119,7 @@ fn lists_shape(rows: usize, lists: usize, dim: usize, queries: usize, probes: us
         probes,
         k,
         masked: false,
+        is_readable: true,
         method: None,
         scratch_limit,
     }

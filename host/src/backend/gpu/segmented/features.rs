@@ -1,5 +1,6 @@
 //! Carrying out the method that uses the score tile.
 
+use nearwarp_kernels::crowd::Crowd;
 use nearwarp_kernels::exact::{Candidates, Ids, PrepareQueries, Ranking};
 use nearwarp_kernels::score::Product;
 use nearwarp_kernels::segmented::{CollectInRange, RangePass, RankListed, ResultSpec, SeedInRange, Status};
@@ -55,6 +56,7 @@ impl SegmentedCall<'_> {
                 query_status,
                 candidates,
                 counters,
+                crowd: Crowd::ABSENT,
             };
             let rows = work.view(&tiles.values).cast();
             let ranges = work.view(&self.ranges).skip(first);

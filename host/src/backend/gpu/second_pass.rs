@@ -1,0 +1,104 @@
+//! Queueing the second pass, for crowded queries.
+
+use nearwarp_kernels::crowd::{CrowdSweep, OrderCrowd, Pairs, ReserveGroups, SecondPass};
+use nearwarp_kernels::exact::{Contest, KeepBest, OnInt8, Rerank};
+use nearwarp_kernels::rows::{Format, Rows};
+use nearwarp_kernels::score::Product;
+use nearwarp_simt::emulator::Grid;
+use nearwarp_simt::{Global, Kernel};
+
+use super::ranking::launch_in_format;
+use crate::backend::gpu::plan::{CandidatesPlan, CrowdPlan, tile_grid};
+use crate::base::Result;
+use crate::device::{Hardware, Work};
+
+/// Queues the ordering of the crowded queries, and returns the schedule that takes them past this many tiles.
+/// `packed_queries` is the number of queries in each of the first pass's tiles.
+///
+/// # Safety
+/// The plan laid out this scratch, and its crowd has been filled.
+pub unsafe fn order_crowd(
+    plan: &CrowdPlan,
+    scratch: Global<u8>,
+    packed_queries: usize,
+    tiles: usize,
+    work: &mut Work,
+) -> Result<CrowdSweep> {
+    let hardware = work.device.hardware();
+    let crowd = plan.crowd(scratch);
+    let sweep = CrowdSweep {
+        ordered: plan.ordered.of(scratch),
+        tasks: plan.tasks.of(scratch),
+        packed_queries: packed_queries as u32,
+    };
+    let ordering = OrderCrowd {
+        crowd,
+        sweep,
+        task_queries: plan.pipeline.tile_queries(),
+        tiles: tiles as u32,
+        wanted_tasks: plan.wanted_tasks as u32,
+    };
+    // SAFETY: both kernels take any grid, and the caller vouches for the rest.
+    unsafe {
+        work.launch(ReserveGroups { crowd }, crowd_grid(plan.groups, hardware))?;
+        work.launch(ordering, crowd_grid(plan.queries, hardware))?;
+    }
+    Ok(sweep)
+}
+
+/// A grid whose threads stride over up to this many items of a crowd. Most often there are none, so it is small.
+pub fn crowd_grid(items: usize, hardware: &Hardware) -> Grid {
+    hardware.strided_grid(items.min(1024 * hardware.multiprocessors as usize))
+}
+
+/// The grid of a second pass, whose number of tasks only the device knows.
+pub fn second_pass_grid(plan: &CrowdPlan, work: &Work) -> Grid {
+    tile_grid(&plan.pipeline, usize::MAX, work.device.hardware())
+}
+
+/// Queues the rounds that follow `rerank`, if the plan has any. `product` and `live` are those of the first pass.
+///
+/// # Safety
+/// `rerank` was just launched with this plan, and the schedule covers every row of its crowded queries.
+pub unsafe fn queue_rounds<S: Copy>(
+    plan: &CandidatesPlan,
+    rerank: Rerank,
+    schedule: S,
+    (product, live): (Product, Global<u32>),
+    work: &mut Work,
+) -> Result<()>
+where
+    SecondPass<S, Contest>: Kernel,
+    OnInt8<SecondPass<S, Contest>>: Kernel,
+{
+    let Some(second_pass) = &plan.second_pass else { return Ok(()) };
+    let Rerank { ranking, tighten, row_of_slot, crowd } = rerank;
+    let candidates = tighten.candidates;
+    let queries = Rows {
+        bytes: ranking.queries.cast(),
+        dim: 4 * u64::from(ranking.query_quads),
+        stride: 16 * u64::from(ranking.query_quads),
+        format: Format::F32,
+        in_quads: true,
+    };
+    let pairs = Pairs {
+        metric: ranking.metric,
+        queries,
+        query_scales: Global::ABSENT,
+        rows: ranking.rows,
+        row_scales: ranking.inverse_norms,
+    };
+    let product = Product { pipeline: second_pass.crowd.pipeline, ..product };
+    let pass = SecondPass { product, schedule, pairs, row_of_slot, live, judge: Contest { ranking, candidates } };
+    let grid = second_pass_grid(&second_pass.crowd, work);
+    let keeping_grid = Grid { blocks: plan.rerank.grid.blocks.min(4 * grid.blocks), ..plan.rerank.grid };
+    for round in 1..=second_pass.rounds {
+        let keeping = KeepBest { ranking, candidates, crowd, is_last_round: round == second_pass.rounds };
+        // SAFETY: the plan sized both kernels' shared memory, and has a shortlist for each block of the second.
+        unsafe {
+            launch_in_format(product.pipeline.format, pass, grid, work)?;
+            work.launch(keeping, keeping_grid)?;
+        }
+    }
+    Ok(())
+}

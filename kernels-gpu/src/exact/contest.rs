@@ -1,0 +1,115 @@
+//! The second pass of an exact search.
+//!
+//! A crowded query starts with provisional results: the best of the candidates that fitted in its list. A round of the
+//! second pass refills the list with the rows that are at least as good as the last of those results, by their f32
+//! costs and their ids. If they all fit, their best are the true results. If not, they are better provisional ones.
+
+use nearwarp_simt::matrix::TileFormat;
+use nearwarp_simt::{block, kernel};
+
+use super::{Candidates, OnInt8, Ranking};
+use crate::crowd::{Crowd, CrowdSweep, Judge, SecondPass};
+use crate::select::{Key, Shortlist};
+
+/// Appends the rows that match or beat a query's provisional results. An entry is the bits of a cost, and a row.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Contest {
+    pub ranking: Ranking,
+    pub candidates: Candidates,
+}
+
+impl Contest {
+    /// The place of a query's last result.
+    fn last_result(&self, query: u32) -> u64 {
+        (u64::from(query) + 1) * u64::from(self.ranking.results.width) - 1
+    }
+}
+
+impl Judge for Contest {
+    /// The cost of the query's last result.
+    type Verdict = f32;
+
+    fn threshold(&self, query: u32) -> f32 {
+        self.candidates.thresholds.get(query)
+    }
+
+    fn open(&self, query: u32) -> f32 {
+        let results = self.ranking.results;
+        let value = results.values.get(self.last_result(query));
+        if results.negated { -value } else { value }
+    }
+
+    fn offer(&self, last_cost: &mut f32, query: u32, row: u32, cost: f32) {
+        let Self { ranking, candidates } = self;
+        let wins_tie = || ranking.ids.of(row) <= ranking.results.ids.get(self.last_result(query));
+        if (cost < *last_cost || cost == *last_cost && wins_tie()) && !ranking.is_own_row(query, row) {
+            let at = candidates.counts.atomic_add(query, 1);
+            if at < candidates.capacity {
+                candidates.entries.row(query, candidates.capacity).set(at, [cost.to_bits(), row]);
+            }
+        }
+    }
+}
+
+kernel!(
+    second_rows<A>(SecondPass<CrowdSweep, Contest>), threads: crate::score::max_threads::<A>(), blocks: 1,
+    run: |args: Self| args.sweep::<A>(TileFormat::F16)
+);
+
+kernel!(
+    second8_rows<A>(OnInt8<SecondPass<CrowdSweep, Contest>>), threads: crate::score::max_threads::<A>(), blocks: 1,
+    run: |args: Self| args.0.sweep::<A>(TileFormat::Int8)
+);
+
+/// Ends a round, by writing the best of each list that it filled. A block takes one query at a time.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct KeepBest {
+    pub ranking: Ranking,
+    pub candidates: Candidates,
+    pub crowd: Crowd,
+    /// After the last round, a query whose list overflowed again is left to the scan.
+    pub is_last_round: bool,
+}
+
+kernel!(crowd_best<A>(KeepBest), threads: 512, blocks: 2, run: |args: KeepBest| {
+    let mut member = block::index();
+    while member < args.crowd.count() {
+        args.apply(args.crowd.members.get(member));
+        member += block::count();
+    }
+});
+
+impl KeepBest {
+    fn apply(&self, query: u32) {
+        let Self { ranking, candidates, .. } = *self;
+        if candidates.thresholds.get(query) == f32::INFINITY {
+            return;
+        }
+        let count = candidates.counts.get(query);
+        let len = count.min(candidates.capacity);
+        let entries = candidates.entries.row(query, candidates.capacity);
+        let mut list = Shortlist::new(ranking.space);
+        let mut first = 0;
+        while first < len {
+            let at = first + block::thread();
+            list.offer((at < len).into(), |_| {
+                let [cost, row] = entries.get(at);
+                Key::new(f32::from_bits(cost), ranking.ids.of(row))
+            });
+            first += block::threads();
+        }
+        list.write(ranking.results, query.into());
+        if block::thread() != 0 {
+            return;
+        }
+        if count == len {
+            candidates.settle(query);
+        } else if self.is_last_round {
+            ranking.leave_to_scan(query);
+        } else {
+            candidates.counts.set(query, 0);
+        }
+    }
+}

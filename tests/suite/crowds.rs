@@ -1,0 +1,145 @@
+//! Data that tensor cores cannot tell apart: the second pass, and the centring of narrow cones.
+
+use nearwarp::{
+    Device, DeviceMatrix, DeviceNeighbors, ElementType, Filter, FlatIndex, FlatParams, IdSet, Index, IvfFlatIndex,
+    IvfFlatParams, KMeansInit, KMeansParams, Matrix, Metric, Neighbors, SearchParams,
+};
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use crate::oracle::check;
+use crate::support::*;
+
+/// More rows than a query's list of candidates holds, even if only four in five of them are in its crowd.
+const ROWS: usize = 11_000;
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    /// Most rows are in one cluster that is tiny beside its distance from the others.
+    Tight,
+    /// One column is far wider than the others, and most rows have the same value in it.
+    Loud,
+    /// Most rows are the same.
+    Copies,
+    /// Most rows are zeros.
+    Zeros,
+}
+
+const KINDS: [Kind; 4] = [Kind::Tight, Kind::Loud, Kind::Copies, Kind::Zeros];
+
+/// Four rows in five are of this kind, and the others are plain.
+fn crowded(kind: Kind, rows: usize, dim: usize, seed: u64) -> Matrix {
+    map(&random(rows, dim, seed), |row, column, value| match kind {
+        _ if row % 5 == 4 => 3.0 * value,
+        Kind::Tight => 1.0 + column as f32 / 8.0 + 1e-6 * value,
+        Kind::Loud if column == 0 => 1.5,
+        Kind::Loud => 1e-6 * value,
+        Kind::Copies => 1.0 - column as f32 / 16.0,
+        Kind::Zeros => 0.0,
+    })
+}
+
+/// Searches without the scan's help, and holds the results to those of the scan.
+#[track_caller]
+fn search_unscanned(device: &Device, index: &Index, queries: &Matrix, k: usize, params: &SearchParams) -> Neighbors {
+    let stream = device.stream().unwrap();
+    let mut output = DeviceNeighbors::new(device, queries.rows(), k).unwrap();
+    let resident = DeviceMatrix::new(device, queries).unwrap();
+    index.search_into(&resident, k, &params.clone().tensor_cores(true), &mut output, &stream).unwrap();
+    assert_eq!(output.queries_left_to_scan(&stream).unwrap(), 0);
+    let found = output.to_host(&stream).unwrap();
+    assert_eq!(found, index.search(queries, k, &params.clone().tensor_cores(false)).unwrap());
+    found
+}
+
+fn flat(device: &Device, base: &Matrix, metric: Metric) -> Index {
+    FlatIndex::build(device, base, Some(&scattered_ids(base.rows())), &FlatParams::new(metric)).unwrap().into()
+}
+
+#[test]
+fn crowded_queries_get_the_same_bits_without_a_scan() {
+    let devices = both_targets().into_iter().chain(int8_targets());
+    for (at, (device, kind)) in devices.zip(KINDS).enumerate() {
+        let index = flat(device, &crowded(kind, ROWS, 20, 1), METRICS[at % 3]);
+        search_unscanned(device, &index, &crowded(kind, 18, 20, 2), 5, &SearchParams::new());
+    }
+}
+
+#[test]
+fn rows_of_bytes_and_a_large_k_take_several_rounds() {
+    let index = flat(device(), &typed(&crowded(Kind::Copies, 14 * ROWS, 6, 3), ElementType::U8), Metric::L2);
+    let queries = typed(&crowded(Kind::Copies, 16, 6, 4), ElementType::U8);
+    let params = SearchParams::new();
+    assert!(format!("{:?}", index.plan(16, 1000, &params)).contains("rounds: 2"));
+    search_unscanned(device(), &index, &queries, 1000, &params);
+}
+
+#[test]
+fn the_second_pass_skips_removed_and_filtered_rows() {
+    let base = crowded(Kind::Copies, 2 * ROWS, 4, 5);
+    let index = FlatIndex::build(device(), &base, None, &FlatParams::new(Metric::L2)).unwrap();
+    index.remove(&[0, 2]).unwrap();
+    let params = SearchParams::new().filter(&Filter::deny(IdSet::list([1, 5])));
+    let found = search_unscanned(device(), &index.into(), &crowded(Kind::Copies, 16, 4, 6), 3, &params);
+    assert!(found.row(0).map(|(id, _)| id).eq([3, 6, 7]));
+}
+
+#[test]
+fn a_bad_query_among_crowded_ones_is_refused() {
+    let index = flat(device(), &crowded(Kind::Zeros, ROWS, 4, 7), Metric::L2);
+    let queries = map(&crowded(Kind::Zeros, 16, 4, 8), |row, _, value| if row == 9 { f32::NAN } else { value });
+    assert_fails(index.search(&queries, 3, &SearchParams::new()), "row 9");
+}
+
+#[test]
+fn crowded_lists_get_the_same_bits_without_a_scan() {
+    let devices = [device(), &int8_targets()[1]];
+    for (device, (kind, metric)) in devices.into_iter().zip([(Kind::Tight, Metric::Cosine), (Kind::Copies, Metric::L2)])
+    {
+        let params = IvfFlatParams::new(metric).n_lists(4);
+        let index = IvfFlatIndex::build(device, &crowded(kind, ROWS, 12, 9), None, &params).unwrap();
+        search_unscanned(device, &index.into(), &crowded(kind, 20, 12, 10), 4, &SearchParams::new().n_probes(4));
+    }
+}
+
+#[test]
+fn points_with_many_contenders_get_exact_labels() {
+    for (at, kind) in KINDS.into_iter().enumerate() {
+        let rows = crowded(kind, 700, [5, 40][at % 2], 11);
+        let first = rows.select_rows(&Vec::from_iter(0..300)).unwrap();
+        let params = KMeansParams::new(METRICS[at % 3], 300).init(KMeansInit::Centroids(first)).max_iter(1);
+        crate::kmeans::check(both_targets()[at / 2], &rows, None, &params);
+    }
+}
+
+#[test]
+fn a_narrow_cone_is_centred_and_so_leaves_few_candidates() {
+    // Three queries get no second pass, so any that overflowed would be left to the scan.
+    for (device, metric) in [device(), &int8_targets()[0]].into_iter().flat_map(|at| METRICS.map(|metric| (at, metric)))
+    {
+        let in_cone = |rows: Matrix| map(&rows, |row, _, value| if row == 77 { 0.0 } else { 100.0 + value });
+        assert_eq!(
+            check(device, &in_cone(random(ROWS, 16, 12)), &in_cone(random(3, 16, 13)), 5, metric).left_to_scan,
+            0
+        );
+    }
+}
+
+proptest! {
+    #![proptest_config(cases(16))]
+
+    #[test]
+    fn centred_cones_stay_exact(
+        (dim, width, exponent) in (1..70usize, select(&[0.3f32, 1e-2, 1e-4, 1e-7]), -15..10i32),
+        (metric, is_int8, seed) in (select(&METRICS[1..]), any::<bool>(), any::<u64>()),
+    ) {
+        let axis = noise(dim, seed ^ 1);
+        // Rows differ in length, and some are zeros or point away.
+        let in_cone = |rows: Matrix| map(&rows, |row, column, value| {
+            let length = [0.0, -1.0, 1.0, 1.0, 1.01, 1.0, 1.0, 0.99, 1.0][row % 9];
+            (axis[column] + width * value) * length * 10f32.powi(exponent)
+        });
+        let device = if is_int8 { &int8_targets()[0] } else { device() };
+        check(device, &in_cone(random(2100, dim, seed)), &in_cone(random(8, dim, !seed)), 7, metric);
+    }
+}
