@@ -134,12 +134,23 @@ impl Row {
         self.bytes.cast().get(quad)
     }
 
-    /// Brings the row into the L2 cache, so that a team which later reads it does not wait for memory. The whole warp
-    /// calls.
-    pub fn prefetch(self) {
+    /// Brings the row into the L2 cache, so that a team which later reads it does not wait for memory. A team of
+    /// `LANES` lanes calls.
+    pub fn prefetch<const LANES: u32>(self) {
         const FETCHED_BYTES: u32 = 64;
         let pieces = (self.dim as u32 * self.format.bytes()).div_ceil(FETCHED_BYTES);
-        warp::for_each::<{ warp::LANES }>(pieces, |piece| self.bytes.prefetch(piece * FETCHED_BYTES));
+        warp::for_each::<LANES>(pieces, |piece| self.bytes.prefetch(piece * FETCHED_BYTES));
+    }
+
+    /// Brings the start of the row into the L1 cache. Each of `parts` lanes calls, with its own `part`.
+    pub fn prefetch_start(self, part: u32, parts: u32) {
+        const SECTOR_BYTES: u32 = 32;
+        unroll!(sector in 4 => {
+            let byte = (sector as u32 * parts + part) * SECTOR_BYTES;
+            if byte < self.dim as u32 * self.format.bytes() {
+                self.bytes.prefetch_to_l1(byte);
+            }
+        });
     }
 
     /// The first column that is NaN or larger than `limit`, or [`NONE`]. Every team of `LANES` lanes in the warp calls.

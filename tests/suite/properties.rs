@@ -1,11 +1,11 @@
 //! Seeded random shapes and data, against the oracles.
 
-use nearwarp::{ElementType, Matrix};
+use nearwarp::{ElementType, KMeans, KMeansInit, KMeansParams, Matrix, Metric};
 use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::support::{ELEMENTS, METRICS, both_targets, cases, int8_targets, map, random, typed};
-use crate::{oracle, select};
+use crate::{kmeans, oracle, select};
 
 #[derive(Clone, Copy, Debug)]
 enum Texture {
@@ -74,5 +74,22 @@ proptest! {
         let mut random = fastrand::Rng::with_seed(seed);
         let ids: Option<Vec<u64>> = with_ids.then(|| (0..rows * columns).map(|_| random.u64(..1 << 33)).collect());
         select::check_on(both_targets()[0], &textured(rows, columns, seed, texture), ids.as_deref(), k, largest);
+    }
+}
+
+proptest! {
+    #![proptest_config(cases(24))]
+
+    /// Uneven rows are clipped, both as points and as centroids.
+    #[test]
+    fn kmeans_gives_the_same_bits_in_int8(
+        (dim, clusters, exponent, offset) in (1..80usize, 1..600u32, -20..10i32, select(&[0.0f32, 0.0, -1e3])),
+        (texture, portable, seed) in (textures(), 0..2usize, any::<u64>()),
+    ) {
+        let rows = map(&textured(600, dim, seed, texture), |_, _, value| (value + offset) * 10f32.powi(exponent));
+        let first = rows.select_rows(&Vec::from_iter(0..clusters)).unwrap();
+        let params = KMeansParams::new(Metric::L2, first.rows()).init(KMeansInit::Centroids(first)).max_iter(1);
+        let fit = |device| kmeans::bits(&KMeans::fit(device, &rows, None, &params).unwrap());
+        prop_assert_eq!(fit(&int8_targets()[portable]), fit(both_targets()[0]));
     }
 }

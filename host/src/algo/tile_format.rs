@@ -71,7 +71,7 @@ impl FormatChoice<'_> {
         }
         let count = (self.rows / SAMPLE_SHARE).min(MAX_SAMPLE_VALUES / self.dim).max(MIN_SAMPLE_ROWS);
         let sample = gather(&Random::new(0).spread(count, self.rows))?;
-        let normalization = ops_of(self.device).fit_int8(&sample, self.metric)?;
+        let normalization = ops_of(self.device).fit_int8(&sample, self.metric, false)?;
         let is_worth_clipping = self.gain == Int8Gain::Memory || self.rows >= MIN_ROWS_TO_RISK_CLIPPING;
         let is_safe = holds_queries(&normalization) || is_worth_clipping;
         let suits = forced.is_some() || is_safe && passes_trial(sample, &normalization)?;

@@ -12,7 +12,7 @@ mod request;
 mod rows;
 mod segments;
 
-pub use self::clusters::{ClusterOps, Labelling, NearestSeeds, Round};
+pub use self::clusters::{ClusterOps, ContenderCounts, Labelling, NearestSeeds, Round};
 pub use self::encoding::{Encoding, PqShape, ProductQuantizer, Rotation};
 pub use self::exact::{ExactOps, ExactRows, Selectable};
 pub use self::graph::{GraphOps, ListTarget, QueryServers, WalkSummary};

@@ -23,7 +23,7 @@ pub trait RowOps {
     fn fit_normalization(&self, device: &Device, rows: MatrixView, metric: Metric) -> Result<Normalization>;
 
     /// The same for int8, from a sample of at least one row.
-    fn fit_int8(&self, sample: &DeviceMatrix, metric: Metric) -> Result<Normalization>;
+    fn fit_int8(&self, sample: &DeviceMatrix, metric: Metric, is_for_centroids: bool) -> Result<Normalization>;
 
     /// Makes the copy of the rows that the first pass reads, and refuses the values that [`Self::check_values`] does.
     fn pack(

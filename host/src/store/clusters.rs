@@ -25,7 +25,7 @@ impl PointLayout {
     pub const GRAIN: usize = 384;
 }
 
-/// Some consecutive points on the device, with their f16 copy.
+/// Some consecutive points on the device, with their packed copy.
 pub struct PointPiece {
     pub layout: PointLayout,
     /// Which of all the points these are.
@@ -34,6 +34,8 @@ pub struct PointPiece {
     pub tiles: Buffer<u8>,
     /// The error bound of each point's scores.
     pub slacks: Buffer<f32>,
+    /// In int8, the squared length of each packed point.
+    pub squares: Option<Buffer<u32>>,
     /// One over each point's length. It is absent under L2.
     pub inverse_norms: Option<Buffer<f32>>,
     pub weights: Option<Buffer<f32>>,
@@ -81,6 +83,18 @@ impl Centroids {
             values,
             tiles: Tiles::allocate(normalization, count)?,
             batch,
+        })
+    }
+
+    /// The same memory of values, with room for tiles of another normalization.
+    pub fn sharing_values(&self, normalization: &Normalization) -> Result<Self> {
+        assert!(self.batch.is_none() && normalization.dim == self.normalization.dim);
+        Ok(Self {
+            normalization: normalization.clone(),
+            values: self.values.clone(),
+            matrix: self.matrix.clone(),
+            tiles: Tiles::allocate(normalization, self.len())?,
+            batch: None,
         })
     }
 

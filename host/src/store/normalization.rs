@@ -20,8 +20,9 @@ pub struct Normalization {
     pub dim: usize,
     /// The median squared length of a row, measured from the centre.
     pub typical_square: f64,
-    /// Whether a constant is added to the scores, so that nearly every vector's best score is positive.
-    pub is_lifted: bool,
+    /// Whether the rows are centroids of k-means. In f16, a constant is then added to the scores, so that nearly every
+    /// point's best is positive. In int8, scores then give the distances between the rounded vectors.
+    pub is_for_centroids: bool,
     /// The point that is subtracted from every row, padded with zeros. L2 always has one. The other metrics have one if
     /// the rows lie in a narrow cone, and under cosine it is the centre of the rows at unit length.
     pub centre: Option<Buffer<f32>>,
@@ -50,7 +51,7 @@ impl Normalization {
             metric,
             dim,
             typical_square: 1.0,
-            is_lifted: false,
+            is_for_centroids: false,
             centre: None,
             centre_square: 0.0,
             int8: None,
@@ -105,8 +106,8 @@ impl Normalization {
         }
     }
 
-    pub fn lifted(self) -> Self {
-        Self { is_lifted: true, ..self }
+    pub fn for_centroids(self) -> Self {
+        Self { is_for_centroids: true, ..self }
     }
 
     /// The median squared length of a row after scaling.

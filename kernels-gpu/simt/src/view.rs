@@ -162,6 +162,13 @@ impl<T: Word> Global<T> {
         sys::prefetch(self.locate(index))
     }
 
+    /// As [`Self::prefetch`], into the L1 cache of this block's multiprocessor.
+    #[inline(always)]
+    #[track_caller]
+    pub fn prefetch_to_l1(self, index: impl Count) {
+        sys::prefetch_to_l1(self.locate(index))
+    }
+
     /// An optional argument that is not given.
     pub const ABSENT: Self = Self::new(0, 0);
 

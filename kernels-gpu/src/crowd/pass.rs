@@ -26,11 +26,12 @@ pub trait Judge: Copy {
     fn close(&self, _verdict: Self::Verdict, _query: u32) {}
 }
 
-/// The rows that wait in a warp's queue are evaluated once they are this many.
-const QUEUED_ROWS: u32 = 32;
-/// A warp's shared memory has its queue, with room for one more tile, then its queries, their thresholds, and the tile
+/// The warps of a block wait for each other's tiles, so they all evaluate their queues after the same tiles: one in this
+/// many. A warp does so sooner only if its queue has no room for another tile.
+const TILES_PER_EVALUATION: u32 = 4;
+/// A warp's shared memory has its queue, then its queries, their thresholds, and the tile
 /// that ends the task. The accumulators leave no registers for these.
-const QUEUE_WORDS: u32 = QUEUED_ROWS + TILE_ROWS;
+const QUEUE_WORDS: u32 = 2 * TILE_ROWS;
 const WARP_QUERIES: u32 = 16;
 pub const SECOND_PASS_CELLS: u32 = (QUEUE_WORDS + 2 * WARP_QUERIES + 1).div_ceil(4);
 
@@ -107,8 +108,15 @@ impl<S: Schedule, J: Judge> SecondPass<S, J> {
         // A query or a row that is missing is evaluated as the first one, and its costs are dropped.
         let or_first = |number: u32| if number == NONE { 0 } else { number };
         let mut verdicts = queries().map(|query| self.judge.open(or_first(query)));
+        // Each lane of a team brings in its own row, and the teams share the row's bytes.
+        let prefetch = |first: u32| match row_at(first + warp::lane() % TEAM) {
+            NONE => (),
+            row => self.pairs.rows.row(row).prefetch_start(warp::lane() / TEAM, warp::LANES / TEAM),
+        };
+        prefetch(0);
         let mut first = 0;
         while first < queued {
+            prefetch(first + TEAM);
             let costs = self.pairs.costs(queries().map(or_first), or_first(row_at(first + warp::lane() % TEAM)));
             let queries = queries();
             let row = row_at(first + warp::lane() % TEAM);
@@ -163,7 +171,8 @@ impl<S: Schedule, J: Judge> Epilogue for SecondPass<S, J> {
         }
         // The ballot tells the compiler that all lanes agree, so that it need not spend registers on their parting.
         let is_last = warp::ballot(tile + 1 == self.end_tile().get(0)) != 0;
-        if *queued >= QUEUED_ROWS || *queued > 0 && is_last {
+        let is_due = is_last || (tile + 1).is_multiple_of(TILES_PER_EVALUATION);
+        if *queued > QUEUE_WORDS - TILE_ROWS || *queued > 0 && is_due {
             self.evaluate(*queued);
             *queued = 0;
         }

@@ -152,12 +152,14 @@ pub struct MakeTasks {
     pub first_page: u32,
     pub end_page: u32,
     pub tile_queries: u32,
+    /// The tasks cover one of this many parts of each list: the first, rounded up to whole pages.
+    pub list_parts: u32,
     pub schedule: ListTasks,
 }
 
 kernel!(ivf_tasks<A>(MakeTasks), threads: 128, blocks: 8, run: make_tasks);
 
-fn make_tasks(MakeTasks { lists, counts, ends, first_page, end_page, tile_queries, schedule }: MakeTasks) {
+fn make_tasks(MakeTasks { lists, counts, ends, first_page, end_page, tile_queries, list_parts, schedule }: MakeTasks) {
     let list = block::grid_team::<LANES>();
     if list >= lists.count || counts.get(list) == 0 {
         return;
@@ -165,7 +167,7 @@ fn make_tasks(MakeTasks { lists, counts, ends, first_page, end_page, tile_querie
     let [start, len] = lists.heads.get(list);
     let count = counts.get(list);
     let end_place = ends.get(list);
-    let pages = len.div_ceil(TILE_ROWS);
+    let pages = len.div_ceil(TILE_ROWS * list_parts.max(1));
     let query_tiles = count.div_ceil(tile_queries.max(1));
     let mut at = 0;
     while at < pages {

@@ -5,22 +5,33 @@
 //! its columns cost one instruction a score, and every contender lies where a row and a column that are within the band
 //! cross. So sixteen bits name every contender, and seldom anything else.
 //!
-//! A negative score counts as 0. The normalization lifts the scores, so that a point's best is seldom so low.
+//! A negative score counts as 0. In f16 the normalization lifts the scores, so that a point's best is seldom so low. The
+//! accumulators of int8 are never negative, and their bits sort as those of f32 do.
 
-use nearwarp_simt::matrix::{Accumulators, Cell};
-use nearwarp_simt::{Global, Shared, kernel, unroll, warp};
+use nearwarp_simt::matrix::{Accumulators, Cell, TileFormat};
+use nearwarp_simt::{Arch, Global, Shared, kernel, unroll, warp};
 
 use super::RoundOutcome;
+use super::reach::least_sum;
 use crate::crowd::Crowd;
-use crate::score::{Epilogue, Product, Schedule, TILE_ROWS, Task, multiply_tiles};
+use crate::exact::OnInt8;
+use crate::score::{Epilogue, Product, Schedule, TILE_ROWS, Task, multiply_tiles_of};
 
 /// The number of lanes that share a point. Each follows its own quarter of the centroids, called a *strand*.
 pub const STRANDS_PER_SPAN: u32 = 4;
 /// A tile's number has sixteen bits, and the last value means "any".
 pub const MAX_TILES: u32 = 0xffff;
-/// The band is this many times the slacks of the point and of a typical centroid. A narrower one would more often be
+/// In f16, the band is this many times the slacks of the point and of a typical centroid. A narrower one would more often be
 /// too narrow for the centroid that wins, and the point then needs the second pass.
 const BAND_SLACKS: f32 = 6.0;
+
+/// The cells that a strand's result takes, each of which has two [`Contenders`]. The wider band of int8 needs more.
+pub const fn strand_cells(format: TileFormat) -> u32 {
+    match format {
+        TileFormat::F16 => 1,
+        TileFormat::Int8 => 2,
+    }
+}
 
 /// How the centroids are shared out. Blocks that run together take spans of one tile of points, which therefore stays
 /// in the L2 cache.
@@ -33,6 +44,7 @@ pub struct Spans {
     /// If present, each tile of points meets only this range of centroid tiles, so that one launch solves many separate
     /// problems.
     pub ranges: Global<[u32; 2]>,
+    /// The slack that the band allows a centroid: in f16 a typical one, and in int8 the residual of one not clipped.
     pub typical_slack: f32,
 }
 
@@ -44,8 +56,12 @@ impl Spans {
         (edge(span), edge(span + 1))
     }
 
-    pub(super) fn band(&self, slack: f32) -> f32 {
-        BAND_SLACKS * (slack + self.typical_slack)
+    /// The band of a point with this slack. In f16 it is a difference of scores, and in int8 one of distances.
+    pub(super) fn band(&self, format: TileFormat, slack: f32) -> f32 {
+        match format {
+            TileFormat::F16 => BAND_SLACKS * (slack + self.typical_slack),
+            TileFormat::Int8 => 2.0 * (slack + self.typical_slack),
+        }
     }
 }
 
@@ -69,28 +85,22 @@ pub(super) struct Contenders {
 }
 
 impl Contenders {
-    const NOBODY: Self = Self { score: f32::NEG_INFINITY, places: 0 };
+    pub const NOBODY: Self = Self { score: f32::NEG_INFINITY, places: 0 };
     const ANY_TILE: u32 = MAX_TILES << 16;
-    pub const EVERYBODY: Self = Self { score: f32::INFINITY, places: u32::MAX };
 
-    /// Unpacks a strand's result: the square with its best score, and the other squares that came within the band of
-    /// that.
-    pub fn of_strand([a, b, c, d]: [u32; 4]) -> [Self; 2] {
-        [Self { score: f32::from_bits(a), places: b }, Self { score: f32::from_bits(c), places: d }]
+    /// Unpacks a cell of a strand's result. The first cell has the square with the strand's best score, and then the
+    /// rivals that have no place of their own. A second cell has two more rivals.
+    pub fn of_cell([a, b, c, d]: [u32; 4]) -> [Self; 2] {
+        [Self::of_words([a, b]), Self::of_words([c, d])]
+    }
+
+    pub fn of_words([score, places]: [u32; 2]) -> Self {
+        Self { score: f32::from_bits(score), places }
     }
 
     /// The contenders' tile, or `None` if they may be in any tile of the span.
     pub fn tile(self) -> Option<u32> {
         (self.places < Self::ANY_TILE).then_some(self.places >> 16)
-    }
-
-    /// A bit for each place in the square.
-    pub fn square(self) -> u64 {
-        let mut square = 0;
-        unroll!(row in 8 => {
-            square |= u64::from((self.places >> (8 + row) & 1) * (self.places & 0xff)) << (8 * row)
-        });
-        square
     }
 
     /// How many centroids may be contenders, if a span has this many tiles.
@@ -99,24 +109,69 @@ impl Contenders {
         if self.tile().is_some() { in_square } else { in_square * span_tiles }
     }
 
-    pub fn centroid(tile: u32, strand: u32, place: u32) -> u32 {
-        tile * TILE_ROWS + place / 2 * 8 + strand % STRANDS_PER_SPAN * 2 + place % 2
+    /// Calls `body` with each centroid of a tile that may be a contender.
+    #[inline(always)]
+    pub fn for_each_in(self, tile: u32, strand: u32, mut body: impl FnMut(u32)) {
+        let mut rows = self.places >> 8 & 0xff;
+        while rows != 0 {
+            let mut columns = self.places & 0xff;
+            while columns != 0 {
+                let place = 8 * rows.trailing_zeros() + columns.trailing_zeros();
+                body(tile * TILE_ROWS + place / 2 * 8 + strand * 2 + place % 2);
+                columns &= columns - 1;
+            }
+            rows &= rows - 1;
+        }
     }
 }
 
-/// What a lane carries for one point. Registers are scarce, so the rest is in a cell of shared memory: the score and
-/// the places of the rivals, where the results go, and the band. The rivals are the other squares that were within the
-/// band of the leader when they were met.
+/// What a lane carries for one point. Registers are scarce, so the rest is in a [`StrandMemory`].
 #[derive(Clone, Copy)]
 pub struct Strand {
     leader: Contenders,
 }
 
+/// The shared memory of one lane and point. The *rivals* are the other squares that were within the band of the leader
+/// when they were met.
+#[derive(Clone, Copy)]
+struct StrandMemory {
+    /// The score and the places of the rivals that have no place of their own, where the results go, and the band.
+    first: Shared<Cell>,
+    /// In int8, two more rivals, and the rounded point's squared length.
+    second: Shared<Cell>,
+    point_square: Shared<u32>,
+}
+
+impl StrandMemory {
+    /// The lowest score that is within the band of this one.
+    #[inline(always)]
+    fn least(&self, format: TileFormat, score: f32) -> f32 {
+        let band = self.first.cast::<f32>().get(3);
+        match format {
+            TileFormat::F16 => score - band,
+            TileFormat::Int8 => least_sum(score, self.point_square.get(0), band),
+        }
+    }
+
+    /// Notes a rival, in place of one whose score is no longer `least` or more.
+    #[inline(always)]
+    fn add_rival(&self, format: TileFormat, rival: Contenders, least: f32) {
+        if format == TileFormat::Int8 {
+            let [a, b] = Contenders::of_cell(self.second.get(0));
+            if a.score < least || b.score < least {
+                return self.second.cast().set(u32::from(a.score >= least), [rival.score.to_bits(), rival.places]);
+            }
+        }
+        let [score, places] = self.first.cast::<[u32; 2]>().get(0);
+        let earlier = if f32::from_bits(score) >= least { places | Contenders::ANY_TILE } else { 0 };
+        self.first.cast().set(0, [f32::from_bits(score).max(rival.score).to_bits(), rival.places | earlier]);
+    }
+}
+
 impl Strand {
     /// `side` is 0 for the lane's first point and 2 for its second.
-    fn take(&mut self, scores: &Accumulators, side: usize, tile: u32, cell: Shared<Cell>) {
-        let rivals = cell.cast::<[u32; 2]>();
-        let band = cell.cast::<f32>().get(3);
+    #[inline(always)]
+    fn take(&mut self, format: TileFormat, scores: &Accumulators, side: usize, tile: u32, memory: StrandMemory) {
         // Scores that are not negative sort as their bits do, and Hopper takes the greatest of three integers at once.
         let greatest = |[a, b, c, d, e, f, g, h]: [f32; 8]| {
             let two = |a: f32, b: f32| f32::from_bits((a.to_bits() as i32).max(b.to_bits() as i32) as u32);
@@ -133,19 +188,20 @@ impl Strand {
             (rows[line], columns[line]) = (greatest(row), greatest(column));
         });
         let score = greatest(rows);
+        let least = memory.least(format, score.max(self.leader.score));
         // Taking the sign of a difference spares the comparison unit, which is the bottleneck here.
-        let least = score - band;
+        let is_below = |score: f32| match format {
+            TileFormat::F16 => (score - least).to_bits() >> 31,
+            TileFormat::Int8 => score.to_bits().wrapping_sub(least.to_bits()) >> 31,
+        };
         let mut below = !tile;
-        unroll!(at in 8 => { below = below << 1 | (rows[7 - at] - least).to_bits() >> 31 });
-        unroll!(at in 8 => { below = below << 1 | (columns[7 - at] - least).to_bits() >> 31 });
+        unroll!(at in 8 => { below = below << 1 | is_below(rows[7 - at]) });
+        unroll!(at in 8 => { below = below << 1 | is_below(columns[7 - at]) });
 
         let newcomer = Contenders { score, places: !below };
         let loser = if score > self.leader.score { core::mem::replace(&mut self.leader, newcomer) } else { newcomer };
-        let least = self.leader.score - band;
         if loser.score >= least {
-            let [score, places] = rivals.get(0);
-            let earlier = if f32::from_bits(score) >= least { places | Contenders::ANY_TILE } else { 0 };
-            rivals.set(0, [f32::from_bits(score).max(loser.score).to_bits(), loser.places | earlier]);
+            memory.add_rival(format, loser, least);
         }
     }
 }
@@ -157,25 +213,47 @@ pub struct Assign {
     pub previous: RoundOutcome,
     pub product: Product,
     pub spans: Spans,
+    /// As in [`super::Points`].
     pub slacks: Global<f32>,
+    pub squares: Global<u32>,
     /// Receives the result of each strand of each span, for each point, padding included.
     pub strands: Global<[u32; 4]>,
     /// This is emptied, for the kernels that follow.
     pub crowd: Crowd,
 }
 
-kernel!(kmeans_assign<A>(Assign), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Assign| {
-    args.crowd.clear();
-    if !args.previous.ended_run() {
-        multiply_tiles::<A, _>(args.product, args.spans, args)
-    }
+kernel!(kmeans_assign<A>(Assign), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
+    args.sweep::<A>(TileFormat::F16)
+});
+
+kernel!(kmeans8_assign<A>(OnInt8<Assign>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
+    args.0.sweep::<A>(TileFormat::Int8)
 });
 
 impl Assign {
-    pub const EPILOGUE_CELLS: u32 = 2 * warp::LANES;
+    /// The shared memory of a warp, which has a [`StrandMemory`] for each of its lanes' two points.
+    pub const fn epilogue_cells(format: TileFormat) -> u32 {
+        let squares = if matches!(format, TileFormat::Int8) { 2 * warp::LANES / 4 } else { 0 };
+        2 * warp::LANES * strand_cells(format) + squares
+    }
 
-    fn cell(&self, point: usize) -> Shared<Cell> {
-        self.product.epilogue_space().skip(point as u32 * warp::LANES + warp::lane())
+    #[inline(always)]
+    fn sweep<A: Arch>(self, format: TileFormat) {
+        self.crowd.clear();
+        let product = self.product.in_format(format);
+        if !self.previous.ended_run() {
+            multiply_tiles_of::<A, _>(product, self.spans, Self { product, ..self })
+        }
+    }
+
+    fn memory(&self, point: usize) -> StrandMemory {
+        let space = self.product.epilogue_space();
+        let own = point as u32 * warp::LANES + warp::lane();
+        StrandMemory {
+            first: space.skip(own),
+            second: space.skip(2 * warp::LANES + own),
+            point_square: space.skip(4 * warp::LANES).cast().skip(own),
+        }
     }
 }
 
@@ -183,26 +261,40 @@ impl Epilogue for Assign {
     type State = [Strand; 2];
 
     fn begin(&self, task: u32, _: Task, first_point: u32) -> [Strand; 2] {
-        let begin = |side: usize| {
+        let format = self.product.pipeline.format;
+        let (no_score, no_places) = (Contenders::NOBODY.score.to_bits(), Contenders::NOBODY.places);
+        unroll!(side in [0 1] => {
             let point = first_point + 8 * side as u32;
             let span = point * self.spans.count + task % self.spans.count.max(1);
             let place = span * STRANDS_PER_SPAN + warp::lane() % STRANDS_PER_SPAN;
-            let band = self.spans.band(self.slacks.get(point)).to_bits();
-            self.cell(side).set(0, [Contenders::NOBODY.score.to_bits(), Contenders::NOBODY.places, place, band]);
-            Strand { leader: Contenders::NOBODY }
-        };
-        [begin(0), begin(1)]
+            let band = self.spans.band(format, self.slacks.get(point)).to_bits();
+            let memory = self.memory(side);
+            memory.first.set(0, [no_score, no_places, place, band]);
+            if format == TileFormat::Int8 {
+                memory.second.set(0, [no_score, no_places, no_score, no_places]);
+                memory.point_square.set(0, self.squares.get(point));
+            }
+        });
+        [Strand { leader: Contenders::NOBODY }; 2]
     }
 
+    #[inline(always)]
     fn take(&self, strands: &mut [Strand; 2], scores: &Accumulators, tile: u32) {
-        unroll!(point in [0 1] => { strands[point].take(scores, 2 * point, tile, self.cell(point)) });
+        let format = self.product.pipeline.format;
+        unroll!(point in [0 1] => { strands[point].take(format, scores, 2 * point, tile, self.memory(point)) });
     }
 
     fn end(&self, strands: [Strand; 2]) {
+        let format = self.product.pipeline.format;
         unroll!(point in [0 1] => {
             let leader = strands[point].leader;
-            let [score, places, place, _] = self.cell(point).get(0);
-            self.strands.set(place, [leader.score.to_bits(), leader.places, score, places]);
+            let memory = self.memory(point);
+            let [score, places, place, _] = memory.first.get(0);
+            let result = self.strands.row(place, strand_cells(format));
+            result.set(0, [leader.score.to_bits(), leader.places, score, places]);
+            if format == TileFormat::Int8 {
+                result.set(1, memory.second.get(0));
+            }
         });
     }
 }

@@ -6,7 +6,9 @@ use nearwarp_simt::{Global, block, kernel, warp};
 use super::ChooseLabels;
 use crate::NONE;
 use crate::crowd::{CrowdSweep, Judge, SecondPass};
+use crate::exact::OnInt8;
 use crate::metric::TEAM;
+use crate::score::TILE_ROWS;
 use crate::select::rank_of;
 
 /// Keeps the nearest centroid of each crowded point.
@@ -17,6 +19,9 @@ pub struct Nearest {
     pub thresholds: Global<f32>,
     /// For each point, the rank of its least cost so far in the high word, and that centroid in the low one.
     pub best: Global<u64>,
+    /// As [`super::Spans::ranges`], for tiles of `tile_points` points.
+    pub ranges: Global<[u32; 2]>,
+    pub tile_points: u32,
 }
 
 impl Nearest {
@@ -40,7 +45,13 @@ impl Judge for Nearest {
         u64::MAX
     }
 
-    fn offer(&self, best: &mut u64, _: u32, centroid: u32, cost: f32) {
+    fn offer(&self, best: &mut u64, point: u32, centroid: u32, cost: f32) {
+        if self.ranges.is_present() {
+            let [first, end] = self.ranges.get(point / self.tile_points.max(1));
+            if !(first..end).contains(&(centroid / TILE_ROWS)) {
+                return;
+            }
+        }
         *best = (u64::from(rank_of(cost)) << 32 | u64::from(centroid)).min(*best);
     }
 
@@ -55,6 +66,11 @@ impl Judge for Nearest {
 kernel!(
     second_points<A>(SecondPass<CrowdSweep, Nearest>), threads: crate::score::max_threads::<A>(), blocks: 1,
     run: |args: Self| args.sweep::<A>(TileFormat::F16)
+);
+
+kernel!(
+    second8_points<A>(OnInt8<SecondPass<CrowdSweep, Nearest>>), threads: crate::score::max_threads::<A>(), blocks: 1,
+    run: |args: Self| args.0.sweep::<A>(TileFormat::Int8)
 );
 
 /// Gives the crowded points the labels that the second pass found. It takes any grid.

@@ -1,22 +1,25 @@
-//! Turns contenders into exact labels. A thread owns a point. Most points have one contender. The warp takes those that
-//! have a few one at a time, with a team for each strand, and lets the f32 evaluation decide. Those that have many are
-//! left to the second pass.
+//! Turns contenders into exact labels. A thread owns a point. If that has several contenders, the warp lists them with
+//! those of its other points, and its teams evaluate the list in f32. A point that has many is left to the second pass.
 
-use nearwarp_simt::{Global, block, kernel, unroll, warp};
+use nearwarp_simt::matrix::TileFormat;
+use nearwarp_simt::warp::LANES;
+use nearwarp_simt::{Global, Shared, block, kernel, unroll, warp};
 
-use super::assign::Contenders;
+use super::assign::{Contenders, strand_cells};
 use super::points::{ALL_TIE, or_one};
+use super::reach::least_sum;
 use super::{Centroids, Moves, Nearest, Points, RoundOutcome, STRANDS_PER_SPAN, Spans};
 use crate::NONE;
 use crate::crowd::Crowd;
 use crate::metric::TEAM;
 use crate::score::TILE_ROWS;
+use crate::score::integers::score_below;
 use crate::select::rank_of;
 
-/// The share of the band that is trusted. The rest covers rounding in its use.
+/// The share of the band that is trusted in f16. The rest covers rounding in its use.
 const TRUSTED_BAND: f32 = 0.95;
-/// A point with more possible contenders than this is crowded.
-const MAX_CONTENDERS: u32 = 6;
+/// An entry of a warp's list has a centroid in this many low bits, and above them the lane that owns the point.
+const CENTROID_BITS: u32 = 24;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -24,6 +27,7 @@ pub struct ChooseLabels {
     pub previous: RoundOutcome,
     pub points: Points,
     pub tile_points: u32,
+    pub format: TileFormat,
     pub centroids: Centroids,
     /// The centroids' upper biases, which are minus infinity for those that take no part.
     pub biases: Global<f32>,
@@ -34,9 +38,11 @@ pub struct ChooseLabels {
     /// If its buffers are present, `labels` must hold the previous round's labels, and the points that change cluster
     /// are recorded here.
     pub moves: Moves,
-    /// Takes the crowded points. If it is absent, they are evaluated like the others.
+    /// Takes the crowded points. It may be absent only if there are at most [`Self::MAX_CONTENDERS`] centroids.
     pub crowd: Crowd,
     pub nearest: Nearest,
+    /// If present, this gains the number of pairs that are evaluated here.
+    pub evaluations: Global<u32>,
 }
 
 /// What a point's scores say about its label.
@@ -44,7 +50,7 @@ pub struct ChooseLabels {
 struct Finding {
     /// A centroid that scores about as well as any.
     leader: u32,
-    /// The upper score that the nearest centroid reaches.
+    /// The accumulator that the nearest centroid reaches.
     threshold: f32,
     /// At most how many centroids the strands name at that score. It is [`NONE`] if they may have missed the nearest.
     contenders: u32,
@@ -64,30 +70,44 @@ fn choose_labels(args: ChooseLabels) {
         args.labels.prefetch(point);
     }
     let finding = if is_real { args.by_scores(point) } else { Finding { leader: 0, threshold: 0.0, contenders: 1 } };
-    let is_crowded = finding.contenders > MAX_CONTENDERS && args.crowd.is_present();
+    let has_many = finding.contenders > ChooseLabels::MAX_CONTENDERS;
+    let is_crowded = has_many && args.crowd.is_present();
     if is_crowded {
-        args.nearest.admit(point, finding.threshold);
+        let threshold = if args.is_int8() { score_below(finding.threshold) } else { finding.threshold };
+        args.nearest.admit(point, threshold);
         args.crowd.join(point, finding.leader);
     }
-    let threshold = if finding.contenders == NONE { f32::NEG_INFINITY } else { finding.threshold };
+    let listed = match finding.contenders {
+        _ if is_crowded => 0,
+        _ if has_many => args.centroids.count,
+        1 => 0,
+        few => few,
+    };
     let mut label = finding.leader;
-    let mut open = warp::ballot(finding.contenders != 1 && !is_crowded);
-    while open != 0 {
-        let first_point = point - warp::lane();
-        let owner = open.trailing_zeros();
-        open &= open - 1;
-        if open != 0 {
-            args.points.rows.row((first_point + open.trailing_zeros()).into()).prefetch();
+    if warp::ballot(listed > 0) != 0 {
+        let end = warp::running_sum(listed);
+        if listed > 0 {
+            args.list_contenders(point, finding, warp_list().skip(end - listed).take(listed), listed);
         }
-        let nearest = args.by_evaluation(first_point + owner, warp::shuffle_f32(threshold, owner));
-        label = if warp::lane() == owner { nearest } else { label };
+        warp::sync();
+        let nearest = args.evaluate_list(point, end - listed, end);
+        label = if listed > 0 { nearest } else { label };
     }
     if is_real && !is_crowded {
         args.record(point, label);
     }
 }
 
+fn warp_list() -> Shared<u32> {
+    block::shared().row(block::thread() / LANES, ChooseLabels::WARP_BYTES).cast()
+}
+
 impl ChooseLabels {
+    /// A point with more possible contenders than this is crowded.
+    pub const MAX_CONTENDERS: u32 = 32;
+    /// The shared memory of a warp, which holds its list.
+    pub const WARP_BYTES: u32 = 4 * LANES * Self::MAX_CONTENDERS;
+
     pub(super) fn record(&self, point: u32, label: u32) {
         if self.moves.sources.is_present() {
             let counts = or_one(self.points.weights, point) > 0.0;
@@ -96,108 +116,156 @@ impl ChooseLabels {
         self.labels.set(point, label);
     }
 
-    fn strands_of(&self, point: u32) -> Global<[u32; 4]> {
-        self.strands.row(point, self.spans.count * STRANDS_PER_SPAN)
+    fn is_int8(&self) -> bool {
+        self.format == TileFormat::Int8
     }
 
-    fn is_live(&self, centroid: u32) -> bool {
-        self.biases.get(centroid) > f32::NEG_INFINITY
+    fn strands_of(&self, point: u32) -> Global<[u32; 4]> {
+        self.strands.row(point, self.spans.count * STRANDS_PER_SPAN * strand_cells(self.format))
+    }
+
+    /// The first tile of centroids that a point meets in a span, and the end.
+    fn tiles_of(&self, point: u32, span: u32) -> (u32, u32) {
+        self.spans.tiles_of(point / self.tile_points.max(1), span)
+    }
+
+    /// Calls `body` with all the contenders that a point's strands name, and with their cell's number.
+    #[inline(always)]
+    fn for_each_contenders(&self, point: u32, mut body: impl FnMut(Contenders, u32)) {
+        let strands = self.strands_of(point);
+        for part in 0..self.spans.count * strand_cells(self.format) {
+            let cells = [0, 1, 2, 3].map(|at| strands.row(part, 4u32).get(at));
+            unroll!(at in 4 => {
+                let both = Contenders::of_cell(cells[at]);
+                unroll!(half in [0 1] => { body(both[half], 4 * part + at as u32) });
+            });
+        }
+    }
+
+    /// The span of a cell of a point's strands, and its strand within that span.
+    fn place_of(&self, cell: u32) -> (u32, u32) {
+        let strand = if self.is_int8() { cell / strand_cells(TileFormat::Int8) } else { cell };
+        (strand / STRANDS_PER_SPAN, strand % STRANDS_PER_SPAN)
     }
 
     fn by_scores(&self, point: u32) -> Finding {
         let unknown = Finding { leader: 0, threshold: f32::NEG_INFINITY, contenders: NONE };
         let slack = self.points.slacks.get(point);
         if slack == ALL_TIE {
-            let first = self.spans.tiles_of(point / self.tile_points.max(1), 0).0 * TILE_ROWS;
-            return Finding { leader: first, contenders: 1, ..unknown };
+            return Finding { leader: self.tiles_of(point, 0).0 * TILE_ROWS, contenders: 1, ..unknown };
         }
         if slack == f32::INFINITY {
             return unknown;
         }
-        let mut best = Contenders::EVERYBODY;
-        let mut best_strand = 0;
+        let mut best = Contenders::NOBODY;
+        let mut best_cell = 0;
         let mut second = f32::NEG_INFINITY;
-        best.score = f32::NEG_INFINITY;
-        self.for_each_strand(point, |strand, [leader, rivals]| {
-            second = second.max(rivals.score).max(leader.score.min(best.score));
-            if leader.score > best.score {
-                (best, best_strand) = (leader, strand);
+        // A strand's leader comes before its rivals, so it wins their ties.
+        self.for_each_contenders(point, |some, cell| {
+            second = second.max(some.score.min(best.score));
+            if some.score > best.score {
+                (best, best_cell) = (some, cell);
             }
         });
-        // The best score is one of its square's contenders', so their greatest width bounds its lower score.
-        let mut width = 0f32;
-        let mut square = best.square();
-        let Some(tile) = best.tile() else { return unknown };
-        let leader = Contenders::centroid(tile, best_strand, square.trailing_zeros());
-        while square != 0 {
-            let centroid = Contenders::centroid(tile, best_strand, square.trailing_zeros());
-            if centroid < self.centroids.count {
-                width = width.max(self.widths.get(centroid));
-            }
-            square &= square - 1;
-        }
-        let doubt = width + 2.0 * slack;
         // A best score of 0 may stand for a negative one.
-        let threshold = if best.score > 0.0 { best.score - doubt } else { f32::NEG_INFINITY };
-        if doubt > TRUSTED_BAND * self.spans.band(slack) || doubt >= best.score {
+        let Some(tile) = best.tile().filter(|_| best.score > 0.0) else { return unknown };
+        // The best score is one of its square's contenders', so their greatest width bounds its error.
+        let mut width = 0f32;
+        let mut leader = 0;
+        best.for_each_in(tile, self.place_of(best_cell).1, |centroid| {
+            if centroid < self.centroids.count {
+                (leader, width) = (centroid, width.max(self.widths.get(centroid)));
+            }
+        });
+        let (threshold, is_within_band) = self.threshold(point, best.score, slack, width);
+        if !is_within_band {
             return Finding { leader, threshold, contenders: NONE };
         }
         let mut contenders = best.count(1);
         if second >= threshold {
+            let span_tiles = self.span_tiles(point);
             contenders = 0;
-            self.for_each_strand(point, |_, both| {
-                let count = |some: Contenders| if some.score >= threshold { some.count(self.spans.tiles) } else { 0 };
-                contenders += count(both[0]) + count(both[1]);
+            self.for_each_contenders(point, |some, _| {
+                contenders += if some.score >= threshold { some.count(span_tiles) } else { 0 };
             });
         }
         Finding { leader, threshold, contenders }
     }
 
-    /// Calls `body` with the number of each strand within its span, and with its leader and its rivals.
-    #[inline(always)]
-    fn for_each_strand(&self, point: u32, mut body: impl FnMut(u32, [Contenders; 2])) {
-        for span in 0..self.spans.count {
-            let strands = self.strands_of(point).row(span, STRANDS_PER_SPAN);
-            let strands = [strands.get(0), strands.get(1), strands.get(2), strands.get(3)];
-            unroll!(strand in 4 => { body(strand as u32, Contenders::of_strand(strands[strand])) });
-        }
+    /// The most tiles that a point meets in one span.
+    fn span_tiles(&self, point: u32) -> u32 {
+        let (first, end) = self.tiles_of(point, self.spans.count - 1);
+        end - first
     }
 
-    /// Evaluates in f32 the contenders that reach `threshold`, and returns the nearest. The whole warp calls. With a
-    /// threshold of minus infinity, every centroid is evaluated.
-    fn by_evaluation(&self, point: u32, threshold: f32) -> u32 {
-        let strand = warp::lane() / TEAM;
-        let mut nearest = (u32::MAX, NONE);
-        for iteration in 0..2 * self.spans.count {
-            let span = iteration / 2;
-            let is_leader = iteration % 2 == 0;
-            let [leader, rivals] = Contenders::of_strand(self.strands_of(point).get(span * STRANDS_PER_SPAN + strand));
-            let contenders = match is_leader {
-                true if threshold == f32::NEG_INFINITY => Contenders::EVERYBODY,
-                true => leader,
-                false => rivals,
-            };
-            let takes_part = contenders.score >= threshold && (is_leader || threshold > f32::NEG_INFINITY);
-            if warp::ballot(takes_part) == 0 {
+    /// The accumulator that the nearest centroid reaches, if one of this width has the best. Also returns whether the
+    /// strands have named every centroid that reaches it.
+    fn threshold(&self, point: u32, best: f32, slack: f32, width: f32) -> (f32, bool) {
+        let band = self.spans.band(self.format, slack);
+        if self.is_int8() {
+            let spread = 2.0 * slack + self.spans.typical_slack + width;
+            return (least_sum(best, self.points.squares.get(point), spread), spread <= band);
+        }
+        let doubt = width + 2.0 * slack;
+        (best - doubt, doubt <= TRUSTED_BAND * band && doubt < best)
+    }
+
+    /// Writes `len` entries for a point. Those that are left over repeat its leader.
+    fn list_contenders(&self, point: u32, finding: Finding, list: Shared<u32>, len: u32) {
+        let owner = warp::lane() << CENTROID_BITS;
+        if finding.contenders > Self::MAX_CONTENDERS {
+            return (0..len).for_each(|centroid| list.set(centroid, owner | centroid));
+        }
+        self.points.rows.row(point.into()).prefetch::<1>();
+        // The cells are read one at a time here, so that the loops over their centroids are compiled once.
+        let mut reaching = 0;
+        let halves = self.strands_of(point).cast::<[u32; 2]>();
+        for half in 0..2 * self.spans.count * STRANDS_PER_SPAN * strand_cells(self.format) {
+            let some = Contenders::of_words(halves.get(half));
+            if some.score < finding.threshold {
                 continue;
             }
-            let any_tile = self.spans.tiles_of(point / self.tile_points.max(1), span);
-            let (mut tile, end) = contenders.tile().map_or(any_tile, |tile| (tile, tile + 1));
-            let mut left = if takes_part && tile < end { contenders.square() } else { 0 };
-            while warp::ballot(left != 0) != 0 {
-                let centroid = Contenders::centroid(tile, strand, left.trailing_zeros());
-                let centroid = if left != 0 && self.is_live(centroid) { centroid } else { NONE };
-                let rank = rank_of(self.centroids.cost(centroid, &self.points, point));
-                if centroid != NONE && (rank < nearest.0 || rank == nearest.0 && centroid < nearest.1) {
-                    nearest = (rank, centroid);
-                }
-                left &= left.wrapping_sub(1);
-                if left == 0 && takes_part && tile + 1 < end {
-                    (tile, left) = (tile + 1, contenders.square());
-                }
+            let (span, strand) = self.place_of(half / 2);
+            let (first, end) = some.tile().map_or_else(|| self.tiles_of(point, span), |tile| (tile, tile + 1));
+            for tile in first..end {
+                some.for_each_in(tile, strand, |centroid| {
+                    list.set(reaching, owner | centroid);
+                    reaching += 1;
+                });
             }
         }
-        let least = warp::min(nearest.0);
-        warp::min(if nearest.0 == least { nearest.1 } else { NONE })
+        (reaching..len).for_each(|at| list.set(at, owner | finding.leader));
+    }
+
+    /// Evaluates the warp's list, and returns the nearest of the lane's own entries, which are `start..end`. The whole
+    /// warp calls.
+    fn evaluate_list(&self, point: u32, start: u32, end: u32) -> u32 {
+        let list = warp_list();
+        let len = warp::shuffle(end, LANES - 1);
+        if self.evaluations.is_present() && warp::lane() == 0 {
+            self.evaluations.atomic_add(0, len);
+        }
+        let centroid_of = |entry: u32| entry & ((1 << CENTROID_BITS) - 1);
+        let mut nearest = u64::MAX;
+        let mut first = 0;
+        while first < len {
+            let entry = list.get((first + warp::lane() / TEAM).min(len - 1));
+            let centroid = centroid_of(entry);
+            // A square may name centroids that are only padding. They are evaluated as the first, and then dropped.
+            let is_live = self.biases.get(centroid) > f32::NEG_INFINITY;
+            let owner = point - warp::lane() + (entry >> CENTROID_BITS);
+            let cost =
+                self.centroids.cost(if centroid < self.centroids.count { centroid } else { 0 }, &self.points, owner);
+            let rank = if is_live { rank_of(cost) } else { u32::MAX };
+            unroll!(team in 4 => {
+                let rank = warp::shuffle(rank, team as u32 * TEAM);
+                let at = first + team as u32;
+                if (start..end).contains(&at) {
+                    nearest = nearest.min(u64::from(rank) << 32 | u64::from(centroid_of(list.get(at))));
+                }
+            });
+            first += LANES / TEAM;
+        }
+        nearest as u32
     }
 }

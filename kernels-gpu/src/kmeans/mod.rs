@@ -9,15 +9,17 @@ mod costs;
 mod crowded;
 mod labels;
 mod points;
+mod reach;
 mod sums;
 mod update;
 
-pub use assign::{Assign, MAX_TILES, STRANDS_PER_SPAN, Spans};
+pub use assign::{Assign, MAX_TILES, STRANDS_PER_SPAN, Spans, strand_cells};
 pub use costs::{Costs, Distances, Priorities, Total};
 pub use crowded::{LabelCrowd, Nearest};
 pub use labels::ChooseLabels;
 use nearwarp_simt::Global;
 pub use points::{Centroids, PackPoints, Points};
+pub use reach::unclipped_residual;
 pub use sums::{Accumulate, Moves, Reserve, Scatter, Sums};
 pub use update::{SetCentroids, Split, Update};
 

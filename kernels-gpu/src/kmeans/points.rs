@@ -1,10 +1,10 @@
-//! The points and the centroids as kernels see them, and the conversion of points to f16 tiles.
+//! The points and the centroids as kernels see them, and the conversion of points to tiles.
 
 use nearwarp_simt::matrix::Cell;
 use nearwarp_simt::{Global, block, kernel, warp};
 
 use crate::NONE;
-use crate::metric::{Metric, TEAM, cost};
+use crate::metric::{Metric, TEAM, cost_loading};
 use crate::rows::Rows;
 use crate::score::pack::Normalization;
 
@@ -16,7 +16,10 @@ pub(super) const ALL_TIE: f32 = -1.0;
 pub struct Points {
     pub rows: Rows,
     pub count: u32,
+    /// In f16, the error bound of each point's scores. In int8, the length of its residual.
     pub slacks: Global<f32>,
+    /// In int8, the squared length of each rounded point.
+    pub squares: Global<u32>,
     /// One over each point's length. It is absent under L2.
     pub inverse_norms: Global<f32>,
     /// Each point's weight. If this is absent, every weight is 1.
@@ -32,6 +35,7 @@ impl Points {
             rows,
             count,
             slacks: skip(self.slacks),
+            squares: if self.squares.is_present() { self.squares.skip(first) } else { self.squares },
             inverse_norms: skip(self.inverse_norms),
             weights: skip(self.weights),
         }
@@ -64,7 +68,8 @@ impl Centroids {
         };
         let values = self.values.row(centroid, quads);
         let scaled = |quad| values.get(quad).map(|value| value * own_scale);
-        cost(self.metric, scaled, quads, points.rows.row(point.into()), point_scale)
+        // Three loads at a time suit the many dimensions that are multiples of 96.
+        cost_loading::<3>(self.metric, scaled, quads, points.rows.row(point.into()), point_scale)
     }
 }
 
@@ -102,7 +107,12 @@ fn pack(PackPoints { points, normalization, tile_points, tiles, findings }: Pack
         return;
     }
     let all_tie = normalization.metric != Metric::L2 && inverted == u32::MAX;
-    points.slacks.set(slot, if all_tie { ALL_TIE } else { normalization.query_slack(&packed, mapping) });
+    if normalization.rounds_distances {
+        points.slacks.set(slot, packed.residual());
+        points.squares.set(slot, packed.rounded_square);
+    } else {
+        points.slacks.set(slot, if all_tie { ALL_TIE } else { normalization.query_slack(&packed, mapping) });
+    }
     if points.inverse_norms.is_present() {
         points.inverse_norms.set(slot, mapping.inverse_norm);
     }

@@ -82,6 +82,11 @@ pub fn evaluation_slack(metric: Metric, padded_dim: u32, gain: f64) -> f32 {
     underflow + if metric == Metric::Cosine { 8.0 * ROUNDING * gain as f32 } else { FLOOR }
 }
 
+/// At least the distance from a rounded vector to the one that exact normalization would give.
+pub fn residual_length(squares: Squares) -> f32 {
+    MARGIN * sqrt(squares.residual) + 4.0 * ROUNDING * sqrt(squares.vector)
+}
+
 /// In int8, the product of a long residual and a long vector is split between them in this ratio.
 const CLIPPED_BALANCE: f32 = 1.0 / 8.0;
 

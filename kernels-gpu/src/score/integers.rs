@@ -7,7 +7,8 @@
 use nearwarp_simt::math::round;
 use nearwarp_simt::matrix::TileFormat;
 
-const ZERO: i32 = 1 << 30;
+/// The bits of the accumulator whose score is 0.
+pub const ZERO: i32 = 1 << 30;
 /// The greatest magnitude of a bias, and of a product of 16,384 dimensions.
 pub const LIMIT: f32 = (1 << 28) as f32;
 const LOWEST: f32 = -2.0 * LIMIT;
@@ -33,6 +34,12 @@ pub fn score_of(format: TileFormat, sum: f32) -> f32 {
         TileFormat::Int8 if (sum.to_bits() as i32) < ZERO + LOWEST as i32 => f32::NEG_INFINITY,
         TileFormat::Int8 => (sum.to_bits() as i32 - ZERO) as f32,
     }
+}
+
+/// A score that is not above that of an int8 accumulator, however the conversion to f32 rounds.
+pub fn score_below(sum: f32) -> f32 {
+    let score = score_of(TileFormat::Int8, sum);
+    score - score.abs() * f32::EPSILON
 }
 
 /// The accumulator that a score must reach to reach `threshold`. None reaches infinity or NaN.

@@ -8,7 +8,7 @@ use nearwarp_simt::matrix::{Cell, TileFormat};
 use nearwarp_simt::{Global, block, kernel, unroll, warp};
 
 use super::TILE_ROWS;
-use super::bound::{Squares, centring_slack, evaluation_slack, int8_slack, lift_slack, row_slack};
+use super::bound::{Squares, centring_slack, evaluation_slack, int8_slack, lift_slack, residual_length, row_slack};
 use super::integers::{self, ceiling, to_sum};
 use crate::NONE;
 use crate::metric::{Metric, TEAM, inverse_norm};
@@ -40,6 +40,9 @@ pub struct Normalization {
     /// For int8, the length of a typical row after that.
     pub typical_length: f32,
     pub format: TileFormat,
+    /// Whether int8 scores are to give the exact distances between rounded vectors, as k-means wants. A bias then has no
+    /// slack in it, and a row's width is the length of its residual.
+    pub rounds_distances: bool,
     /// A constant that is added to every score.
     pub lift: f32,
     /// The largest magnitude that cannot overflow a distance.
@@ -62,6 +65,8 @@ pub struct Mapping {
 /// What packing one vector found.
 pub struct Packed {
     pub squares: Squares,
+    /// In int8, the squared length of the rounded vector.
+    pub rounded_square: u32,
     /// The first column that is NaN or beyond the limit, or [`NONE`].
     pub bad_column: u32,
     /// Whether the format could take every value.
@@ -74,7 +79,8 @@ pub fn within_f16(value: f32) -> f32 {
 }
 
 impl Packed {
-    pub const NOTHING: Self = Self { squares: Squares { vector: 0.0, residual: 0.0 }, bad_column: NONE, fits: true };
+    pub const NOTHING: Self =
+        Self { squares: Squares { vector: 0.0, residual: 0.0 }, rounded_square: 0, bad_column: NONE, fits: true };
 
     /// Rounds one normalized value to f16, and adds it to the sums of squares.
     pub fn add(&mut self, value: f32) -> u16 {
@@ -88,10 +94,18 @@ impl Packed {
     fn add_byte(&mut self, value: f32) -> u8 {
         let fits = value.abs() <= CLIPPED_MAX;
         self.fits &= fits;
-        let value = if fits { value } else { 0.0 };
         let rounded = round(value).clamp(-128.0, 127.0);
-        self.add_squares(value, rounded);
-        rounded as i32 as u8
+        if fits {
+            self.add_squares(value, rounded);
+        }
+        let whole = rounded as i32;
+        self.rounded_square += (whole * whole) as u32;
+        whole as u8
+    }
+
+    /// A little more than the length of the residual, which is infinite if the vector did not fit.
+    pub fn residual(&self) -> f32 {
+        if self.fits { residual_length(self.squares) } else { f32::INFINITY }
     }
 
     fn add_squares(&mut self, value: f32, rounded: f32) {
@@ -105,6 +119,7 @@ impl Packed {
         let Squares { vector, residual } = self.squares;
         Self {
             squares: Squares { vector: warp::team_sum::<LANES>(vector), residual: warp::team_sum::<LANES>(residual) },
+            rounded_square: warp::team_count::<LANES>(self.rounded_square),
             bad_column: warp::team_min::<LANES>(self.bad_column),
             fits: warp::team_min::<LANES>(self.fits.into()) == 1,
         }
@@ -277,6 +292,13 @@ pub struct RowBounds {
 impl RowBounds {
     /// Stores the bounds of a row that was packed into `slot`, and returns their width. `factor` is its inverse norm.
     pub fn record(&self, slot: u32, row: u32, normalization: &Normalization, packed: &Packed, factor: f32) -> f32 {
+        if normalization.rounds_distances {
+            let bias = f32::from_bits(integers::ZERO as u32 - packed.rounded_square / 2);
+            self.biases.upper.set(slot, bias);
+            self.biases.lower.set(slot, bias);
+            self.widths.set(slot, packed.residual());
+            return 0.0;
+        }
         let (upper, lower) = normalization.row_biases(packed, factor);
         self.biases.upper.set(slot, normalization.start_of(upper));
         self.biases.lower.set(slot, normalization.start_of(lower));

@@ -3,6 +3,7 @@
 mod costs;
 mod fit;
 mod hierarchy;
+mod narrowing;
 mod params;
 mod points;
 mod rebalance;
@@ -100,8 +101,8 @@ impl KMeans {
                 params.progress.report(number.saturating_mul(params.rounds()).saturating_add(done), total)
             };
             let labelling = Labelling::allocate(points.device(), points.len())?;
-            let (centroids, n_iter) = fit_centroids(&points, &labelling, params, &mut random, &report)?;
-            let inertia = label_and_total(&points, &centroids, &labelling)?;
+            let label = |points: &Points, centroids: &Centroids| label_and_total(points, centroids, &labelling);
+            let (centroids, n_iter, inertia) = fit_centroids(&points, &labelling, params, &mut random, &report, label)?;
             report(params.rounds())?;
             Ok(Clustering { model: Self { centroids }, inertia, n_iter, labels: labelling.labels })
         };
@@ -117,16 +118,9 @@ impl KMeans {
         let points = Points::new(&normalization, rows, None)?;
         let report = |done| params.progress.report(done, params.rounds());
         let random = &mut Random::new(params.seed);
-        Ok(Self {
-            centroids: fit_centroids(
-                &points,
-                &Labelling::allocate(points.device(), points.len())?,
-                params,
-                random,
-                &report,
-            )?
-            .0,
-        })
+        let labelling = Labelling::allocate(points.device(), points.len())?;
+        let (centroids, ..) = fit_centroids(&points, &labelling, params, random, &report, |_, _| Ok(()))?;
+        Ok(Self { centroids })
     }
 
     /// A model with these centroids, taken as they are.
@@ -138,7 +132,7 @@ impl KMeans {
             return Err(Error::invalid("centroids", "there are none"));
         }
         let ops = ops_of(device);
-        let normalization = ops.fit_normalization(device, centroids, metric)?.lifted();
+        let normalization = ops.fit_normalization(device, centroids, metric)?.for_centroids();
         let model = Self { centroids: Centroids::allocate(&normalization, centroids.rows(), None)? };
         ops.set_centroids(&model.centroids, &centroids.on_device("centroids", device)?, false)?;
         Ok(model)

@@ -8,6 +8,7 @@ use crate::ops::Ops;
 use crate::store::{Centroids, Normalization, PointLayout, PointPiece, ProblemBatch, RunningSums, power_of_two_above};
 
 /// A weight for each row, divided by a power of two so that none is above 1.
+#[derive(Clone)]
 pub struct Weights {
     pub values: Vec<f32>,
     /// That power of two. Multiplying by it gives the caller's units back.
@@ -55,6 +56,18 @@ impl<'a> Points<'a> {
             points.pieces.extend(layout.is_resident.then_some(piece));
             Ok(())
         })?;
+        Ok(points)
+    }
+
+    /// The same points, which must be resident, packed with another normalization.
+    pub fn repacked<'b>(&'b self, normalization: &'b Normalization) -> Result<Points<'b>> {
+        assert!(self.layout.is_resident);
+        let mut points = Points { normalization, weights: self.weights.clone(), pieces: Vec::new(), ..*self };
+        points.pieces = self
+            .pieces
+            .iter()
+            .map(|piece| points.pack(piece.range.start, piece.rows.clone()))
+            .collect::<Result<_>>()?;
         Ok(points)
     }
 

@@ -14,13 +14,22 @@ use crate::store::{Int8Range, Normalization};
 
 /// The range of int8 is chosen from about this many rows.
 const RANGE_ROWS: usize = 4096;
-/// One row in this many may have a value beyond the range that is measured, so that outliers do not set it.
-const OUTLIER_SHARE: usize = 1000;
-/// The range is made this much wider, for the rows and the queries that the sample did not see.
-const HEADROOM: f32 = 1.15;
+/// A row that a search clips is a candidate for many queries, so its range is wider than that of nearly every row in
+/// the sample.
+const SEARCH_RANGE: RangeRule = RangeRule { outlier_share: 1000, headroom: 1.15 };
+/// A point that k-means clips costs only its own evaluations, so a finer scale is worth more.
+const CLUSTERING_RANGE: RangeRule = RangeRule { outlier_share: 50, headroom: 1.0 };
 /// Under inner product and cosine, rows are centred if that leaves at most this share of their squared length.
 const NARROW_CONE: f64 = 1.0 / 4.0;
 const INT8_MAX: f32 = 127.0;
+
+#[derive(Clone, Copy)]
+struct RangeRule {
+    /// One row in this many may have a value beyond the range that is measured, so that outliers do not set it.
+    outlier_share: usize,
+    /// The range is made this much wider, for the rows and the queries that the sample did not see.
+    headroom: f32,
+}
 
 /// The values of a centre, which is padded for either format.
 fn centre_len(dim: usize) -> usize {
@@ -46,11 +55,11 @@ pub fn estimate_normalization(device: &Device, rows: MatrixView, metric: Metric)
 }
 
 /// A normalization for int8. The sample has at least one row.
-pub fn estimate_int8(sample: &DeviceMatrix, metric: Metric) -> Result<Normalization> {
+pub fn estimate_int8(sample: &DeviceMatrix, metric: Metric, is_for_centroids: bool) -> Result<Normalization> {
     let device = sample.device();
     let mut normalization = estimate_normalization(device, sample.view(), metric)?;
     let extremes = measure_extremes(sample, &normalization)?;
-    let mut scale = scale_for_range(&extremes);
+    let mut scale = scale_for_range(&extremes, if is_for_centroids { CLUSTERING_RANGE } else { SEARCH_RANGE });
     let lossless = lossless_mapping(&extremes).filter(|_| metric == Metric::L2);
     if let Some((middle, whole_scale)) = lossless {
         let mut centre = vec![0.0; centre_len(sample.dim())];
@@ -61,15 +70,15 @@ pub fn estimate_int8(sample: &DeviceMatrix, metric: Metric) -> Result<Normalizat
         scale = whole_scale;
     }
     let range = Int8Range { scale, is_lossless: lossless.is_some(), loose_rows: device.upload(&[0])? };
-    Ok(Normalization { int8: Some(range), ..normalization })
+    Ok(Normalization { int8: Some(range), is_for_centroids, ..normalization })
 }
 
 /// The factor that brings the values of nearly every row into the range of int8.
-fn scale_for_range(extremes: &[[f32; 4]]) -> f32 {
+fn scale_for_range(extremes: &[[f32; 4]], rule: RangeRule) -> f32 {
     let mut largest = Vec::from_iter(extremes.iter().map(|[largest, ..]| *largest));
-    let outliers = largest.len() / OUTLIER_SHARE;
+    let outliers = largest.len() / rule.outlier_share;
     let (_, range, _) = largest.select_nth_unstable_by(outliers, |a, b| b.total_cmp(a));
-    Some(INT8_MAX / (HEADROOM * *range)).filter(|scale| scale.is_normal()).unwrap_or(1.0)
+    Some(INT8_MAX / (rule.headroom * *range)).filter(|scale| scale.is_normal()).unwrap_or(1.0)
 }
 
 /// For whole numbers of a small range, a centre and a scale with which int8 holds them exactly.
@@ -81,7 +90,7 @@ fn lossless_mapping(extremes: &[[f32; 4]]) -> Option<(f32, f32)> {
         return None;
     }
     let middle = ((least + greatest) / 2.0).ceil();
-    let scale = (INT8_MAX / (HEADROOM * (middle - least).max(1.0))).floor();
+    let scale = (INT8_MAX / (SEARCH_RANGE.headroom * (middle - least).max(1.0))).floor();
     if scale > 1.0 {
         return Some((middle, scale));
     }

@@ -51,8 +51,8 @@ impl RowOps for Gpu {
         estimate_normalization(device, rows, metric)
     }
 
-    fn fit_int8(&self, sample: &DeviceMatrix, metric: Metric) -> Result<Normalization> {
-        estimate_int8(sample, metric)
+    fn fit_int8(&self, sample: &DeviceMatrix, metric: Metric, is_for_centroids: bool) -> Result<Normalization> {
+        estimate_int8(sample, metric, is_for_centroids)
     }
 
     fn pack(

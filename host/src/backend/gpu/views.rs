@@ -67,11 +67,13 @@ pub fn results_view(output: &DeviceNeighbors, largest_first: bool, work: &mut Wo
 }
 
 pub fn normalization_view(normalization: &Normalization, work: &mut Work) -> KernelNormalization {
+    let is_int8 = normalization.int8.is_some();
     KernelNormalization {
         centre: work.view_if(normalization.centre.as_ref()).cast(),
         centre_length: (normalization.centre_square.sqrt() * f64::from(normalization.scale())) as f32,
         scale: normalization.scale(),
-        lift: if normalization.is_lifted { 0.5 * normalization.scaled_square() } else { 0.0 },
+        rounds_distances: normalization.is_for_centroids && is_int8,
+        lift: if normalization.is_for_centroids && !is_int8 { 0.5 * normalization.scaled_square() } else { 0.0 },
         limit: largest_value(normalization.dim),
         steps: normalization.format().steps(normalization.dim) as u32,
         format: normalization.format(),

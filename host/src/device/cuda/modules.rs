@@ -44,6 +44,7 @@ static FAMILIES: &[Family] = &[
     family!("int8", with_hopper),
     family!("ivf", with_hopper),
     family!("kmeans", with_hopper),
+    family!("kmeans8", with_hopper),
     family!("lists8", with_hopper),
     family!("pq"),
     family!("rows"),

@@ -163,6 +163,8 @@ pub fn publish(address: u64, value: u32) {
 
 pub fn prefetch(_address: u64) {}
 
+pub fn prefetch_to_l1(_address: u64) {}
+
 #[track_caller]
 pub fn atomic_min(address: u64, value: u64) {
     // SAFETY: the address was checked against its view and for alignment.

@@ -137,6 +137,12 @@ pub fn prefetch(address: u64) {
 }
 
 #[inline(always)]
+pub fn prefetch_to_l1(address: u64) {
+    // SAFETY: the launch vouches for the address.
+    unsafe { asm!("prefetch.global.L1 [{}];", in(reg64) address) }
+}
+
+#[inline(always)]
 pub fn atomic_min(address: u64, value: u64) {
     // SAFETY: the launch vouches for the address.
     unsafe { asm!("red.global.min.u64 [{}], {};", in(reg64) address, in(reg64) value) }

@@ -4,25 +4,30 @@ use nearwarp_kernels::crowd::{Crowd, Pairs, SecondPass};
 use nearwarp_kernels::kmeans as kernels;
 use nearwarp_kernels::kmeans::{
     Accumulate, Assign, ChooseLabels, LabelCrowd, Moves, Nearest, PackPoints, Reserve, RoundOutcome, Scatter, Spans,
+    unclipped_residual,
 };
 use nearwarp_kernels::metric::TEAM;
 use nearwarp_kernels::score::Product;
 use nearwarp_kernels::score::bound::Squares;
 use nearwarp_simt::Global;
+use nearwarp_simt::matrix::TileFormat;
 
 use super::centroids::centroids_view;
-use crate::backend::gpu::plan::{AssignPlan, AssignShape, CrowdedPointsPlan, assign_pipeline, covering_grid};
-use crate::backend::gpu::{crowd_grid, normalization_view, order_crowd, rows_view, second_pass_grid, tile_bounds};
+use crate::backend::gpu::plan::{AssignPlan, AssignShape, CrowdedPointsPlan, Region, assign_pipeline, covering_grid};
+use crate::backend::gpu::{
+    crowd_grid, launch_in_format, normalization_view, order_crowd, rows_view, second_pass_grid, tile_bounds,
+};
 use crate::base::{Metric, Result, value_out_of_range};
 use crate::data::DeviceMatrix;
 use crate::device::{Buffer, Work};
-use crate::store::{Centroids, Normalization, PAGE_ROWS, PointLayout, PointPiece, RunningSums, packed_row_bytes};
+use crate::store::{Centroids, Normalization, PAGE_ROWS, PointLayout, PointPiece, RunningSums};
 
 pub fn points_view(piece: &PointPiece, work: &mut Work) -> kernels::Points {
     kernels::Points {
         rows: rows_view(&piece.rows, work),
         count: piece.range.len() as u32,
         slacks: work.view(&piece.slacks),
+        squares: work.view_if(piece.squares.as_ref()),
         inverse_norms: work.view_if(piece.inverse_norms.as_ref()),
         weights: work.view_if(piece.weights.as_ref()),
     }
@@ -56,7 +61,8 @@ pub fn pack_piece(
     let slots = rows.rows().next_multiple_of(layout.tile_points);
     let piece = PointPiece {
         layout,
-        tiles: device.allocate(slots * packed_row_bytes(dim))?,
+        tiles: device.allocate(slots * normalization.row_bytes())?,
+        squares: normalization.int8.is_some().then(|| device.allocate(slots)).transpose()?,
         slacks: device.allocate(slots)?,
         inverse_norms: (normalization.metric != Metric::L2).then(|| device.allocate(slots)).transpose()?,
         weights: weights.map(|weights| weights.slice(range.clone())),
@@ -84,18 +90,22 @@ pub fn pack_piece(
     }
 }
 
-/// As [`ClusterOps::assign`].
+/// As [`ClusterOps::assign`]. `evaluations`, if present, gains the number of contenders that were evaluated one by one.
+/// Returns where in the scratch the number of crowded points is, if there can be any.
 pub fn queue_assign(
     piece: &PointPiece,
     centroids: &Centroids,
     labels: &Buffer<u32>,
     sums: Option<&RunningSums>,
     previous: RoundOutcome,
+    evaluations: Global<u32>,
     work: &mut Work,
-) -> Result<()> {
+) -> Result<Option<Region<u32>>> {
     let hardware = work.device.hardware();
     let normalization = &centroids.normalization;
-    let pipeline = assign_pipeline(piece.layout.rows, normalization.dim, hardware);
+    let format = normalization.format();
+    assert!(piece.squares.is_some() == (format == TileFormat::Int8));
+    let pipeline = assign_pipeline(format, piece.layout.rows, normalization.dim, hardware);
     assert!(pipeline.tile_queries() as usize == piece.layout.tile_points && piece.rows.dim() == normalization.dim);
     let tiles = centroids.len().div_ceil(PAGE_ROWS);
     let shape = AssignShape {
@@ -113,8 +123,7 @@ pub fn queue_assign(
         tiles: tiles as u32,
         point_tiles: plan.point_tiles as u32,
         ranges: work.view_if(ranges.as_ref()),
-        typical_slack: normalization_view(normalization, work)
-            .row_slack(Squares::typical(normalization.scaled_square())),
+        typical_slack: typical_slack(normalization, work),
     };
     let bounds = tile_bounds(&centroids.tiles, work);
     let second_pass = plan.second_pass.as_ref();
@@ -122,11 +131,14 @@ pub fn queue_assign(
     let nearest = Nearest {
         thresholds: second_pass.map_or(Global::ABSENT, |plan| plan.thresholds.of(scratch)),
         best: second_pass.map_or(Global::ABSENT, |plan| plan.best.of(scratch)),
+        ranges: spans.ranges,
+        tile_points: pipeline.tile_queries(),
     };
     let labelling = ChooseLabels {
         previous,
         points: points_view(piece, work),
         tile_points: pipeline.tile_queries(),
+        format,
         centroids: centroids_view(centroids, centroids.metric(), work),
         biases: bounds.biases.upper,
         widths: bounds.widths,
@@ -136,6 +148,7 @@ pub fn queue_assign(
         moves: sums.map_or(Moves::ABSENT, |sums| moves_view(sums, &plan, scratch, work)),
         crowd,
         nearest,
+        evaluations,
     };
     let product = Product {
         queries: work.view(&piece.tiles).cast(),
@@ -145,16 +158,26 @@ pub fn queue_assign(
         order: Global::ABSENT,
         pipeline,
     };
-    let assign =
-        Assign { previous, product, spans, slacks: labelling.points.slacks, strands: labelling.strands, crowd };
+    let kernels::Points { slacks, squares, .. } = labelling.points;
+    let assign = Assign { previous, product, spans, slacks, squares, strands: labelling.strands, crowd };
     // SAFETY: the piece was packed for this pipeline, as was checked, and the plan sized the scratch for it.
     unsafe {
-        work.launch(assign, plan.grid)?;
-        work.launch(labelling, covering_grid(piece.range.len(), 128))?;
+        launch_in_format(format, assign, plan.grid, work)?;
+        work.launch(labelling, plan.labelling)?;
         if let Some(plan) = second_pass {
             queue_second_pass(plan, scratch, centroids, product, &labelling, work)?;
         }
-        sums.map_or(Ok(()), |sums| queue_moves(sums, &labelling, work))
+        sums.map_or(Ok(()), |sums| queue_moves(sums, &labelling, work))?;
+    }
+    Ok(second_pass.map(|plan| plan.crowd.counters))
+}
+
+/// As [`Spans::typical_slack`].
+fn typical_slack(normalization: &Normalization, work: &mut Work) -> f32 {
+    let view = normalization_view(normalization, work);
+    match view.format {
+        TileFormat::F16 => view.row_slack(Squares::typical(normalization.scaled_square())),
+        TileFormat::Int8 => unclipped_residual(view.padded_dim()),
     }
 }
 
@@ -184,7 +207,8 @@ unsafe fn queue_second_pass(
     unsafe {
         let schedule = order_crowd(&plan.crowd, scratch, labelling.tile_points as usize, tiles, work)?;
         let (row_of_slot, live) = (Global::ABSENT, Global::ABSENT);
-        work.launch(SecondPass { product, schedule, pairs, row_of_slot, live, judge: labelling.nearest }, grid)?;
+        let pass = SecondPass { product, schedule, pairs, row_of_slot, live, judge: labelling.nearest };
+        launch_in_format(labelling.format, pass, grid, work)?;
         work.launch(LabelCrowd(*labelling), crowd_grid(plan.crowd.queries, work.device.hardware()))
     }
 }

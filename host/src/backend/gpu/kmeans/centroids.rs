@@ -1,4 +1,4 @@
-//! Writing centroids, and keeping their f16 tiles in step.
+//! Writing centroids, and keeping their tiles in step.
 
 use nearwarp_kernels::kmeans as kernels;
 use nearwarp_kernels::kmeans::SetCentroids;

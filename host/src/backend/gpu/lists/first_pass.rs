@@ -61,7 +61,9 @@ impl ListSearch<'_> {
                     let schedule = ListTasks { members: inversion.members, tasks, len: task_count };
                     let ends = inversion.cursors.row(phase, list_count);
                     let tile_queries = pipeline.tile_queries();
-                    let making = MakeTasks { lists, counts, ends, first_page, end_page, tile_queries, schedule };
+                    let list_parts = if phase == SEEDING { plan.seed_parts as u32 } else { 1 };
+                    let making =
+                        MakeTasks { lists, counts, ends, first_page, end_page, tile_queries, list_parts, schedule };
                     work.launch(making, warp_grid(list_count))?;
 
                     let queries = batch.plan.query_tiles.of(scratch);

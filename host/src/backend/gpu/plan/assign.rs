@@ -1,11 +1,11 @@
 //! Planning k-means: how the points are cut into pieces, and one piece's assignment.
 
-use nearwarp_kernels::kmeans::{Assign, STRANDS_PER_SPAN};
+use nearwarp_kernels::kmeans::{Assign, ChooseLabels, STRANDS_PER_SPAN, strand_cells};
 use nearwarp_kernels::score::{Pipeline, TILE_ROWS};
 use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::matrix::TileFormat;
 
-use super::{CrowdPlan, Region, ScratchLayout, tile};
+use super::{CrowdPlan, Region, ScratchLayout, covering_grid, tile};
 use crate::device::Hardware;
 use crate::store::{PointLayout, packed_row_bytes};
 
@@ -15,13 +15,11 @@ const SHARING_SPANS: usize = 4;
 const MAX_SPANS: usize = 16;
 /// The scratch that assignment takes for one point: its strands, its moves between clusters, and the second pass.
 const SCRATCH_PER_POINT: usize = 16 * SHARING_SPANS * STRANDS_PER_SPAN as usize + 20 + 28;
-/// With fewer centroids, even a point that needs them all evaluated is soon done.
-const MIN_SECOND_PASS_CENTROIDS: usize = 32;
 const MAX_PIECE_ROWS: usize = 1 << 22;
 
 /// The score tile's pipeline for this many points in all.
-pub fn assign_pipeline(rows: usize, dim: usize, hardware: &Hardware) -> Pipeline {
-    tile::pipeline(TileFormat::F16, dim, rows, Assign::EPILOGUE_CELLS, false, hardware)
+pub fn assign_pipeline(format: TileFormat, rows: usize, dim: usize, hardware: &Hardware) -> Pipeline {
+    tile::pipeline(format, dim, rows, Assign::epilogue_cells(format), false, hardware)
 }
 
 /// `copied_bytes` is the size of a row if it must be copied from the host, and `available` is the free device memory.
@@ -35,7 +33,7 @@ pub fn plan_points(rows: usize, dim: usize, copied_bytes: usize, available: usiz
     PointLayout {
         rows,
         piece_rows: grains * PointLayout::GRAIN,
-        tile_points: assign_pipeline(rows, dim, hardware).tile_queries() as usize,
+        tile_points: assign_pipeline(TileFormat::F16, rows, dim, hardware).tile_queries() as usize,
         is_resident,
     }
 }
@@ -45,6 +43,7 @@ pub struct AssignPlan {
     pub spans: usize,
     pub point_tiles: usize,
     pub grid: Grid,
+    pub labelling: Grid,
     pub strands: Region<[u32; 4]>,
     pub sources: Region<u32>,
     pub entries: Region<[u32; 2]>,
@@ -64,7 +63,7 @@ pub struct AssignShape {
     pub dim: usize,
     pub points: usize,
     pub centroids: usize,
-    /// Whether each tile of points has its own centroids. Those are few, so they need no second pass.
+    /// Whether each tile of points has its own centroids.
     pub is_batch: bool,
 }
 
@@ -74,11 +73,13 @@ impl AssignPlan {
         // The number of tiles of centroids that each point is sure to meet.
         let tiles = if is_batch { 1 } else { centroids.div_ceil(TILE_ROWS as usize) };
         let point_tiles = points.div_ceil(pipeline.tile_queries() as usize);
-        let least = if pipeline.query_slots == 0 { SHARING_SPANS } else { 1 };
+        // int8's tiles of points are half the size, and its strands twice.
+        let cells = strand_cells(pipeline.format);
+        let least = if pipeline.query_slots == 0 { SHARING_SPANS / cells as usize } else { 1 };
         let spans = (hardware.multiprocessors as usize / point_tiles).clamp(least, MAX_SPANS).min(tiles);
         let tasks = point_tiles * spans;
         let mut scratch = ScratchLayout::default();
-        let second_pass = (!is_batch && centroids >= MIN_SECOND_PASS_CENTROIDS).then(|| {
+        let second_pass = (centroids > ChooseLabels::MAX_CONTENDERS as usize).then(|| {
             let pipeline = CrowdPlan::pipeline(pipeline.format, dim, points, hardware);
             CrowdedPointsPlan {
                 crowd: CrowdPlan::new(pipeline, points, centroids.min(points), hardware, &mut scratch),
@@ -91,7 +92,8 @@ impl AssignPlan {
             spans,
             point_tiles,
             grid: tile::grid(pipeline, tasks, hardware),
-            strands: scratch.reserve(tasks * (pipeline.tile_queries() * STRANDS_PER_SPAN) as usize),
+            labelling: Grid { shared_bytes: 4 * ChooseLabels::WARP_BYTES, ..covering_grid(points, 128) },
+            strands: scratch.reserve(tasks * (pipeline.tile_queries() * STRANDS_PER_SPAN * cells) as usize),
             sources: scratch.reserve(points),
             entries: scratch.reserve(2 * points),
             scratch,

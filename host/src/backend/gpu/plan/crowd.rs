@@ -21,7 +21,7 @@ pub struct CrowdPlan {
     pub queries: usize,
     /// How many groups the queries are ordered into; 0 if they are not ordered.
     pub groups: usize,
-    counters: Region<u32>,
+    pub counters: Region<u32>,
     members: Region<u32>,
     memberships: Region<[u32; 2]>,
     pub ordered: Region<u32>,

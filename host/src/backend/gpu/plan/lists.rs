@@ -20,6 +20,8 @@ const LOOKUP_BYTES: usize = 8;
 const SEED_ROWS_PER_RESULT: usize = 32;
 /// A query seeds from at least one in this many of its probed rows. More take longer, but let fewer candidates through.
 const SEED_SHARE: usize = 16;
+/// A large batch seeds from nearly every list, so reading only a part of each saves a share of a pass over the index.
+const MAX_SEED_PARTS: usize = 3;
 const CANDIDATES_PER_RESULT: usize = 64;
 
 /// What the lists hold for each row.
@@ -61,7 +63,9 @@ pub struct ListsPlan {
 #[derive(Clone, Debug)]
 pub struct ListsFirstPassPlan {
     pub pipelines: [Pipeline; 2],
+    /// A query seeds from lists that hold this many rows, and from one of this many parts of each.
     pub seed_rows: usize,
+    pub seed_parts: usize,
     /// Codes are decoded this many pages at a time.
     pub piece_pages: usize,
     pub decoded: Region<Cell>,
@@ -146,6 +150,7 @@ impl ListsFirstPassPlan {
         let pairs = queries * probes;
         let piece_pages = shape.piece_pages();
         let seed_rows = (SEED_ROWS_PER_RESULT * k).max(probes * shape.mean_len() / SEED_SHARE).min(shape.rows);
+        let seed_parts = (seed_rows / (SEED_ROWS_PER_RESULT * k)).clamp(1, MAX_SEED_PARTS);
         let seed_pairs = pairs.min(queries * seed_rows.div_ceil(shape.mean_len()));
         // Lists differ in how often they are probed, so the tile is sized for a popular one.
         let pipelines = [seed_pairs, pairs].map(|pairs| {
@@ -171,6 +176,7 @@ impl ListsFirstPassPlan {
         Self {
             pipelines,
             seed_rows,
+            seed_parts,
             piece_pages,
             decoded: scratch.reserve(if decodes { piece_pages * shape.page_cells() } else { 0 }),
             zeroed: scratch.reserve(zeroed_words),
