@@ -1,8 +1,8 @@
 //! Data that tensor cores cannot tell apart: the second pass, and the centring of narrow cones.
 
 use nearwarp::{
-    Device, DeviceMatrix, DeviceNeighbors, ElementType, Filter, FlatIndex, FlatParams, IdSet, Index, IvfFlatIndex,
-    IvfFlatParams, KMeansInit, KMeansParams, Matrix, Metric, Neighbors, SearchParams,
+    Device, DeviceMatrix, DeviceNeighbors, DeviceOptions, ElementType, Filter, FlatIndex, FlatParams, IdSet, Index,
+    IvfFlatIndex, IvfFlatParams, KMeansInit, KMeansParams, Matrix, Metric, Neighbors, SearchParams,
 };
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -67,11 +67,14 @@ fn crowded_queries_get_the_same_bits_without_a_scan() {
 
 #[test]
 fn rows_of_bytes_and_a_large_k_take_several_rounds() {
-    let index = flat(device(), &typed(&crowded(Kind::Copies, 14 * ROWS, 6, 3), ElementType::U8), Metric::L2);
+    let device = Device::open("auto", &DeviceOptions::new().force_int8(false)).unwrap();
+    let index = flat(&device, &typed(&crowded(Kind::Copies, 3 * ROWS, 6, 3), ElementType::U8), Metric::L2);
     let queries = typed(&crowded(Kind::Copies, 16, 6, 4), ElementType::U8);
-    let params = SearchParams::new();
-    assert!(format!("{:?}", index.plan(16, 1000, &params)).contains("rounds: 2"));
-    search_unscanned(device(), &index, &queries, 1000, &params);
+    // This leaves each query a short list.
+    let params = SearchParams::new().scratch_limit(1 << 20);
+    let plan = format!("{:?}", index.plan(16, 200, &params));
+    assert!(plan.contains("rounds: 2"), "{plan}");
+    search_unscanned(&device, &index, &queries, 200, &params);
 }
 
 #[test]
@@ -140,6 +143,6 @@ proptest! {
             (axis[column] + width * value) * length * 10f32.powi(exponent)
         });
         let device = if is_int8 { &int8_targets()[0] } else { device() };
-        check(device, &in_cone(random(2100, dim, seed)), &in_cone(random(8, dim, !seed)), 7, metric);
+        check(device, &in_cone(random(2100, dim, seed)), &in_cone(random(16, dim, !seed)), 7, metric);
     }
 }

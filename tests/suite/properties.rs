@@ -62,7 +62,7 @@ proptest! {
         let scale = if element == ElementType::F32 { 10f32.powi(exponent) } else { 1.0 };
         let moved = |rows: Matrix, stretch: f32| map(&rows, |_, _, value| (stretch * value + offset) * scale);
         let base = typed(&moved(textured(2100, dim, seed, row_texture), 1.0), element);
-        let queries = moved(textured(8, dim, !seed, query_texture), stretch);
+        let queries = moved(textured(16, dim, !seed, query_texture), stretch);
         oracle::check(&int8_targets()[portable], &base, &queries, k, metric);
     }
 

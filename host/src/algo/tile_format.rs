@@ -3,6 +3,8 @@
 //! int8 has twice the speed and half the size, but a wider bound, so more rows are left for the ranking in f32. How
 //! many more depends on the data, so it is measured: a few of the rows are searched for in a sample of them.
 
+use std::ops::RangeInclusive;
+
 use super::PackedRows;
 use crate::backend::ops_of;
 use crate::base::{Error, KeptRows, Metric, Random, Result};
@@ -25,8 +27,9 @@ const MAX_SAMPLE_VALUES: usize = 1 << 26;
 const F16_SAMPLE_ROWS: usize = 1024;
 const TRIAL_QUERIES: usize = 64;
 const TRIAL_K: usize = 10;
-/// int8 is taken if the trial leaves a query at most this many candidates, on average.
-const MAX_TRIAL_CANDIDATES: usize = 64;
+/// int8 is taken if the trial leaves a query at most this many candidates, on average. More rows leave more candidates,
+/// and int8 saves more on them, so from a million rows on the limit grows with their square root.
+const MAX_TRIAL_CANDIDATES: RangeInclusive<usize> = 96..=512;
 /// From this many rows on, int8 saves enough time and memory to risk l2 queries that do not fit its range.
 const MIN_ROWS_TO_RISK_CLIPPING: usize = 1 << 22;
 
@@ -74,7 +77,7 @@ impl FormatChoice<'_> {
         let normalization = ops_of(self.device).fit_int8(&sample, self.metric, false)?;
         let is_worth_clipping = self.gain == Int8Gain::Memory || self.rows >= MIN_ROWS_TO_RISK_CLIPPING;
         let is_safe = holds_queries(&normalization) || is_worth_clipping;
-        let suits = forced.is_some() || is_safe && passes_trial(sample, &normalization)?;
+        let suits = forced.is_some() || is_safe && passes_trial(sample, &normalization, self.rows)?;
         Ok(suits.then_some(normalization))
     }
 
@@ -91,7 +94,7 @@ fn holds_queries(normalization: &Normalization) -> bool {
     normalization.metric != Metric::L2 || normalization.int8.as_ref().is_some_and(|range| range.is_lossless)
 }
 
-fn passes_trial(sample: DeviceMatrix, normalization: &Normalization) -> Result<bool> {
+fn passes_trial(sample: DeviceMatrix, normalization: &Normalization, rows: usize) -> Result<bool> {
     let device = &normalization.device;
     let queries = sample.gather(&Random::new(1).spread(TRIAL_QUERIES, sample.rows()))?;
     // The trial counts its loose rows apart from those of the index.
@@ -105,7 +108,9 @@ fn passes_trial(sample: DeviceMatrix, normalization: &Normalization) -> Result<b
     // Each query also finds itself.
     let counts = ops_of(device).count_candidates(packed.exact(None), &queries, TRIAL_K + 1)?;
     let total: usize = counts.iter().map(|count| *count as usize).sum();
-    Ok(!counts.is_empty() && total <= MAX_TRIAL_CANDIDATES * counts.len())
+    let (least, most) = MAX_TRIAL_CANDIDATES.into_inner();
+    let limit = (least * rows.isqrt() / 1000).clamp(least, most);
+    Ok(!counts.is_empty() && total <= limit * counts.len())
 }
 
 /// How many rows are *loose*, which means so far outside the range of int8 that they are candidates for most queries.

@@ -41,6 +41,8 @@ pub struct Int8Range {
     pub is_lossless: bool,
     /// Counts the rows that were packed with so wide a bound that they are candidates for most queries.
     pub loose_rows: Buffer<u32>,
+    /// For centroids, the inverted bits of the longest rounding error of any that has been packed.
+    pub longest_rounding: Option<Buffer<u64>>,
 }
 
 impl Normalization {
@@ -74,6 +76,10 @@ impl Normalization {
             Some(range) => range.scale,
             None => 2f32.powi((-self.typical_square.log2() / 2.0).clamp(-120.0, 120.0) as i32),
         }
+    }
+
+    pub fn longest_rounding(&self) -> Option<&Buffer<u64>> {
+        self.int8.as_ref()?.longest_rounding.as_ref()
     }
 
     /// The count in [`Int8Range::loose_rows`], or 0 for f16.

@@ -50,6 +50,14 @@ impl<const COUNT: usize> Side<COUNT> {
 }
 
 impl Pairs {
+    /// Brings a row near for [`Self::costs`]. One lane of each team calls, and they share the row's bytes.
+    pub fn prefetch(&self, row: u32) {
+        self.rows.row(row).prefetch_start(warp::lane() / TEAM, warp::LANES / TEAM);
+        if self.row_scales.is_present() {
+            self.row_scales.prefetch_to_l1(row);
+        }
+    }
+
     /// The cost of this lane's row for each of its team's queries. Every lane of the warp calls.
     #[inline(always)]
     pub fn costs(&self, queries: [u32; TEAM_QUERIES], own_row: u32) -> [f32; TEAM_QUERIES] {

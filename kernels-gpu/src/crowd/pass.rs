@@ -18,6 +18,9 @@ pub trait Judge: Copy {
     /// The upper score that a row must reach to matter to a query. It is infinite if the query takes no part.
     fn threshold(&self, query: u32) -> f32;
 
+    /// Brings near whatever [`Self::offer`] may read for a row.
+    fn prefetch(&self, _row: u32) {}
+
     fn open(&self, query: u32) -> Self::Verdict;
 
     fn offer(&self, verdict: &mut Self::Verdict, query: u32, row: u32, cost: f32);
@@ -108,10 +111,12 @@ impl<S: Schedule, J: Judge> SecondPass<S, J> {
         // A query or a row that is missing is evaluated as the first one, and its costs are dropped.
         let or_first = |number: u32| if number == NONE { 0 } else { number };
         let mut verdicts = queries().map(|query| self.judge.open(or_first(query)));
-        // Each lane of a team brings in its own row, and the teams share the row's bytes.
         let prefetch = |first: u32| match row_at(first + warp::lane() % TEAM) {
             NONE => (),
-            row => self.pairs.rows.row(row).prefetch_start(warp::lane() / TEAM, warp::LANES / TEAM),
+            row => {
+                self.pairs.prefetch(row);
+                self.judge.prefetch(row);
+            }
         };
         prefetch(0);
         let mut first = 0;

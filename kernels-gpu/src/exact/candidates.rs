@@ -18,6 +18,8 @@ pub struct Candidates {
     pub thresholds: Global<f32>,
     /// The error bound of each query's scores, as [`crate::score::bound`] works it out.
     pub slacks: Global<f32>,
+    /// In int8, each query's [`Normalization::conversion`](crate::score::pack::Normalization::conversion).
+    pub conversions: Global<f64>,
 }
 
 impl Candidates {
@@ -45,7 +47,7 @@ kernel!(exact_tighten<A>(Tighten), threads: 512, blocks: 4, run: |args: Tighten|
 impl Tighten {
     /// Returns how many candidates are left, or `None` if the query's list overflowed.
     pub(super) fn apply(&self, query: u32) -> Option<u32> {
-        let Candidates { entries, capacity, counts, thresholds, slacks } = self.candidates;
+        let Candidates { entries, capacity, counts, thresholds, slacks, .. } = self.candidates;
         let entries = entries.row(query, capacity);
         let count = counts.get(query);
         let mut threshold = thresholds.get(query);

@@ -8,7 +8,6 @@ use nearwarp_simt::{Arch, Global, Shared, block, kernel, unroll, warp};
 use super::first_pass::{group_best, query_at};
 use super::{Candidates, OnInt8, Sweep};
 use crate::score::integers::{reaches, score_of, sum_to_reach};
-use crate::score::pack::is_allowed;
 use crate::score::{Epilogue, Product, Schedule, TILE_ROWS, Task, multiply_tiles_of};
 
 /// Appends every row whose upper score reaches its query's threshold.
@@ -52,6 +51,8 @@ struct Collector {
 
 /// A record in the queue: eight scores, then the two thresholds, the first place and the first slot.
 const RECORD_CELLS: u32 = 3;
+/// A bit for each of a record's scores that belongs to the first of its two queries.
+const FIRST_QUERY_SCORES: u32 = 0b0011_0011;
 const QUEUE_CELLS: u32 = RECORD_CELLS * warp::LANES;
 /// The most queries that a warp has. Their thresholds follow its queue.
 const WARP_QUERIES: u32 = 32;
@@ -75,6 +76,22 @@ impl<S: Schedule> Collect<S> {
         [place, place + 8].map(|place| self.threshold_of(place).get(0))
     }
 
+    /// Appends some of a record's scores to a query's list, and returns whether they fitted. Any room that is left is
+    /// filled all the same.
+    #[inline(always)]
+    fn append(&self, query: u32, scores: Shared<f32>, mut hits: u32, first_slot: u32) -> bool {
+        let Candidates { entries, capacity, counts, .. } = self.candidates;
+        let mut at = counts.atomic_add(query, hits.count_ones());
+        while hits != 0 && at < capacity {
+            let element = hits.trailing_zeros();
+            let score = score_of(self.product.pipeline.format, scores.get(element));
+            entries.row(query, capacity).set(at, [score.to_bits(), first_slot + column_of(0, element)]);
+            hits &= hits - 1;
+            at += 1;
+        }
+        hits == 0
+    }
+
     /// Moves the hits in the warp's queue to the queries' candidate lists. Each lane takes one record.
     #[inline(always)]
     fn flush(&self, state: &mut Collector) {
@@ -92,23 +109,21 @@ impl<S: Schedule> Collect<S> {
                 });
             });
             let slot = self.product.tile_at(slot / TILE_ROWS) * TILE_ROWS + slot % TILE_ROWS;
+            if self.live.is_present() {
+                // A record's rows are the slots 0, 1, 8 and 9 from its first, and each has a score for both queries.
+                let live = self.live.get(slot / 32) >> (slot % 32);
+                hits &= (live & 0b11 | live >> 4 & 0b11_0000) * 0b101;
+            }
+            let mut side = 0;
             while hits != 0 {
-                let element = hits.trailing_zeros();
-                let slot = slot + column_of(0, element);
-                let place = place + (element & 2) * 4;
-                if is_allowed(self.live, slot) {
-                    let query = self.schedule.query(place);
-                    let at = self.candidates.counts.atomic_add(query, 1);
-                    if at < self.candidates.capacity {
-                        let entry = [score_of(format, record.cast::<f32>().get(element)).to_bits(), slot];
-                        self.candidates.entries.row(query, self.candidates.capacity).set(at, entry);
-                    } else {
-                        // The list is full, so the warp stops looking for this query's hits.
-                        let old = record.cast().get(8 + element / 2 % 2);
-                        self.threshold_of(place).compare_swap(0, old, sum_to_reach(format, f32::NAN).to_bits());
-                    }
+                let own = hits & FIRST_QUERY_SCORES << (2 * side);
+                if own != 0 && !self.append(self.schedule.query(place + 8 * side), record.cast(), own, slot) {
+                    // The list is full, so the warp stops looking for this query's hits.
+                    let unreachable = sum_to_reach(format, f32::NAN).to_bits();
+                    self.threshold_of(place + 8 * side).compare_swap(0, record.cast().get(8 + side), unreachable);
                 }
-                hits &= hits - 1;
+                hits ^= own;
+                side += 1;
             }
         }
         state.queued = 0;

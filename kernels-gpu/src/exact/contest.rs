@@ -34,6 +34,13 @@ impl Judge for Contest {
         self.candidates.thresholds.get(query)
     }
 
+    fn prefetch(&self, row: u32) {
+        let ids = self.ranking.ids;
+        if ids.wide.is_present() {
+            ids.wide.prefetch_to_l1(row);
+        }
+    }
+
     fn open(&self, query: u32) -> f32 {
         let results = self.ranking.results;
         let value = results.values.get(self.last_result(query));

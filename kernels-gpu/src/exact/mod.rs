@@ -1,7 +1,8 @@
 //! Exact search. Tensor-core scores discard the rows that cannot be among a query's best, and f32 ranks the others.
 //!
 //! The *first pass* is [`PrepareQueries`], then [`Seed`] and [`Tighten`] for a first threshold, and then [`Collect`]
-//! over growing parts of the rows with a [`Tighten`] between them. [`Rerank`] ranks the candidates in f32.
+//! over growing parts of the rows with a [`Tighten`] between them. In int8, [`Sift`] drops more. [`Rerank`] ranks
+//! the candidates in f32.
 //!
 //! Queries whose candidates overflow go through [the second pass](crate::crowd), with [`Contest`] and [`KeepBest`].
 //! [`Scan`] evaluates every row for any that are still left, and for all queries when they or the rows are few.
@@ -13,6 +14,8 @@ mod count;
 mod first_pass;
 mod prepare;
 mod rank;
+mod rerank;
+mod sift;
 
 pub use candidates::{Candidates, Tighten};
 pub use collect::{COLLECT_CELLS, Collect};
@@ -20,7 +23,9 @@ pub use contest::{Contest, KeepBest};
 pub use count::CountWithin;
 pub use first_pass::{OnInt8, SEEDS_PER_TILE, Seed, Sweep};
 pub use prepare::PrepareQueries;
-pub use rank::{Ids, Ranking, Rerank, Scan, offer_items, share_of};
+pub use rank::{Ids, Ranking, Scan, offer_items, share_of};
+pub use rerank::Rerank;
+pub use sift::Sift;
 
 /// The status of a query that was answered normally. A query that was refused has the number of its first bad column as
 /// its status.

@@ -54,6 +54,11 @@ fn prepare(args: PrepareQueries) {
     args.candidates.counts.set(query, if needs_rows { 0 } else { u32::MAX });
     if is_real {
         args.candidates.slacks.set(query, normalization.query_slack(&packed, mapping));
+        if args.candidates.conversions.is_present() {
+            let (offset, gain) = normalization.conversion(&packed, mapping);
+            args.candidates.conversions.set(2 * query, offset);
+            args.candidates.conversions.set(2 * query + 1, gain);
+        }
         args.query_status.set(query, packed.bad_column);
         args.counters.set(query, 0);
     }

@@ -2,9 +2,8 @@
 
 use nearwarp_simt::{Global, block, kernel, warp};
 
-use super::{LEFT_TO_SCAN, Tighten};
+use super::LEFT_TO_SCAN;
 use crate::NONE;
-use crate::crowd::Crowd;
 use crate::metric::{Metric, TEAM, cost_loading};
 use crate::rows::SlotRows;
 use crate::score::TILE_ROWS;
@@ -130,66 +129,6 @@ impl Ranking {
     pub(super) fn leave_to_scan(&self, query: u32) {
         self.fallback_queries.set(self.counters.atomic_add(self.query_count, 1), query);
         self.query_status.set(query, self.query_status.get(query).min(LEFT_TO_SCAN));
-    }
-}
-
-/// Ranks each query's candidates. A block owns a query.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Rerank {
-    pub ranking: Ranking,
-    pub tighten: Tighten,
-    /// The row in each slot of the tiles. If this is absent, slot `s` holds row `s`.
-    pub row_of_slot: Global<u32>,
-    /// Takes the queries whose candidates overflowed. If it is absent, they are left to [`Scan`].
-    pub crowd: Crowd,
-}
-
-kernel!(exact_rerank<A>(Rerank), threads: 512, blocks: 2, run: |args: Rerank| {
-    args.rank(|query, row| args.ranking.cost(query, row))
-});
-
-impl Rerank {
-    pub fn rank(self, cost: impl Fn(u32, u32) -> f32) {
-        let Self { ranking, tighten, row_of_slot, crowd } = self;
-        let candidates = tighten.candidates;
-        let query = block::index();
-        let count = tighten.apply(query);
-        let is_refused = ranking.query_status.get(query) < LEFT_TO_SCAN;
-        if count.is_none() && (is_refused || !crowd.is_present()) {
-            block::sync();
-            if block::thread() == 0 {
-                ranking.leave_to_scan(query);
-            }
-            return;
-        }
-        let entries = candidates.entries.row(query, candidates.capacity);
-        let row_at =
-            |at| if row_of_slot.is_present() { row_of_slot.get(entries.get(at)[1]) } else { entries.get(at)[1] };
-        let mut list = Shortlist::new(ranking.space);
-        ranking.offer_rows(&mut list, query, count.unwrap_or(candidates.capacity), row_at, |row| cost(query, row));
-        list.write(ranking.results, query.into());
-        if crowd.is_present() && warp::index() == 0 {
-            if count.is_none() {
-                self.join_crowd(query);
-            } else if warp::lane() == 0 {
-                candidates.settle(query);
-            }
-        }
-    }
-
-    /// Two queries have the same lowest slot among their candidates about as often as they share a candidate, so that
-    /// slot is the key that puts like queries together. One warp calls.
-    fn join_crowd(&self, query: u32) {
-        let candidates = self.tighten.candidates;
-        let entries = candidates.entries.row(query, candidates.capacity);
-        let mut lowest = NONE;
-        warp::for_each::<{ warp::LANES }>(candidates.capacity, |at| lowest = lowest.min(entries.get(at)[1]));
-        let lowest = warp::min(lowest);
-        if warp::lane() == 0 {
-            self.crowd.join(query, lowest);
-            candidates.counts.set(query, 0);
-        }
     }
 }
 

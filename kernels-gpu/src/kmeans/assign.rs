@@ -44,8 +44,10 @@ pub struct Spans {
     /// If present, each tile of points meets only this range of centroid tiles, so that one launch solves many separate
     /// problems.
     pub ranges: Global<[u32; 2]>,
-    /// The slack that the band allows a centroid: in f16 a typical one, and in int8 the residual of one not clipped.
+    /// In f16, the slack of a typical centroid.
     pub typical_slack: f32,
+    /// In int8, the inverted bits of the longest [rounding](crate::score::pack::Packed::rounding) of any centroid.
+    pub longest_rounding: Global<u64>,
 }
 
 impl Spans {
@@ -60,8 +62,12 @@ impl Spans {
     pub(super) fn band(&self, format: TileFormat, slack: f32) -> f32 {
         match format {
             TileFormat::F16 => BAND_SLACKS * (slack + self.typical_slack),
-            TileFormat::Int8 => 2.0 * (slack + self.typical_slack),
+            TileFormat::Int8 => slack + 2.0 * self.longest_rounding(),
         }
+    }
+
+    pub(super) fn longest_rounding(&self) -> f32 {
+        f32::from_bits(!self.longest_rounding.get(0) as u32)
     }
 }
 
@@ -188,7 +194,12 @@ impl Strand {
             (rows[line], columns[line]) = (greatest(row), greatest(column));
         });
         let score = greatest(rows);
-        let least = memory.least(format, score.max(self.leader.score));
+        let mut best = score.max(self.leader.score);
+        if format == TileFormat::Int8 {
+            // Measured from its own leader alone, a strand would keep so many rivals that they often had to be merged.
+            unroll!(flip in [1 2] => { best = best.max(f32::from_bits(warp::shuffle_xor(best.to_bits(), flip as u32))) });
+        }
+        let least = memory.least(format, best);
         // Taking the sign of a difference spares the comparison unit, which is the bottleneck here.
         let is_below = |score: f32| match format {
             TileFormat::F16 => (score - least).to_bits() >> 31,

@@ -203,7 +203,7 @@ impl ChooseLabels {
     fn threshold(&self, point: u32, best: f32, slack: f32, width: f32) -> (f32, bool) {
         let band = self.spans.band(self.format, slack);
         if self.is_int8() {
-            let spread = 2.0 * slack + self.spans.typical_slack + width;
+            let spread = slack + (self.spans.longest_rounding() + width);
             return (least_sum(best, self.points.squares.get(point), spread), spread <= band);
         }
         let doubt = width + 2.0 * slack;

@@ -19,7 +19,6 @@ pub use crowded::{LabelCrowd, Nearest};
 pub use labels::ChooseLabels;
 use nearwarp_simt::Global;
 pub use points::{Centroids, PackPoints, Points};
-pub use reach::unclipped_residual;
 pub use sums::{Accumulate, Moves, Reserve, Scatter, Sums};
 pub use update::{SetCentroids, Split, Update};
 

@@ -16,7 +16,7 @@ pub(super) const ALL_TIE: f32 = -1.0;
 pub struct Points {
     pub rows: Rows,
     pub count: u32,
-    /// In f16, the error bound of each point's scores. In int8, the length of its residual.
+    /// In f16, the error bound of each point's scores. In int8, the length of its residual plus that of its rounding.
     pub slacks: Global<f32>,
     /// In int8, the squared length of each rounded point.
     pub squares: Global<u32>,
@@ -108,7 +108,7 @@ fn pack(PackPoints { points, normalization, tile_points, tiles, findings }: Pack
     }
     let all_tie = normalization.metric != Metric::L2 && inverted == u32::MAX;
     if normalization.rounds_distances {
-        points.slacks.set(slot, packed.residual());
+        points.slacks.set(slot, packed.residual() + packed.rounding());
         points.squares.set(slot, packed.rounded_square);
     } else {
         points.slacks.set(slot, if all_tie { ALL_TIE } else { normalization.query_slack(&packed, mapping) });

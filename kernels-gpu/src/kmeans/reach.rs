@@ -3,7 +3,7 @@
 //! With the right bias, an int8 score gives the exact distance between the rounded point and the rounded centroid. That
 //! is within the two residuals of the true distance, which is a much tighter bound than the one for products.
 
-use nearwarp_simt::math::{fma, sqrt};
+use nearwarp_simt::math::fma;
 
 use crate::score::integers::ZERO;
 
@@ -11,11 +11,6 @@ use crate::score::integers::ZERO;
 const MARGIN: f32 = 1.0 + 1.0 / 1024.0;
 /// No two vectors of int8 are this far apart, in squared steps.
 const MAX_SQUARE: u32 = 1 << 30;
-
-/// The longest residual of a vector that was not clipped, with room for the rounding of its normalization.
-pub fn unclipped_residual(padded_dim: u32) -> f32 {
-    0.5 * MARGIN * sqrt(padded_dim as f32)
-}
 
 /// The least accumulator that a point's nearest centroid can have, if some centroid's is `best`.
 ///

@@ -65,8 +65,9 @@ pub struct Mapping {
 /// What packing one vector found.
 pub struct Packed {
     pub squares: Squares,
-    /// In int8, the squared length of the rounded vector.
+    /// In int8, the squared length of the rounded vector, and that of the residual's values that were not clipped.
     pub rounded_square: u32,
+    rounding_square: f32,
     /// The first column that is NaN or beyond the limit, or [`NONE`].
     pub bad_column: u32,
     /// Whether the format could take every value.
@@ -79,8 +80,13 @@ pub fn within_f16(value: f32) -> f32 {
 }
 
 impl Packed {
-    pub const NOTHING: Self =
-        Self { squares: Squares { vector: 0.0, residual: 0.0 }, rounded_square: 0, bad_column: NONE, fits: true };
+    pub const NOTHING: Self = Self {
+        squares: Squares { vector: 0.0, residual: 0.0 },
+        rounded_square: 0,
+        rounding_square: 0.0,
+        bad_column: NONE,
+        fits: true,
+    };
 
     /// Rounds one normalized value to f16, and adds it to the sums of squares.
     pub fn add(&mut self, value: f32) -> u16 {
@@ -98,6 +104,8 @@ impl Packed {
         if fits {
             self.add_squares(value, rounded);
         }
+        let lost = value.clamp(-128.0, 127.0) - rounded;
+        self.rounding_square = fma(lost, lost, self.rounding_square);
         let whole = rounded as i32;
         self.rounded_square += (whole * whole) as u32;
         whole as u8
@@ -106,6 +114,14 @@ impl Packed {
     /// A little more than the length of the residual, which is infinite if the vector did not fit.
     pub fn residual(&self) -> f32 {
         if self.fits { residual_length(self.squares) } else { f32::INFINITY }
+    }
+
+    /// The same for the part of the residual that does not come from clipping.
+    pub fn rounding(&self) -> f32 {
+        residual_length(Squares {
+            vector: self.rounded_square as f32 + self.rounding_square,
+            residual: self.rounding_square,
+        })
     }
 
     fn add_squares(&mut self, value: f32, rounded: f32) {
@@ -120,6 +136,7 @@ impl Packed {
         Self {
             squares: Squares { vector: warp::team_sum::<LANES>(vector), residual: warp::team_sum::<LANES>(residual) },
             rounded_square: warp::team_count::<LANES>(self.rounded_square),
+            rounding_square: warp::team_sum::<LANES>(self.rounding_square),
             bad_column: warp::team_min::<LANES>(self.bad_column),
             fits: warp::team_min::<LANES>(self.fits.into()) == 1,
         }
@@ -244,6 +261,23 @@ impl Normalization {
         (self.pack::<TEAM>(row, mapping, cells, |_, _| ()), mapping.inverse_norm)
     }
 
+    /// The offset and the gain with which a cost stands for the score `offset - gain * cost` of a packed query. The
+    /// offset is minus infinity where it is not known.
+    pub fn conversion(&self, packed: &Packed, mapping: Mapping) -> (f64, f64) {
+        let gain = f64::from(mapping.factor) * f64::from(self.scale);
+        let half_square = 0.5 * f64::from(packed.squares.vector);
+        match (self.metric, self.centre.is_present()) {
+            (Metric::L2, _) => (half_square, 0.5 * gain),
+            (Metric::Cosine, true) => (half_square, gain),
+            (Metric::InnerProduct, false) => (0.0, gain),
+            (Metric::Cosine, false) if mapping.inverse_norm > 0.0 => {
+                let gain = gain / f64::from(mapping.inverse_norm);
+                (gain, gain)
+            }
+            _ => (f64::NEG_INFINITY, 0.0),
+        }
+    }
+
     /// The slack of a packed query. It is infinite if its scores cannot rule any row out.
     pub fn query_slack(&self, packed: &Packed, mapping: Mapping) -> f32 {
         let dim = self.padded_dim();
@@ -336,6 +370,8 @@ pub struct PackRows {
     pub first_bad: Global<u64>,
     /// If present, counts the rows that are loose.
     pub loose_rows: Global<u32>,
+    /// If present, this is lowered to the inverted bits of each row's [`Packed::rounding`].
+    pub longest_rounding: Global<u64>,
 }
 
 kernel!(rows_pack<A>(PackRows), threads: 256, blocks: 4, run: pack_rows);
@@ -361,6 +397,9 @@ fn pack_rows(args: PackRows) {
     let typical_length = args.normalization.typical_length;
     if args.loose_rows.is_present() && width > 2.0 * LOOSE_SLACK * typical_length * typical_length {
         args.loose_rows.atomic_add(0, 1);
+    }
+    if args.longest_rounding.is_present() {
+        args.longest_rounding.atomic_min(0, (!packed.rounding().to_bits()).into());
     }
     if is_mapped {
         args.row_of_slot.set(slot, row);

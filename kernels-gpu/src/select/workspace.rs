@@ -66,7 +66,8 @@ impl Workspace {
         }
     }
 
-    fn range(self, len: u32, word: &impl Fn(u32) -> Option<u32>) -> (u32, u32) {
+    /// The least and the greatest of the words.
+    pub fn range(self, len: u32, word: &impl Fn(u32) -> Option<u32>) -> (u32, u32) {
         let mut low = u32::MAX;
         let mut high = 0;
         block::for_each(len, |at| {

@@ -11,7 +11,7 @@ use nearwarp_simt::emulator::Grid;
 use super::Gpu;
 use super::fetched::{FetchedRanking, read_candidates};
 use super::pack::{pack_selection, queue_mask_biases};
-use super::ranking::{QueryBatch, Searched, launch_in_format};
+use super::ranking::{QueryBatch, Searched, launch_in_format, launch_rerank};
 use super::second_pass::{order_crowd, queue_rounds};
 use super::select::queue_select_batch;
 use super::views::{ids_view, normalization_view, slot_rows_view, tile_bounds};
@@ -253,7 +253,7 @@ unsafe fn queue_ranking(
     let live = work.view_if(tiles.live.as_ref());
     // SAFETY: the plan sized the shortlists for this grid, and the schedule covers the tiles.
     unsafe {
-        work.launch(rerank, plan.rerank.grid)?;
+        launch_rerank(rerank, plan.rerank.grid, work)?;
         let Some(SecondPassPlan { crowd, .. }) = &plan.second_pass else { return Ok(()) };
         let schedule = order_crowd(crowd, batch.scratch, batch.plan.tile_queries, tiles.slots() / PAGE_ROWS, work)?;
         queue_rounds(plan, rerank, schedule, (product, live), work)

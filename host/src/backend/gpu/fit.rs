@@ -69,7 +69,12 @@ pub fn estimate_int8(sample: &DeviceMatrix, metric: Metric, is_for_centroids: bo
         normalization.centre = Some(centre);
         scale = whole_scale;
     }
-    let range = Int8Range { scale, is_lossless: lossless.is_some(), loose_rows: device.upload(&[0])? };
+    let range = Int8Range {
+        scale,
+        is_lossless: lossless.is_some(),
+        loose_rows: device.upload(&[0])?,
+        longest_rounding: is_for_centroids.then(|| device.upload(&[u64::MAX])).transpose()?,
+    };
     Ok(Normalization { int8: Some(range), is_for_centroids, ..normalization })
 }
 

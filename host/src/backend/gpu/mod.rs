@@ -25,7 +25,7 @@ pub use self::fetched::{FetchedRanking, read_candidates};
 pub use self::fit::estimate_normalization;
 pub use self::pack::{pack_lists, pack_tiles, queue_mask_biases};
 pub use self::prefix::counts_to_offsets;
-pub use self::ranking::{QueryBatch, Searched, launch_in_format};
+pub use self::ranking::{QueryBatch, Searched, launch_in_format, launch_rerank};
 pub use self::rows::run_checked;
 pub use self::second_pass::{crowd_grid, order_crowd, queue_rounds, second_pass_grid};
 pub use self::sort::{Sorted, Sorter, radix_sort};

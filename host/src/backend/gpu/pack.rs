@@ -38,6 +38,7 @@ fn packing(
         bounds,
         first_bad: Global::ABSENT,
         loose_rows: work.view_if(normalization.int8.as_ref().map(|range| &range.loose_rows)),
+        longest_rounding: work.view_if(normalization.longest_rounding()),
     }
 }
 

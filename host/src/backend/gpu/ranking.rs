@@ -1,7 +1,7 @@
 //! The steps that every exact ranking shares, for one batch of queries.
 
 use nearwarp_kernels::crowd::Crowd;
-use nearwarp_kernels::exact::{Candidates, Ids, OnInt8, PrepareQueries, Ranking, Rerank, Scan, Tighten};
+use nearwarp_kernels::exact::{Candidates, Ids, OnInt8, PrepareQueries, Ranking, Rerank, Scan, Sift, Tighten};
 use nearwarp_kernels::rows::SlotRows;
 use nearwarp_kernels::score::pack::Normalization;
 use nearwarp_simt::emulator::Grid;
@@ -76,6 +76,7 @@ impl<'a> QueryBatch<'a> {
             counts: plan.counts.of(scratch),
             thresholds: plan.thresholds.of(scratch),
             slacks: plan.slacks.of(scratch),
+            conversions: plan.conversions.of(scratch),
         };
         let prepare = PrepareQueries {
             queries: rows_view(queries, work),
@@ -100,7 +101,8 @@ impl<'a> QueryBatch<'a> {
 
     pub fn rerank(&self, plan: &CandidatesPlan, widths: Global<f32>, row_of_slot: Global<u32>) -> Rerank {
         let ranking = Ranking { space: plan.rerank.space(self.scratch), ..self.ranking };
-        Rerank { ranking, tighten: self.tighten(plan, widths), row_of_slot, crowd: self.crowd }
+        let sample_step = plan.second_pass.as_ref().map_or(1, |second_pass| second_pass.sample_step as u32);
+        Rerank { ranking, tighten: self.tighten(plan, widths), row_of_slot, crowd: self.crowd, sample_step }
     }
 
     /// The scan for the queries that the first pass could not serve, or with no first pass, for all of them.
@@ -130,5 +132,21 @@ where
             TileFormat::F16 => work.launch(pass, grid),
             TileFormat::Int8 => work.launch(OnInt8(pass), grid),
         }
+    }
+}
+
+/// Queues the ranking of candidates whose rows kernels can read.
+///
+/// # Safety
+/// As for [`Work::launch`].
+pub unsafe fn launch_rerank(rerank: Rerank, grid: Grid, work: &mut Work) -> Result<()> {
+    /// For fewer queries, one more launch takes longer than the rows that it spares.
+    const MIN_SIFTED_QUERIES: u32 = 16;
+    // SAFETY: passed on to the caller. Both kernels take the same grid.
+    unsafe {
+        if rerank.tighten.candidates.conversions.is_present() && grid.blocks >= MIN_SIFTED_QUERIES {
+            work.launch(Sift(rerank), grid)?;
+        }
+        work.launch(rerank, grid)
     }
 }

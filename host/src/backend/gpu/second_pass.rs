@@ -72,7 +72,7 @@ where
     OnInt8<SecondPass<S, Contest>>: Kernel,
 {
     let Some(second_pass) = &plan.second_pass else { return Ok(()) };
-    let Rerank { ranking, tighten, row_of_slot, crowd } = rerank;
+    let Rerank { ranking, tighten, row_of_slot, crowd, .. } = rerank;
     let candidates = tighten.candidates;
     let queries = Rows {
         bytes: ranking.queries.cast(),

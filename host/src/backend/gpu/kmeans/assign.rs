@@ -4,7 +4,6 @@ use nearwarp_kernels::crowd::{Crowd, Pairs, SecondPass};
 use nearwarp_kernels::kmeans as kernels;
 use nearwarp_kernels::kmeans::{
     Accumulate, Assign, ChooseLabels, LabelCrowd, Moves, Nearest, PackPoints, Reserve, RoundOutcome, Scatter, Spans,
-    unclipped_residual,
 };
 use nearwarp_kernels::metric::TEAM;
 use nearwarp_kernels::score::Product;
@@ -123,7 +122,9 @@ pub fn queue_assign(
         tiles: tiles as u32,
         point_tiles: plan.point_tiles as u32,
         ranges: work.view_if(ranges.as_ref()),
-        typical_slack: typical_slack(normalization, work),
+        typical_slack: normalization_view(normalization, work)
+            .row_slack(Squares::typical(normalization.scaled_square())),
+        longest_rounding: work.view_if(normalization.longest_rounding()),
     };
     let bounds = tile_bounds(&centroids.tiles, work);
     let second_pass = plan.second_pass.as_ref();
@@ -170,15 +171,6 @@ pub fn queue_assign(
         sums.map_or(Ok(()), |sums| queue_moves(sums, &labelling, work))?;
     }
     Ok(second_pass.map(|plan| plan.crowd.counters))
-}
-
-/// As [`Spans::typical_slack`].
-fn typical_slack(normalization: &Normalization, work: &mut Work) -> f32 {
-    let view = normalization_view(normalization, work);
-    match view.format {
-        TileFormat::F16 => view.row_slack(Squares::typical(normalization.scaled_square())),
-        TileFormat::Int8 => unclipped_residual(view.padded_dim()),
-    }
 }
 
 /// Queues the labelling of the points that many centroids contend for.

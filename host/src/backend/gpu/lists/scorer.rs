@@ -7,7 +7,7 @@ use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::matrix::Cell;
 
 use crate::backend::gpu::plan::{ListsFirstPassPlan, ListsPlan, Payload};
-use crate::backend::gpu::{QueryBatch, column_view, pack_lists};
+use crate::backend::gpu::{QueryBatch, column_view, launch_rerank, pack_lists};
 use crate::base::Result;
 use crate::data::DeviceMatrix;
 use crate::device::{Buffer, Work};
@@ -127,7 +127,7 @@ impl ListScorer for FlatScorer {
 
     unsafe fn rerank(&self, _: &InvertedFile, rerank: Rerank, grid: Grid, work: &mut Work) -> Result<()> {
         // SAFETY: passed on to the caller.
-        unsafe { work.launch(rerank, grid) }
+        unsafe { launch_rerank(rerank, grid, work) }
     }
 
     unsafe fn scan(&self, _: &InvertedFile, scan: ScanLists, plan: &ListsPlan, work: &mut Work) -> Result<()> {

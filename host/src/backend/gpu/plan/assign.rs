@@ -11,10 +11,11 @@ use crate::store::{PointLayout, packed_row_bytes};
 
 /// Where a tile of points is too large for shared memory, this many blocks share it, so that the tiles in use fit in
 /// the L2 cache.
-const SHARING_SPANS: usize = 4;
+const SHARING_SPANS: usize = 2;
 const MAX_SPANS: usize = 16;
 /// The scratch that assignment takes for one point: its strands, its moves between clusters, and the second pass.
-const SCRATCH_PER_POINT: usize = 16 * SHARING_SPANS * STRANDS_PER_SPAN as usize + 20 + 28;
+const SCRATCH_PER_POINT: usize =
+    16 * SHARING_SPANS * (STRANDS_PER_SPAN * strand_cells(TileFormat::Int8)) as usize + 20 + 28;
 const MAX_PIECE_ROWS: usize = 1 << 22;
 
 /// The score tile's pipeline for this many points in all.
@@ -73,9 +74,8 @@ impl AssignPlan {
         // The number of tiles of centroids that each point is sure to meet.
         let tiles = if is_batch { 1 } else { centroids.div_ceil(TILE_ROWS as usize) };
         let point_tiles = points.div_ceil(pipeline.tile_queries() as usize);
-        // int8's tiles of points are half the size, and its strands twice.
         let cells = strand_cells(pipeline.format);
-        let least = if pipeline.query_slots == 0 { SHARING_SPANS / cells as usize } else { 1 };
+        let least = if pipeline.query_slots == 0 { SHARING_SPANS } else { 1 };
         let spans = (hardware.multiprocessors as usize / point_tiles).clamp(least, MAX_SPANS).min(tiles);
         let tasks = point_tiles * spans;
         let mut scratch = ScratchLayout::default();

@@ -19,7 +19,7 @@ const LOOKUP_BYTES: usize = 8;
 /// A query seeds from this many rows for each result, so that few of the best share a seed.
 const SEED_ROWS_PER_RESULT: usize = 32;
 /// A query seeds from at least one in this many of its probed rows. More take longer, but let fewer candidates through.
-const SEED_SHARE: usize = 16;
+const SEED_SHARE: usize = 8;
 /// A large batch seeds from nearly every list, so reading only a part of each saves a share of a pass over the index.
 const MAX_SEED_PARTS: usize = 3;
 const CANDIDATES_PER_RESULT: usize = 64;

@@ -15,6 +15,7 @@ const MAX_QUERIES: usize = 1 << 22;
 const ROOMY_CANDIDATES: usize = 8192;
 /// A warp of the second pass evaluates sixteen queries at once. For fewer, a scan is about as quick at worst.
 const MIN_SECOND_PASS_QUERIES: usize = 16;
+const MAX_SAMPLE_STEP: usize = 8;
 const SCAN_THREADS: usize = 256;
 const SCAN_BLOCKS_PER_MULTIPROCESSOR: usize = 3;
 
@@ -57,6 +58,7 @@ pub struct RankingPlan {
     pub counts: Region<u32>,
     pub thresholds: Region<f32>,
     pub slacks: Region<f32>,
+    pub conversions: Region<f64>,
     pub counters: Region<u32>,
     pub fallback_queries: Region<u32>,
     pub scan: ShortlistPlan,
@@ -85,6 +87,7 @@ impl RankingPlan {
             counts: scratch.reserve(padded_batch),
             thresholds: scratch.reserve(padded_batch),
             slacks: scratch.reserve(batch),
+            conversions: scratch.reserve(if shape.format == TileFormat::Int8 { 2 * batch } else { 0 }),
             counters: scratch.reserve(batch + 1),
             fallback_queries: scratch.reserve(batch),
             scan: ShortlistPlan::new(scratch, scan_blocks, SCAN_THREADS, keep, 4 * keep.max(SCAN_THREADS)),
@@ -110,6 +113,8 @@ pub struct CandidatesPlan {
 pub struct SecondPassPlan {
     pub crowd: CrowdPlan,
     pub rounds: usize,
+    /// The first provisional results come from one in this many of a full list's candidates.
+    pub sample_step: usize,
 }
 
 impl CandidatesPlan {
@@ -134,6 +139,8 @@ impl CandidatesPlan {
         // The best k of a full list leave about one row in `capacity / k` to the next round. Half of that is relied on.
         let shrinkage = (self.capacity as f64 / (2 * self.k + 8) as f64).max(2.0);
         let rounds = (rows as f64 / self.capacity as f64).log(shrinkage).ceil() as usize;
-        Self { second_pass: Some(SecondPassPlan { crowd: crowd(), rounds }), ..self }
+        let spare = shrinkage.powi(rounds as i32) * self.capacity as f64 / rows as f64;
+        let sample_step = (spare as usize).min(shrinkage as usize / 2).clamp(1, MAX_SAMPLE_STEP);
+        Self { second_pass: Some(SecondPassPlan { crowd: crowd(), rounds, sample_step }), ..self }
     }
 }

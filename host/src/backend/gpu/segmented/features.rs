@@ -38,6 +38,7 @@ impl SegmentedCall<'_> {
             counts,
             thresholds: thresholds.cast(),
             slacks: slacks.cast(),
+            conversions: Global::ABSENT,
         };
         let query_tiles = plan.query_tiles.of(scratch);
         let exact = plan.exact_queries.of(scratch);
