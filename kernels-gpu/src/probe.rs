@@ -142,6 +142,8 @@ pub struct Multiply {
     /// Whether the left operand is copied cell by cell.
     pub gathers: bool,
     pub format: TileFormat,
+    /// Whether the bytes of an int8 product are unsigned.
+    pub is_unsigned: bool,
 }
 
 kernel!(probe_multiply<A>(Multiply), threads: 128, blocks: 1, run: |args: Multiply| {
@@ -179,7 +181,12 @@ fn multiply<A: Arch>(args: Multiply, format: TileFormat) {
     copied.wait(0);
     let mut step = 0;
     while step < args.steps {
-        let operand = |cells: Shared<Cell>, slab_rows| Operand { cells: cells.skip(2 * step * slab_rows), slab_rows };
+        let is_unsigned = format == TileFormat::Int8 && args.is_unsigned;
+        let operand = |cells: Shared<Cell>, slab_rows| Operand {
+            cells: cells.skip(2 * step * slab_rows),
+            slab_rows,
+            is_unsigned,
+        };
         A::multiply(
             format,
             Share::Strip,

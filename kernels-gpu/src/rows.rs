@@ -16,12 +16,9 @@ pub enum Format {
 }
 
 impl Format {
+    /// The formats are in order of size. A `match` would be compiled to a table, which costs a load.
     pub const fn bytes(self) -> u32 {
-        match self {
-            Self::F32 => 4,
-            Self::F16 | Self::Bf16 => 2,
-            Self::I8 | Self::U8 => 1,
-        }
+        4 >> (self as u32).div_ceil(2)
     }
 
     fn decode(self, bits: [u32; 4]) -> [f32; 4] {
@@ -124,6 +121,10 @@ pub struct Row {
 }
 
 impl Row {
+    pub fn quads(self) -> u32 {
+        self.dim.div_ceil(4) as u32
+    }
+
     /// The row as 16-byte words, if it is stored as such.
     pub fn as_f32_quads(self) -> Option<Global<[f32; 4]>> {
         (self.in_quads && self.format == Format::F32).then_some(self.bytes.cast())
@@ -156,7 +157,7 @@ impl Row {
     /// The first column that is NaN or larger than `limit`, or [`NONE`]. Every team of `LANES` lanes in the warp calls.
     pub fn first_beyond<const LANES: u32>(self, limit: f32) -> u32 {
         let mut first = NONE;
-        warp::for_each::<LANES>(self.dim.div_ceil(4) as u32, |quad| {
+        warp::for_each::<LANES>(self.quads(), |quad| {
             let values = self.quad(quad.into());
             unroll!(at in 4 => {
                 first = first.min(if values[at].abs() <= limit { NONE } else { 4 * quad + at as u32 })
@@ -169,7 +170,7 @@ impl Row {
     /// `LANES` lanes in the warp calls.
     pub fn largest<const LANES: u32>(self, factor: f32, centre: Global<[f32; 4]>) -> f32 {
         let mut largest = 0f32;
-        warp::for_each::<LANES>(self.dim.div_ceil(4) as u32, |quad| {
+        warp::for_each::<LANES>(self.quads(), |quad| {
             let values = self.quad(quad.into());
             let origin = if centre.is_present() { centre.get(quad) } else { [0.0; 4] };
             unroll!(at in 4 => { largest = largest.max((values[at] * factor - origin[at]).abs()) });

@@ -78,6 +78,13 @@ fn rows_of_bytes_and_a_large_k_take_several_rounds() {
 }
 
 #[test]
+fn the_second_pass_reads_bytes_in_place() {
+    let [base, queries] = [ROWS, 16].map(|rows| typed(&crowded(Kind::Copies, rows, 16, 15), ElementType::U8));
+    let device = &int8_targets()[0];
+    search_unscanned(device, &flat(device, &base, Metric::L2), &queries, 3, &SearchParams::new());
+}
+
+#[test]
 fn the_second_pass_skips_removed_and_filtered_rows() {
     let base = crowded(Kind::Copies, 2 * ROWS, 4, 5);
     let index = FlatIndex::build(device(), &base, None, &FlatParams::new(Metric::L2)).unwrap();
@@ -112,6 +119,19 @@ fn points_with_many_contenders_get_exact_labels() {
         let first = rows.select_rows(&Vec::from_iter(0..300)).unwrap();
         let params = KMeansParams::new(METRICS[at % 3], 300).init(KMeansInit::Centroids(first)).max_iter(1);
         crate::kmeans::check(both_targets()[at / 2], &rows, None, &params);
+    }
+}
+
+#[test]
+fn centroids_in_a_narrow_cone_give_exact_labels() {
+    // Rows differ in length, and some are zeros. So are some of the centroids that start at them.
+    let rows = map(&random(600, 24, 14), |row, _, value| (100.0 + value) * (row % 7) as f32);
+    for metric in [Metric::InnerProduct, Metric::Cosine] {
+        let first = rows.select_rows(&Vec::from_iter(0..50)).unwrap();
+        let params = KMeansParams::new(metric, 50).init(KMeansInit::Centroids(first));
+        for rounds in [0, 2] {
+            crate::kmeans::check(device(), &rows, None, &params.clone().max_iter(rounds));
+        }
     }
 }
 

@@ -98,7 +98,7 @@ fn a_few_huge_rows_do_not_spoil_the_filter() {
 #[test]
 fn a_query_beyond_f16_has_every_row_as_a_candidate() {
     let queries = map(&random(5, 16, 20), |row, _, value| if row == 2 { value * 1e9 } else { value });
-    for (rows, left_to_scan) in [(4000, 0), (9000, 1)] {
+    for (rows, left_to_scan) in [(4000, 0), (20_000, 1)] {
         assert_eq!(check(device(), &random(rows, 16, 19), &queries, 3, Metric::L2).left_to_scan, left_to_scan);
     }
 }

@@ -1,8 +1,8 @@
 //! The first pass in int8: that it filters, that results keep their bits, and when the library chooses it.
 
 use nearwarp::{
-    Device, DeviceOptions, Filter, FlatIndex, FlatParams, IdSet, Index, KeptRows, Matrix, Metric, OpenParams,
-    SearchParams, open_with,
+    Device, DeviceMatrix, DeviceOptions, ElementType, Filter, FlatIndex, FlatParams, IdSet, Index, IvfFlatIndex,
+    IvfFlatParams, KeptRows, Matrix, Metric, OpenParams, SearchParams, open_with,
 };
 
 use crate::living::build_keeping;
@@ -125,9 +125,44 @@ fn rows_that_it_cannot_tell_apart_stay_in_f16() {
 #[test]
 fn under_l2_it_is_chosen_for_fractions_only_to_save_memory() {
     let base = map(&random(ENOUGH_ROWS, 96, 15), |_, _, value| 30.0 * value);
-    let on_device =
-        |base: &Matrix| Index::from(FlatIndex::build(device(), base, None, &FlatParams::new(Metric::L2)).unwrap());
+    let on_device = |base: &Matrix| {
+        Index::from(FlatIndex::build(&choosing_device(), base, None, &FlatParams::new(Metric::L2)).unwrap())
+    };
     assert!(!uses_int8(&on_device(&base)));
     assert!(uses_int8(&on_host(&base, Metric::L2)));
     assert!(uses_int8(&on_device(&map(&base, |_, _, value| value.round()))));
+}
+
+#[test]
+fn rows_of_bytes_are_read_in_place_through_changes_and_filters() {
+    let cases = [(FLAT, ElementType::U8, 48), (IVF_FLAT, ElementType::U8, 160), (FLAT, ElementType::I8, 32)];
+    for (at, (kind, element, dim)) in cases.into_iter().chain(cases).enumerate() {
+        let rows = |count, seed| typed(&random(count, dim, seed), element);
+        let device = &int8_targets()[at / 3];
+        let metric = METRICS[at % 2];
+        // A flat index shares this matrix, so that the added rows lie apart from it, within one tile.
+        let base = DeviceMatrix::new(device, &rows(700, 16)).unwrap();
+        let index = build_keeping(device, kind, base.view(), None, metric, KeptRows::Device).unwrap();
+        index.remove(&[3, 500]).unwrap();
+        index.add(&rows(200, 17), None).unwrap();
+        let queries = if at % 2 == 0 { rows(70, 18) } else { map(&rows(70, 18), |_, _, value| 1.1 * value) };
+        assert_equals_scan(&index, &queries, SearchParams::new());
+        for denied in [0..100, 0..600] {
+            assert_equals_scan(&index, &queries, SearchParams::new().filter(&Filter::deny(IdSet::range(denied))));
+        }
+    }
+}
+
+#[test]
+fn rows_of_bytes_have_no_second_copy() {
+    const ROWS: usize = 16_384;
+    const DIM: usize = 64;
+    let device = choosing_device();
+    let base = typed(&random(ROWS, DIM, 19), ElementType::U8);
+    let flat = FlatIndex::build(&device, &base, None, &FlatParams::new(Metric::L2)).unwrap();
+    let lists = IvfFlatIndex::build(&device, &base, None, &IvfFlatParams::new(Metric::L2).n_lists(4)).unwrap();
+    for index in [Index::from(flat), lists.into()] {
+        assert!(index.memory_size() <= ROWS * (DIM + 32), "{} bytes", index.memory_size());
+        assert_equals_scan(&index, &typed(&random(2, DIM, 20), ElementType::U8), SearchParams::new());
+    }
 }

@@ -41,7 +41,7 @@ impl PackedRows {
         let (rows, dim) = (matrix.rows(), matrix.dim());
         let is_quicker = dim >= MIN_QUICKER_INT8_DIM && queries.saturating_mul(rows * dim) >= MIN_INT8_WORK;
         let gain = if is_quicker { Int8Gain::Speed } else { Int8Gain::Nothing };
-        let choice = FormatChoice { device, metric, rows, dim, gain };
+        let choice = FormatChoice { device, metric, rows, dim, gain, has_cells_of_bytes: false };
         if let Some(int8) = choice.int8(|numbers| matrix.gather(numbers))? {
             let packed = Self::with(matrix.clone(), ids.clone(), int8)?;
             if LooseRows::among(rows, &packed.normalization)? == LooseRows::Few {

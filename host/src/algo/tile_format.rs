@@ -10,6 +10,7 @@ use crate::backend::ops_of;
 use crate::base::{Error, KeptRows, Metric, Random, Result};
 use crate::data::DeviceMatrix;
 use crate::device::Device;
+use crate::ops::Int8Use;
 use crate::store::{Int8Range, Normalization, RowFormat};
 
 /// From this dimension on, a pass over all the rows is bound by its products, so int8 makes it quicker.
@@ -18,6 +19,8 @@ pub const MIN_QUICKER_INT8_DIM: usize = 96;
 const MIN_ROWS: usize = 1 << 16;
 /// Up to this dimension, a row takes one step in both formats.
 const MAX_ONE_STEP_DIM: usize = 16;
+/// Products with longer rows of unsigned bytes could pass the limit of a score.
+const MAX_IN_PLACE_DIM: usize = 8192;
 /// The sample is one row in this many. Rows that int8 cannot tell apart are then noticed if they come in groups that
 /// would overflow a query's candidates.
 const SAMPLE_SHARE: usize = 64;
@@ -62,23 +65,32 @@ pub struct FormatChoice<'a> {
     pub rows: usize,
     pub dim: usize,
     pub gain: Int8Gain,
+    /// Whether tensor cores could read the rows where they lie, as `RowStore::has_cells_of_bytes` says.
+    pub has_cells_of_bytes: bool,
 }
 
 impl FormatChoice<'_> {
     /// A normalization for int8, if that format is to be used. `gather` copies the rows with the given numbers.
     pub fn int8(&self, gather: impl FnOnce(&[u32]) -> Result<DeviceMatrix>) -> Result<Option<Normalization>> {
         let forced = self.device.forces_int8();
-        let may_pay = self.gain != Int8Gain::Nothing && self.rows >= MIN_ROWS && self.dim > MAX_ONE_STEP_DIM;
-        if self.rows == 0 || !forced.unwrap_or(may_pay) {
+        let is_long_enough = self.dim > MAX_ONE_STEP_DIM;
+        let may_pay = self.gain != Int8Gain::Nothing && self.rows >= MIN_ROWS && is_long_enough;
+        let may_be_in_place = self.has_cells_of_bytes && self.metric != Metric::Cosine && self.dim <= MAX_IN_PLACE_DIM;
+        if self.rows == 0 || !forced.unwrap_or(may_pay || may_be_in_place && self.rows >= MIN_SAMPLE_ROWS) {
             return Ok(None);
         }
         let count = (self.rows / SAMPLE_SHARE).min(MAX_SAMPLE_VALUES / self.dim).max(MIN_SAMPLE_ROWS);
         let sample = gather(&Random::new(0).spread(count, self.rows))?;
-        let normalization = ops_of(self.device).fit_int8(&sample, self.metric, false)?;
-        let is_worth_clipping = self.gain == Int8Gain::Memory || self.rows >= MIN_ROWS_TO_RISK_CLIPPING;
-        let is_safe = holds_queries(&normalization) || is_worth_clipping;
-        let suits = forced.is_some() || is_safe && passes_trial(sample, &normalization, self.rows)?;
-        Ok(suits.then_some(normalization))
+        let usages = [(Int8Use::InPlace, may_be_in_place), (Int8Use::Search, may_pay || forced.is_some())];
+        for (usage, _) in usages.into_iter().filter(|(_, is_possible)| *is_possible) {
+            let normalization = ops_of(self.device).fit_int8(&sample, self.metric, usage)?;
+            let is_worth_clipping = self.gain == Int8Gain::Memory || self.rows >= MIN_ROWS_TO_RISK_CLIPPING;
+            let is_safe = holds_queries(&normalization) || is_worth_clipping;
+            if forced.is_some() || is_safe && passes_trial(sample.clone(), &normalization, self.rows)? {
+                return Ok(Some(normalization));
+            }
+        }
+        Ok(None)
     }
 
     /// A normalization for f16. `gather` is as for [`Self::int8`].
@@ -97,9 +109,9 @@ fn holds_queries(normalization: &Normalization) -> bool {
 fn passes_trial(sample: DeviceMatrix, normalization: &Normalization, rows: usize) -> Result<bool> {
     let device = &normalization.device;
     let queries = sample.gather(&Random::new(1).spread(TRIAL_QUERIES, sample.rows()))?;
-    // The trial counts its loose rows apart from those of the index.
+    // The trial counts its loose rows apart from those of the index, and packs its sample.
     let loose_rows = device.upload(&[0])?;
-    let int8 = normalization.int8.clone().map(|range| Int8Range { loose_rows, ..range });
+    let int8 = normalization.int8.clone().map(|range| Int8Range { loose_rows, is_in_place: false, ..range });
     let packed = match PackedRows::with(sample, None, Normalization { int8, ..normalization.clone() }) {
         // Packing all the rows finds the value again, and says where it is.
         Err(Error::BadValue { .. }) => return Ok(false),

@@ -18,7 +18,7 @@ pub use self::exact::{ExactOps, ExactRows, Selectable};
 pub use self::graph::{GraphOps, ListTarget, QueryServers, WalkSummary};
 pub use self::lists::{InvertedFile, ListOps, Probing, SourceRows};
 pub use self::request::{Request, SearchSettings, StartNodes};
-pub use self::rows::RowOps;
+pub use self::rows::{Int8Use, RowOps};
 pub use self::segments::{ResultRows, SegmentOps, SegmentResults, SegmentSearch};
 
 /// All that a back end does. It is split by subject, so that each part can be read alone.

@@ -17,7 +17,6 @@ pub enum Column {
     Edges,
     UpperBiases,
     LowerBiases,
-    Widths,
     InverseNorms,
     RowOfSlot,
     Ids,

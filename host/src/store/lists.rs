@@ -8,7 +8,7 @@ use super::directory::{Directory, Moves, TableChanges};
 use super::file_rows::FileRows;
 use super::rows::{RowFormat, RowStore};
 use super::tiles::PAGE_ROWS;
-use crate::base::{IdStorage, MAX_ROWS, Result, at_most};
+use crate::base::{IdStorage, KeptRows, MAX_ROWS, Result, at_most};
 use crate::device::{Buffer, Device, Work};
 
 /// Unless it is to be exact, `reclaim` leaves one spare page for this many that are in use.
@@ -56,8 +56,8 @@ impl Placement {
 }
 
 /// The columns that hold the bounds of each row's scores.
-fn bound_columns() -> [ColumnSpec; 3] {
-    [Column::UpperBiases, Column::LowerBiases, Column::Widths].map(|column| column.of(size_of::<f32>()))
+fn bound_columns() -> [ColumnSpec; 2] {
+    [Column::UpperBiases, Column::LowerBiases].map(|column| column.of(size_of::<f32>()))
 }
 
 impl ListStore {
@@ -121,9 +121,10 @@ impl ListStore {
     }
 
     /// Replaces the columns of the packed rows and their bounds by new ones, in which every slot is ruled out.
-    pub fn renew_packed_columns(&mut self, tiles: ColumnSpec) -> Result<()> {
+    pub fn renew_packed_columns(&mut self, tiles: Option<ColumnSpec>) -> Result<()> {
         let columns = &mut self.rows.columns;
-        bound_columns().into_iter().chain([tiles]).try_for_each(|spec| columns.replace(spec))?;
+        columns.remove(Column::Tiles);
+        bound_columns().into_iter().chain(tiles).try_for_each(|spec| columns.replace(spec))?;
         self.rows.device.blocking(|work| {
             let used = |column| columns.of::<f32>(column).slice(0..self.rows.slots);
             work.fill(&used(Column::UpperBiases), f32::NEG_INFINITY.to_bits())?;
@@ -165,7 +166,12 @@ impl ListStore {
             first_row += gain;
         }
         let pages = self.directory.pages();
-        let most = if self.rows.len == 0 { self.max_pages(first_row as usize) } else { MAX_PAGES };
+        let most = match self.rows.format.kept {
+            _ if self.rows.len > 0 => MAX_PAGES,
+            // Whoever keeps the rows on the host is short of room on the device.
+            KeptRows::Host => pages,
+            _ => self.max_pages(first_row as usize),
+        };
         self.rows.grow(pages, RowStore::with_spare(pages).min(most))?;
         self.rows.slots = pages * PAGE_ROWS;
         Ok((destinations, changes))

@@ -2,6 +2,7 @@
 
 use nearwarp_simt::matrix::TileFormat;
 
+use super::columns::{Column, ColumnSpec};
 use crate::base::{Metric, Result};
 use crate::device::{Buffer, Device};
 
@@ -26,6 +27,8 @@ pub struct Normalization {
     /// The point that is subtracted from every row, padded with zeros. L2 always has one. The other metrics have one if
     /// the rows lie in a narrow cone, and under cosine it is the centre of the rows at unit length.
     pub centre: Option<Buffer<f32>>,
+    /// Whether queries are centred too. Under the inner product that suits only rows of about unit length.
+    pub centres_queries: bool,
     /// The centre's squared length. Under L2 it plays no part, and is left at 0.
     pub centre_square: f64,
     /// This is present if vectors become int8, and absent if they become f16.
@@ -39,6 +42,8 @@ pub struct Int8Range {
     pub scale: f32,
     /// Whether the rows that it was fitted to are whole numbers, which it holds exactly.
     pub is_lossless: bool,
+    /// Whether the index's rows are bytes that tensor cores read where they lie, so that it has no packed copy.
+    pub is_in_place: bool,
     /// Counts the rows that were packed with so wide a bound that they are candidates for most queries.
     pub loose_rows: Buffer<u32>,
     /// For centroids, the inverted bits of the longest rounding error of any that has been packed.
@@ -55,6 +60,7 @@ impl Normalization {
             typical_square: 1.0,
             is_for_centroids: false,
             centre: None,
+            centres_queries: metric == Metric::L2,
             centre_square: 0.0,
             int8: None,
         }
@@ -67,6 +73,15 @@ impl Normalization {
     /// The bytes that one row takes in a tile.
     pub fn row_bytes(&self) -> usize {
         self.format().steps(self.dim) * STEP_BYTES
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.int8.as_ref().is_some_and(|range| range.is_in_place)
+    }
+
+    /// The column for an index's packed copy, if it needs one.
+    pub fn tiles_column(&self) -> Option<ColumnSpec> {
+        (!self.is_in_place()).then(|| Column::Tiles.of(self.row_bytes()))
     }
 
     /// For f16, the power of two that brings the median row near unit length. f16 then holds rows from a thousandth of
@@ -97,6 +112,7 @@ impl Normalization {
         let squared_shift: f64 = centres.map(|(own, others)| (f64::from(own) - f64::from(others)).powi(2)).sum();
         let ratio = self.scale() / other.scale();
         Ok(self.format() != other.format()
+            || self.is_in_place() != other.is_in_place()
             || self.centre.is_some() != other.centre.is_some()
             || squared_shift > max_squared_shift * self.typical_square
             || ratio.max(ratio.recip()) > max_scale_ratio)

@@ -48,10 +48,13 @@ impl RowFormat {
             KeptRows::Host => Some(ColumnSpec { side: Side::Host, ..rows }),
             KeptRows::None | KeptRows::File => None,
         };
+        // A search that reads a row from the host can read its id there too.
+        let is_on_host = self.kept == KeptRows::Host || self.id_storage == IdStorage::Host;
+        let ids =
+            |bytes| ColumnSpec { side: if is_on_host { Side::Host } else { Side::Device }, ..Column::Ids.of(bytes) };
         let ids = match self.id_storage {
-            IdStorage::Device64 => Some(Column::Ids.of(8)),
-            IdStorage::Device32 => Some(Column::Ids.of(4)),
-            IdStorage::Host => Some(ColumnSpec { side: Side::Host, ..Column::Ids.of(8) }),
+            IdStorage::Device64 | IdStorage::Host => Some(ids(8)),
+            IdStorage::Device32 => Some(ids(4)),
             IdStorage::None => None,
         };
         rows.into_iter().chain(ids).chain(payload.iter().copied()).collect()
@@ -155,6 +158,14 @@ impl RowStore {
     /// How many pages to ask for when this many are needed.
     pub fn with_spare(pages: usize) -> usize {
         pages + pages / SPARE_SHARE
+    }
+
+    /// Whether the rows are bytes on the device, in the aligned cells of 16 that tensor cores take.
+    pub fn has_cells_of_bytes(&self) -> bool {
+        const CELL_BYTES: usize = 16;
+        let RowFormat { element, kept, dim, .. } = self.format;
+        let is_aligned = dim.is_multiple_of(CELL_BYTES) && self.shared.iter().all(|rows| rows.is_aligned(CELL_BYTES));
+        element.size() == 1 && kept == KeptRows::Device && is_aligned
     }
 
     /// The original rows, unless none are kept.

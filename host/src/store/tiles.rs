@@ -27,12 +27,10 @@ pub enum TileOrder {
 pub struct Tiles {
     /// The number of slots, less those that pad the last tile.
     pub count: usize,
-    /// The values, in the layout of shared memory.
-    pub values: Buffer<u8>,
+    /// The values, in the layout of shared memory. They are absent if the rows are read where they lie.
+    pub values: Option<Buffer<u8>>,
     pub upper_biases: Buffer<f32>,
     pub lower_biases: Buffer<f32>,
-    /// For each slot, its upper bias minus its lower bias.
-    pub widths: Buffer<f32>,
     pub row_of_slot: Buffer<u32>,
     /// One over each row's length. It is present only for cosine.
     pub inverse_norms: Option<Buffer<f32>>,
@@ -73,7 +71,7 @@ impl TileRun {
 impl Tiles {
     /// The most device memory that the tiles take for one row.
     pub fn bytes_per_row(dim: usize) -> usize {
-        packed_row_bytes(dim) + 5 * size_of::<f32>()
+        packed_row_bytes(dim) + 4 * size_of::<f32>()
     }
 
     /// Room for `count` rows, which are yet to be packed.
@@ -82,10 +80,9 @@ impl Tiles {
         let slots = count.next_multiple_of(PAGE_ROWS);
         Ok(Self {
             count,
-            values: device.allocate(slots * normalization.row_bytes())?,
+            values: Some(device.allocate(slots * normalization.row_bytes())?),
             upper_biases: device.allocate(slots)?,
             lower_biases: device.allocate(slots)?,
-            widths: device.allocate(count)?,
             row_of_slot: device.allocate(count)?,
             inverse_norms: (normalization.metric == Metric::Cosine).then(|| device.allocate(count)).transpose()?,
             live: None,
@@ -99,8 +96,10 @@ impl Tiles {
     }
 
     pub fn bytes(&self) -> usize {
-        let bounds = [&self.upper_biases, &self.lower_biases, &self.widths].into_iter().chain(&self.inverse_norms);
-        self.values.bytes() + self.row_of_slot.bytes() + bounds.map(Buffer::bytes).sum::<usize>()
+        let bounds = [&self.upper_biases, &self.lower_biases].into_iter().chain(&self.inverse_norms);
+        self.values.as_ref().map_or(0, Buffer::bytes)
+            + self.row_of_slot.bytes()
+            + bounds.map(Buffer::bytes).sum::<usize>()
     }
 }
 

@@ -45,6 +45,13 @@ pub trait Arch {
     /// Starts to copy `cells` cells. They may be read once the current phase of `done` is over.
     fn copy(to: Shared<Cell>, from: Global<Cell>, cells: u32, done: Signal);
 
+    /// [`Self::copy`] for cells that this block will copy again, and that its L1 cache should therefore keep.
+    #[inline(always)]
+    #[track_caller]
+    fn copy_reused(to: Shared<Cell>, from: Global<Cell>, cells: u32, done: Signal) {
+        Self::copy(to, from, cells, done)
+    }
+
     /// Arrives on `done`, for the copies that this thread started.
     fn finish_copies(done: Signal);
 
@@ -111,12 +118,13 @@ impl Arch for Portable {
     #[inline(always)]
     #[track_caller]
     fn copy(to: Shared<Cell>, from: Global<Cell>, cells: u32, done: Signal) {
-        check_copy(to, from, cells);
-        let mut cell = block::thread();
-        while cell < cells {
-            sys::copy_cell(to.skip(cell).address as u32, from.skip(cell).address, done.0);
-            cell += Self::COPY_THREADS;
-        }
+        copy_cell_by_cell(to, from, cells, |to, from| sys::copy_cell(to, from, done.0))
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn copy_reused(to: Shared<Cell>, from: Global<Cell>, cells: u32, done: Signal) {
+        copy_cell_by_cell(to, from, cells, |to, from| sys::copy_cell_through_l1(to, from, done.0))
     }
 
     #[inline(always)]
@@ -136,16 +144,11 @@ impl Arch for Portable {
         let mut to_go = steps;
         loop {
             sys::stay_convergent();
-            let a = load_matrices(left_cell);
-            if share == Share::Strip {
-                unroll!(pair in 16 => { multiply_pair(format, sums, pair, a, load_matrices(right_cell.skip(16 * pair))) });
+            // The kind of bytes becomes a constant here, so that a step has no branch in it.
+            if right.is_unsigned {
+                multiply_step((format, true), share, sums, left_cell, right_cell);
             } else {
-                let lower_a = load_matrices(left_cell.skip(16));
-                unroll!(pair in 8 => {
-                    let b = load_matrices(right_cell.skip(16 * pair));
-                    multiply_pair(format, sums, pair, a, b);
-                    multiply_pair(format, sums, 8 + pair, lower_a, b);
-                });
+                multiply_step((format, false), share, sums, left_cell, right_cell);
             }
             to_go -= 1;
             if to_go == 0 {
@@ -157,14 +160,45 @@ impl Arch for Portable {
     }
 }
 
+/// A format, and whether its bytes are unsigned.
+type Numbers = (TileFormat, bool);
+
+/// One step of a warp's product. The two cells are those that this lane gives to `ldmatrix`.
+#[inline(always)]
+fn multiply_step(numbers: Numbers, share: Share, sums: &mut Accumulators, left: Shared<Cell>, right: Shared<Cell>) {
+    let a = load_matrices(left);
+    if share == Share::Strip {
+        unroll!(pair in 16 => { multiply_pair(numbers, sums, pair, a, load_matrices(right.skip(16 * pair))) });
+    } else {
+        let lower_a = load_matrices(left.skip(16));
+        unroll!(pair in 8 => {
+            let b = load_matrices(right.skip(16 * pair));
+            multiply_pair(numbers, sums, pair, a, b);
+            multiply_pair(numbers, sums, 8 + pair, lower_a, b);
+        });
+    }
+}
+
+/// Shares a copy out among a group's threads. `copy` takes the two addresses of one cell.
+#[inline(always)]
+#[track_caller]
+fn copy_cell_by_cell(to: Shared<Cell>, from: Global<Cell>, cells: u32, copy: impl Fn(u32, u64)) {
+    check_copy(to, from, cells);
+    let mut cell = block::thread();
+    while cell < cells {
+        copy(to.skip(cell).address as u32, from.skip(cell).address);
+        cell += GROUP_THREADS;
+    }
+}
+
 /// Adds the product of 16 rows and two times eight columns to eight consecutive accumulators.
 #[inline(always)]
-fn multiply_pair(format: TileFormat, sums: &mut Accumulators, pair: usize, a: [u32; 4], b: [u32; 4]) {
+fn multiply_pair((format, is_unsigned): Numbers, sums: &mut Accumulators, pair: usize, a: [u32; 4], b: [u32; 4]) {
     unroll!(half in [0 1] => {
         let at = 8 * pair + 4 * half;
         let before = [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]];
         [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]] =
-            sys::multiply_warp(format, before, a, [b[2 * half], b[2 * half + 1]]);
+            sys::multiply_warp(format, is_unsigned, before, a, [b[2 * half], b[2 * half + 1]]);
     });
 }
 

@@ -19,7 +19,7 @@ pub const MAX_STEPS: u32 = 4;
 pub enum TileFormat {
     /// The sums are f32.
     F16,
-    /// The values are signed. The sums are i32 that wrap, and [`Accumulators`] hold their bits.
+    /// The values are bytes. The sums are i32 that wrap, and [`Accumulators`] hold their bits.
     Int8,
 }
 
@@ -49,6 +49,8 @@ pub struct Operand {
     pub cells: Shared<Cell>,
     /// The distance from one slab to the next, in cells.
     pub slab_rows: u32,
+    /// Whether the bytes of an int8 product are unsigned. Its two operands must agree.
+    pub is_unsigned: bool,
 }
 
 /// How the four warps of a group share its 64 x 256 result.

@@ -113,10 +113,10 @@ pub fn team_sum<const TEAM: u32>(value: f32) -> f32 {
     team_fold::<TEAM, _>(value, |value, flip| value + f32::from_bits(shuffle_xor(value.to_bits(), flip)))
 }
 
-/// [`team_sum`] for whole numbers.
+/// [`team_sum`] for whole numbers, which wrap.
 #[inline(always)]
 pub fn team_count<const TEAM: u32>(value: u32) -> u32 {
-    team_fold::<TEAM, _>(value, |value, flip| value + shuffle_xor(value, flip))
+    team_fold::<TEAM, _>(value, |value, flip| value.wrapping_add(shuffle_xor(value, flip)))
 }
 
 /// [`team_sum`] in double precision.

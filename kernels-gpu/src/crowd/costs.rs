@@ -7,8 +7,11 @@ use nearwarp_simt::{Global, unroll, warp};
 use crate::metric::{Metric, TEAM, cosine_gap, is_cosine_noise};
 use crate::rows::{Row, Rows, SlotRows};
 
-pub const TEAM_QUERIES: usize = 4;
+const TEAM_QUERIES: usize = 4;
 const TEAM_ROWS: usize = TEAM as usize;
+
+/// A value for each of a team's queries.
+pub type ForTeam<T> = [T; TEAM_QUERIES];
 
 /// The two sides of an evaluation.
 #[repr(C)]
@@ -60,7 +63,7 @@ impl Pairs {
 
     /// The cost of this lane's row for each of its team's queries. Every lane of the warp calls.
     #[inline(always)]
-    pub fn costs(&self, queries: [u32; TEAM_QUERIES], own_row: u32) -> [f32; TEAM_QUERIES] {
+    pub fn costs(&self, queries: ForTeam<u32>, own_row: u32) -> ForTeam<f32> {
         let is_cosine = self.metric == Metric::Cosine;
         let scale_of = |scales: Global<f32>, at| if is_cosine && scales.is_present() { scales.get(at) } else { 1.0 };
         let queries = Side {

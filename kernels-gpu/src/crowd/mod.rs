@@ -12,6 +12,6 @@ mod costs;
 mod order;
 mod pass;
 
-pub use costs::Pairs;
+pub use costs::{ForTeam, Pairs};
 pub use order::{Crowd, CrowdSweep, OrderCrowd, ReserveGroups};
 pub use pass::{Judge, SECOND_PASS_CELLS, SecondPass};

@@ -3,7 +3,7 @@
 use nearwarp_simt::matrix::{Accumulators, TileFormat, column_of};
 use nearwarp_simt::{Arch, Global, Shared, unroll, warp};
 
-use super::costs::{Pairs, TEAM_QUERIES};
+use super::costs::{ForTeam, Pairs};
 use crate::NONE;
 use crate::metric::TEAM;
 use crate::score::integers::{reaches, sum_to_reach};
@@ -23,7 +23,8 @@ pub trait Judge: Copy {
 
     fn open(&self, query: u32) -> Self::Verdict;
 
-    fn offer(&self, verdict: &mut Self::Verdict, query: u32, row: u32, cost: f32);
+    /// Takes the costs of a row for a team's queries, of which any may be [`NONE`].
+    fn offer(&self, verdicts: &mut ForTeam<Self::Verdict>, queries: ForTeam<u32>, row: u32, costs: ForTeam<f32>);
 
     /// The whole warp calls, and the lanes of a team have the same query. If that is [`NONE`], they offered nothing.
     fn close(&self, _verdict: Self::Verdict, _query: u32) {}
@@ -106,7 +107,7 @@ impl<S: Schedule, J: Judge> SecondPass<S, J> {
         });
         warp::sync();
         // The queries and the row are read again whenever they are needed, which saves their registers.
-        let queries = || self.queries().cast::<[u32; TEAM_QUERIES]>().get(warp::lane() / TEAM);
+        let queries = || self.queries().cast::<ForTeam<u32>>().get(warp::lane() / TEAM);
         let row_at = |at: u32| if at < queued { queue.get(at) } else { NONE };
         // A query or a row that is missing is evaluated as the first one, and its costs are dropped.
         let or_first = |number: u32| if number == NONE { 0 } else { number };
@@ -123,13 +124,10 @@ impl<S: Schedule, J: Judge> SecondPass<S, J> {
         while first < queued {
             prefetch(first + TEAM);
             let costs = self.pairs.costs(queries().map(or_first), or_first(row_at(first + warp::lane() % TEAM)));
-            let queries = queries();
             let row = row_at(first + warp::lane() % TEAM);
-            unroll!(at in 4 => {
-                if queries[at] != NONE && row != NONE {
-                    self.judge.offer(&mut verdicts[at], queries[at], row, costs[at]);
-                }
-            });
+            if row != NONE {
+                self.judge.offer(&mut verdicts, queries(), row, costs);
+            }
             first += TEAM;
         }
         let queries = queries();

@@ -1,7 +1,9 @@
 //! Each query's candidates: the rows that the first pass could not rule out, and the threshold that they reached.
 
+use nearwarp_simt::matrix::TileFormat;
 use nearwarp_simt::{Global, block, kernel};
 
+use crate::score::pack::Biases;
 use crate::select::{Workspace, cost_of, rank_of};
 
 #[repr(C)]
@@ -34,8 +36,8 @@ impl Candidates {
 #[derive(Clone, Copy)]
 pub struct Tighten {
     pub candidates: Candidates,
-    /// For each slot, its upper score minus its lower score.
-    pub widths: Global<f32>,
+    pub biases: Biases,
+    pub format: TileFormat,
     pub k: u32,
     /// Whether the entries are the lower scores that [`super::Seed`] wrote. Those only set the threshold and are then
     /// dropped, so it does not matter if some did not fit.
@@ -60,7 +62,7 @@ impl Tighten {
         if count >= self.k {
             let cut = workspace.cut(count, self.k, self.k / 32, |at| {
                 let [score, slot] = entries.get(at);
-                let width = if self.seeds { 0.0 } else { self.widths.get(slot) };
+                let width = if self.seeds { 0.0 } else { self.biases.width(self.format, slot) };
                 Some(rank_of(width - f32::from_bits(score)))
             });
             threshold = threshold.max(-cost_of(cut.bound) - 2.0 * slack);

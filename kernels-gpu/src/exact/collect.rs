@@ -6,7 +6,7 @@ use nearwarp_simt::matrix::{Accumulators, Share, TileFormat, column_of};
 use nearwarp_simt::{Arch, Global, Shared, block, kernel, unroll, warp};
 
 use super::first_pass::{group_best, query_at};
-use super::{Candidates, OnInt8, Sweep};
+use super::{Candidates, GatheringSweep, OnInt8, Sweep};
 use crate::score::integers::{reaches, score_of, sum_to_reach};
 use crate::score::{Epilogue, Product, Schedule, TILE_ROWS, Task, multiply_tiles_of};
 
@@ -32,6 +32,11 @@ kernel!(score_collect<A>(Collect<Sweep>), threads: crate::score::max_threads::<A
 kernel!(
     int8_collect<A>(OnInt8<Collect<Sweep>>), threads: crate::score::max_threads::<A>(), blocks: 1,
     run: |args: Self| args.0.sweep::<A>(TileFormat::Int8)
+);
+
+kernel!(
+    bytes_collect<A>(Collect<GatheringSweep>), threads: crate::score::max_threads::<A>(), blocks: 1,
+    run: |args: Self| args.sweep::<A>(TileFormat::Int8)
 );
 
 /// [`Collect`] as an epilogue, which takes its scores in the share that suits the instruction set.

@@ -5,10 +5,11 @@
 //! costs and their ids. If they all fit, their best are the true results. If not, they are better provisional ones.
 
 use nearwarp_simt::matrix::TileFormat;
-use nearwarp_simt::{block, kernel};
+use nearwarp_simt::{block, kernel, unroll};
 
 use super::{Candidates, OnInt8, Ranking};
-use crate::crowd::{Crowd, CrowdSweep, Judge, SecondPass};
+use crate::NONE;
+use crate::crowd::{Crowd, CrowdSweep, ForTeam, Judge, SecondPass};
 use crate::select::{Key, Shortlist};
 
 /// Appends the rows that match or beat a query's provisional results. An entry is the bits of a cost, and a row.
@@ -47,15 +48,26 @@ impl Judge for Contest {
         if results.negated { -value } else { value }
     }
 
-    fn offer(&self, last_cost: &mut f32, query: u32, row: u32, cost: f32) {
+    #[inline(always)]
+    fn offer(&self, last_costs: &mut ForTeam<f32>, queries: ForTeam<u32>, row: u32, costs: ForTeam<f32>) {
         let Self { ranking, candidates } = self;
-        let wins_tie = || ranking.ids.of(row) <= ranking.results.ids.get(self.last_result(query));
-        if (cost < *last_cost || cost == *last_cost && wins_tie()) && !ranking.is_own_row(query, row) {
-            let at = candidates.counts.atomic_add(query, 1);
-            if at < candidates.capacity {
-                candidates.entries.row(query, candidates.capacity).set(at, [cost.to_bits(), row]);
-            }
+        let contends = [0, 1, 2, 3].map(|at| queries[at] != NONE && costs[at] <= last_costs[at]);
+        if !(contends[0] | contends[1] | contends[2] | contends[3]) {
+            return;
         }
+        // Where rows tie, every pair needs both ids, so they are all loaded before any is waited for.
+        let last_id = |at: usize| ranking.results.ids.get(self.last_result(if contends[at] { queries[at] } else { 0 }));
+        let last_ids = [0, 1, 2, 3].map(last_id);
+        let id = ranking.ids.of(row);
+        unroll!(at in 4 => {
+            let query = queries[at];
+            if contends[at] && (costs[at] < last_costs[at] || id <= last_ids[at]) && !ranking.is_own_row(query, row) {
+                let place = candidates.counts.atomic_add(query, 1);
+                if place < candidates.capacity {
+                    candidates.entries.row(query, candidates.capacity).set(place, [costs[at].to_bits(), row]);
+                }
+            }
+        });
     }
 }
 

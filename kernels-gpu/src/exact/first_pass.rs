@@ -34,6 +34,27 @@ impl Schedule for Sweep {
     }
 }
 
+/// A [`Sweep`] over [`crate::score::ByteRows`]. Those take a whole group to copy, which then gathers the queries too.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct GatheringSweep {
+    pub sweep: Sweep,
+    pub queries: u32,
+}
+
+impl Schedule for GatheringSweep {
+    const GATHERS: bool = true;
+
+    fn tasks(&self) -> u32 {
+        self.sweep.tasks()
+    }
+
+    fn task(&self, index: u32, places: u32) -> Task {
+        let task = self.sweep.task(index, places);
+        Task { places: places.min(self.queries - task.first_place), ..task }
+    }
+}
+
 /// Returns the query at a place of the schedule, and its threshold. That is NaN, which no score reaches, past the
 /// task's end and once the query's list has overflowed.
 pub(super) fn query_at(schedule: impl Schedule, candidates: &Candidates, task: Task, place: u32) -> (u32, f32) {
@@ -81,6 +102,10 @@ kernel!(score_seed<A>(Seed<Sweep>), threads: crate::score::max_threads::<A>(), b
 
 kernel!(int8_seed<A>(OnInt8<Seed<Sweep>>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
     args.0.sweep::<A>(TileFormat::Int8)
+});
+
+kernel!(bytes_seed<A>(Seed<GatheringSweep>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
+    args.sweep::<A>(TileFormat::Int8)
 });
 
 impl<S: Schedule> Seed<S> {

@@ -21,7 +21,7 @@ pub use candidates::{Candidates, Tighten};
 pub use collect::{COLLECT_CELLS, Collect};
 pub use contest::{Contest, KeepBest};
 pub use count::CountWithin;
-pub use first_pass::{OnInt8, SEEDS_PER_TILE, Seed, Sweep};
+pub use first_pass::{GatheringSweep, OnInt8, SEEDS_PER_TILE, Seed, Sweep};
 pub use prepare::PrepareQueries;
 pub use rank::{Ids, Ranking, Scan, offer_items, share_of};
 pub use rerank::Rerank;

@@ -16,6 +16,8 @@ pub struct PrepareQueries {
     pub queries: Rows,
     pub count: u32,
     pub normalization: Normalization,
+    /// Whether the queries will meet unsigned [`crate::score::ByteRows`].
+    pub is_unsigned: bool,
     pub tile_queries: u32,
     pub tiles: Global<Cell>,
     /// Receives the queries as the f32 evaluation reads them, padded with zeros to whole steps.
@@ -36,7 +38,8 @@ fn prepare(args: PrepareQueries) {
     let query = block::grid_team::<{ warp::LANES }>();
     let is_real = query < args.count;
     let row = args.queries.row(query.min(args.count - 1).into());
-    let mapping = normalization.query_mapping::<{ warp::LANES }>(row);
+    let mut mapping = normalization.query_mapping::<{ warp::LANES }>(row);
+    mapping.is_unsigned = args.is_unsigned;
     let exact_factor = if normalization.metric == Metric::Cosine { mapping.inverse_norm } else { 1.0 };
     let cells = normalization.cells_of(args.tiles, args.tile_queries, query);
     let packed = normalization.pack::<{ warp::LANES }>(row, mapping, (cells, args.tile_queries), |quad, values| {

@@ -1,14 +1,14 @@
 //! The second pass of k-means, for points that many centroids contend for.
 
 use nearwarp_simt::matrix::TileFormat;
-use nearwarp_simt::{Global, block, kernel, warp};
+use nearwarp_simt::{Global, block, kernel, unroll, warp};
 
 use super::ChooseLabels;
 use crate::NONE;
-use crate::crowd::{CrowdSweep, Judge, SecondPass};
+use crate::crowd::{CrowdSweep, ForTeam, Judge, SecondPass};
 use crate::exact::OnInt8;
 use crate::metric::TEAM;
-use crate::score::TILE_ROWS;
+use crate::score::{ByteRows, TILE_ROWS};
 use crate::select::rank_of;
 
 /// Keeps the nearest centroid of each crowded point.
@@ -25,6 +25,13 @@ pub struct Nearest {
 }
 
 impl Nearest {
+    /// Whether a centroid belongs to a point's own problem.
+    fn meets(&self, point: u32, centroid: u32) -> bool {
+        let own_tiles = || self.ranges.get(point / self.tile_points.max(1));
+        let [first, end] = if self.ranges.is_present() { own_tiles() } else { [0, NONE] };
+        (first..end).contains(&(centroid / TILE_ROWS))
+    }
+
     /// Readies a point for the second pass.
     pub(super) fn admit(&self, point: u32, threshold: f32) {
         // The lowest threshold is finite, so that centroids with a bias of minus infinity never pass.
@@ -45,14 +52,13 @@ impl Judge for Nearest {
         u64::MAX
     }
 
-    fn offer(&self, best: &mut u64, point: u32, centroid: u32, cost: f32) {
-        if self.ranges.is_present() {
-            let [first, end] = self.ranges.get(point / self.tile_points.max(1));
-            if !(first..end).contains(&(centroid / TILE_ROWS)) {
-                return;
+    #[inline(always)]
+    fn offer(&self, best: &mut ForTeam<u64>, points: ForTeam<u32>, centroid: u32, costs: ForTeam<f32>) {
+        unroll!(at in 4 => {
+            if points[at] != NONE && self.meets(points[at], centroid) {
+                best[at] = best[at].min(u64::from(rank_of(costs[at])) << 32 | u64::from(centroid));
             }
-        }
-        *best = (u64::from(rank_of(cost)) << 32 | u64::from(centroid)).min(*best);
+        });
     }
 
     fn close(&self, best: u64, point: u32) {
@@ -70,7 +76,11 @@ kernel!(
 
 kernel!(
     second8_points<A>(OnInt8<SecondPass<CrowdSweep, Nearest>>), threads: crate::score::max_threads::<A>(), blocks: 1,
-    run: |args: Self| args.0.sweep::<A>(TileFormat::Int8)
+    run: |OnInt8(mut args): Self| {
+        // Centroids are always packed. Saying so as a constant frees registers.
+        args.product.byte_rows = ByteRows::ABSENT;
+        args.sweep::<A>(TileFormat::Int8)
+    }
 );
 
 /// Gives the crowded points the labels that the second pass found. It takes any grid.

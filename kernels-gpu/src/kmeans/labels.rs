@@ -14,6 +14,7 @@ use crate::crowd::Crowd;
 use crate::metric::TEAM;
 use crate::score::TILE_ROWS;
 use crate::score::integers::score_below;
+use crate::score::pack::Biases;
 use crate::select::rank_of;
 
 /// The share of the band that is trusted in f16. The rest covers rounding in its use.
@@ -29,9 +30,8 @@ pub struct ChooseLabels {
     pub tile_points: u32,
     pub format: TileFormat,
     pub centroids: Centroids,
-    /// The centroids' upper biases, which are minus infinity for those that take no part.
-    pub biases: Global<f32>,
-    pub widths: Global<f32>,
+    /// The centroids' biases, which are minus infinity for those that take no part.
+    pub biases: Biases,
     pub spans: Spans,
     pub strands: Global<[u32; 4]>,
     pub labels: Global<u32>,
@@ -120,6 +120,11 @@ impl ChooseLabels {
         self.format == TileFormat::Int8
     }
 
+    /// In f16, a centroid's upper score minus its lower one. In int8, the length of its residual.
+    fn width(&self, centroid: u32) -> f32 {
+        if self.is_int8() { self.biases.lower.get(centroid) } else { self.biases.width(TileFormat::F16, centroid) }
+    }
+
     fn strands_of(&self, point: u32) -> Global<[u32; 4]> {
         self.strands.row(point, self.spans.count * STRANDS_PER_SPAN * strand_cells(self.format))
     }
@@ -174,7 +179,7 @@ impl ChooseLabels {
         let mut leader = 0;
         best.for_each_in(tile, self.place_of(best_cell).1, |centroid| {
             if centroid < self.centroids.count {
-                (leader, width) = (centroid, width.max(self.widths.get(centroid)));
+                (leader, width) = (centroid, width.max(self.width(centroid)));
             }
         });
         let (threshold, is_within_band) = self.threshold(point, best.score, slack, width);
@@ -252,7 +257,7 @@ impl ChooseLabels {
             let entry = list.get((first + warp::lane() / TEAM).min(len - 1));
             let centroid = centroid_of(entry);
             // A square may name centroids that are only padding. They are evaluated as the first, and then dropped.
-            let is_live = self.biases.get(centroid) > f32::NEG_INFINITY;
+            let is_live = self.biases.upper.get(centroid) > f32::NEG_INFINITY;
             let owner = point - warp::lane() + (entry >> CENTROID_BITS);
             let cost =
                 self.centroids.cost(if centroid < self.centroids.count { centroid } else { 0 }, &self.points, owner);

@@ -67,7 +67,7 @@ pub fn row_slack(scores_distances: bool, squares: Squares, padded_dim: u32) -> f
 /// The f32 evaluation sums products of whole vectors, so its rounding does not shrink when they are centred. This is
 /// that rounding, for terms whose magnitudes add up to at most `magnitude`.
 pub fn centring_slack(padded_dim: u32, magnitude: f32) -> f32 {
-    (padded_dim / 8 + 12) as f32 * ROUNDING * magnitude * MARGIN
+    (padded_dim / 8 + 14) as f32 * ROUNDING * magnitude * MARGIN
 }
 
 /// A constant that is added to the bias is one more term in the tensor cores' sums.

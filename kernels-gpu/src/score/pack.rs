@@ -12,7 +12,7 @@ use super::bound::{Squares, centring_slack, evaluation_slack, int8_slack, lift_s
 use super::integers::{self, ceiling, to_sum};
 use crate::NONE;
 use crate::metric::{Metric, TEAM, inverse_norm};
-use crate::rows::{Row, SlotRows};
+use crate::rows::{Format, Row, SlotRows};
 
 const F16_MAX: f32 = 65504.0;
 /// The upper bias of a row that f16 cannot hold. It passes every threshold, so the f32 evaluation decides.
@@ -29,9 +29,12 @@ const USELESS_SLACK: f32 = 1e30;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Normalization {
-    /// If present, this is subtracted from every row, and from queries too unless the metric is the inner product.
-    /// Under cosine, vectors are given unit length first. It is padded with zeros to whole steps.
+    /// If present, this is subtracted from every row. Under cosine, vectors are given unit length first. It is padded
+    /// with zeros to whole steps.
     pub centre: Global<[f32; 4]>,
+    /// Whether queries are centred too, so that a score stands for a squared distance. Unless the metric is L2, they are
+    /// given unit length first. Products of near unit vectors would keep few of the digits that tell them apart.
+    pub scores_distances: bool,
     /// The centre's length, times the scale.
     pub centre_length: f32,
     /// For f16, a power of two that brings a typical row near unit length. For int8, the factor that brings nearly
@@ -41,7 +44,7 @@ pub struct Normalization {
     pub typical_length: f32,
     pub format: TileFormat,
     /// Whether int8 scores are to give the exact distances between rounded vectors, as k-means wants. A bias then has no
-    /// slack in it, and a row's width is the length of its residual.
+    /// slack in it, and the length of the row's residual takes the place of the lower one.
     pub rounds_distances: bool,
     /// A constant that is added to every score.
     pub lift: f32,
@@ -60,6 +63,8 @@ pub struct Mapping {
     factor: f32,
     /// One over the vector's length, or 1 if the metric has no use for that.
     pub inverse_norm: f32,
+    /// In int8, whether 128 is added to the rounded values, as unsigned [`super::ByteRows`] need. Padding stays 0.
+    pub is_unsigned: bool,
 }
 
 /// What packing one vector found.
@@ -68,6 +73,8 @@ pub struct Packed {
     /// In int8, the squared length of the rounded vector, and that of the residual's values that were not clipped.
     pub rounded_square: u32,
     rounding_square: f32,
+    /// In int8, the sum of the rounded values, which wraps.
+    rounded_sum: u32,
     /// The first column that is NaN or beyond the limit, or [`NONE`].
     pub bad_column: u32,
     /// Whether the format could take every value.
@@ -84,6 +91,7 @@ impl Packed {
         squares: Squares { vector: 0.0, residual: 0.0 },
         rounded_square: 0,
         rounding_square: 0.0,
+        rounded_sum: 0,
         bad_column: NONE,
         fits: true,
     };
@@ -108,6 +116,7 @@ impl Packed {
         self.rounding_square = fma(lost, lost, self.rounding_square);
         let whole = rounded as i32;
         self.rounded_square += (whole * whole) as u32;
+        self.rounded_sum = self.rounded_sum.wrapping_add_signed(whole);
         whole as u8
     }
 
@@ -137,6 +146,7 @@ impl Packed {
             squares: Squares { vector: warp::team_sum::<LANES>(vector), residual: warp::team_sum::<LANES>(residual) },
             rounded_square: warp::team_count::<LANES>(self.rounded_square),
             rounding_square: warp::team_sum::<LANES>(self.rounding_square),
+            rounded_sum: warp::team_count::<LANES>(self.rounded_sum),
             bad_column: warp::team_min::<LANES>(self.bad_column),
             fits: warp::team_min::<LANES>(self.fits.into()) == 1,
         }
@@ -154,12 +164,6 @@ impl Normalization {
 
     fn is_int8(&self) -> bool {
         self.format == TileFormat::Int8
-    }
-
-    /// Whether a score stands for a squared distance. Near unit vectors have products close to 1, which keep few of the
-    /// digits that tell them apart, so centred cosine goes by their distance too.
-    fn scores_distances(&self) -> bool {
-        self.metric == Metric::L2 || self.metric == Metric::Cosine && self.centre.is_present()
     }
 
     /// Where a vector's first cell is, among tiles of `tile_rows` rows.
@@ -190,7 +194,10 @@ impl Normalization {
             });
             if self.is_int8() {
                 let bytes = scaled.map(|value| packed.add_byte(value));
-                cells.skip(quad / 4 * tile_rows).cast().set(quad % 4, u32::from_le_bytes(bytes));
+                let signs = if mapping.is_unsigned && quad < row.quads() { 0x8080_8080 } else { 0 };
+                if cells.is_present() {
+                    cells.skip(quad / 4 * tile_rows).cast().set(quad % 4, u32::from_le_bytes(bytes) ^ signs);
+                }
             } else {
                 let halves = scaled.map(|value| u32::from(packed.add(value)));
                 let words = [halves[0] | halves[1] << 16, halves[2] | halves[3] << 16];
@@ -203,46 +210,60 @@ impl Normalization {
 
     /// How a row is normalized. Every team of `LANES` lanes in the warp calls.
     fn row_mapping<const LANES: u32>(&self, row: Row) -> Mapping {
-        let inverse_norm = if self.metric == Metric::Cosine { inverse_norm::<LANES>(row, self.quads()) } else { 1.0 };
-        Mapping { to_unit: inverse_norm, centre: self.centre, factor: self.scale, inverse_norm }
+        let is_cosine = self.metric == Metric::Cosine;
+        let needs_length = is_cosine || self.metric == Metric::InnerProduct && self.scores_distances;
+        let inverse_norm = if needs_length { inverse_norm::<LANES>(row, self.quads()) } else { 1.0 };
+        let to_unit = if is_cosine { inverse_norm } else { 1.0 };
+        Mapping { to_unit, centre: self.centre, factor: self.scale, inverse_norm, is_unsigned: false }
     }
 
     /// How a query is normalized. Its length does not change the order of its products, so f16 makes that 1. int8 makes
     /// it that of a typical row, or less if a value would otherwise be clipped. Every team in the warp calls.
     pub fn query_mapping<const LANES: u32>(&self, query: Row) -> Mapping {
         let inverse_norm = if self.metric == Metric::L2 { 1.0 } else { inverse_norm::<LANES>(query, self.quads()) };
-        if self.scores_distances() {
-            return Mapping { to_unit: inverse_norm, centre: self.centre, factor: self.scale, inverse_norm };
+        if self.scores_distances {
+            return Mapping {
+                to_unit: inverse_norm,
+                centre: self.centre,
+                factor: self.scale,
+                inverse_norm,
+                is_unsigned: false,
+            };
         }
         let mut factor = inverse_norm;
         if self.is_int8() {
             factor = (factor * self.typical_length).min(127.0 / query.largest::<LANES>(1.0, Global::ABSENT));
         }
-        Mapping { to_unit: 1.0, centre: Global::ABSENT, factor, inverse_norm }
+        Mapping { to_unit: 1.0, centre: Global::ABSENT, factor, inverse_norm, is_unsigned: false }
     }
 
     pub fn row_slack(&self, squares: Squares) -> f32 {
         if self.is_int8() {
             return int8_slack(squares, self.typical_length, self.padded_dim());
         }
-        row_slack(self.scores_distances(), squares, self.padded_dim()) + lift_slack(self.lift, self.padded_dim())
+        row_slack(self.scores_distances, squares, self.padded_dim()) + lift_slack(self.lift, self.padded_dim())
     }
 
     /// A packed row's upper and lower bias, as scores.
     fn row_biases(&self, packed: &Packed, inverse_norm: f32) -> (f32, f32) {
-        let mut bias = self.lift;
-        if self.scores_distances() {
-            bias -= 0.5 * packed.squares.vector;
-            // Under cosine a zero row costs 1, where half its squared distance from a unit vector is only 1/2.
-            if self.metric == Metric::Cosine && inverse_norm == 0.0 {
-                bias -= 0.5 * self.scale * self.scale;
-            }
+        let mut bias = self.lift - if self.scores_distances { 0.5 * packed.squares.vector } else { 0.0 };
+        let mut slack = self.row_slack(packed.squares);
+        if self.scores_distances && self.metric != Metric::L2 {
+            // A distance stands for a product only once the row's length is allowed for, where that is not 1.
+            let square = match self.metric {
+                _ if inverse_norm == 0.0 => 0.0,
+                Metric::Cosine => 1.0,
+                _ => 1.0 / (inverse_norm * inverse_norm),
+            };
+            let gain = self.scale * self.scale;
+            bias += 0.5 * (square - 1.0) * gain;
+            slack += centring_slack(self.padded_dim(), (square - 1.0).max(0.0) * gain);
         }
-        let slack = self.row_slack(packed.squares);
+        let fits = packed.fits && slack < USELESS_SLACK;
         match self.format {
-            TileFormat::F16 if packed.fits => (bias + slack, bias - slack),
+            TileFormat::F16 if fits => (bias + slack, bias - slack),
             TileFormat::F16 => (ALWAYS, f32::NEG_INFINITY),
-            TileFormat::Int8 if packed.fits && slack - bias < integers::LIMIT => {
+            TileFormat::Int8 if fits && slack - bias < integers::LIMIT => {
                 (ceiling(bias + slack), -ceiling(slack - bias))
             }
             TileFormat::Int8 => (integers::ALWAYS, f32::NEG_INFINITY),
@@ -257,7 +278,7 @@ impl Normalization {
     /// Packs a row into its slot. Under cosine, it also returns one over the row's length. A team of eight lanes calls.
     pub fn pack_row(&self, row: Row, tiles: Global<Cell>, slot: u32) -> (Packed, f32) {
         let mapping = self.row_mapping::<TEAM>(row);
-        let cells = (self.cells_of(tiles, TILE_ROWS, slot), TILE_ROWS);
+        let cells = (if tiles.is_present() { self.cells_of(tiles, TILE_ROWS, slot) } else { tiles }, TILE_ROWS);
         (self.pack::<TEAM>(row, mapping, cells, |_, _| ()), mapping.inverse_norm)
     }
 
@@ -266,11 +287,11 @@ impl Normalization {
     pub fn conversion(&self, packed: &Packed, mapping: Mapping) -> (f64, f64) {
         let gain = f64::from(mapping.factor) * f64::from(self.scale);
         let half_square = 0.5 * f64::from(packed.squares.vector);
-        match (self.metric, self.centre.is_present()) {
-            (Metric::L2, _) => (half_square, 0.5 * gain),
-            (Metric::Cosine, true) => (half_square, gain),
-            (Metric::InnerProduct, false) => (0.0, gain),
-            (Metric::Cosine, false) if mapping.inverse_norm > 0.0 => {
+        match self.metric {
+            Metric::L2 => (half_square, 0.5 * gain),
+            Metric::Cosine if self.scores_distances => (half_square, gain),
+            Metric::InnerProduct if !self.centre.is_present() => (0.0, gain),
+            Metric::Cosine if mapping.inverse_norm > 0.0 => {
                 let gain = gain / f64::from(mapping.inverse_norm);
                 (gain, gain)
             }
@@ -281,18 +302,19 @@ impl Normalization {
     /// The slack of a packed query. It is infinite if its scores cannot rule any row out.
     pub fn query_slack(&self, packed: &Packed, mapping: Mapping) -> f32 {
         let dim = self.padded_dim();
+        let row_gain = f64::from(self.scale);
         // Under cosine, a query is never longer than a row.
-        let query_gain = if self.metric == Metric::Cosine { self.scale } else { mapping.factor };
-        let gain = f64::from(query_gain) * f64::from(self.scale);
+        let own_gain = f64::from(mapping.to_unit) * f64::from(mapping.factor);
+        let gain = row_gain * if self.metric == Metric::Cosine { row_gain } else { own_gain };
         let rounding = match self.format {
             TileFormat::Int8 => self.row_slack(packed.squares),
-            TileFormat::F16 if self.scores_distances() => row_slack(true, packed.squares, dim),
+            TileFormat::F16 if self.scores_distances => row_slack(true, packed.squares, dim),
             TileFormat::F16 => 0.0,
         };
         let centring = match self.metric {
-            Metric::InnerProduct => centring_slack(dim, sqrt(packed.squares.vector) * self.centre_length),
-            Metric::Cosine if self.centre.is_present() => centring_slack(dim, gain as f32),
-            _ => 0.0,
+            Metric::L2 => 0.0,
+            _ if self.scores_distances => centring_slack(dim, self.scale * self.scale),
+            _ => centring_slack(dim, sqrt(packed.squares.vector) * self.centre_length),
         };
         let slack = rounding + centring + evaluation_slack(self.metric, dim, gain);
         let useless = if self.is_int8() { integers::LIMIT } else { USELESS_SLACK };
@@ -312,13 +334,22 @@ pub struct Biases {
     pub lower: Global<f32>,
 }
 
+impl Biases {
+    /// A slot's upper bias minus its lower one.
+    pub fn width(&self, format: TileFormat, slot: u32) -> f32 {
+        let (upper, lower) = (self.upper.get(slot), self.lower.get(slot));
+        match format {
+            TileFormat::Int8 if lower > f32::NEG_INFINITY => upper.to_bits().wrapping_sub(lower.to_bits()) as f32,
+            _ => upper - lower,
+        }
+    }
+}
+
 /// What the first pass needs to know about each packed row, besides its values.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct RowBounds {
     pub biases: Biases,
-    /// For each slot, its upper bias minus its lower bias.
-    pub widths: Global<f32>,
     /// One over each row's length, by row and not by slot. It is present only for cosine.
     pub inverse_norms: Global<f32>,
 }
@@ -329,14 +360,12 @@ impl RowBounds {
         if normalization.rounds_distances {
             let bias = f32::from_bits(integers::ZERO as u32 - packed.rounded_square / 2);
             self.biases.upper.set(slot, bias);
-            self.biases.lower.set(slot, bias);
-            self.widths.set(slot, packed.residual());
+            self.biases.lower.set(slot, packed.residual());
             return 0.0;
         }
         let (upper, lower) = normalization.row_biases(packed, factor);
         self.biases.upper.set(slot, normalization.start_of(upper));
         self.biases.lower.set(slot, normalization.start_of(lower));
-        self.widths.set(slot, upper - lower);
         if self.inverse_norms.is_present() {
             self.inverse_norms.set(row, factor);
         }
@@ -364,6 +393,7 @@ pub struct PackRows {
     /// If present, receives the row of each slot. If absent, searches will find each row at its slot's number.
     pub row_of_slot: Global<u32>,
     pub normalization: Normalization,
+    /// This is absent for [`super::ByteRows`], which need only their bounds.
     pub tiles: Global<Cell>,
     pub bounds: RowBounds,
     /// If present, this is lowered to the position of the first element that is NaN or beyond the limit.
@@ -394,6 +424,13 @@ fn pack_rows(args: PackRows) {
     }
     let is_mapped = args.row_of_slot.is_present();
     let width = args.bounds.record(slot, if is_mapped { row } else { slot }, &args.normalization, &packed, factor);
+    if !args.tiles.is_present() && args.rows.first.format == Format::U8 {
+        // Tensor cores will add 128 times the sum of the row's unsigned values to each of its scores.
+        let excess = 128 * packed.rounded_sum.wrapping_add(128 * args.rows.first.dim as u32);
+        let reduce = |biases: Global<f32>| biases.set(slot, f32::from_bits(biases.get(slot).to_bits() - excess));
+        reduce(args.bounds.biases.upper);
+        reduce(args.bounds.biases.lower);
+    }
     let typical_length = args.normalization.typical_length;
     if args.loose_rows.is_present() && width > 2.0 * LOOSE_SLACK * typical_length * typical_length {
         args.loose_rows.atomic_add(0, 1);

@@ -9,7 +9,7 @@ use nearwarp_simt::matrix::{Accumulators, Cell, GROUP_ROWS, GROUP_THREADS, Opera
 use nearwarp_simt::{Arch, Gathering, Global, Shared, Signal, block, unroll, warp};
 
 use super::ring::Ring;
-use super::{Pipeline, TILE_ROWS};
+use super::{ByteRows, Pipeline, TILE_ROWS};
 
 const COPYING_WARPS: u32 = GROUP_THREADS / warp::LANES;
 
@@ -20,6 +20,8 @@ pub struct Product {
     pub rows: Global<Cell>,
     /// The number of the tile that `rows` starts with.
     pub first_tile: u32,
+    /// If present, these are read in place of `rows`. That takes int8, and a schedule that gathers.
+    pub byte_rows: ByteRows,
     pub biases: Global<f32>,
     /// If present, the tile to take at each step of a schedule. If absent, tiles are taken as they lie.
     pub order: Global<u32>,
@@ -108,6 +110,9 @@ pub fn multiply_tiles<A: Arch, S: Schedule>(product: Product, schedule: S, epilo
 pub fn multiply_tiles_of<A: Arch, S: Schedule>(mut product: Product, schedule: S, epilogue: impl Epilogue) {
     // Making this a constant frees registers that the portable kernels cannot spare.
     product.pipeline.gathers = S::GATHERS;
+    if !S::GATHERS || product.pipeline.format != TileFormat::Int8 {
+        product.byte_rows = ByteRows::ABSENT;
+    }
     if S::GATHERS { run::<Gathering<A>>(product, schedule, epilogue) } else { run::<A>(product, schedule, epilogue) }
 }
 
@@ -157,7 +162,7 @@ fn copy_queries<A: Arch, S: Schedule>(
     let query_cells = 2 * product.pipeline.steps;
     if !S::GATHERS {
         let tile = product.queries.skip(u64::from(task.first_place) * u64::from(query_cells));
-        return A::copy(to, tile.skip(first_slab * slab_cells), slabs * slab_cells, full);
+        return A::copy_reused(to, tile.skip(first_slab * slab_cells), slabs * slab_cells, full);
     }
     // Eight threads share a query. Places past the task's end repeat its last, to the end of its group.
     for group in 0..task.places.div_ceil(GROUP_ROWS) {
@@ -182,7 +187,6 @@ fn copy<A: Arch, S: Schedule>(product: Product, schedule: S, mut stages: Ring, m
         }
         for tile in task.first_tile..task.end_tile {
             let tile = product.tile_at(tile);
-            let rows = product.rows.row(tile - product.first_tile, 2 * pipeline.steps * TILE_ROWS);
             let mut step = 0;
             while step < pipeline.steps {
                 let (stage, full) = stages.next_empty();
@@ -190,7 +194,12 @@ fn copy<A: Arch, S: Schedule>(product: Product, schedule: S, mut stages: Ring, m
                 if step == 0 {
                     A::copy(stage, product.biases.row(tile, TILE_ROWS).cast(), Pipeline::BIAS_CELLS, full);
                 }
-                A::copy(stage.skip(Pipeline::BIAS_CELLS), rows.skip(2 * step * TILE_ROWS), slabs * TILE_ROWS, full);
+                if product.byte_rows.is_present() {
+                    product.byte_rows.copy::<A>(tile, (2 * step, slabs), stage.skip(Pipeline::BIAS_CELLS), full);
+                } else {
+                    let rows = product.rows.row(tile - product.first_tile, 2 * pipeline.steps * TILE_ROWS);
+                    A::copy(stage.skip(Pipeline::BIAS_CELLS), rows.skip(2 * step * TILE_ROWS), slabs * TILE_ROWS, full);
+                }
                 if pipeline.query_slots == 0 {
                     copy_queries::<A, S>(
                         (product, schedule, task),
@@ -236,6 +245,7 @@ fn multiply<A: Arch, S: Schedule, E: Epilogue>(
 ) {
     let pipeline = product.pipeline;
     let group = warp / 4;
+    let is_unsigned = product.byte_rows.is_unsigned;
     for_each_task(product, schedule, |index, task| {
         if S::GATHERS && group * GROUP_ROWS >= task.places {
             return sit_out::<A>(pipeline, task, &mut stages, &mut slots);
@@ -259,8 +269,12 @@ fn multiply<A: Arch, S: Schedule, E: Epilogue>(
                     pipeline.format,
                     E::SHARE,
                     &mut scores,
-                    Operand { cells: queries.skip(group * GROUP_ROWS), slab_rows: pipeline.query_slab_cells() },
-                    Operand { cells: stage.skip(Pipeline::BIAS_CELLS), slab_rows: TILE_ROWS },
+                    Operand {
+                        cells: queries.skip(group * GROUP_ROWS),
+                        slab_rows: pipeline.query_slab_cells(),
+                        is_unsigned,
+                    },
+                    Operand { cells: stage.skip(Pipeline::BIAS_CELLS), slab_rows: TILE_ROWS, is_unsigned },
                     pipeline.stage_steps.min(pipeline.steps - step),
                 );
                 stages.release::<A>();

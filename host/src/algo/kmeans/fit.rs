@@ -20,12 +20,10 @@ const FLAT_SHARE: usize = 3;
 pub fn normalization_for(device: &Device, rows: MatrixView, params: &KMeansParams) -> Result<Normalization> {
     at_most("the dimension", rows.dim(), MAX_DIM)?;
     params.check(rows.rows(), rows.dim())?;
-    let normalization = match params.metric {
-        // The centroids will have unit length, whatever that of the rows.
-        Metric::InnerProduct => Normalization::unit(device, rows.dim(), Metric::InnerProduct),
-        metric => ops_of(device).fit_normalization(device, rows, metric)?,
-    };
-    Ok(normalization.for_centroids())
+    // Under the inner product the centroids will have unit length, so only the rows' directions matter.
+    let fitted_metric = if params.metric == Metric::L2 { Metric::L2 } else { Metric::Cosine };
+    let fitted = ops_of(device).fit_normalization(device, rows, fitted_metric)?;
+    Ok(Normalization { metric: params.metric, ..fitted }.for_centroids())
 }
 
 /// Seeds the centroids and runs the rounds. Returns the centroids, the number of rounds that ran over all of them, and

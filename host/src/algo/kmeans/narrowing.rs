@@ -5,6 +5,7 @@
 
 use super::points::Points;
 use crate::base::{Metric, Random, Result};
+use crate::ops::Int8Use;
 use crate::store::{Centroids, Normalization};
 
 /// Evaluating one contender takes as long as int8 saves on the products with about this many centroids.
@@ -35,7 +36,8 @@ pub fn int8_normalization(points: &Points, centroids: &Centroids, rounds: usize)
     let sample = sample.view().on_device("rows", points.device())?;
     // The rounds take their tolerance from the typical square, and so must see the same one in both formats.
     let typical_square = points.normalization.typical_square;
-    let normalization = Normalization { typical_square, ..points.ops().fit_int8(&sample, Metric::L2, true)? };
+    let normalization =
+        Normalization { typical_square, ..points.ops().fit_int8(&sample, Metric::L2, Int8Use::Clustering)? };
     if normalization.scale() > MAX_SCALE {
         return Ok(None);
     }

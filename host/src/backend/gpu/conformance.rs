@@ -163,6 +163,7 @@ fn error_over_magnitude(
     let grid = Grid { blocks: 1, threads: 128, shared_bytes: 128 + 32 * 320 * steps as u32 };
     let [.., sums] = run(device, grid, [bytes(&left), bytes(&right), bytes(&before)], |[left, right, sums]| Multiply {
         format: TileFormat::F16,
+        is_unsigned: false,
         left: left.cast(),
         right: right.cast(),
         steps: steps as u32,
@@ -191,16 +192,18 @@ fn copies_and_products_of_small_integers_are_exact() {
     }
 }
 
-/// The sums start near 2^30, where f32 could not hold them, and the values cover the whole range of int8.
+/// The sums start near 2^30, where f32 could not hold them, and the values cover the whole range of a byte.
 #[test]
 fn products_of_bytes_are_exact() {
     let mut random = fastrand::Rng::with_seed(6);
     for (device, steps) in devices().iter().flat_map(|device| [1, 2, 3, 5, 6usize].map(|steps| (device, steps))) {
+        let is_unsigned = steps.is_multiple_of(3);
         let [left, right] = [64, 256].map(|rows| Vec::from_iter((0..32 * steps * rows).map(|_| random.i8(..))));
         let before = Vec::from_iter((0..64 * 256).map(|_| (1 << 30) + random.i32(-(1 << 28)..1 << 28)));
         let grid = Grid { blocks: 1, threads: 128, shared_bytes: 128 + 32 * 320 * steps as u32 };
         let multiply = |[left, right, sums]: [Global<u8>; 3]| Multiply {
             format: TileFormat::Int8,
+            is_unsigned,
             left: left.cast(),
             right: right.cast(),
             steps: steps as u32,
@@ -210,7 +213,8 @@ fn products_of_bytes_are_exact() {
         let [.., sums] = run(device, grid, [bytes(&left), bytes(&right), bytes(&before)], multiply);
         let value = |slabs: &[i8], rows, row, dim: usize| i32::from(slabs[(dim / 16 * rows + row) * 16 + dim % 16]);
         for (at, sum) in values::<i32>(&sums).into_iter().enumerate() {
-            let term = |dim| value(&left, 64, at / 256, dim) * value(&right, 256, at % 256, dim);
+            let as_read = |value: i32| if is_unsigned { value & 0xff } else { value };
+            let term = |dim| as_read(value(&left, 64, at / 256, dim)) * as_read(value(&right, 256, at % 256, dim));
             assert_eq!(sum, before[at] + (0..32 * steps).map(term).sum::<i32>(), "{steps} steps, element {at}");
         }
     }

@@ -2,9 +2,9 @@
 
 use std::fmt::Debug;
 
-use nearwarp_kernels::exact::{Collect, CountWithin, Rerank, Seed, Tighten};
-use nearwarp_kernels::score::Product;
+use nearwarp_kernels::exact::{Collect, CountWithin, GatheringSweep, Rerank, Seed, Tighten};
 use nearwarp_kernels::score::pack::Biases;
+use nearwarp_kernels::score::{ByteRows, Product};
 use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
 
@@ -14,13 +14,13 @@ use super::pack::{pack_selection, queue_mask_biases};
 use super::ranking::{QueryBatch, Searched, launch_in_format, launch_rerank};
 use super::second_pass::{order_crowd, queue_rounds};
 use super::select::queue_select_batch;
-use super::views::{ids_view, normalization_view, slot_rows_view, tile_bounds};
+use super::views::{byte_rows_view, ids_view, normalization_view, slot_rows_view, tile_bounds};
 use crate::backend::gpu::plan::{CandidatesPlan, ExactPlan, ExactShape, FirstPassPlan, SecondPassPlan};
 use crate::base::{Method, Result, get_or_make};
 use crate::data::{DeviceMatrix, DeviceNeighbors};
 use crate::device::{Buffer, Work};
 use crate::ops::{ExactOps, ExactRows, Request, SearchSettings, Selectable};
-use crate::store::{PAGE_ROWS, Selection, Tiles};
+use crate::store::{PAGE_ROWS, Selection, SlotMatrix, Tiles};
 
 impl ExactOps for Gpu {
     fn top_k(
@@ -40,7 +40,8 @@ impl ExactOps for Gpu {
                 Some(subset) => (tiles_of_subset(rows, subset)?, None),
                 None => (rows.tiles.expect("rows with no tiles are scanned"), rows.selection.map(|some| &some.mask)),
             };
-            let (rerank, product) = queue_first_pass(tiles, &batch, &plan, first_pass, work.view_if(mask), work)?;
+            let (rerank, product) =
+                queue_first_pass(rows.matrix, tiles, &batch, &plan, first_pass, work.view_if(mask), work)?;
             if rows.matrix.is_in_file() {
                 candidates = Some(read_candidates(&batch, &first_pass.candidates, rerank, Some(tiles), work)?);
             } else {
@@ -73,7 +74,7 @@ impl ExactOps for Gpu {
         device.blocking(|work| {
             // SAFETY: the plan was just made for these rows and queries.
             let batch = unsafe { prepare_exact(rows, &plan, None, queries, &unused_output, work) }?;
-            let (rerank, _) = queue_first_pass(tiles, &batch, &plan, first_pass, Global::ABSENT, work)?;
+            let (rerank, _) = queue_first_pass(rows.matrix, tiles, &batch, &plan, first_pass, Global::ABSENT, work)?;
             // SAFETY: the plan made this grid for this kernel.
             unsafe { work.launch(rerank.tighten, first_pass.candidates.tighten) }?;
             let counts = plan.ranking.counts.part_of(&work.last_scratch());
@@ -136,6 +137,10 @@ fn repacked_subset(rows: ExactRows<'_>) -> Option<&Selection> {
     rows.selection.filter(pays).filter(|_| !rows.matrix.is_in_file())
 }
 
+fn is_read_in_place(rows: ExactRows) -> bool {
+    repacked_subset(rows).is_none() && rows.tiles.is_some_and(|tiles| tiles.values.is_none())
+}
+
 pub fn plan_exact(rows: ExactRows, request: &Request) -> ExactPlan {
     let device = rows.matrix.device();
     let is_repacked = repacked_subset(rows).is_some();
@@ -149,6 +154,7 @@ pub fn plan_exact(rows: ExactRows, request: &Request) -> ExactPlan {
         k: request.k,
         excludes_own_row: request.own_row.is_some(),
         masked,
+        is_in_place: is_read_in_place(rows),
         is_readable: !rows.matrix.is_in_file(),
         method: if must_scan { Some(Method::Scan) } else { request.settings.method },
         scratch_limit: request.scratch_limit(device),
@@ -171,6 +177,7 @@ pub unsafe fn prepare_exact<'a>(
     let searched = Searched {
         normalization: normalization_view(rows.normalization, work),
         rows: slot_rows_view(rows.matrix, work),
+        is_in_place: is_read_in_place(rows),
         count: scanned_count(rows),
         inverse_norms: work.view_if(rows.inverse_norms),
         ids: ids_view(rows.slots, work),
@@ -197,6 +204,7 @@ fn tiles_of_subset<'a>(rows: ExactRows, subset: &'a Selection) -> Result<&'a Til
 /// Queues the tensor-core pass that finds each query's candidates. Returns the arguments of their ranking in f32,
 /// and the product that gives upper scores.
 fn queue_first_pass(
+    matrix: &SlotMatrix,
     tiles: &Tiles,
     batch: &QueryBatch,
     plan: &ExactPlan,
@@ -214,25 +222,37 @@ fn queue_first_pass(
         unsafe { queue_mask_biases(tiles, biases, mask, work) }?;
     }
     let queries = plan.ranking.query_tiles.of(scratch);
-    let rows = work.view(&tiles.values).cast();
+    let rows = work.view_if(tiles.values.as_ref()).cast();
     let order = work.view_if(tiles.order.as_ref());
     let live = work.view_if(tiles.live.as_ref());
-    let product = |biases| Product { queries, rows, first_tile: 0, biases, order, pipeline: plan.pipeline };
-    let rerank = batch.rerank(&first_pass.candidates, bounds.widths, work.view(&tiles.row_of_slot));
+    let byte_rows = if tiles.values.is_none() { byte_rows_view(matrix, work) } else { ByteRows::ABSENT };
+    let gathering = |sweep| GatheringSweep { sweep, queries: batch.plan.batch as u32 };
+    let product = |biases| Product { queries, rows, first_tile: 0, byte_rows, biases, order, pipeline: plan.pipeline };
+    let rerank = batch.rerank(&first_pass.candidates, bounds.biases, work.view(&tiles.row_of_slot));
     // SAFETY: the plan's sweeps stay within the tiles, and it sized each block's shared memory.
     unsafe {
         if let Some((pass, per_tile)) = &first_pass.seed {
-            let seed =
-                Seed { product: product(biases.lower), schedule: pass.sweep, candidates, live, per_tile: *per_tile };
-            launch_in_format(plan.pipeline.format, seed, pass.grid, work)?;
+            let product = product(biases.lower);
+            let per_tile = *per_tile;
+            if byte_rows.is_present() {
+                work.launch(Seed { product, schedule: gathering(pass.sweep), candidates, live, per_tile }, pass.grid)?;
+            } else {
+                let seed = Seed { product, schedule: pass.sweep, candidates, live, per_tile };
+                launch_in_format(plan.pipeline.format, seed, pass.grid, work)?;
+            }
             work.launch(Tighten { seeds: true, ..rerank.tighten }, first_pass.candidates.tighten)?;
         }
         for (number, pass) in first_pass.phases.iter().enumerate() {
             if number > 0 {
                 work.launch(rerank.tighten, first_pass.candidates.tighten)?;
             }
-            let collect = Collect { product: product(biases.upper), schedule: pass.sweep, candidates, live };
-            launch_in_format(plan.pipeline.format, collect, pass.grid, work)?;
+            let product = product(biases.upper);
+            if byte_rows.is_present() {
+                work.launch(Collect { product, schedule: gathering(pass.sweep), candidates, live }, pass.grid)?;
+            } else {
+                let collect = Collect { product, schedule: pass.sweep, candidates, live };
+                launch_in_format(plan.pipeline.format, collect, pass.grid, work)?;
+            }
         }
     }
     Ok((rerank, product(biases.upper)))

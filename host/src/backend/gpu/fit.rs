@@ -7,9 +7,10 @@ use nearwarp_simt::warp::LANES;
 
 use super::views::rows_view;
 use crate::backend::gpu::plan::{covering_grid, warp_grid};
-use crate::base::{MAX_ROWS, Metric, Random, Result};
+use crate::base::{ElementType, MAX_ROWS, Metric, Random, Result};
 use crate::data::{DeviceMatrix, MatrixView};
 use crate::device::{Buffer, Device};
+use crate::ops::Int8Use;
 use crate::store::{Int8Range, Normalization};
 
 /// The range of int8 is chosen from about this many rows.
@@ -47,7 +48,8 @@ pub fn estimate_normalization(device: &Device, rows: MatrixView, metric: Metric)
         Some((from_origin, centre_square)) if typical_square <= NARROW_CONE * from_origin => {
             // The f32 evaluation cannot tell apart rows that are closer than this, so a finer scale would gain nothing.
             let typical_square = typical_square.max(f64::from(f32::EPSILON) * from_origin);
-            Normalization { typical_square, centre: Some(centre), centre_square, ..unit }
+            let centres_queries = metric == Metric::Cosine;
+            Normalization { typical_square, centre: Some(centre), centres_queries, centre_square, ..unit }
         }
         Some(_) if metric == Metric::Cosine => unit,
         Some((typical_square, _)) => Normalization { typical_square, ..unit },
@@ -55,27 +57,45 @@ pub fn estimate_normalization(device: &Device, rows: MatrixView, metric: Metric)
 }
 
 /// A normalization for int8. The sample has at least one row.
-pub fn estimate_int8(sample: &DeviceMatrix, metric: Metric, is_for_centroids: bool) -> Result<Normalization> {
+pub fn estimate_int8(sample: &DeviceMatrix, metric: Metric, usage: Int8Use) -> Result<Normalization> {
     let device = sample.device();
-    let mut normalization = estimate_normalization(device, sample.view(), metric)?;
-    let extremes = measure_extremes(sample, &normalization)?;
-    let mut scale = scale_for_range(&extremes, if is_for_centroids { CLUSTERING_RANGE } else { SEARCH_RANGE });
-    let lossless = lossless_mapping(&extremes).filter(|_| metric == Metric::L2);
-    if let Some((middle, whole_scale)) = lossless {
-        let mut centre = vec![0.0; centre_len(sample.dim())];
-        centre[..sample.dim()].fill(middle);
-        let centre = device.upload(&centre)?;
-        normalization.typical_square = measure_spread(device, sample.view(), metric, &centre, false)?.from_centre;
-        normalization.centre = Some(centre);
-        scale = whole_scale;
-    }
-    let range = Int8Range {
-        scale,
-        is_lossless: lossless.is_some(),
-        loose_rows: device.upload(&[0])?,
-        longest_rounding: is_for_centroids.then(|| device.upload(&[u64::MAX])).transpose()?,
+    let is_for_centroids = usage == Int8Use::Clustering;
+    let range = |scale, is_lossless| -> Result<Option<Int8Range>> {
+        Ok(Some(Int8Range {
+            scale,
+            is_lossless,
+            is_in_place: usage == Int8Use::InPlace,
+            loose_rows: device.upload(&[0])?,
+            longest_rounding: is_for_centroids.then(|| device.upload(&[u64::MAX])).transpose()?,
+        }))
     };
-    Ok(Normalization { int8: Some(range), is_for_centroids, ..normalization })
+    if usage == Int8Use::InPlace {
+        let middle = if sample.element_type() == ElementType::U8 { 128.0 } else { 0.0 };
+        return Ok(Normalization { int8: range(1.0, true)?, ..centred_on(sample, metric, middle)? });
+    }
+    let fitted = estimate_normalization(device, sample.view(), metric)?;
+    let extremes = measure_extremes(sample, &fitted)?;
+    let rule = if is_for_centroids { CLUSTERING_RANGE } else { SEARCH_RANGE };
+    let (centred, int8) = match lossless_mapping(&extremes).filter(|_| metric == Metric::L2) {
+        Some((middle, scale)) => (centred_on(sample, metric, middle)?, range(scale, true)?),
+        None => (fitted, range(scale_for_range(&extremes, rule), false)?),
+    };
+    Ok(Normalization { int8, is_for_centroids, ..centred })
+}
+
+/// A normalization whose centre has the same value in every column. The metric is not cosine.
+fn centred_on(sample: &DeviceMatrix, metric: Metric, middle: f32) -> Result<Normalization> {
+    let device = sample.device();
+    let mut centre = vec![0.0; centre_len(sample.dim())];
+    centre[..sample.dim()].fill(middle);
+    let centre = device.upload(&centre)?;
+    let spread = measure_spread(device, sample.view(), metric, &centre, false)?;
+    Ok(Normalization {
+        typical_square: spread.from_centre,
+        centre_square: spread.from_origin.map_or(0.0, |(_, centre_square)| centre_square),
+        centre: Some(centre),
+        ..Normalization::unit(device, sample.dim(), metric)
+    })
 }
 
 /// The factor that brings the values of nearly every row into the range of int8.

@@ -44,8 +44,9 @@ fn packing(
 
 /// As [`packing`], into tiles that note the row of each slot.
 fn packing_tiles(rows: SlotRows, count: usize, normalization: &Normalization, to: &Tiles, work: &mut Work) -> PackRows {
-    assert!(count <= to.count && to.slots() * normalization.row_bytes() <= to.values.len());
-    let target = (work.view(&to.values).cast(), tile_bounds(to, work));
+    assert!(count <= to.count && (to.values.is_some() || normalization.is_in_place()));
+    assert!(to.values.iter().all(|values| to.slots() * normalization.row_bytes() <= values.len()));
+    let target = (work.view_if(to.values.as_ref()).cast(), tile_bounds(to, work));
     PackRows { row_of_slot: work.view(&to.row_of_slot), ..packing(rows, count, normalization, target, work) }
 }
 

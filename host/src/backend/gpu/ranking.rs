@@ -2,8 +2,8 @@
 
 use nearwarp_kernels::crowd::Crowd;
 use nearwarp_kernels::exact::{Candidates, Ids, OnInt8, PrepareQueries, Ranking, Rerank, Scan, Sift, Tighten};
-use nearwarp_kernels::rows::SlotRows;
-use nearwarp_kernels::score::pack::Normalization;
+use nearwarp_kernels::rows::{Format, SlotRows};
+use nearwarp_kernels::score::pack::{Biases, Normalization};
 use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::matrix::TileFormat;
 use nearwarp_simt::{Global, Kernel};
@@ -18,6 +18,8 @@ use crate::device::Work;
 pub struct Searched {
     pub normalization: Normalization,
     pub rows: SlotRows,
+    /// Whether tensor cores will read the rows where they lie.
+    pub is_in_place: bool,
     pub count: usize,
     pub inverse_norms: Global<f32>,
     pub ids: Ids,
@@ -76,12 +78,14 @@ impl<'a> QueryBatch<'a> {
             counts: plan.counts.of(scratch),
             thresholds: plan.thresholds.of(scratch),
             slacks: plan.slacks.of(scratch),
-            conversions: plan.conversions.of(scratch),
+            // Reading unsigned bytes in place shifts the scores, and their bound is narrow as it is.
+            conversions: if searched.is_in_place { Global::ABSENT } else { plan.conversions.of(scratch) },
         };
         let prepare = PrepareQueries {
             queries: rows_view(queries, work),
             count: plan.batch as u32,
             normalization,
+            is_unsigned: searched.is_in_place && searched.rows.first.format == Format::U8,
             tile_queries: plan.tile_queries as u32,
             tiles: plan.query_tiles.of(scratch),
             exact: ranking.queries,
@@ -95,14 +99,20 @@ impl<'a> QueryBatch<'a> {
         Ok(Self { plan, scratch, normalization, ranking, candidates, crowd })
     }
 
-    pub fn tighten(&self, plan: &CandidatesPlan, widths: Global<f32>) -> Tighten {
-        Tighten { candidates: self.candidates, widths, k: plan.k as u32, seeds: false }
+    pub fn tighten(&self, plan: &CandidatesPlan, biases: Biases) -> Tighten {
+        Tighten {
+            candidates: self.candidates,
+            biases,
+            format: self.normalization.format,
+            k: plan.k as u32,
+            seeds: false,
+        }
     }
 
-    pub fn rerank(&self, plan: &CandidatesPlan, widths: Global<f32>, row_of_slot: Global<u32>) -> Rerank {
+    pub fn rerank(&self, plan: &CandidatesPlan, biases: Biases, row_of_slot: Global<u32>) -> Rerank {
         let ranking = Ranking { space: plan.rerank.space(self.scratch), ..self.ranking };
         let sample_step = plan.second_pass.as_ref().map_or(1, |second_pass| second_pass.sample_step as u32);
-        Rerank { ranking, tighten: self.tighten(plan, widths), row_of_slot, crowd: self.crowd, sample_step }
+        Rerank { ranking, tighten: self.tighten(plan, biases), row_of_slot, crowd: self.crowd, sample_step }
     }
 
     /// The scan for the queries that the first pass could not serve, or with no first pass, for all of them.

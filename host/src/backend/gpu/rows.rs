@@ -13,7 +13,7 @@ use crate::backend::gpu::plan::covering_grid;
 use crate::base::{ElementType, Error, Metric, Result, largest_value, value_out_of_range};
 use crate::data::{DeviceMatrix, IdSet, Layout, MatrixView};
 use crate::device::{Buffer, Device, Work};
-use crate::ops::RowOps;
+use crate::ops::{Int8Use, RowOps};
 use crate::store::{Normalization, RowStore, RowView, Selection, SlotMatrix, TileOrder, TileRun, Tiles};
 
 impl RowOps for Gpu {
@@ -51,8 +51,8 @@ impl RowOps for Gpu {
         estimate_normalization(device, rows, metric)
     }
 
-    fn fit_int8(&self, sample: &DeviceMatrix, metric: Metric, is_for_centroids: bool) -> Result<Normalization> {
-        estimate_int8(sample, metric, is_for_centroids)
+    fn fit_int8(&self, sample: &DeviceMatrix, metric: Metric, usage: Int8Use) -> Result<Normalization> {
+        estimate_int8(sample, metric, usage)
     }
 
     fn pack(

@@ -5,8 +5,10 @@ use nearwarp_kernels::graph::Edges;
 use nearwarp_kernels::ivf::Lists;
 use nearwarp_kernels::metric::Metric as KernelMetric;
 use nearwarp_kernels::rows::{Format, Rows, SlotRows};
+use nearwarp_kernels::score::ByteRows;
 use nearwarp_kernels::score::pack::{Biases, Normalization as KernelNormalization, RowBounds};
 use nearwarp_kernels::select::Results;
+use nearwarp_simt::matrix::Cell;
 use nearwarp_simt::{Global, Word};
 
 use crate::base::{ElementType, IdStorage, Metric, largest_value};
@@ -56,6 +58,22 @@ pub fn slot_rows_view(matrix: &SlotMatrix, work: &mut Work) -> SlotRows {
     }
 }
 
+/// Rows that [`RowStore::has_cells_of_bytes`], for tensor cores to read.
+pub fn byte_rows_view(matrix: &SlotMatrix, work: &mut Work) -> ByteRows {
+    let SlotRows { first, first_len, later, later_stride } = slot_rows_view(matrix, work);
+    let cells = |bytes: u64| (bytes / size_of::<Cell>() as u64) as u32;
+    ByteRows {
+        first: first.bytes.cast(),
+        first_stride: cells(first.stride),
+        first_len,
+        later: later.cast(),
+        later_stride: cells(later_stride),
+        last_slot: matrix.slots().saturating_sub(1) as u32,
+        last_cell: cells(first.dim) - 1,
+        is_unsigned: first.format == Format::U8,
+    }
+}
+
 pub fn results_view(output: &DeviceNeighbors, largest_first: bool, work: &mut Work) -> Results {
     Results {
         ids: work.view(&output.ids),
@@ -70,6 +88,7 @@ pub fn normalization_view(normalization: &Normalization, work: &mut Work) -> Ker
     let is_int8 = normalization.int8.is_some();
     KernelNormalization {
         centre: work.view_if(normalization.centre.as_ref()).cast(),
+        scores_distances: normalization.centres_queries,
         centre_length: (normalization.centre_square.sqrt() * f64::from(normalization.scale())) as f32,
         scale: normalization.scale(),
         rounds_distances: normalization.is_for_centroids && is_int8,
@@ -85,7 +104,6 @@ pub fn normalization_view(normalization: &Normalization, work: &mut Work) -> Ker
 pub fn tile_bounds(tiles: &Tiles, work: &mut Work) -> RowBounds {
     RowBounds {
         biases: Biases { upper: work.view(&tiles.upper_biases), lower: work.view(&tiles.lower_biases) },
-        widths: work.view(&tiles.widths),
         inverse_norms: work.view_if(tiles.inverse_norms.as_ref()),
     }
 }
@@ -98,11 +116,7 @@ pub fn column_view<T: Word>(store: &ListStore, column: Column, work: &mut Work) 
 pub fn list_bounds(store: &ListStore, work: &mut Work) -> RowBounds {
     let upper = column_view(store, Column::UpperBiases, work);
     let lower = column_view(store, Column::LowerBiases, work);
-    RowBounds {
-        biases: Biases { upper, lower },
-        widths: column_view(store, Column::Widths, work),
-        inverse_norms: column_view(store, Column::InverseNorms, work),
-    }
+    RowBounds { biases: Biases { upper, lower }, inverse_norms: column_view(store, Column::InverseNorms, work) }
 }
 
 pub fn lists_view(store: &ListStore, work: &mut Work) -> Lists {

@@ -37,6 +37,7 @@ macro_rules! family {
 
 static FAMILIES: &[Family] = &[
     family!("brute"),
+    family!("bytes", with_hopper),
     family!("crowd"),
     family!("exact"),
     family!("features", with_hopper),

@@ -17,7 +17,7 @@ use crate::device::{Device, Work};
 use crate::io::faiss::FaissWriter;
 use crate::io::index_file::{Header, Writer};
 use crate::ops::{ExactRows, Request};
-use crate::store::{Column, DenseStore, RowStore, RowView, packed_row_bytes};
+use crate::store::{Column, DenseStore, RowStore, RowView};
 
 #[derive(Clone)]
 pub struct Flat {
@@ -38,15 +38,14 @@ impl Flat {
     ) -> Result<Self> {
         at_most("the dimension", base.dim(), MAX_DIM)?;
         at_most("the number of rows", base.rows(), MAX_ROWS)?;
-        let shape = DenseShape { metric, alignment: 1, payload: &Packing::columns(packed_row_bytes(base.dim())) };
+        let shape = DenseShape { metric, alignment: 1, payload: &Packing::largest_columns(base.dim()) };
         Self::of_unpacked(shape.build(device, base, ids, storage, keep_rows)?, metric)
     }
 
     /// Reads the sections that follow the header.
     pub fn read(opening: &mut Opening) -> Result<Self> {
         let metric = opening.header.metric;
-        let shape =
-            DenseShape { metric, alignment: 1, payload: &Packing::columns(packed_row_bytes(opening.header.dim)) };
+        let shape = DenseShape { metric, alignment: 1, payload: &Packing::largest_columns(opening.header.dim) };
         Self::of_unpacked(shape.read(opening, None, |_, _, _| Ok(()))?, metric)
     }
 

@@ -2,7 +2,7 @@
 //!
 //! The first pass needs any run of tiles to be a fair sample of the rows, however those were sorted. So rows that come
 //! together are scattered over their tiles, and once rows have come at several times, the tiles are taken in a
-//! scattered order too.
+//! scattered order too. Rows that are read where they lie have only that order.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use crate::data::DeviceMatrix;
 use crate::device::{Buffer, Work};
 use crate::store::{
     Column, ColumnSpec, DenseStore, NewSlots, Normalization, PAGE_ROWS, SlotMask, TileOrder, TileRun, Tiles,
+    packed_row_bytes,
 };
 
 #[derive(Clone)]
@@ -29,10 +30,15 @@ pub struct Packing {
 }
 
 impl Packing {
-    /// The columns of a packed copy whose rows take this many bytes.
-    pub fn columns(row_bytes: usize) -> Vec<ColumnSpec> {
-        let words = [Column::UpperBiases, Column::LowerBiases, Column::Widths, Column::RowOfSlot];
-        words.map(|column| column.of(4)).into_iter().chain([Column::Tiles.of(row_bytes)]).collect()
+    /// The columns of a packed copy whose values are in this column, if they need one.
+    pub fn columns(values: Option<ColumnSpec>) -> Vec<ColumnSpec> {
+        let words = [Column::UpperBiases, Column::LowerBiases, Column::RowOfSlot];
+        words.map(|column| column.of(4)).into_iter().chain(values).collect()
+    }
+
+    /// The most columns that rows of this dimension can need.
+    pub fn largest_columns(dim: usize) -> Vec<ColumnSpec> {
+        Self::columns(Some(Column::Tiles.of(packed_row_bytes(dim))))
     }
 
     /// Packs all the store's slots into new columns, in the format that suits its rows.
@@ -43,7 +49,14 @@ impl Packing {
     fn format_choice(store: &DenseStore, metric: Metric) -> FormatChoice<'_> {
         let rows = &store.rows;
         let gain = Int8Gain::for_index(rows.format, MIN_QUICKER_INT8_DIM);
-        FormatChoice { device: &rows.device, metric, rows: rows.len, dim: rows.format.dim, gain }
+        FormatChoice {
+            device: &rows.device,
+            metric,
+            rows: rows.len,
+            dim: rows.format.dim,
+            gain,
+            has_cells_of_bytes: rows.has_cells_of_bytes(),
+        }
     }
 
     /// A normalization that suits a sample of the store's rows as they are now.
@@ -64,7 +77,10 @@ impl Packing {
     }
 
     fn pack_all(store: &mut DenseStore, normalization: Normalization) -> Result<Self> {
-        Self::columns(normalization.row_bytes()).into_iter().try_for_each(|spec| store.rows.columns.replace(spec))?;
+        store.rows.columns.remove(Column::Tiles);
+        Self::columns(normalization.tiles_column())
+            .into_iter()
+            .try_for_each(|spec| store.rows.columns.replace(spec))?;
         let mut packing =
             Self { normalization, runs: Arc::default(), live: SlotMask::empty(), order: None, unchecked: 0 };
         let device = &store.rows.device;
@@ -86,10 +102,9 @@ impl Packing {
         let columns = &store.rows.columns;
         Tiles {
             count: store.rows.slots,
-            values: columns.of(Column::Tiles),
+            values: columns.get(Column::Tiles),
             upper_biases: columns.of(Column::UpperBiases),
             lower_biases: columns.of(Column::LowerBiases),
-            widths: columns.of(Column::Widths),
             row_of_slot: columns.of(Column::RowOfSlot),
             inverse_norms: columns.get(Column::InverseNorms),
             live: Some(self.live.0.clone()),
@@ -113,7 +128,7 @@ impl Packing {
 
     /// Queues the packing of consecutive rows that have never been packed.
     fn pack_run(&mut self, store: &DenseStore, first: usize, rows: &DeviceMatrix, work: &mut Work) -> Result<()> {
-        let is_scattered = rows.rows() > PAGE_ROWS;
+        let is_scattered = rows.rows() > PAGE_ROWS && !self.normalization.is_in_place();
         let run =
             TileRun::new(first..first + rows.rows(), if is_scattered { TileOrder::Scattered } else { TileOrder::Kept });
         if is_scattered {

@@ -16,7 +16,14 @@ impl Ivf {
     fn format_choice(&self, rows: usize) -> FormatChoice<'_> {
         let file = &self.file;
         let gain = Int8Gain::for_index(file.store.rows.format, MIN_QUICKER_INT8_DIM);
-        FormatChoice { device: file.device(), metric: file.metric(), rows, dim: file.dim(), gain }
+        FormatChoice {
+            device: file.device(),
+            metric: file.metric(),
+            rows,
+            dim: file.dim(),
+            gain,
+            has_cells_of_bytes: file.store.rows.has_cells_of_bytes(),
+        }
     }
 
     fn stored_rows(&self) -> SlotMatrix {
@@ -114,7 +121,7 @@ impl Ivf {
 
     /// Gives this version columns of its own for the packed rows and their bounds, and fills them.
     fn pack_all(&mut self, normalization: Normalization) -> Result<()> {
-        self.file.store.renew_packed_columns(Column::Tiles.of(normalization.row_bytes()))?;
+        self.file.store.renew_packed_columns(normalization.tiles_column())?;
         self.file.normalization = normalization;
         let file = &self.file;
         let device = file.device();

@@ -14,11 +14,12 @@ use crate::matrix::{Accumulators, COLUMNS, GROUP_ROWS, MAX_STEPS, Operand, TileF
 
 const WIDTH: usize = COLUMNS as usize;
 
-fn decode(format: TileFormat, bytes: &[u8]) -> Vec<f32> {
+fn decode(format: TileFormat, is_unsigned: bool, bytes: &[u8]) -> Vec<f32> {
     match format {
         TileFormat::F16 => {
             Vec::from_iter(bytes.as_chunks().0.iter().map(|pair| f16::from_le_bytes(*pair))).to_f32_vec()
         }
+        TileFormat::Int8 if is_unsigned => bytes.iter().copied().map(f32::from).collect(),
         TileFormat::Int8 => bytes.iter().map(|byte| f32::from(*byte as i8)).collect(),
     }
 }
@@ -31,7 +32,7 @@ fn read_slab(
     rows: Range<usize>,
 ) -> Result<Vec<f32>, Violation> {
     let at = operand.cells.skip(slab * operand.slab_rows).skip(rows.start).address;
-    Ok(decode(format, memory.read(reader, at as usize, 16 * rows.len())?))
+    Ok(decode(format, operand.is_unsigned, memory.read(reader, at as usize, 16 * rows.len())?))
 }
 
 /// Adds the product of 16 rows with `COLUMNS` others, all of one length, to `product`.
@@ -94,7 +95,7 @@ pub fn load_matrices(row: u32) -> [u32; 4] {
 
 /// `mma.m16n8k16` for f16, and `mma.m16n8k32` for int8. Both take 32 bytes of each row.
 #[track_caller]
-pub fn multiply_warp(format: TileFormat, mut sums: [f32; 4], a: [u32; 4], b: [u32; 2]) -> [f32; 4] {
+pub fn multiply_warp(format: TileFormat, is_unsigned: bool, mut sums: [f32; 4], a: [u32; 4], b: [u32; 2]) -> [f32; 4] {
     let product = |warp: &mut Meeting, _: &mut SharedMemory| {
         // Rows 0..16 are the left operand's, and 16..24 the right's.
         let mut bytes = [[0u8; 32]; 24];
@@ -103,7 +104,7 @@ pub fn multiply_warp(format: TileFormat, mut sums: [f32; 4], a: [u32; 4], b: [u3
                 bytes[row + lane / 4][start + lane % 4 * 4..][..4].copy_from_slice(&word.to_le_bytes());
             }
         }
-        let values = decode(format, bytes.as_flattened());
+        let values = decode(format, is_unsigned, bytes.as_flattened());
         let (left, right) = values.split_at(16 * format.step_dims() as usize);
         let mut product = [[0f32; 8]; 16];
         add_product(&mut product, left, right);

@@ -84,6 +84,7 @@ pub fn multiply_group(format: TileFormat, sums: &mut Accumulators, left: Operand
     unsafe {
         match format {
             TileFormat::F16 => whole_product!("m64n128k16.f32.f16.f16", "1, 1, 1, 0, 0"),
+            TileFormat::Int8 if right.is_unsigned => whole_product!("m64n128k32.s32.u8.u8", "1"),
             TileFormat::Int8 => whole_product!("m64n128k32.s32.s8.s8", "1"),
         }
     }
@@ -115,7 +116,7 @@ pub fn load_matrices(row: u32) -> [u32; 4] {
 }
 
 #[inline(always)]
-pub fn multiply_warp(format: TileFormat, mut sums: [f32; 4], a: [u32; 4], b: [u32; 2]) -> [f32; 4] {
+pub fn multiply_warp(format: TileFormat, is_unsigned: bool, mut sums: [f32; 4], a: [u32; 4], b: [u32; 2]) -> [f32; 4] {
     macro_rules! product {
         ($instruction:literal) => {
             asm!(
@@ -130,6 +131,7 @@ pub fn multiply_warp(format: TileFormat, mut sums: [f32; 4], a: [u32; 4], b: [u3
     unsafe {
         match format {
             TileFormat::F16 => product!("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"),
+            TileFormat::Int8 if is_unsigned => product!("mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32"),
             TileFormat::Int8 => product!("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32"),
         }
     }

@@ -2,6 +2,7 @@
 
 use nearwarp_kernels::exact::Sweep;
 use nearwarp_kernels::graph::{BestLandmarks, PackQueries};
+use nearwarp_kernels::score::ByteRows;
 use nearwarp_kernels::score::{Product, Schedule};
 use nearwarp_simt::Global;
 
@@ -48,10 +49,18 @@ pub unsafe fn queue_best_landmarks(
         tile_queries: pipeline.tile_queries(),
         tiles: space.query_tiles.of(scratch),
     };
-    let rows = work.view(&landmarks.tiles.values).cast();
+    let rows = work.view_if(landmarks.tiles.values.as_ref()).cast();
     let biases = work.view(&landmarks.tiles.lower_biases);
     let best = BestLandmarks {
-        product: Product { queries: pack.tiles, rows, first_tile: 0, biases, order: Global::ABSENT, pipeline },
+        product: Product {
+            queries: pack.tiles,
+            rows,
+            first_tile: 0,
+            byte_rows: ByteRows::ABSENT,
+            biases,
+            order: Global::ABSENT,
+            pipeline,
+        },
         sweep: Sweep { query_tiles: padded_queries as u32 / pack.tile_queries, ..plan.sweep },
         landmarks: work.view(&landmarks.nodes),
         starts: space.start_nodes.of(scratch),

@@ -6,6 +6,7 @@ use nearwarp_kernels::kmeans::{
     Accumulate, Assign, ChooseLabels, LabelCrowd, Moves, Nearest, PackPoints, Reserve, RoundOutcome, Scatter, Spans,
 };
 use nearwarp_kernels::metric::TEAM;
+use nearwarp_kernels::score::ByteRows;
 use nearwarp_kernels::score::Product;
 use nearwarp_kernels::score::bound::Squares;
 use nearwarp_simt::Global;
@@ -141,8 +142,7 @@ pub fn queue_assign(
         tile_points: pipeline.tile_queries(),
         format,
         centroids: centroids_view(centroids, centroids.metric(), work),
-        biases: bounds.biases.upper,
-        widths: bounds.widths,
+        biases: bounds.biases,
         spans,
         strands: plan.strands.of(scratch),
         labels: work.view(&piece.part_of(labels)),
@@ -153,8 +153,9 @@ pub fn queue_assign(
     };
     let product = Product {
         queries: work.view(&piece.tiles).cast(),
-        rows: work.view(&centroids.tiles.values).cast(),
+        rows: work.view_if(centroids.tiles.values.as_ref()).cast(),
         first_tile: 0,
+        byte_rows: ByteRows::ABSENT,
         biases: bounds.biases.upper,
         order: Global::ABSENT,
         pipeline,

@@ -3,13 +3,13 @@
 use nearwarp_kernels::exact::{Collect, SEEDS_PER_TILE, Seed, Tighten};
 use nearwarp_kernels::ivf::{Inversion, Invert, ListTasks, MakeTasks, Probes, ReserveMembers};
 use nearwarp_kernels::score::pack::{Biases, MaskBiases};
-use nearwarp_kernels::score::{Product, TILE_ROWS};
+use nearwarp_kernels::score::{ByteRows, Product, TILE_ROWS};
 use nearwarp_simt::Global;
 
 use super::scorer::PagePiece;
 use super::search::ListSearch;
 use crate::backend::gpu::plan::{ListsFirstPassPlan, covering_grid, tile_grid, warp_grid};
-use crate::backend::gpu::{QueryBatch, launch_in_format, list_bounds, lists_view};
+use crate::backend::gpu::{QueryBatch, byte_rows_view, launch_in_format, list_bounds, lists_view};
 use crate::base::Result;
 use crate::device::Work;
 use crate::store::PAGE_ROWS;
@@ -38,6 +38,8 @@ impl ListSearch<'_> {
         let list_count = store.directory.lists();
         let pages = store.directory.pages();
         let is_one_piece = plan.piece_pages >= pages;
+        let in_place = self.rows.as_ref().filter(|_| self.file.normalization.is_in_place());
+        let byte_rows = in_place.map_or(ByteRows::ABSENT, |rows| byte_rows_view(rows, work));
         let mut last_pass = None;
         // SAFETY: the plan has room for every member and task, and the grids have a warp for each query or list.
         unsafe {
@@ -71,6 +73,7 @@ impl ListSearch<'_> {
                         queries,
                         rows,
                         first_tile: first_page,
+                        byte_rows,
                         biases,
                         order: Global::ABSENT,
                         pipeline,
@@ -87,7 +90,7 @@ impl ListSearch<'_> {
                     }
                 }
                 if phase == SEEDING {
-                    let tighten = batch.tighten(&plan.candidates, list_bounds(store, work).widths);
+                    let tighten = batch.tighten(&plan.candidates, list_bounds(store, work).biases);
                     work.launch(Tighten { seeds: true, ..tighten }, plan.candidates.tighten)?;
                 }
             }

@@ -121,6 +121,7 @@ impl ListScorer for FlatScorer {
         pages: PagePiece,
         work: &mut Work,
     ) -> Result<Global<Cell>> {
+        // Rows that are read in place have no such column, and the view is then absent.
         let page_bytes = PAGE_ROWS * file.store.rows.columns.row_bytes(Column::Tiles);
         Ok(column_view::<u8>(&file.store, Column::Tiles, work).skip(pages.first_page as usize * page_bytes).cast())
     }

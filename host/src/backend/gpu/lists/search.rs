@@ -172,6 +172,7 @@ impl<'a> ListSearch<'a> {
         let searched = Searched {
             normalization,
             rows,
+            is_in_place: file.normalization.is_in_place(),
             count: file.len(),
             inverse_norms: bounds.inverse_norms,
             ids,
@@ -184,7 +185,7 @@ impl<'a> ListSearch<'a> {
             let mut candidates = vec![None; if self.scores_file { count } else { 0 }];
             if let Some(first_pass) = &plan.first_pass {
                 let collect = self.queue_first_pass(&batch, first_pass, probes, work)?;
-                let rerank = batch.rerank(&first_pass.candidates, bounds.widths, Global::ABSENT);
+                let rerank = batch.rerank(&first_pass.candidates, bounds.biases, Global::ABSENT);
                 if self.scores_file {
                     candidates = read_candidates(&batch, &first_pass.candidates, rerank, None, work)?;
                 } else {

@@ -3,7 +3,7 @@
 use nearwarp_kernels::kmeans::{Assign, ChooseLabels, STRANDS_PER_SPAN, strand_cells};
 use nearwarp_kernels::score::{Pipeline, TILE_ROWS};
 use nearwarp_simt::emulator::Grid;
-use nearwarp_simt::matrix::TileFormat;
+use nearwarp_simt::matrix::{Cell, TileFormat};
 
 use super::{CrowdPlan, Region, ScratchLayout, covering_grid, tile};
 use crate::device::Hardware;
@@ -13,14 +13,26 @@ use crate::store::{PointLayout, packed_row_bytes};
 /// the L2 cache.
 const SHARING_SPANS: usize = 2;
 const MAX_SPANS: usize = 16;
-/// The scratch that assignment takes for one point: its strands, its moves between clusters, and the second pass.
-const SCRATCH_PER_POINT: usize =
-    16 * SHARING_SPANS * (STRANDS_PER_SPAN * strand_cells(TileFormat::Int8)) as usize + 20 + 28;
 const MAX_PIECE_ROWS: usize = 1 << 22;
 
 /// The score tile's pipeline for this many points in all.
 pub fn assign_pipeline(format: TileFormat, rows: usize, dim: usize, hardware: &Hardware) -> Pipeline {
     tile::pipeline(format, dim, rows, Assign::epilogue_cells(format), false, hardware)
+}
+
+/// The fewest spans that a tile of points is cut into. Where int8 needs several, it takes more, since more strands
+/// leave fewer points to the second pass, which is slow for such long rows.
+fn least_spans(pipeline: &Pipeline) -> usize {
+    if pipeline.query_slots == 0 { SHARING_SPANS * strand_cells(pipeline.format) as usize } else { 1 }
+}
+
+/// The most scratch that assignment takes for one point: its strands, its moves, and its part in the second pass.
+fn scratch_per_point(rows: usize, dim: usize, hardware: &Hardware) -> usize {
+    let strand_bytes = [TileFormat::F16, TileFormat::Int8].map(|format| {
+        let cells = (STRANDS_PER_SPAN * strand_cells(format)) as usize;
+        least_spans(&assign_pipeline(format, rows, dim, hardware)) * cells * size_of::<Cell>()
+    });
+    strand_bytes[0].max(strand_bytes[1]) + 20 + 28
 }
 
 /// `copied_bytes` is the size of a row if it must be copied from the host, and `available` is the free device memory.
@@ -29,7 +41,7 @@ pub fn plan_points(rows: usize, dim: usize, copied_bytes: usize, available: usiz
     let scratch = hardware.scratch_limit(None).min(available / 8);
     // The last quarter of the memory is left for labels, costs, sums, and the samples that seeding takes.
     let is_resident = rows * (row_bytes + 20) + 2 * scratch <= available / 4 * 3;
-    let piece_bytes = if is_resident { SCRATCH_PER_POINT } else { SCRATCH_PER_POINT.max(row_bytes) };
+    let piece_bytes = scratch_per_point(rows, dim, hardware).max(if is_resident { 0 } else { row_bytes });
     let grains = ((scratch / piece_bytes).min(MAX_PIECE_ROWS) / PointLayout::GRAIN).max(1);
     PointLayout {
         rows,
@@ -75,8 +87,8 @@ impl AssignPlan {
         let tiles = if is_batch { 1 } else { centroids.div_ceil(TILE_ROWS as usize) };
         let point_tiles = points.div_ceil(pipeline.tile_queries() as usize);
         let cells = strand_cells(pipeline.format);
-        let least = if pipeline.query_slots == 0 { SHARING_SPANS } else { 1 };
-        let spans = (hardware.multiprocessors as usize / point_tiles).clamp(least, MAX_SPANS).min(tiles);
+        let spans =
+            (hardware.multiprocessors as usize / point_tiles).clamp(least_spans(pipeline), MAX_SPANS).min(tiles);
         let tasks = point_tiles * spans;
         let mut scratch = ScratchLayout::default();
         let second_pass = (centroids > ChooseLabels::MAX_CONTENDERS as usize).then(|| {

@@ -33,6 +33,8 @@ pub struct ExactShape {
     pub k: usize,
     pub excludes_own_row: bool,
     pub masked: bool,
+    /// Whether tensor cores read the rows where they lie. The queries are then gathered, from plain rows.
+    pub is_in_place: bool,
     /// Whether kernels can read the rows, as a second pass must.
     pub is_readable: bool,
     pub method: Option<Method>,
@@ -64,12 +66,12 @@ impl ExactPlan {
 
     fn for_batch(shape: ExactShape, room: usize, hardware: &Hardware) -> Self {
         let ExactShape { rows, dim, format, queries, k, scratch_limit, .. } = shape;
-        let pipeline = tile::pipeline(format, dim, queries, COLLECT_CELLS, false, hardware);
+        let pipeline = tile::pipeline(format, dim, queries, COLLECT_CELLS, shape.is_in_place, hardware);
         let has_first_pass = shape.method != Some(Method::Scan)
             && rows >= MIN_FIRST_PASS_ROWS.max(4 * k)
             && rows * queries >= MIN_FIRST_PASS_PAIRS;
         let mut scratch = ScratchLayout::default();
-        let tile_queries = pipeline.tile_queries() as usize;
+        let tile_queries = if pipeline.gathers { 1 } else { pipeline.tile_queries() as usize };
         let ranking =
             RankingShape { dim, format, queries, tile_queries, keep: k.min(rows), scanned_rows: rows, scratch_limit };
         Self {

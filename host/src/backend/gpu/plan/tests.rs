@@ -39,6 +39,7 @@ fn shape(rows: usize, dim: usize, queries: usize, k: usize) -> ExactShape {
         k,
         excludes_own_row: false,
         masked: false,
+        is_in_place: false,
         is_readable: true,
         method: None,
         scratch_limit: 1 << 30,

@@ -33,7 +33,9 @@ pub fn pipeline(
         Pipeline { stages: (room / (16 * empty.stage_cells())).min(Pipeline::MAX_STAGES), ..empty }
     };
     let choices = [(2, 4), (1, 4), (1, 2), (0, 4), (0, 3), (0, 2)].map(|(slots, longest)| with(slots, longest));
-    choices.into_iter().find(|choice| choice.stages >= MIN_STAGES).unwrap_or(with(0, 1))
+    // Stages of one step spend so much on their waits that it is better to have one stage too few.
+    let last_resort = Some(with(0, 2)).filter(|choice| choice.stages + 1 >= MIN_STAGES).unwrap_or(with(0, 1));
+    choices.into_iter().find(|choice| choice.stages >= MIN_STAGES).unwrap_or(last_resort)
 }
 
 #[derive(Clone, Debug)]

@@ -2,6 +2,7 @@
 
 use nearwarp_kernels::crowd::Crowd;
 use nearwarp_kernels::exact::{Candidates, Ids, PrepareQueries, Ranking};
+use nearwarp_kernels::score::ByteRows;
 use nearwarp_kernels::score::Product;
 use nearwarp_kernels::segmented::{CollectInRange, RangePass, RankListed, ResultSpec, SeedInRange, Status};
 use nearwarp_kernels::select::{Results, ShortlistSpace};
@@ -51,6 +52,7 @@ impl SegmentedCall<'_> {
                 queries: rows_view(&piece, work),
                 count,
                 normalization,
+                is_unsigned: false,
                 tile_queries,
                 tiles: query_tiles,
                 exact,
@@ -59,10 +61,18 @@ impl SegmentedCall<'_> {
                 counters,
                 crowd: Crowd::ABSENT,
             };
-            let rows = work.view(&tiles.values).cast();
+            let rows = work.view_if(tiles.values.as_ref()).cast();
             let ranges = work.view(&self.ranges).skip(first);
             let range_pass = |biases| RangePass {
-                product: Product { queries: query_tiles, rows, first_tile: 0, biases, order: Global::ABSENT, pipeline },
+                product: Product {
+                    queries: query_tiles,
+                    rows,
+                    first_tile: 0,
+                    byte_rows: ByteRows::ABSENT,
+                    biases,
+                    order: Global::ABSENT,
+                    pipeline,
+                },
                 ranges,
                 query_count: count,
                 candidates,
