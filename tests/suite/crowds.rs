@@ -95,6 +95,18 @@ fn the_second_pass_skips_removed_and_filtered_rows() {
 }
 
 #[test]
+fn queries_beyond_the_range_of_int8_are_shrunk() {
+    let base = map(&random(ROWS, 20, 16), |row, _, value| if row % 2000 == 0 { 50.0 * value } else { 1.0 + value });
+    let stretched = |row: usize, _, value: f32| value * [1.0, 1.7, 3.0, 10.0, 1e3, 1e9][row % 6];
+    let queries = map(&random(18, 20, 17), stretched);
+    let [hopper, portable] = int8_targets();
+    let lists = IvfFlatIndex::build(portable, &base, None, &IvfFlatParams::new(Metric::L2).n_lists(4)).unwrap();
+    let params = SearchParams::new().filter(&Filter::deny(IdSet::range(0..50_000)));
+    search_unscanned(hopper, &flat(hopper, &base, Metric::L2), &queries, 10, &params);
+    search_unscanned(portable, &lists.into(), &queries, 10, &SearchParams::new().n_probes(4));
+}
+
+#[test]
 fn a_bad_query_among_crowded_ones_is_refused() {
     let index = flat(device(), &crowded(Kind::Zeros, ROWS, 4, 7), Metric::L2);
     let queries = map(&crowded(Kind::Zeros, 16, 4, 8), |row, _, value| if row == 9 { f32::NAN } else { value });
@@ -145,6 +157,23 @@ fn a_narrow_cone_is_centred_and_so_leaves_few_candidates() {
             check(device, &in_cone(random(ROWS, 16, 12)), &in_cone(random(3, 16, 13)), 5, metric).left_to_scan,
             0
         );
+    }
+}
+
+proptest! {
+    #![proptest_config(cases(6))]
+
+    #[test]
+    fn shrunk_queries_stay_exact(
+        (dim, k, exponent, stretch) in (2..24usize, 1..30usize, -15..10i32, select(&[2.0f32, 5.0, 100.0])),
+        (shift, seed) in (select(&[0.0f32, 8.0]), any::<u64>()),
+    ) {
+        let scale = 10f32.powi(exponent);
+        // Rows of uneven length make the term that shrinking distorts matter.
+        let base = map(&random(ROWS, dim, seed), |row, _, value| value * (1 + row % 4) as f32 * scale);
+        let queries = map(&random(16, dim, !seed), |_, _, value| 4.0 * (stretch * value + shift) * scale);
+        let device = &int8_targets()[0];
+        search_unscanned(device, &flat(device, &base, Metric::L2), &queries, k, &SearchParams::new());
     }
 }
 

@@ -121,18 +121,6 @@ fn rows_that_it_cannot_tell_apart_stay_in_f16() {
     assert!(!uses_int8(&on_host(&tight_clusters, Metric::L2)));
 }
 
-/// A query that is much longer than the rows could not be filtered in int8.
-#[test]
-fn under_l2_it_is_chosen_for_fractions_only_to_save_memory() {
-    let base = map(&random(ENOUGH_ROWS, 96, 15), |_, _, value| 30.0 * value);
-    let on_device = |base: &Matrix| {
-        Index::from(FlatIndex::build(&choosing_device(), base, None, &FlatParams::new(Metric::L2)).unwrap())
-    };
-    assert!(!uses_int8(&on_device(&base)));
-    assert!(uses_int8(&on_host(&base, Metric::L2)));
-    assert!(uses_int8(&on_device(&map(&base, |_, _, value| value.round()))));
-}
-
 #[test]
 fn rows_of_bytes_are_read_in_place_through_changes_and_filters() {
     let cases = [(FLAT, ElementType::U8, 48), (IVF_FLAT, ElementType::U8, 160), (FLAT, ElementType::I8, 32)];

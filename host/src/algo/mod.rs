@@ -21,4 +21,4 @@ pub use self::search::{
 };
 pub use self::select::{SelectParams, queue_merge, select_k, select_k_into};
 pub use self::storage::stored_as;
-pub use self::tile_format::{FormatChoice, Int8Gain, LooseRows, MIN_QUICKER_INT8_DIM};
+pub use self::tile_format::{FormatChoice, LooseRows, MIN_QUICKER_INT8_DIM, wants_int8};

@@ -1,7 +1,7 @@
 //! Rows that are ready for exact search. A flat index is searched as such, and they are a tool of the other algorithms.
 
 use super::search::Searchable;
-use super::tile_format::{FormatChoice, Int8Gain, LooseRows, MIN_QUICKER_INT8_DIM};
+use super::tile_format::{FormatChoice, LooseRows, MIN_QUICKER_INT8_DIM};
 use crate::backend::ops_of;
 use crate::base::{MAX_DIM, MAX_ROWS, Metric, Result, at_most};
 use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView};
@@ -39,9 +39,8 @@ impl PackedRows {
         let matrix = base.on_device("base", device)?;
         let ids = ids.map(|ids| device.upload(ids)).transpose()?;
         let (rows, dim) = (matrix.rows(), matrix.dim());
-        let is_quicker = dim >= MIN_QUICKER_INT8_DIM && queries.saturating_mul(rows * dim) >= MIN_INT8_WORK;
-        let gain = if is_quicker { Int8Gain::Speed } else { Int8Gain::Nothing };
-        let choice = FormatChoice { device, metric, rows, dim, gain, has_cells_of_bytes: false };
+        let is_wanted = dim >= MIN_QUICKER_INT8_DIM && queries.saturating_mul(rows * dim) >= MIN_INT8_WORK;
+        let choice = FormatChoice { device, metric, rows, dim, is_wanted, has_cells_of_bytes: false };
         if let Some(int8) = choice.int8(|numbers| matrix.gather(numbers))? {
             let packed = Self::with(matrix.clone(), ids.clone(), int8)?;
             if LooseRows::among(rows, &packed.normalization)? == LooseRows::Few {

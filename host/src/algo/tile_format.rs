@@ -33,28 +33,15 @@ const TRIAL_K: usize = 10;
 /// int8 is taken if the trial leaves a query at most this many candidates, on average. More rows leave more candidates,
 /// and int8 saves more on them, so from a million rows on the limit grows with their square root.
 const MAX_TRIAL_CANDIDATES: RangeInclusive<usize> = 96..=512;
-/// From this many rows on, int8 saves enough time and memory to risk l2 queries that do not fit its range.
-const MIN_ROWS_TO_RISK_CLIPPING: usize = 1 << 22;
 
-/// What int8 would give a caller, if it suits the rows.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Int8Gain {
-    Nothing,
-    Speed,
-    Memory,
-}
-
-impl Int8Gain {
-    /// The gain for an index whose search int8 makes quicker from `min_dim` dimensions on.
-    pub fn for_index(format: RowFormat, min_dim: usize) -> Self {
-        match format.kept {
-            // Rows are kept on the host to save the device's memory, which int8 does at any dimension.
-            KeptRows::Host => Self::Memory,
-            // Reading more candidates from a file costs far more than int8 saves.
-            KeptRows::File => Self::Nothing,
-            _ if format.dim >= min_dim => Self::Speed,
-            _ => Self::Nothing,
-        }
+/// Whether an index would gain from int8, if that makes its search quicker from `min_dim` dimensions on.
+pub fn wants_int8(format: RowFormat, min_dim: usize) -> bool {
+    match format.kept {
+        // Rows are kept on the host to save the device's memory, which int8 does at any dimension.
+        KeptRows::Host => true,
+        // Reading more candidates from a file costs far more than int8 saves.
+        KeptRows::File => false,
+        _ => format.dim >= min_dim,
     }
 }
 
@@ -64,7 +51,8 @@ pub struct FormatChoice<'a> {
     pub metric: Metric,
     pub rows: usize,
     pub dim: usize,
-    pub gain: Int8Gain,
+    /// Whether the caller would gain from int8, if it suits the rows.
+    pub is_wanted: bool,
     /// Whether tensor cores could read the rows where they lie, as `RowStore::has_cells_of_bytes` says.
     pub has_cells_of_bytes: bool,
 }
@@ -74,7 +62,7 @@ impl FormatChoice<'_> {
     pub fn int8(&self, gather: impl FnOnce(&[u32]) -> Result<DeviceMatrix>) -> Result<Option<Normalization>> {
         let forced = self.device.forces_int8();
         let is_long_enough = self.dim > MAX_ONE_STEP_DIM;
-        let may_pay = self.gain != Int8Gain::Nothing && self.rows >= MIN_ROWS && is_long_enough;
+        let may_pay = self.is_wanted && self.rows >= MIN_ROWS && is_long_enough;
         let may_be_in_place = self.has_cells_of_bytes && self.metric != Metric::Cosine && self.dim <= MAX_IN_PLACE_DIM;
         if self.rows == 0 || !forced.unwrap_or(may_pay || may_be_in_place && self.rows >= MIN_SAMPLE_ROWS) {
             return Ok(None);
@@ -84,9 +72,7 @@ impl FormatChoice<'_> {
         let usages = [(Int8Use::InPlace, may_be_in_place), (Int8Use::Search, may_pay || forced.is_some())];
         for (usage, _) in usages.into_iter().filter(|(_, is_possible)| *is_possible) {
             let normalization = ops_of(self.device).fit_int8(&sample, self.metric, usage)?;
-            let is_worth_clipping = self.gain == Int8Gain::Memory || self.rows >= MIN_ROWS_TO_RISK_CLIPPING;
-            let is_safe = holds_queries(&normalization) || is_worth_clipping;
-            if forced.is_some() || is_safe && passes_trial(sample.clone(), &normalization, self.rows)? {
+            if forced.is_some() || passes_trial(sample.clone(), &normalization, self.rows)? {
                 return Ok(Some(normalization));
             }
         }
@@ -98,12 +84,6 @@ impl FormatChoice<'_> {
         let sample = gather(&Random::new(0).spread(F16_SAMPLE_ROWS, self.rows))?;
         ops_of(self.device).fit_normalization(self.device, sample.view(), self.metric)
     }
-}
-
-/// Whether queries can be expected to fit the range. Under L2 a query cannot be rescaled, and one that is a few times
-/// longer than the rows is clipped so badly that it needs the second pass. Queries of byte-like rows are bytes too.
-fn holds_queries(normalization: &Normalization) -> bool {
-    normalization.metric != Metric::L2 || normalization.int8.as_ref().is_some_and(|range| range.is_lossless)
 }
 
 fn passes_trial(sample: DeviceMatrix, normalization: &Normalization, rows: usize) -> Result<bool> {

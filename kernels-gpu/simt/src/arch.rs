@@ -45,13 +45,6 @@ pub trait Arch {
     /// Starts to copy `cells` cells. They may be read once the current phase of `done` is over.
     fn copy(to: Shared<Cell>, from: Global<Cell>, cells: u32, done: Signal);
 
-    /// [`Self::copy`] for cells that this block will copy again, and that its L1 cache should therefore keep.
-    #[inline(always)]
-    #[track_caller]
-    fn copy_reused(to: Shared<Cell>, from: Global<Cell>, cells: u32, done: Signal) {
-        Self::copy(to, from, cells, done)
-    }
-
     /// Arrives on `done`, for the copies that this thread started.
     fn finish_copies(done: Signal);
 
@@ -118,13 +111,20 @@ impl Arch for Portable {
     #[inline(always)]
     #[track_caller]
     fn copy(to: Shared<Cell>, from: Global<Cell>, cells: u32, done: Signal) {
-        copy_cell_by_cell(to, from, cells, |to, from| sys::copy_cell(to, from, done.0))
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    fn copy_reused(to: Shared<Cell>, from: Global<Cell>, cells: u32, done: Signal) {
-        copy_cell_by_cell(to, from, cells, |to, from| sys::copy_cell_through_l1(to, from, done.0))
+        check_copy(to, from, cells);
+        let copy = |cell: u32, ahead: u32| {
+            sys::copy_cell(to.skip(cell).skip(ahead).address as u32, from.skip(cell).skip(ahead).address, done.0)
+        };
+        let mut cell = block::thread();
+        // A copy holds its address registers for a long time, so a loop of single copies cannot keep up with products.
+        while cell + 3 * Self::COPY_THREADS < cells {
+            unroll!(round in 4 => { copy(cell, round as u32 * Self::COPY_THREADS) });
+            cell += 4 * Self::COPY_THREADS;
+        }
+        while cell < cells {
+            copy(cell, 0);
+            cell += Self::COPY_THREADS;
+        }
     }
 
     #[inline(always)]
@@ -176,18 +176,6 @@ fn multiply_step(numbers: Numbers, share: Share, sums: &mut Accumulators, left: 
             multiply_pair(numbers, sums, pair, a, b);
             multiply_pair(numbers, sums, 8 + pair, lower_a, b);
         });
-    }
-}
-
-/// Shares a copy out among a group's threads. `copy` takes the two addresses of one cell.
-#[inline(always)]
-#[track_caller]
-fn copy_cell_by_cell(to: Shared<Cell>, from: Global<Cell>, cells: u32, copy: impl Fn(u32, u64)) {
-    check_copy(to, from, cells);
-    let mut cell = block::thread();
-    while cell < cells {
-        copy(to.skip(cell).address as u32, from.skip(cell).address);
-        cell += GROUP_THREADS;
     }
 }
 

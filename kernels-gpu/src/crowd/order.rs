@@ -1,7 +1,7 @@
 //! The list of crowded queries, its order, and the schedule that takes them past every row.
 
 use nearwarp_simt::matrix::Cell;
-use nearwarp_simt::{Global, block, kernel};
+use nearwarp_simt::{Global, block, kernel, warp};
 
 use crate::score::{Schedule, Task};
 
@@ -129,7 +129,8 @@ impl Schedule for CrowdSweep {
     const GATHERS: bool = true;
 
     fn tasks(&self) -> u32 {
-        self.tasks.cast().get(0)
+        // The shuffle tells the compiler that all lanes agree, which frees the register of the task's number.
+        warp::shuffle(self.tasks.cast().get(0), 0)
     }
 
     fn task(&self, index: u32, _: u32) -> Task {

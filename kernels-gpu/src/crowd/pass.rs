@@ -7,7 +7,7 @@ use super::costs::{ForTeam, Pairs};
 use crate::NONE;
 use crate::metric::TEAM;
 use crate::score::integers::{reaches, sum_to_reach};
-use crate::score::pack::is_allowed;
+use crate::score::pack::{Biases, is_allowed};
 use crate::score::{Epilogue, Product, Schedule, TILE_ROWS, Task, multiply_tiles_of};
 
 /// What becomes of the costs that a second pass works out.
@@ -18,26 +18,29 @@ pub trait Judge: Copy {
     /// The upper score that a row must reach to matter to a query. It is infinite if the query takes no part.
     fn threshold(&self, query: u32) -> f32;
 
+    /// A query's [shrinkage](crate::score::pack::Mapping::shrinkage).
+    fn shrinkage(&self, _query: u32) -> u32 {
+        0
+    }
+
     /// Brings near whatever [`Self::offer`] may read for a row.
     fn prefetch(&self, _row: u32) {}
 
     fn open(&self, query: u32) -> Self::Verdict;
 
-    /// Takes the costs of a row for a team's queries, of which any may be [`NONE`].
+    /// Takes the costs of the lane's row for its team's queries. The row and any query may be [`NONE`]. The whole warp
+    /// calls.
     fn offer(&self, verdicts: &mut ForTeam<Self::Verdict>, queries: ForTeam<u32>, row: u32, costs: ForTeam<f32>);
-
-    /// The whole warp calls, and the lanes of a team have the same query. If that is [`NONE`], they offered nothing.
-    fn close(&self, _verdict: Self::Verdict, _query: u32) {}
 }
 
 /// The warps of a block wait for each other's tiles, so they all evaluate their queues after the same tiles: one in this
 /// many. A warp does so sooner only if its queue has no room for another tile.
 const TILES_PER_EVALUATION: u32 = 4;
-/// A warp's shared memory has its queue, then its queries, their thresholds, and the tile
-/// that ends the task. The accumulators leave no registers for these.
+/// A warp's shared memory has its queue, then its queries, their thresholds and shrinkages, and the tile that ends the
+/// task. The accumulators leave no registers for these.
 const QUEUE_WORDS: u32 = 2 * TILE_ROWS;
 const WARP_QUERIES: u32 = 16;
-pub const SECOND_PASS_CELLS: u32 = (QUEUE_WORDS + 2 * WARP_QUERIES + 1).div_ceil(4);
+pub const SECOND_PASS_CELLS: u32 = (QUEUE_WORDS + 3 * WARP_QUERIES + 1).div_ceil(4);
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -45,6 +48,8 @@ pub struct SecondPass<S, J> {
     pub product: Product,
     pub schedule: S,
     pub pairs: Pairs,
+    /// The lower biases, where the product has the upper ones. They are present if any query may have been shrunk.
+    pub lower_biases: Global<f32>,
     /// The row in each slot of the tiles. If this is absent, slot `s` holds row `s`.
     pub row_of_slot: Global<u32>,
     /// If present, a bit for each slot that holds a row.
@@ -73,8 +78,37 @@ impl<S: Schedule, J: Judge> SecondPass<S, J> {
         self.queries().skip(WARP_QUERIES).cast()
     }
 
-    fn end_tile(&self) -> Shared<u32> {
+    fn shrinkages(&self) -> Shared<u32> {
         self.queries().skip(2 * WARP_QUERIES)
+    }
+
+    fn end_tile(&self) -> Shared<u32> {
+        self.queries().skip(3 * WARP_QUERIES)
+    }
+
+    /// Corrects the scores of any shrunk queries, by adding back part of each row's `|y|²/2`.
+    #[inline(always)]
+    fn correct(&self, scores: &mut Accumulators, tile: u32) {
+        let shrinkages = [0, 8].map(|step| self.shrinkages().get(warp::lane() / 4 + step));
+        if warp::ballot(shrinkages[0] | shrinkages[1] != 0) == 0 {
+            return;
+        }
+        // The queue always has room for one more tile, which is free until rows are picked.
+        let half_squares = self.queue().skip(QUEUE_WORDS - TILE_ROWS);
+        let biases = Biases { upper: self.product.biases, lower: self.lower_biases };
+        let first_slot = self.product.tile_at(tile) * TILE_ROWS;
+        warp::for_each::<{ warp::LANES }>(TILE_ROWS, |row| half_squares.set(row, biases.half_square(first_slot + row)));
+        warp::sync();
+        let own_half_squares = half_squares.skip(column_of(warp::lane(), 0));
+        unroll!(group in 16 => { unroll!(at in [0 1 4 5] => {
+            let half_square = u64::from(own_half_squares.get(column_of(0, (8 * group + at) as u32)));
+            unroll!(side in [0 1] => {
+                let score = &mut scores[8 * group + at + 2 * side];
+                let correction = ((half_square * u64::from(shrinkages[side])) >> 32) as u32;
+                *score = f32::from_bits(score.to_bits().wrapping_add(correction));
+            });
+        }); });
+        warp::sync();
     }
 
     /// A bit for each of eight rows of the tile that reaches the threshold of any of the warp's queries. They are the
@@ -125,13 +159,9 @@ impl<S: Schedule, J: Judge> SecondPass<S, J> {
             prefetch(first + TEAM);
             let costs = self.pairs.costs(queries().map(or_first), or_first(row_at(first + warp::lane() % TEAM)));
             let row = row_at(first + warp::lane() % TEAM);
-            if row != NONE {
-                self.judge.offer(&mut verdicts, queries(), row, costs);
-            }
+            self.judge.offer(&mut verdicts, queries(), row, costs);
             first += TEAM;
         }
-        let queries = queries();
-        unroll!(at in 4 => { self.judge.close(verdicts[at], queries[at]) });
         warp::sync();
     }
 }
@@ -150,6 +180,7 @@ impl<S: Schedule, J: Judge> Epilogue for SecondPass<S, J> {
         warp::sync();
         if warp::lane() < WARP_QUERIES {
             self.queries().set(own, query);
+            self.shrinkages().set(own, if query == NONE { 0 } else { self.judge.shrinkage(query) });
             self.thresholds().set(own, sum_to_reach(self.product.pipeline.format, threshold));
         } else if own == 0 {
             self.end_tile().set(0, task.end_tile);
@@ -160,7 +191,11 @@ impl<S: Schedule, J: Judge> Epilogue for SecondPass<S, J> {
 
     #[inline(always)]
     fn take(&self, queued: &mut u32, scores: &Accumulators, tile: u32) {
-        let mut picked = self.picked_rows(scores);
+        let mut scores = *scores;
+        if self.product.pipeline.format == TileFormat::Int8 && self.lower_biases.is_present() {
+            self.correct(&mut scores, tile);
+        }
+        let mut picked = self.picked_rows(&scores);
         if warp::ballot(picked != 0) != 0 {
             let through = *queued + warp::running_sum(picked.count_ones());
             let first_slot = self.product.tile_at(tile) * TILE_ROWS;

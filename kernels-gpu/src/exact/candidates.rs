@@ -20,11 +20,29 @@ pub struct Candidates {
     pub thresholds: Global<f32>,
     /// The error bound of each query's scores, as [`crate::score::bound`] works it out.
     pub slacks: Global<f32>,
-    /// In int8, each query's [`Normalization::conversion`](crate::score::pack::Normalization::conversion).
+    /// If present, each query's [conversion](crate::score::pack::Normalization::conversion) of costs to scores.
     pub conversions: Global<f64>,
+    /// Present if queries may be shrunk. It has each one's [shrinkage](crate::score::pack::Mapping::shrinkage).
+    pub shrinkages: Global<u32>,
 }
 
+/// This share of its terms covers the rounding of a cost, and that of turning it into a score.
+const CONVERSION_ERROR: f64 = 1.0 / 4096.0;
+
 impl Candidates {
+    /// The upper score that every row reaches if it costs no more than this.
+    pub(super) fn threshold_of(&self, query: u32, cost: f32) -> f32 {
+        let conversion = self.conversions.row(query, 2u32);
+        let offset = conversion.get(0);
+        let term = conversion.get(1) * f64::from(cost);
+        let doubt = f64::from(self.slacks.get(query)) + CONVERSION_ERROR * (offset.abs() + term.abs());
+        ((offset - term - doubt) as f32).max(f32::MIN)
+    }
+
+    pub(super) fn shrinkage(&self, query: u32) -> u32 {
+        if self.shrinkages.is_present() { self.shrinkages.get(query) } else { 0 }
+    }
+
     /// Takes a query that has its results out of any later pass.
     pub(super) fn settle(&self, query: u32) {
         self.thresholds.set(query, f32::INFINITY);
@@ -60,11 +78,20 @@ impl Tighten {
         }
         let workspace = Workspace::claim();
         if count >= self.k {
-            let cut = workspace.cut(count, self.k, self.k / 32, |at| {
+            let lower_rank = |at| {
                 let [score, slot] = entries.get(at);
                 let width = if self.seeds { 0.0 } else { self.biases.width(self.format, slot) };
-                Some(rank_of(width - f32::from_bits(score)))
-            });
+                rank_of(width - f32::from_bits(score))
+            };
+            // A cut goes over the list several times, and the biases are scattered. So if the list has room, the lower
+            // scores are noted behind it. Each thread reads only those that it wrote.
+            let notes = entries.skip(count).cast::<u32>();
+            let is_noted = !self.seeds && count <= 2 * (capacity - count);
+            if is_noted {
+                block::for_each(count, |at| notes.set(at, lower_rank(at)));
+            }
+            let word = |at| Some(if is_noted { notes.get(at) } else { lower_rank(at) });
+            let cut = workspace.cut(count, self.k, self.k / 32, word);
             threshold = threshold.max(-cost_of(cut.bound) - 2.0 * slack);
         }
         let passing = |at| Some(entries.get(at)).filter(|[score, _]| f32::from_bits(*score) >= threshold);

@@ -3,14 +3,61 @@
 //! A crowded query starts with provisional results: the best of the candidates that fitted in its list. A round of the
 //! second pass refills the list with the rows that are at least as good as the last of those results, by their f32
 //! costs and their ids. If they all fit, their best are the true results. If not, they are better provisional ones.
+//!
+//! A query that was shrunk to fit int8 goes the same way, since only the second pass can correct its scores.
 
 use nearwarp_simt::matrix::TileFormat;
-use nearwarp_simt::{block, kernel, unroll};
+use nearwarp_simt::warp::LANES;
+use nearwarp_simt::{block, kernel, unroll, warp};
 
-use super::{Candidates, OnInt8, Ranking};
+use super::{ACCEPTED, Candidates, OnInt8, Ranking};
 use crate::NONE;
 use crate::crowd::{Crowd, CrowdSweep, ForTeam, Judge, SecondPass};
 use crate::select::{Key, Shortlist};
+
+/// Follows [`super::Rerank`]. It settles the queries whose results are final, and puts the others in the crowd. A warp
+/// owns a query.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Enlist {
+    pub ranking: Ranking,
+    pub candidates: Candidates,
+    pub crowd: Crowd,
+}
+
+kernel!(crowd_enlist<A>(Enlist), threads: 128, blocks: 8, run: enlist);
+
+fn enlist(Enlist { ranking, candidates, crowd }: Enlist) {
+    let query = block::grid_team::<LANES>();
+    if query >= ranking.query_count || ranking.query_status.get(query) != ACCEPTED {
+        return;
+    }
+    let count = candidates.counts.get(query);
+    let is_shrunk = candidates.shrinkage(query) != 0;
+    if count <= candidates.capacity && !is_shrunk {
+        if warp::lane() == 0 {
+            candidates.settle(query);
+        }
+        return;
+    }
+    // Two queries have the same lowest slot among their candidates about as often as they share a candidate, so that
+    // slot is the key that puts like queries together.
+    let entries = candidates.entries.row(query, candidates.capacity);
+    let mut lowest = NONE;
+    warp::for_each::<LANES>(count.min(candidates.capacity), |at| lowest = lowest.min(entries.get(at)[1]));
+    let lowest = warp::min(lowest);
+    warp::sync();
+    if warp::lane() != 0 {
+        return;
+    }
+    if is_shrunk {
+        // Its first pass found the rows near another point, but their costs give a threshold for its own.
+        let last_cost = ranking.results.values.get(ranking.last_result(query));
+        candidates.thresholds.set(query, candidates.threshold_of(query, last_cost));
+    }
+    candidates.counts.set(query, 0);
+    crowd.join(query, lowest);
+}
 
 /// Appends the rows that match or beat a query's provisional results. An entry is the bits of a cost, and a row.
 #[repr(C)]
@@ -20,19 +67,16 @@ pub struct Contest {
     pub candidates: Candidates,
 }
 
-impl Contest {
-    /// The place of a query's last result.
-    fn last_result(&self, query: u32) -> u64 {
-        (u64::from(query) + 1) * u64::from(self.ranking.results.width) - 1
-    }
-}
-
 impl Judge for Contest {
     /// The cost of the query's last result.
     type Verdict = f32;
 
     fn threshold(&self, query: u32) -> f32 {
         self.candidates.thresholds.get(query)
+    }
+
+    fn shrinkage(&self, query: u32) -> u32 {
+        self.candidates.shrinkage(query)
     }
 
     fn prefetch(&self, row: u32) {
@@ -44,19 +88,20 @@ impl Judge for Contest {
 
     fn open(&self, query: u32) -> f32 {
         let results = self.ranking.results;
-        let value = results.values.get(self.last_result(query));
+        let value = results.values.get(self.ranking.last_result(query));
         if results.negated { -value } else { value }
     }
 
     #[inline(always)]
     fn offer(&self, last_costs: &mut ForTeam<f32>, queries: ForTeam<u32>, row: u32, costs: ForTeam<f32>) {
         let Self { ranking, candidates } = self;
-        let contends = [0, 1, 2, 3].map(|at| queries[at] != NONE && costs[at] <= last_costs[at]);
+        let contends = [0, 1, 2, 3].map(|at| row != NONE && queries[at] != NONE && costs[at] <= last_costs[at]);
         if !(contends[0] | contends[1] | contends[2] | contends[3]) {
             return;
         }
         // Where rows tie, every pair needs both ids, so they are all loaded before any is waited for.
-        let last_id = |at: usize| ranking.results.ids.get(self.last_result(if contends[at] { queries[at] } else { 0 }));
+        let last_id =
+            |at: usize| ranking.results.ids.get(self.ranking.last_result(if contends[at] { queries[at] } else { 0 }));
         let last_ids = [0, 1, 2, 3].map(last_id);
         let id = ranking.ids.of(row);
         unroll!(at in 4 => {

@@ -4,7 +4,8 @@
 //! over growing parts of the rows with a [`Tighten`] between them. In int8, [`Sift`] drops more. [`Rerank`] ranks
 //! the candidates in f32.
 //!
-//! Queries whose candidates overflow go through [the second pass](crate::crowd), with [`Contest`] and [`KeepBest`].
+//! Queries whose candidates overflow go through [the second pass](crate::crowd), with [`Enlist`], [`Contest`] and
+//! [`KeepBest`].
 //! [`Scan`] evaluates every row for any that are still left, and for all queries when they or the rows are few.
 
 mod candidates;
@@ -19,7 +20,7 @@ mod sift;
 
 pub use candidates::{Candidates, Tighten};
 pub use collect::{COLLECT_CELLS, Collect};
-pub use contest::{Contest, KeepBest};
+pub use contest::{Contest, Enlist, KeepBest};
 pub use count::CountWithin;
 pub use first_pass::{GatheringSweep, OnInt8, SEEDS_PER_TILE, Seed, Sweep};
 pub use prepare::PrepareQueries;

@@ -40,6 +40,9 @@ fn prepare(args: PrepareQueries) {
     let row = args.queries.row(query.min(args.count - 1).into());
     let mut mapping = normalization.query_mapping::<{ warp::LANES }>(row);
     mapping.is_unsigned = args.is_unsigned;
+    if args.candidates.shrinkages.is_present() {
+        mapping.shrink_to_fit(row);
+    }
     let exact_factor = if normalization.metric == Metric::Cosine { mapping.inverse_norm } else { 1.0 };
     let cells = normalization.cells_of(args.tiles, args.tile_queries, query);
     let packed = normalization.pack::<{ warp::LANES }>(row, mapping, (cells, args.tile_queries), |quad, values| {
@@ -61,6 +64,9 @@ fn prepare(args: PrepareQueries) {
             let (offset, gain) = normalization.conversion(&packed, mapping);
             args.candidates.conversions.set(2 * query, offset);
             args.candidates.conversions.set(2 * query + 1, gain);
+        }
+        if args.candidates.shrinkages.is_present() {
+            args.candidates.shrinkages.set(query, mapping.shrinkage(normalization.scale));
         }
         args.query_status.set(query, packed.bad_column);
         args.counters.set(query, 0);

@@ -125,6 +125,11 @@ impl Ranking {
         i64::from(row) - i64::from(query) == self.own_row
     }
 
+    /// The place of a query's last result.
+    pub(super) fn last_result(&self, query: u32) -> u64 {
+        (u64::from(query) + 1) * u64::from(self.results.width) - 1
+    }
+
     /// Passes a query on to [`Scan`]. One thread calls.
     pub(super) fn leave_to_scan(&self, query: u32) {
         self.fallback_queries.set(self.counters.atomic_add(self.query_count, 1), query);

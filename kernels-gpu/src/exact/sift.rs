@@ -12,8 +12,6 @@ use crate::select::{Workspace, cost_of, rank_of};
 
 /// With fewer candidates than this for each result, evaluating some of them twice does not pay.
 const MIN_CANDIDATES_PER_RESULT: u32 = 3;
-/// This share of its terms covers the rounding in turning a cost into a score.
-const CONVERSION_ERROR: f64 = 1.0 / 8192.0;
 
 /// Evaluates the k candidates with the best scores, and drops those that cannot beat the worst of them. It takes the
 /// arguments and the grid of the ranking that follows.
@@ -27,6 +25,10 @@ fn sift(Sift(args): Sift) {
     let query = block::index();
     let candidates = args.tighten.candidates;
     let k = args.tighten.k;
+    // The first pass of a shrunk query has scores that stand for no cost.
+    if candidates.shrinkage(query) != 0 {
+        return;
+    }
     let pays = |count: &u32| *count >= MIN_CANDIDATES_PER_RESULT * k && count + k <= candidates.capacity;
     let Some(count) = args.tighten.apply(query).filter(pays) else { return };
     let entries = args.entries(query);
@@ -50,12 +52,8 @@ fn sift(Sift(args): Sift) {
     }
     let (_, worst) = workspace.range(block::threads(), &|_| Some(worst));
 
-    let conversion = candidates.conversions.row(query, 2u32);
-    let offset = conversion.get(0);
-    let term = conversion.get(1) * f64::from(cost_of(worst));
-    let doubt = f64::from(candidates.slacks.get(query)) + CONVERSION_ERROR * (offset.abs() + term.abs());
-    let threshold = offset - term - doubt;
-    let passing = |at| Some(entries.get(at)).filter(|[score, _]| f64::from(f32::from_bits(*score)) >= threshold);
+    let threshold = candidates.threshold_of(query, cost_of(worst));
+    let passing = |at| Some(entries.get(at)).filter(|[score, _]| f32::from_bits(*score) >= threshold);
     let kept = workspace.retain(count, passing, |at, entry| entries.set(at, entry));
     if block::thread() == 0 {
         candidates.counts.set(query, kept);

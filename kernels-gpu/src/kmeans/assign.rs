@@ -233,11 +233,11 @@ pub struct Assign {
     pub crowd: Crowd,
 }
 
-kernel!(kmeans_assign<A>(Assign), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
+kernel!(assign_points<A>(Assign), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
     args.sweep::<A>(TileFormat::F16)
 });
 
-kernel!(kmeans8_assign<A>(OnInt8<Assign>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
+kernel!(assign8_points<A>(OnInt8<Assign>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
     args.0.sweep::<A>(TileFormat::Int8)
 });
 

@@ -41,31 +41,25 @@ impl Nearest {
 }
 
 impl Judge for Nearest {
-    /// The best that the lane has seen, in the form of [`Self::best`].
-    type Verdict = u64;
+    type Verdict = ();
 
     fn threshold(&self, point: u32) -> f32 {
         self.thresholds.get(point)
     }
 
-    fn open(&self, _: u32) -> u64 {
-        u64::MAX
-    }
+    fn open(&self, _: u32) {}
 
     #[inline(always)]
-    fn offer(&self, best: &mut ForTeam<u64>, points: ForTeam<u32>, centroid: u32, costs: ForTeam<f32>) {
+    fn offer(&self, _: &mut ForTeam<()>, points: ForTeam<u32>, centroid: u32, costs: ForTeam<f32>) {
         unroll!(at in 4 => {
-            if points[at] != NONE && self.meets(points[at], centroid) {
-                best[at] = best[at].min(u64::from(rank_of(costs[at])) << 32 | u64::from(centroid));
+            let counts = centroid != NONE && points[at] != NONE && self.meets(points[at], centroid);
+            let rank = if counts { rank_of(costs[at]) } else { u32::MAX };
+            let is_least = warp::team_min::<TEAM>(rank) == rank;
+            let contender = if counts && is_least { centroid } else { NONE };
+            if warp::team_min::<TEAM>(contender) == contender && contender != NONE {
+                self.best.atomic_min(points[at], u64::from(rank) << 32 | u64::from(centroid));
             }
         });
-    }
-
-    fn close(&self, best: u64, point: u32) {
-        let rank = (best >> 32) as u32;
-        if warp::team_min::<TEAM>(rank) == rank && point != NONE {
-            self.best.atomic_min(point, best);
-        }
     }
 }
 
@@ -77,7 +71,8 @@ kernel!(
 kernel!(
     second8_points<A>(OnInt8<SecondPass<CrowdSweep, Nearest>>), threads: crate::score::max_threads::<A>(), blocks: 1,
     run: |OnInt8(mut args): Self| {
-        // Centroids are always packed. Saying so as a constant frees registers.
+        // Centroids are always packed, and no point is shrunk. Saying so in constants frees registers.
+        args.lower_biases = Global::ABSENT;
         args.product.byte_rows = ByteRows::ABSENT;
         args.sweep::<A>(TileFormat::Int8)
     }

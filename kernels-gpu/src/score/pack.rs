@@ -19,6 +19,9 @@ const F16_MAX: f32 = 65504.0;
 const ALWAYS: f32 = 1e37;
 /// A value beyond this is not even clipped to int8, so that the squares of residuals cannot overflow.
 const CLIPPED_MAX: f32 = 1e6;
+/// An l2 query with a value beyond the first of these is shrunk, until its largest is the second.
+const MAX_CLIPPED_QUERY: f32 = 160.0;
+const SHRUNK_LARGEST: f32 = 96.0;
 /// A row in int8 is *loose* if its slack is more than this share of a typical squared length. It is then a candidate
 /// for most queries.
 const LOOSE_SLACK: f32 = 1.0 / 8.0;
@@ -65,6 +68,23 @@ pub struct Mapping {
     pub inverse_norm: f32,
     /// In int8, whether 128 is added to the rounded values, as unsigned [`super::ByteRows`] need. Padding stays 0.
     pub is_unsigned: bool,
+}
+
+impl Mapping {
+    /// Lowers the factor of an l2 query that int8 would clip badly. A whole warp calls.
+    pub fn shrink_to_fit(&mut self, query: Row) {
+        let largest = query.largest::<{ warp::LANES }>(1.0, self.centre) * self.factor;
+        let shrunk = self.factor * (SHRUNK_LARGEST / largest);
+        if largest > MAX_CLIPPED_QUERY && largest <= CLIPPED_MAX && shrunk >= f32::MIN_POSITIVE {
+            self.factor = shrunk;
+        }
+    }
+
+    /// The share by which the factor is below the rows' scale, in units of 2^-32. A shrunk query's products are too
+    /// small by this share, so its scores are right once the same share of each row's `|y|²/2` is added back.
+    pub fn shrinkage(&self, scale: f32) -> u32 {
+        ((1.0 - f64::from(self.factor) / f64::from(scale)) * (1u64 << 32) as f64) as u32
+    }
 }
 
 /// What packing one vector found.
@@ -288,7 +308,7 @@ impl Normalization {
         let gain = f64::from(mapping.factor) * f64::from(self.scale);
         let half_square = 0.5 * f64::from(packed.squares.vector);
         match self.metric {
-            Metric::L2 => (half_square, 0.5 * gain),
+            Metric::L2 => (half_square * f64::from(self.scale) / f64::from(mapping.factor), 0.5 * gain),
             Metric::Cosine if self.scores_distances => (half_square, gain),
             Metric::InnerProduct if !self.centre.is_present() => (0.0, gain),
             Metric::Cosine if mapping.inverse_norm > 0.0 => {
@@ -335,6 +355,13 @@ pub struct Biases {
 }
 
 impl Biases {
+    /// A little more than `|y|²/2`, for a slot of int8 under l2. It is 0 for one that is ruled out or always passes.
+    pub fn half_square(&self, slot: u32) -> u32 {
+        let (upper, lower) = (self.upper.get(slot), self.lower.get(slot));
+        let doubled = (2 * integers::ZERO as u32 + 6).wrapping_sub(upper.to_bits().wrapping_add(lower.to_bits()));
+        if upper.min(lower) > f32::NEG_INFINITY { doubled / 2 } else { 0 }
+    }
+
     /// A slot's upper bias minus its lower one.
     pub fn width(&self, format: TileFormat, slot: u32) -> f32 {
         let (upper, lower) = (self.upper.get(slot), self.lower.get(slot));

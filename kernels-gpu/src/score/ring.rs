@@ -64,6 +64,13 @@ impl Ring {
         self.buffer()
     }
 
+    /// [`Self::release`] for a buffer that was held for long. The shuffle hides the position from the compiler, which
+    /// would otherwise keep in registers all that it worked out from it for the wait.
+    pub fn release_afresh<A: Arch>(&mut self) {
+        self.position = warp::shuffle(self.position, 0);
+        self.release::<A>();
+    }
+
     /// Tells the producer that this warp is done with the current buffer, and moves on to the next.
     pub fn release<A: Arch>(&mut self) {
         warp::sync();

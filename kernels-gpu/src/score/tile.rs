@@ -162,7 +162,7 @@ fn copy_queries<A: Arch, S: Schedule>(
     let query_cells = 2 * product.pipeline.steps;
     if !S::GATHERS {
         let tile = product.queries.skip(u64::from(task.first_place) * u64::from(query_cells));
-        return A::copy_reused(to, tile.skip(first_slab * slab_cells), slabs * slab_cells, full);
+        return A::copy(to, tile.skip(first_slab * slab_cells), slabs * slab_cells, full);
     }
     // Eight threads share a query. Places past the task's end repeat its last, to the end of its group.
     for group in 0..task.places.div_ceil(GROUP_ROWS) {
@@ -287,7 +287,7 @@ fn multiply<A: Arch, S: Schedule, E: Epilogue>(
             epilogue.take(&mut state, &scores, tile);
         }
         if pipeline.query_slots > 0 {
-            slots.release::<A>();
+            slots.release_afresh::<A>();
         }
         epilogue.end(state);
     });

@@ -15,12 +15,12 @@ use super::ranking::{QueryBatch, Searched, launch_in_format, launch_rerank};
 use super::second_pass::{order_crowd, queue_rounds};
 use super::select::queue_select_batch;
 use super::views::{byte_rows_view, ids_view, normalization_view, slot_rows_view, tile_bounds};
-use crate::backend::gpu::plan::{CandidatesPlan, ExactPlan, ExactShape, FirstPassPlan, SecondPassPlan};
+use crate::backend::gpu::plan::{CandidatesPlan, ExactPlan, ExactShape, FirstPassPlan};
 use crate::base::{Method, Result, get_or_make};
 use crate::data::{DeviceMatrix, DeviceNeighbors};
 use crate::device::{Buffer, Work};
 use crate::ops::{ExactOps, ExactRows, Request, SearchSettings, Selectable};
-use crate::store::{PAGE_ROWS, Selection, SlotMatrix, Tiles};
+use crate::store::{Normalization, PAGE_ROWS, Selection, SlotMatrix, Tiles};
 
 impl ExactOps for Gpu {
     fn top_k(
@@ -46,7 +46,9 @@ impl ExactOps for Gpu {
                 candidates = Some(read_candidates(&batch, &first_pass.candidates, rerank, Some(tiles), work)?);
             } else {
                 // SAFETY: this plan's first pass has just run over these tiles.
-                unsafe { queue_ranking(tiles, &batch, &first_pass.candidates, rerank, product, work) }?;
+                unsafe {
+                    queue_ranking(rows.normalization, tiles, &batch, &first_pass.candidates, rerank, product, work)
+                }?;
             }
         }
         let count = plan.ranking.batch;
@@ -263,6 +265,7 @@ fn queue_first_pass(
 /// # Safety
 /// [`queue_first_pass`] has just returned `rerank` and `product`, for these tiles and this plan.
 unsafe fn queue_ranking(
+    normalization: &Normalization,
     tiles: &Tiles,
     batch: &QueryBatch,
     plan: &CandidatesPlan,
@@ -273,9 +276,10 @@ unsafe fn queue_ranking(
     let live = work.view_if(tiles.live.as_ref());
     // SAFETY: the plan sized the shortlists for this grid, and the schedule covers the tiles.
     unsafe {
-        launch_rerank(rerank, plan.rerank.grid, work)?;
-        let Some(SecondPassPlan { crowd, .. }) = &plan.second_pass else { return Ok(()) };
-        let schedule = order_crowd(crowd, batch.scratch, batch.plan.tile_queries, tiles.slots() / PAGE_ROWS, work)?;
-        queue_rounds(plan, rerank, schedule, (product, live), work)
+        launch_rerank(rerank, normalization, plan.rerank.grid, work)?;
+        let tile_count = tiles.slots() / PAGE_ROWS;
+        let sweep =
+            |crowd: &_, work: &mut Work| order_crowd(crowd, batch.scratch, batch.plan.tile_queries, tile_count, work);
+        queue_rounds(batch, plan, rerank, sweep, (product, live), work)
     }
 }

@@ -2,6 +2,7 @@
 
 use nearwarp_kernels::crowd::Crowd;
 use nearwarp_kernels::exact::{Candidates, Ids, OnInt8, PrepareQueries, Ranking, Rerank, Scan, Sift, Tighten};
+use nearwarp_kernels::metric::Metric;
 use nearwarp_kernels::rows::{Format, SlotRows};
 use nearwarp_kernels::score::pack::{Biases, Normalization};
 use nearwarp_simt::emulator::Grid;
@@ -13,6 +14,7 @@ use crate::backend::gpu::plan::{CandidatesPlan, RankingPlan, warp_grid};
 use crate::base::Result;
 use crate::data::{DeviceMatrix, DeviceNeighbors};
 use crate::device::Work;
+use crate::store;
 
 /// What a batch of queries is compared with.
 pub struct Searched {
@@ -34,7 +36,7 @@ pub struct QueryBatch<'a> {
     pub normalization: Normalization,
     pub ranking: Ranking,
     pub candidates: Candidates,
-    crowd: Crowd,
+    pub crowd: Crowd,
 }
 
 impl<'a> QueryBatch<'a> {
@@ -72,14 +74,17 @@ impl<'a> QueryBatch<'a> {
         };
         let second_pass = candidates.and_then(|candidates| candidates.second_pass.as_ref());
         let crowd = second_pass.map_or(Crowd::ABSENT, |second_pass| second_pass.crowd.crowd(scratch));
+        // Only under l2 does the length of a query matter, and only the second pass can make up for shrinking it.
+        let may_shrink = normalization.metric == Metric::L2 && crowd.is_present() && !searched.is_in_place;
         let candidates = Candidates {
             entries: candidates.map_or(Global::ABSENT, |candidates| candidates.entries.of(scratch)),
             capacity: candidates.map_or(0, |candidates| candidates.capacity as u32),
             counts: plan.counts.of(scratch),
             thresholds: plan.thresholds.of(scratch),
             slacks: plan.slacks.of(scratch),
-            // Reading unsigned bytes in place shifts the scores, and their bound is narrow as it is.
+            // Reading unsigned bytes in place shifts the scores, so that they stand for no cost.
             conversions: if searched.is_in_place { Global::ABSENT } else { plan.conversions.of(scratch) },
+            shrinkages: if may_shrink { plan.shrinkages.of(scratch) } else { Global::ABSENT },
         };
         let prepare = PrepareQueries {
             queries: rows_view(queries, work),
@@ -111,8 +116,8 @@ impl<'a> QueryBatch<'a> {
 
     pub fn rerank(&self, plan: &CandidatesPlan, biases: Biases, row_of_slot: Global<u32>) -> Rerank {
         let ranking = Ranking { space: plan.rerank.space(self.scratch), ..self.ranking };
-        let sample_step = plan.second_pass.as_ref().map_or(1, |second_pass| second_pass.sample_step as u32);
-        Rerank { ranking, tighten: self.tighten(plan, biases), row_of_slot, crowd: self.crowd, sample_step }
+        let sample_step = plan.second_pass.as_ref().map_or(0, |second_pass| second_pass.sample_step as u32);
+        Rerank { ranking, tighten: self.tighten(plan, biases), row_of_slot, sample_step }
     }
 
     /// The scan for the queries that the first pass could not serve, or with no first pass, for all of them.
@@ -145,16 +150,17 @@ where
     }
 }
 
-/// Queues the ranking of candidates whose rows kernels can read.
+/// Queues the ranking of candidates whose rows kernels can read, and were packed with this normalization.
 ///
 /// # Safety
 /// As for [`Work::launch`].
-pub unsafe fn launch_rerank(rerank: Rerank, grid: Grid, work: &mut Work) -> Result<()> {
+pub unsafe fn launch_rerank(rerank: Rerank, packed: &store::Normalization, grid: Grid, work: &mut Work) -> Result<()> {
     /// For fewer queries, one more launch takes longer than the rows that it spares.
     const MIN_SIFTED_QUERIES: u32 = 16;
+    let has_wide_bound = packed.int8.as_ref().is_some_and(|range| !range.is_lossless);
     // SAFETY: passed on to the caller. Both kernels take the same grid.
     unsafe {
-        if rerank.tighten.candidates.conversions.is_present() && grid.blocks >= MIN_SIFTED_QUERIES {
+        if has_wide_bound && grid.blocks >= MIN_SIFTED_QUERIES {
             work.launch(Sift(rerank), grid)?;
         }
         work.launch(rerank, grid)

@@ -1,14 +1,14 @@
 //! Queueing the second pass, for crowded queries.
 
 use nearwarp_kernels::crowd::{CrowdSweep, OrderCrowd, Pairs, ReserveGroups, SecondPass};
-use nearwarp_kernels::exact::{Contest, KeepBest, OnInt8, Rerank};
+use nearwarp_kernels::exact::{Contest, Enlist, KeepBest, OnInt8, Rerank};
 use nearwarp_kernels::rows::{Format, Rows};
 use nearwarp_kernels::score::Product;
 use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::{Global, Kernel};
 
-use super::ranking::launch_in_format;
-use crate::backend::gpu::plan::{CandidatesPlan, CrowdPlan, tile_grid};
+use super::ranking::{QueryBatch, launch_in_format};
+use crate::backend::gpu::plan::{CandidatesPlan, CrowdPlan, tile_grid, warp_grid};
 use crate::base::Result;
 use crate::device::{Hardware, Work};
 
@@ -57,13 +57,15 @@ pub fn second_pass_grid(plan: &CrowdPlan, work: &Work) -> Grid {
 }
 
 /// Queues the rounds that follow `rerank`, if the plan has any. `product` and `live` are those of the first pass.
+/// `make_schedule` is called once the crowd has been listed.
 ///
 /// # Safety
-/// `rerank` was just launched with this plan, and the schedule covers every row of its crowded queries.
+/// `rerank` was just launched for this batch and plan, and the schedule covers every row of its crowded queries.
 pub unsafe fn queue_rounds<S: Copy>(
+    batch: &QueryBatch,
     plan: &CandidatesPlan,
     rerank: Rerank,
-    schedule: S,
+    make_schedule: impl FnOnce(&CrowdPlan, &mut Work) -> Result<S>,
     (product, live): (Product, Global<u32>),
     work: &mut Work,
 ) -> Result<()>
@@ -72,8 +74,11 @@ where
     OnInt8<SecondPass<S, Contest>>: Kernel,
 {
     let Some(second_pass) = &plan.second_pass else { return Ok(()) };
-    let Rerank { ranking, tighten, row_of_slot, crowd, .. } = rerank;
-    let candidates = tighten.candidates;
+    let Rerank { ranking, tighten, row_of_slot, .. } = rerank;
+    let QueryBatch { candidates, crowd, .. } = *batch;
+    // SAFETY: each query has a warp, and the plan has room for them all in the crowd.
+    unsafe { work.launch(Enlist { ranking, candidates, crowd }, warp_grid(batch.plan.batch)) }?;
+    let schedule = make_schedule(&second_pass.crowd, work)?;
     let queries = Rows {
         bytes: ranking.queries.cast(),
         dim: 4 * u64::from(ranking.query_quads),
@@ -89,7 +94,16 @@ where
         row_scales: ranking.inverse_norms,
     };
     let product = Product { pipeline: second_pass.crowd.pipeline, ..product };
-    let pass = SecondPass { product, schedule, pairs, row_of_slot, live, judge: Contest { ranking, candidates } };
+    let lower_biases = if candidates.shrinkages.is_present() { tighten.biases.lower } else { Global::ABSENT };
+    let pass = SecondPass {
+        product,
+        schedule,
+        pairs,
+        lower_biases,
+        row_of_slot,
+        live,
+        judge: Contest { ranking, candidates },
+    };
     let grid = second_pass_grid(&second_pass.crowd, work);
     let keeping_grid = Grid { blocks: plan.rerank.grid.blocks.min(4 * grid.blocks), ..plan.rerank.grid };
     for round in 1..=second_pass.rounds {

@@ -36,6 +36,8 @@ macro_rules! family {
 }
 
 static FAMILIES: &[Family] = &[
+    family!("assign", with_hopper),
+    family!("assign8", with_hopper),
     family!("brute"),
     family!("bytes", with_hopper),
     family!("crowd"),
@@ -45,7 +47,6 @@ static FAMILIES: &[Family] = &[
     family!("int8", with_hopper),
     family!("ivf", with_hopper),
     family!("kmeans", with_hopper),
-    family!("kmeans8", with_hopper),
     family!("lists8", with_hopper),
     family!("pq"),
     family!("rows"),

@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::algo::{FormatChoice, Int8Gain, LooseRows, MIN_QUICKER_INT8_DIM};
+use crate::algo::{FormatChoice, LooseRows, MIN_QUICKER_INT8_DIM, wants_int8};
 use crate::backend::ops_of;
 use crate::base::{Metric, Result, unless_out_of_memory};
 use crate::data::DeviceMatrix;
@@ -48,13 +48,13 @@ impl Packing {
 
     fn format_choice(store: &DenseStore, metric: Metric) -> FormatChoice<'_> {
         let rows = &store.rows;
-        let gain = Int8Gain::for_index(rows.format, MIN_QUICKER_INT8_DIM);
+        let is_wanted = wants_int8(rows.format, MIN_QUICKER_INT8_DIM);
         FormatChoice {
             device: &rows.device,
             metric,
             rows: rows.len,
             dim: rows.format.dim,
-            gain,
+            is_wanted,
             has_cells_of_bytes: rows.has_cells_of_bytes(),
         }
     }

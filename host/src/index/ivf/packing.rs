@@ -1,7 +1,7 @@
 //! Choosing how the rows of an IVF-Flat index are packed for the first pass, and packing all of them again.
 
 use super::Ivf;
-use crate::algo::{FormatChoice, Int8Gain, LooseRows};
+use crate::algo::{FormatChoice, LooseRows, wants_int8};
 use crate::base::{Result, unless_out_of_memory};
 use crate::data::{DeviceMatrix, MatrixView};
 use crate::ops::SourceRows;
@@ -15,13 +15,13 @@ const MIN_QUICKER_INT8_DIM: usize = 256;
 impl Ivf {
     fn format_choice(&self, rows: usize) -> FormatChoice<'_> {
         let file = &self.file;
-        let gain = Int8Gain::for_index(file.store.rows.format, MIN_QUICKER_INT8_DIM);
+        let is_wanted = wants_int8(file.store.rows.format, MIN_QUICKER_INT8_DIM);
         FormatChoice {
             device: file.device(),
             metric: file.metric(),
             rows,
             dim: file.dim(),
-            gain,
+            is_wanted,
             has_cells_of_bytes: file.store.rows.has_cells_of_bytes(),
         }
     }

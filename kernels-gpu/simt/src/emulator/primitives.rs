@@ -207,11 +207,6 @@ pub fn copy_cell(to: u32, from: u64, signal: u32) {
     copy_bulk(to, from, 16, signal)
 }
 
-#[track_caller]
-pub fn copy_cell_through_l1(to: u32, from: u64, signal: u32) {
-    copy_cell(to, from, signal)
-}
-
 pub fn stay_convergent() {}
 
 pub fn fence_for_tensor_cores() {}

@@ -71,12 +71,6 @@ pub fn copy_bulk(to: u32, from: u64, bytes: u32, signal: u32) {
 }
 
 #[inline(always)]
-pub fn copy_cell_through_l1(to: u32, from: u64, _signal: u32) {
-    // SAFETY: the launch vouches for both cells.
-    unsafe { asm!("cp.async.ca.shared.global [{}], [{}], 16;", in(reg32) to, in(reg64) from) }
-}
-
-#[inline(always)]
 pub fn copy_cell(to: u32, from: u64, _signal: u32) {
     // SAFETY: the launch vouches for both cells.
     unsafe { asm!("cp.async.cg.shared.global [{}], [{}], 16;", in(reg32) to, in(reg64) from) }

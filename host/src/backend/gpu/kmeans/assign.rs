@@ -199,8 +199,15 @@ unsafe fn queue_second_pass(
     // SAFETY: the schedule covers the centroids' tiles, and the plan sized each block's shared memory.
     unsafe {
         let schedule = order_crowd(&plan.crowd, scratch, labelling.tile_points as usize, tiles, work)?;
-        let (row_of_slot, live) = (Global::ABSENT, Global::ABSENT);
-        let pass = SecondPass { product, schedule, pairs, row_of_slot, live, judge: labelling.nearest };
+        let pass = SecondPass {
+            product,
+            schedule,
+            pairs,
+            lower_biases: Global::ABSENT,
+            row_of_slot: Global::ABSENT,
+            live: Global::ABSENT,
+            judge: labelling.nearest,
+        };
         launch_in_format(labelling.format, pass, grid, work)?;
         work.launch(LabelCrowd(*labelling), crowd_grid(plan.crowd.queries, work.device.hardware()))
     }

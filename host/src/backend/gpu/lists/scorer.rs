@@ -126,9 +126,9 @@ impl ListScorer for FlatScorer {
         Ok(column_view::<u8>(&file.store, Column::Tiles, work).skip(pages.first_page as usize * page_bytes).cast())
     }
 
-    unsafe fn rerank(&self, _: &InvertedFile, rerank: Rerank, grid: Grid, work: &mut Work) -> Result<()> {
+    unsafe fn rerank(&self, file: &InvertedFile, rerank: Rerank, grid: Grid, work: &mut Work) -> Result<()> {
         // SAFETY: passed on to the caller.
-        unsafe { launch_rerank(rerank, grid, work) }
+        unsafe { launch_rerank(rerank, &file.normalization, grid, work) }
     }
 
     unsafe fn scan(&self, _: &InvertedFile, scan: ScanLists, plan: &ListsPlan, work: &mut Work) -> Result<()> {

@@ -193,8 +193,8 @@ impl<'a> ListSearch<'a> {
                 }
                 // Lists that have a second pass are collected in one piece.
                 if let Some(Collect { product, schedule, live, .. }) = collect {
-                    let schedule = CrowdedLists { tasks: schedule, crowd: rerank.crowd };
-                    queue_rounds(&first_pass.candidates, rerank, schedule, (product, live), work)?;
+                    let again = |_: &_, _: &mut Work| Ok(CrowdedLists { tasks: schedule, crowd: batch.crowd });
+                    queue_rounds(&batch, &first_pass.candidates, rerank, again, (product, live), work)?;
                 }
             }
             if self.scores_file {

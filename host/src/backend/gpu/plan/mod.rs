@@ -24,7 +24,7 @@ pub use self::assign::{AssignPlan, AssignShape, CrowdedPointsPlan, assign_pipeli
 pub use self::crowd::CrowdPlan;
 pub use self::exact::{ExactPlan, ExactShape, FirstPassPlan};
 pub use self::lists::{ListsFirstPassPlan, ListsPlan, ListsShape, Payload, ProbePlan, ProbeShape};
-pub use self::ranking::{CandidatesPlan, RankingPlan, SecondPassPlan};
+pub use self::ranking::{CandidatesPlan, RankingPlan};
 pub use self::scratch::{Region, ScratchLayout};
 pub use self::segmented::{FeaturesPlan, SegmentedPlan, SegmentedShape, SideSpace, SortSpace, ThreadsPlan};
 pub use self::select::{SelectPlan, SelectShape};

@@ -59,6 +59,7 @@ pub struct RankingPlan {
     pub thresholds: Region<f32>,
     pub slacks: Region<f32>,
     pub conversions: Region<f64>,
+    pub shrinkages: Region<u32>,
     pub counters: Region<u32>,
     pub fallback_queries: Region<u32>,
     pub scan: ShortlistPlan,
@@ -71,6 +72,7 @@ impl RankingPlan {
         let batch = shape.queries;
         let steps = shape.format.steps(shape.dim);
         let keep = shape.keep.max(1);
+        let int8_queries = if shape.format == TileFormat::Int8 { batch } else { 0 };
         // A block of the preparing kernel takes four queries.
         let padded_batch = batch.next_multiple_of(shape.tile_queries.max(4));
         // A slice gives `keep` results to merge, so it should cover many times that.
@@ -87,7 +89,8 @@ impl RankingPlan {
             counts: scratch.reserve(padded_batch),
             thresholds: scratch.reserve(padded_batch),
             slacks: scratch.reserve(batch),
-            conversions: scratch.reserve(if shape.format == TileFormat::Int8 { 2 * batch } else { 0 }),
+            conversions: scratch.reserve(2 * int8_queries),
+            shrinkages: scratch.reserve(int8_queries),
             counters: scratch.reserve(batch + 1),
             fallback_queries: scratch.reserve(batch),
             scan: ShortlistPlan::new(scratch, scan_blocks, SCAN_THREADS, keep, 4 * keep.max(SCAN_THREADS)),

@@ -40,6 +40,7 @@ impl SegmentedCall<'_> {
             thresholds: thresholds.cast(),
             slacks: slacks.cast(),
             conversions: Global::ABSENT,
+            shrinkages: Global::ABSENT,
         };
         let query_tiles = plan.query_tiles.of(scratch);
         let exact = plan.exact_queries.of(scratch);
