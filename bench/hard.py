@@ -10,7 +10,6 @@ from typing import Any
 import hard_data
 import torch
 from hundred_million import timed
-
 from nearwarp import FlatIndex, IvfFlatIndex, KMeans
 
 ROWS = 1_000_000

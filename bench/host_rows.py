@@ -1,13 +1,12 @@
 #!/usr/bin/env python3
-"""Time an exact search of 25 million rows of 768 dimensions, whose 77 GB stay in host memory. It prints one JSON line."""
+"""Time an exact search of 25 million rows of 768 dimensions, whose 77 GB stay on the host; one JSON line."""
 
 import json
 
 import torch
 from hundred_million import QUERIES, timed
-from stream_data import CHUNK_ROWS, Stream
-
 from nearwarp import FlatIndex
+from stream_data import CHUNK_ROWS, Stream
 
 ROWS = 25_000_000
 CHECKED_QUERIES = 100

@@ -166,8 +166,8 @@ impl Row {
         warp::team_min::<LANES>(first)
     }
 
-    /// The largest magnitude of a value, once it is multiplied by `factor` and any `centre` is subtracted. Every team of
-    /// `LANES` lanes in the warp calls.
+    /// The largest magnitude of a value, once it is multiplied by `factor` and any `centre` is subtracted. Every team
+    /// of `LANES` lanes in the warp calls.
     pub fn largest<const LANES: u32>(self, factor: f32, centre: Global<[f32; 4]>) -> f32 {
         let mut largest = 0f32;
         warp::for_each::<LANES>(self.quads(), |quad| {

@@ -134,6 +134,15 @@ fn points_with_many_contenders_get_exact_labels() {
     }
 }
 
+/// The problems of the second level are solved together, and a point must stay with the centroids of its own.
+#[test]
+fn a_hierarchical_fit_of_crowded_points_uses_its_clusters() {
+    let params = KMeansParams::new(Metric::L2, 330).hierarchical(true).max_iter(1);
+    let rows = map(&random(1500, 4, 18), |row, _, value| (row % 2) as f32 + 1e-4 * value);
+    let sizes = crate::kmeans::check(device(), &rows, None, &params).sizes().unwrap();
+    assert!(sizes.iter().filter(|size| **size > 0).count() > 300, "{sizes:?}");
+}
+
 #[test]
 fn centroids_in_a_narrow_cone_give_exact_labels() {
     // Rows differ in length, and some are zeros. So are some of the centroids that start at them.

@@ -6,10 +6,10 @@ use super::error::Error;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum IdStorage {
-    /// In 64 bits, on the device.
+    /// In 64 bits, on the device, or beside the rows if those are kept on the host.
     #[default]
     Device64,
-    /// In 32 bits, on the device. A larger id is an error.
+    /// The same in 32 bits. A larger id is an error.
     Device32,
     /// In host memory, so `search_into` is an error.
     Host,

@@ -136,7 +136,7 @@ impl DeviceNeighbors {
         Ok(found)
     }
 
-    /// Waits as [`status`](Self::status) does, and counts the queries of the last search that the first pass left to a
+    /// Waits as [`status`](Self::status) does, and counts the queries of the last search that tensor cores left to a
     /// scan.
     #[cfg(feature = "unstable")]
     pub fn queries_left_to_scan(&self, stream: &Stream) -> Result<usize> {

@@ -33,8 +33,8 @@ pub trait Judge: Copy {
     fn offer(&self, verdicts: &mut ForTeam<Self::Verdict>, queries: ForTeam<u32>, row: u32, costs: ForTeam<f32>);
 }
 
-/// The warps of a block wait for each other's tiles, so they all evaluate their queues after the same tiles: one in this
-/// many. A warp does so sooner only if its queue has no room for another tile.
+/// The warps of a block wait for each other's tiles, so they all evaluate their queues after the same tiles: one in
+/// this many. A warp does so sooner only if its queue has no room for another tile.
 const TILES_PER_EVALUATION: u32 = 4;
 /// A warp's shared memory has its queue, then its queries, their thresholds and shrinkages, and the tile that ends the
 /// task. The accumulators leave no registers for these.

@@ -199,13 +199,15 @@ kernel!(ivf_collect<A>(Collect<ListTasks>), threads: crate::score::max_threads::
     args.sweep::<A>(TileFormat::F16)
 });
 
-kernel!(lists8_seed<A>(OnInt8<Seed<ListTasks>>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
-    args.0.sweep::<A>(TileFormat::Int8)
-});
+kernel!(
+    lists8_seed<A>(OnInt8<Seed<ListTasks>>), threads: crate::score::max_threads::<A>(), blocks: 1,
+    run: |args: Self| args.0.sweep::<A>(TileFormat::Int8)
+);
 
-kernel!(lists8_collect<A>(OnInt8<Collect<ListTasks>>), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: Self| {
-    args.0.sweep::<A>(TileFormat::Int8)
-});
+kernel!(
+    lists8_collect<A>(OnInt8<Collect<ListTasks>>), threads: crate::score::max_threads::<A>(), blocks: 1,
+    run: |args: Self| args.0.sweep::<A>(TileFormat::Int8)
+);
 
 kernel!(
     second_lists<A>(SecondPass<CrowdedLists, Contest>), threads: crate::score::max_threads::<A>(), blocks: 1,

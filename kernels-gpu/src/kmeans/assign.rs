@@ -5,8 +5,8 @@
 //! its columns cost one instruction a score, and every contender lies where a row and a column that are within the band
 //! cross. So sixteen bits name every contender, and seldom anything else.
 //!
-//! A negative score counts as 0. In f16 the normalization lifts the scores, so that a point's best is seldom so low. The
-//! accumulators of int8 are never negative, and their bits sort as those of f32 do.
+//! A negative score counts as 0. In f16 the normalization lifts the scores, so that a point's best is seldom so low.
+//! The accumulators of int8 are never negative, and their bits sort as those of f32 do.
 
 use nearwarp_simt::matrix::{Accumulators, Cell, TileFormat};
 use nearwarp_simt::{Arch, Global, Shared, kernel, unroll, warp};
@@ -21,8 +21,8 @@ use crate::score::{Epilogue, Product, Schedule, TILE_ROWS, Task, multiply_tiles_
 pub const STRANDS_PER_SPAN: u32 = 4;
 /// A tile's number has sixteen bits, and the last value means "any".
 pub const MAX_TILES: u32 = 0xffff;
-/// In f16, the band is this many times the slacks of the point and of a typical centroid. A narrower one would more often be
-/// too narrow for the centroid that wins, and the point then needs the second pass.
+/// In f16, the band is this many times the slacks of the point and of a typical centroid. A narrower one would more
+/// often be too narrow for the centroid that wins, and the point then needs the second pass.
 const BAND_SLACKS: f32 = 6.0;
 
 /// The cells that a strand's result takes, each of which has two [`Contenders`]. The wider band of int8 needs more.
@@ -197,7 +197,9 @@ impl Strand {
         let mut best = score.max(self.leader.score);
         if format == TileFormat::Int8 {
             // Measured from its own leader alone, a strand would keep so many rivals that they often had to be merged.
-            unroll!(flip in [1 2] => { best = best.max(f32::from_bits(warp::shuffle_xor(best.to_bits(), flip as u32))) });
+            unroll!(flip in [1 2] => {
+                best = best.max(f32::from_bits(warp::shuffle_xor(best.to_bits(), flip as u32)));
+            });
         }
         let least = memory.least(format, best);
         // Taking the sign of a difference spares the comparison unit, which is the bottleneck here.

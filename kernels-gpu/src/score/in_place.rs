@@ -45,7 +45,8 @@ impl ByteRows {
 
     /// Starts to copy some slabs of a tile. The whole copying group calls.
     ///
-    /// The last row and the last cell stand in for padding. Its biases, or the queries' zeros, keep it out of the scores.
+    /// The last row and the last cell stand in for padding. Its biases, or the queries' zeros, keep it out of the
+    /// scores.
     #[inline(always)]
     pub(super) fn copy<A: Arch>(&self, tile: u32, (first_slab, slabs): (u32, u32), to: Shared<Cell>, full: Signal) {
         // Eight lanes write one cell of eight rows, which has no bank conflict, and a warp reads 64 bytes of each row.

@@ -1,7 +1,7 @@
 //! Running the rounds in int8, where that is quicker.
 //!
-//! int8 halves the time of a point's products, but leaves it several contenders, where f16 seldom leaves two. So it pays
-//! only with many centroids, and a trial on some of the points counts the contenders first.
+//! int8 halves the time of a point's products, but leaves it several contenders, where f16 seldom leaves two. So it
+//! pays only with many centroids, and a trial on some of the points counts the contenders first.
 
 use super::points::Points;
 use crate::base::{Metric, Random, Result};

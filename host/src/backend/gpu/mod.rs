@@ -18,6 +18,7 @@ pub mod segmented;
 mod select;
 mod slots;
 mod sort;
+mod sweep;
 mod views;
 
 pub use self::exact::{plan_exact, prepare_exact};

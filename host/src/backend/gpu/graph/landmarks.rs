@@ -2,8 +2,7 @@
 
 use nearwarp_kernels::exact::Sweep;
 use nearwarp_kernels::graph::{BestLandmarks, PackQueries};
-use nearwarp_kernels::score::ByteRows;
-use nearwarp_kernels::score::{Product, Schedule};
+use nearwarp_kernels::score::{ByteRows, Product, Schedule};
 use nearwarp_simt::Global;
 
 use crate::backend::gpu::plan::{EntryPlan, WalkSpace, tile_grid, warp_grid};

@@ -6,9 +6,8 @@ use nearwarp_kernels::kmeans::{
     Accumulate, Assign, ChooseLabels, LabelCrowd, Moves, Nearest, PackPoints, Reserve, RoundOutcome, Scatter, Spans,
 };
 use nearwarp_kernels::metric::TEAM;
-use nearwarp_kernels::score::ByteRows;
-use nearwarp_kernels::score::Product;
 use nearwarp_kernels::score::bound::Squares;
+use nearwarp_kernels::score::{ByteRows, Product};
 use nearwarp_simt::Global;
 use nearwarp_simt::matrix::TileFormat;
 

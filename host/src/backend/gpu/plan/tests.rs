@@ -63,6 +63,11 @@ fn exact_plans_fit_the_hardware_and_cover_each_tile_once() {
         assert!(plan.pipeline.stages >= 2 && plan.pipeline.shared_bytes() <= hardware.shared_bytes, "{shape:?}");
         assert!(plan.pipeline.groups <= hardware.target.multiplying_groups());
         let Some(pass) = plan.first_pass else { continue };
+        if let Some(second_pass) = &pass.candidates.second_pass {
+            let pipeline = second_pass.crowd.pipeline;
+            assert!(pipeline.stages >= 2 && pipeline.shared_bytes() <= hardware.shared_bytes, "{shape:?}");
+            assert!(pass.candidates.capacity / second_pass.sample_step >= pass.candidates.k, "{shape:?}");
+        }
         let end = pass.phases.iter().fold(0, |start, phase| {
             assert!(phase.sweep.first_tile == start && phase.sweep.tiles_per_span > 0, "{shape:?}");
             start + phase.sweep.spans * phase.sweep.tiles_per_span + phase.sweep.longer_spans
@@ -139,7 +144,11 @@ fn lists_plans_fit_the_hardware() {
         let ListsPlan { ranking, first_pass, scratch, .. } = ListsPlan::new(shape, hardware);
         assert!(ranking.batch == 1 || scratch.bytes <= scratch_limit, "{shape:?}");
         assert!(ranking.scan.grid.shared_bytes <= hardware.shared_bytes, "{shape:?}");
-        for pipeline in first_pass.iter().flat_map(|pass| pass.pipelines) {
+        let Some(pass) = first_pass else { continue };
+        let second_pipeline = pass.candidates.second_pass.map(|second_pass| second_pass.crowd.pipeline);
+        // The second pass repeats the tasks of the collecting phase.
+        assert!(second_pipeline.is_none_or(|second| second.tile_queries() == pass.pipelines[1].tile_queries()));
+        for pipeline in pass.pipelines.into_iter().chain(second_pipeline) {
             assert!(pipeline.stages >= 2 && pipeline.shared_bytes() <= hardware.shared_bytes, "{shape:?}");
         }
     }

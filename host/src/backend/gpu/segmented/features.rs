@@ -2,8 +2,7 @@
 
 use nearwarp_kernels::crowd::Crowd;
 use nearwarp_kernels::exact::{Candidates, Ids, PrepareQueries, Ranking};
-use nearwarp_kernels::score::ByteRows;
-use nearwarp_kernels::score::Product;
+use nearwarp_kernels::score::{ByteRows, Product};
 use nearwarp_kernels::segmented::{CollectInRange, RangePass, RankListed, ResultSpec, SeedInRange, Status};
 use nearwarp_kernels::select::{Results, ShortlistSpace};
 use nearwarp_simt::Global;
