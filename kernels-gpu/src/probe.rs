@@ -187,12 +187,13 @@ fn multiply<A: Arch>(args: Multiply, format: TileFormat) {
             slab_rows,
             is_unsigned,
         };
+        let [left_offset, right_offset] = A::lane_offsets(Share::Strip, [GROUP_ROWS, COLUMNS]);
         A::multiply(
             format,
             Share::Strip,
             &mut sums,
-            operand(left, GROUP_ROWS),
-            operand(right, COLUMNS),
+            operand(left.skip(left_offset), GROUP_ROWS),
+            operand(right.skip(right_offset), COLUMNS),
             MAX_STEPS.min(args.steps - step),
         );
         step += MAX_STEPS;

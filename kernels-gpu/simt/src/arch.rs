@@ -48,6 +48,13 @@ pub trait Arch {
     /// Arrives on `done`, for the copies that this thread started.
     fn finish_copies(done: Signal);
 
+    /// How many cells this lane must skip of the left and the right operand, whose slabs have this many rows, before it
+    /// passes them to [`Self::multiply`].
+    #[inline(always)]
+    fn lane_offsets(_share: Share, _slab_rows: [u32; 2]) -> [u32; 2] {
+        [0, 0]
+    }
+
     /// Adds `left * right^T`, over 1 to 4 steps. `format` and `share` must be constants. A whole group makes the
     /// call. The operands must have been written by `copy`.
     fn multiply(format: TileFormat, share: Share, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32);
@@ -112,17 +119,9 @@ impl Arch for Portable {
     #[track_caller]
     fn copy(to: Shared<Cell>, from: Global<Cell>, cells: u32, done: Signal) {
         check_copy(to, from, cells);
-        let copy = |cell: u32, ahead: u32| {
-            sys::copy_cell(to.skip(cell).skip(ahead).address as u32, from.skip(cell).skip(ahead).address, done.0)
-        };
         let mut cell = block::thread();
-        // A copy holds its address registers for a long time, so a loop of single copies cannot keep up with products.
-        while cell + 3 * Self::COPY_THREADS < cells {
-            unroll!(round in 4 => { copy(cell, round as u32 * Self::COPY_THREADS) });
-            cell += 4 * Self::COPY_THREADS;
-        }
         while cell < cells {
-            copy(cell, 0);
+            sys::copy_cell(to.skip(cell).address as u32, from.skip(cell).address, done.0);
             cell += Self::COPY_THREADS;
         }
     }
@@ -133,14 +132,20 @@ impl Arch for Portable {
         sys::signal_arrive_after_copies(done.0)
     }
 
+    /// Lanes 8m..8m + 8 point at the rows of the m-th 8 x 8 matrix of an `ldmatrix`.
     #[inline(always)]
-    fn multiply(format: TileFormat, share: Share, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
-        // Lanes 8m..8m + 8 point at the rows of the m-th 8 x 8 matrix of an `ldmatrix`.
+    fn lane_offsets(share: Share, [left_rows, right_rows]: [u32; 2]) -> [u32; 2] {
         let lane = warp::lane();
         let warp = block::thread() % GROUP_THREADS / warp::LANES;
-        let mut left_cell = left.cells.skip(lane / 16 * left.slab_rows + share.first_row(warp) + lane % 16);
-        let mut right_cell =
-            right.cells.skip(lane / 8 % 2 * right.slab_rows + share.first_column(warp) + lane / 16 * 8 + lane % 8);
+        let left = lane / 16 * left_rows + share.first_row(warp) + lane % 16;
+        let right = lane / 8 % 2 * right_rows + share.first_column(warp) + lane / 16 * 8 + lane % 8;
+        [left, right]
+    }
+
+    #[inline(always)]
+    fn multiply(format: TileFormat, share: Share, sums: &mut Accumulators, left: Operand, right: Operand, steps: u32) {
+        let mut left_cell = left.cells;
+        let mut right_cell = right.cells;
         let mut to_go = steps;
         loop {
             sys::stay_convergent();
@@ -221,6 +226,11 @@ impl<A: Arch> Arch for Gathering<A> {
     #[track_caller]
     fn finish_copies(done: Signal) {
         Portable::finish_copies(done)
+    }
+
+    #[inline(always)]
+    fn lane_offsets(share: Share, slab_rows: [u32; 2]) -> [u32; 2] {
+        A::lane_offsets(share, slab_rows)
     }
 
     #[inline(always)]

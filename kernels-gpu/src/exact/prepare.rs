@@ -41,7 +41,7 @@ fn prepare(args: PrepareQueries) {
     let mut mapping = normalization.query_mapping::<{ warp::LANES }>(row);
     mapping.is_unsigned = args.is_unsigned;
     if args.candidates.shrinkages.is_present() {
-        mapping.shrink_to_fit(row);
+        mapping.shrink_to_fit(row, normalization.typical_length);
     }
     let exact_factor = if normalization.metric == Metric::Cosine { mapping.inverse_norm } else { 1.0 };
     let cells = normalization.cells_of(args.tiles, args.tile_queries, query);

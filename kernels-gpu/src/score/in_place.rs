@@ -1,12 +1,9 @@
 //! Rows of bytes that the score tile reads where they lie, so that they need no packed copy.
 
-use nearwarp_simt::matrix::{Cell, GROUP_THREADS, MAX_STEPS};
-use nearwarp_simt::{Arch, Gathering, Global, Shared, Signal, block, unroll, warp};
+use nearwarp_simt::matrix::{Cell, GROUP_THREADS};
+use nearwarp_simt::{Arch, Gathering, Global, Shared, Signal, block, warp};
 
 use super::TILE_ROWS;
-
-/// Each copying warp takes eight rows at a time.
-const ROWS_AT_ONCE: u32 = GROUP_THREADS / warp::LANES * 8;
 
 /// Rows of whole, aligned cells, by slot. Their biases must be those of a scale of 1.
 ///
@@ -50,29 +47,20 @@ impl ByteRows {
     #[inline(always)]
     pub(super) fn copy<A: Arch>(&self, tile: u32, (first_slab, slabs): (u32, u32), to: Shared<Cell>, full: Signal) {
         // Eight lanes write one cell of eight rows, which has no bank conflict, and a warp reads 64 bytes of each row.
-        let own_slab = warp::lane() / 8;
-        let mut first_row = block::thread() / warp::LANES * 8 + warp::lane() % 8;
-        while first_row < TILE_ROWS {
-            unroll!(round in 4 => {
-                let row = first_row + round as u32 * ROWS_AT_ONCE;
-                let cells = self.row(tile * TILE_ROWS + row);
-                unroll!(half in [0 1] => {
-                    let slab = own_slab + MAX_STEPS * half as u32;
-                    if slab < slabs {
-                        let from = cells.skip((first_slab + slab).min(self.last_cell));
-                        Gathering::<A>::copy_cell(to.skip(slab * TILE_ROWS + row), from, full);
-                    }
-                });
-            });
-            first_row += 4 * ROWS_AT_ONCE;
-        }
-    }
-
-    fn row(&self, slot: u32) -> Global<Cell> {
-        let slot = slot.min(self.last_slot);
-        match slot.checked_sub(self.first_len) {
-            None => self.first.row(slot, self.first_stride),
-            Some(later) => self.later.row(later, self.later_stride),
+        let mut row = block::thread() / warp::LANES * 8 + warp::lane() % 8;
+        while row < TILE_ROWS {
+            let slot = (tile * TILE_ROWS + row).min(self.last_slot);
+            let cells = match slot.checked_sub(self.first_len) {
+                None => self.first.row(slot, self.first_stride),
+                Some(later) => self.later.row(later, self.later_stride),
+            };
+            let mut slab = warp::lane() / 8;
+            while slab < slabs {
+                let from = cells.skip((first_slab + slab).min(self.last_cell));
+                Gathering::<A>::copy_cell(to.skip(slab * TILE_ROWS + row), from, full);
+                slab += warp::LANES / 8;
+            }
+            row += GROUP_THREADS / warp::LANES * 8;
         }
     }
 }

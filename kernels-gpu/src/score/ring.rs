@@ -1,7 +1,7 @@
 //! A ring of shared-memory buffers, which producer warps fill and consumer warps drain.
 
 use nearwarp_simt::matrix::Cell;
-use nearwarp_simt::{Arch, Shared, Signal, warp};
+use nearwarp_simt::{Arch, Shared, Signal, Target, warp};
 
 /// One thread's position in a ring. Each buffer has two signals: `full` guards reading it, `empty` refilling it.
 pub struct Ring {
@@ -65,9 +65,11 @@ impl Ring {
     }
 
     /// [`Self::release`] for a buffer that was held for long. The shuffle hides the position from the compiler, which
-    /// would otherwise keep in registers all that it worked out from it for the wait.
+    /// in the portable kernels would otherwise keep in registers all that it worked out from it for the wait.
     pub fn release_afresh<A: Arch>(&mut self) {
-        self.position = warp::shuffle(self.position, 0);
+        if A::TARGET == Target::Portable {
+            self.position = warp::shuffle(self.position, 0);
+        }
         self.release::<A>();
     }
 

@@ -246,6 +246,11 @@ fn multiply<A: Arch, S: Schedule, E: Epilogue>(
     let pipeline = product.pipeline;
     let group = warp / 4;
     let is_unsigned = product.byte_rows.is_unsigned;
+    let lane_offsets = || A::lane_offsets(E::SHARE, [pipeline.query_slab_cells(), TILE_ROWS]);
+    // The compiler would work these out again after every wait, to save two registers. Where the kernel can spare
+    // them, a shuffle hides their origin.
+    let keeps_offsets = E::SHARE == Share::Block && !S::GATHERS;
+    let kept_offsets = keeps_offsets.then(|| lane_offsets().map(|offset| warp::shuffle(offset, warp::lane())));
     for_each_task(product, schedule, |index, task| {
         if S::GATHERS && group * GROUP_ROWS >= task.places {
             return sit_out::<A>(pipeline, task, &mut stages, &mut slots);
@@ -265,16 +270,21 @@ fn multiply<A: Arch, S: Schedule, E: Epilogue>(
                     0 => streamed_queries(pipeline, stage),
                     _ => slots.buffer().skip(2 * step * pipeline.query_slab_cells()),
                 };
+                let [left_offset, right_offset] = kept_offsets.unwrap_or_else(lane_offsets);
                 A::multiply(
                     pipeline.format,
                     E::SHARE,
                     &mut scores,
                     Operand {
-                        cells: queries.skip(group * GROUP_ROWS),
+                        cells: queries.skip(group * GROUP_ROWS).skip(left_offset),
                         slab_rows: pipeline.query_slab_cells(),
                         is_unsigned,
                     },
-                    Operand { cells: stage.skip(Pipeline::BIAS_CELLS), slab_rows: TILE_ROWS, is_unsigned },
+                    Operand {
+                        cells: stage.skip(Pipeline::BIAS_CELLS).skip(right_offset),
+                        slab_rows: TILE_ROWS,
+                        is_unsigned,
+                    },
                     pipeline.stage_steps.min(pipeline.steps - step),
                 );
                 stages.release::<A>();

@@ -21,6 +21,7 @@ pub struct RangePass {
     pub product: Product,
     pub ranges: Global<[u32; 2]>,
     pub query_count: u32,
+    pub query_tiles: u32,
     /// The queries' counts, thresholds and slacks. The candidates themselves go to `listed`, which has room for
     /// `capacity` points for each query.
     pub candidates: Candidates,
@@ -60,7 +61,7 @@ impl RangePass {
 
 impl Schedule for RangePass {
     fn tasks(&self) -> u32 {
-        self.query_count.div_ceil(self.product.pipeline.tile_queries().max(1))
+        self.query_tiles
     }
 
     fn task(&self, index: u32, places: u32) -> Task {
@@ -121,6 +122,8 @@ impl Epilogue for SeedInRange {
         unroll!(side in [0 1] => {
             let allowed = in_range(self.0.state(side).cast().get(0), tile);
             unroll!(quad in 4 => {
+                // Without a barrier here, the compiler loads all the seeds at once, and runs out of registers.
+                warp::sync();
                 let mut seeds = self.seeds(side, quad).get(0);
                 unroll!(member in 16 => {
                     let at = member / 4 * 16 + 4 * quad + member % 4;

@@ -29,7 +29,7 @@ const RUSTFLAGS: &[&str] = &[
 /// These families are also compiled with [`NO_HOISTING`]. Their long loops would otherwise hold more addresses in
 /// registers than they have.
 const UNHOISTED_FAMILIES: &[&str] =
-    &["assign", "brute", "exact", "features", "lists8", "second", "second8", "serve", "step", "walk"];
+    &["assign", "brute", "features", "lists8", "second", "second8", "serve", "step", "walk"];
 const NO_HOISTING: &str = "-Cllvm-args=-opt-disable=licm";
 
 pub fn run(check: bool) -> Result<()> {

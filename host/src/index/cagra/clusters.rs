@@ -39,8 +39,9 @@ pub fn join_by_clusters(
         .keep_rows(if has_room { KeptRows::Device } else { kept });
     let source = TrainingSource { device, argument: "base", rows: rows.view() };
     let ids = NewIds::new(None, rows.rows(), 0)?;
-    let index =
-        Ivf::build(source, &ids, &params.common().keep_rows(params.keep_rows), is_quantized.then_some(&params))?;
+    let mut common = params.common().keep_rows(params.keep_rows);
+    common.training.is_for_large_k = true;
+    let index = Ivf::build(source, &ids, &common, is_quantized.then_some(&params))?;
     let model = KMeans::from_centroids(device, index.model.centroids(), metric)?;
     let order = ops_of(device).sorted_order(device, &model.predict_on_device(rows.view())?, clusters)?;
 

@@ -35,6 +35,8 @@ pub struct Ivf {
     pub file: InvertedFile,
     /// How many rows the index was trained on. It is absent if the index was given all that it needs.
     trained_rows: Option<usize>,
+    /// Whether the index keeps to f16, because it will be searched for many neighbours.
+    is_for_large_k: bool,
     defaults: SearchDefaults,
 }
 
@@ -57,6 +59,7 @@ impl Ivf {
             model: Arc::new(model),
             file: InvertedFile { store, encoding, normalization },
             trained_rows: None,
+            is_for_large_k: false,
             defaults: SearchDefaults::default(),
         })
     }

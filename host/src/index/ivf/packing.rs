@@ -15,7 +15,7 @@ const MIN_QUICKER_INT8_DIM: usize = 256;
 impl Ivf {
     fn format_choice(&self, rows: usize) -> FormatChoice<'_> {
         let file = &self.file;
-        let is_wanted = wants_int8(file.store.rows.format, MIN_QUICKER_INT8_DIM);
+        let is_wanted = !self.is_for_large_k && wants_int8(file.store.rows.format, MIN_QUICKER_INT8_DIM);
         FormatChoice {
             device: file.device(),
             metric: file.metric(),

@@ -94,7 +94,12 @@ impl Ivf {
         };
         let format = row_format(&model, &encoding, (storage, params.id_storage), keep_rows, expected_rows)?;
         let is_trained = pq.is_some() || params.training.centroids.is_none();
-        Ok(Self { trained_rows: is_trained.then_some(rows.rows()), ..Self::empty(model, encoding, format)? })
+        let is_for_large_k = params.training.is_for_large_k;
+        Ok(Self {
+            trained_rows: is_trained.then_some(rows.rows()),
+            is_for_large_k,
+            ..Self::empty(model, encoding, format)?
+        })
     }
 }
 

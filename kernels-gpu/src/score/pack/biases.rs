@@ -20,7 +20,7 @@ impl Biases {
     /// A little more than `|y|²/2`, for a slot of int8 under l2. It is 0 for one that is ruled out or always passes.
     pub fn half_square(&self, slot: u32) -> u32 {
         let (upper, lower) = (self.upper.get(slot), self.lower.get(slot));
-        let doubled = (2 * integers::ZERO as u32 + 6).wrapping_sub(upper.to_bits().wrapping_add(lower.to_bits()));
+        let doubled = (2 * integers::ZERO as u32 + 12).wrapping_sub(upper.to_bits().wrapping_add(lower.to_bits()));
         if upper.min(lower) > f32::NEG_INFINITY { doubled / 2 } else { 0 }
     }
 

@@ -14,9 +14,10 @@ use crate::score::integers::{self, ceiling, to_sum};
 
 /// The upper bias of a row that f16 cannot hold. It passes every threshold, so the f32 evaluation decides.
 const ALWAYS: f32 = 1e37;
-/// An l2 query with a value beyond the first of these is shrunk, until its largest is the second.
-const MAX_CLIPPED_QUERY: f32 = 160.0;
-const SHRUNK_LARGEST: f32 = 96.0;
+/// An l2 query is shrunk if it is more than this many times as long as a typical row, or has a value that is as far
+/// beyond [`SHRUNK_LARGEST`]. Its slack would otherwise grow with the square of the excess.
+const MAX_QUERY_EXCESS: f32 = 1.4;
+const SHRUNK_LARGEST: f32 = 105.0;
 /// With a slack above this, the first pass would keep every row.
 const USELESS_SLACK: f32 = 1e30;
 
@@ -63,11 +64,22 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    /// Lowers the factor of an l2 query that int8 would clip badly. A whole warp calls.
-    pub fn shrink_to_fit(&mut self, query: Row) {
+    /// Lowers the factor of an l2 query that is too long for int8. A whole warp calls.
+    pub fn shrink_to_fit(&mut self, query: Row, typical_length: f32) {
         let largest = query.largest::<{ warp::LANES }>(1.0, self.centre) * self.factor;
-        let shrunk = self.factor * (SHRUNK_LARGEST / largest);
-        if largest > MAX_CLIPPED_QUERY && largest <= CLIPPED_MAX && shrunk >= f32::MIN_POSITIVE {
+        let mut square = 0.0;
+        warp::for_each::<{ warp::LANES }>(query.quads(), |quad| {
+            let values = query.quad(quad.into());
+            let centre = self.centre.get(quad);
+            unroll!(at in 4 => {
+                let value = (values[at] - centre[at]) * self.factor;
+                square += value * value;
+            });
+        });
+        let length = sqrt(warp::team_sum::<{ warp::LANES }>(square));
+        let excess = (largest / SHRUNK_LARGEST).max(length / typical_length);
+        let shrunk = self.factor / excess;
+        if excess > MAX_QUERY_EXCESS && largest <= CLIPPED_MAX && shrunk >= f32::MIN_POSITIVE {
             self.factor = shrunk;
         }
     }

@@ -160,7 +160,7 @@ impl ListsFirstPassPlan {
         let tile_queries = pipelines[0].tile_queries().min(pipelines[1].tile_queries()) as usize;
         let max_tasks = (pairs / tile_queries * shape.longest_pages + piece_pages)
             .min(queries.div_ceil(tile_queries) * piece_pages);
-        let seeds = 2 * seed_rows / (TILE_ROWS / SEEDS_PER_TILE[1]) as usize;
+        let seeds = 2 * seed_rows / seed_parts / (TILE_ROWS / SEEDS_PER_TILE[1]) as usize;
         let capacity =
             room.max(CANDIDATES_PER_RESULT * k * looseness(shape.format)).max(seeds).min(pages * TILE_ROWS as usize);
         let zeroed_words = 2 * lists + 1 + 2 * pages.div_ceil(piece_pages);

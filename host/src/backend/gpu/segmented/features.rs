@@ -64,6 +64,7 @@ impl SegmentedCall<'_> {
             let rows = work.view_if(tiles.values.as_ref()).cast();
             let ranges = work.view(&self.ranges).skip(first);
             let range_pass = |biases| RangePass {
+                query_tiles: tasks as u32,
                 product: Product {
                     queries: query_tiles,
                     rows,
