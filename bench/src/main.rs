@@ -35,6 +35,9 @@ struct Arguments {
     /// auto, emulator or cuda:N
     #[arg(long, default_value = "auto")]
     device: String,
+    /// Keep to the shared memory of a consumer card
+    #[arg(long)]
+    least_shared_memory: bool,
     /// Timed calls for each row; by default as many as fit in half a second, and at least five
     #[arg(long)]
     repeats: Option<std::num::NonZeroUsize>,
@@ -61,7 +64,10 @@ fn main() -> Result<()> {
         ensure!(offered.iter().any(|row| named(row, name)), "no row is called {name}; there are {}", names.join(", "));
     }
     let mut bench = Bench {
-        device: Device::open(&arguments.device, &DeviceOptions::new())?,
+        device: Device::open(
+            &arguments.device,
+            &DeviceOptions::new().least_shared_memory(arguments.least_shared_memory),
+        )?,
         sets,
         repeats: arguments.repeats.map(Into::into),
         check_queries: arguments.check_queries.map_or(usize::MAX, Into::into),

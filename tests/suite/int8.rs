@@ -116,6 +116,46 @@ fn rows_that_suit_it_take_one_byte_a_value() {
 }
 
 #[test]
+fn short_lists_on_the_host_take_no_room_for_their_empty_slots() {
+    const ROWS: usize = 6_000;
+    const DIM: usize = 128;
+    let device = &int8_targets()[0];
+    let params = IvfFlatParams::new(Metric::L2).n_lists(20).keep_rows(KeptRows::Host);
+    let index = IvfFlatIndex::build(device, &random(ROWS, DIM, 21), None, &params).unwrap();
+    // The centroids take one tile, twice, however few they are.
+    let of_centroids = 2 * 256 * (DIM + 16) + 20 * 4 * DIM;
+    assert!(index.memory_size() <= ROWS * (DIM + 32) + of_centroids, "{} bytes", index.memory_size());
+}
+
+#[test]
+fn lists_on_the_host_follow_those_on_the_device_through_changes() {
+    for (at, device) in int8_targets().iter().enumerate() {
+        let [expected, index] = [KeptRows::Device, KeptRows::Host].map(|place| {
+            let params = IvfFlatParams::new(METRICS[at]).n_lists(3).keep_rows(place);
+            IvfFlatIndex::build(device, &random(900, 150, 22), None, &params).unwrap()
+        });
+        let queries = random(20, 150, 23);
+        let steps: [&dyn Fn(&IvfFlatIndex); 7] = [
+            &|index| index.add(&random(5, 150, 24), None).unwrap(),
+            // This empties some pages, which the next rows get.
+            &|index| _ = index.remove(&Vec::from_iter(100..700)).unwrap(),
+            &|index| index.lists().add(1, &random(400, 150, 25), None).unwrap(),
+            &|index| _ = index.lists().reclaim(true).unwrap(),
+            &|index| index.upsert(&random(30, 150, 26), &Vec::from_iter(0..30)).unwrap(),
+            &|index| index.lists().reset().unwrap(),
+            &|index| index.add(&random(300, 150, 27), None).unwrap(),
+        ];
+        for (number, step) in steps.iter().enumerate() {
+            let results = [(&expected, false), (&index, true)].map(|(index, tiles)| {
+                step(index);
+                index.search(&queries, 10, &SearchParams::new().n_probes(2).tensor_cores(tiles)).unwrap()
+            });
+            assert_eq!(results[0], results[1], "step {number}");
+        }
+    }
+}
+
+#[test]
 fn rows_that_it_cannot_tell_apart_stay_in_f16() {
     let tight_clusters = map(&random(ENOUGH_ROWS, 32, 14), |row, _, value| value + 1000.0 * (row % 4) as f32);
     assert!(!uses_int8(&on_host(&tight_clusters, Metric::L2)));

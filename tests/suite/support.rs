@@ -25,16 +25,21 @@ pub fn device() -> &'static Device {
     &DEVICE
 }
 
+/// The options for a consumer card's kernels and shared memory, or for the device's own.
+fn as_consumer_card(is_consumer: bool) -> DeviceOptions {
+    DeviceOptions::new().portable(is_consumer).least_shared_memory(is_consumer)
+}
+
 /// The device with its own kernels, and with the portable ones.
 pub fn both_targets() -> [&'static Device; 2] {
-    static PORTABLE: LazyLock<Device> = LazyLock::new(|| open(DeviceOptions::new().portable(true)));
+    static PORTABLE: LazyLock<Device> = LazyLock::new(|| open(as_consumer_card(true)));
     [device(), &PORTABLE]
 }
 
 /// The same two, with int8 as the format of the first pass however few or awkward the rows are.
 pub fn int8_targets() -> &'static [Device; 2] {
     static DEVICES: LazyLock<[Device; 2]> =
-        LazyLock::new(|| [false, true].map(|portable| open(DeviceOptions::new().portable(portable).force_int8(true))));
+        LazyLock::new(|| [false, true].map(|portable| open(as_consumer_card(portable).force_int8(true))));
     &DEVICES
 }
 

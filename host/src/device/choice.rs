@@ -18,6 +18,7 @@ pub struct DeviceOptions {
     pub(super) without_pool: bool,
     #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub(super) without_driver_pool: bool,
+    pub(super) has_least_shared_memory: bool,
     schedule_seed: u64,
     pub(super) forces_int8: Option<bool>,
 }
@@ -51,6 +52,13 @@ impl DeviceOptions {
     #[cfg(feature = "unstable")]
     pub fn driver_pool(mut self, used: bool) -> Self {
         self.without_driver_pool = !used;
+        self
+    }
+
+    /// Whether blocks keep to the 99 KiB of shared memory that a consumer card has, to test or time what happens on one.
+    #[cfg(feature = "unstable")]
+    pub fn least_shared_memory(mut self, is_least: bool) -> Self {
+        self.has_least_shared_memory = is_least;
         self
     }
 

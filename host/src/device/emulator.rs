@@ -21,7 +21,7 @@ const POISON: u8 = 0xff;
 const MEMORY: usize = 16 << 30;
 
 pub fn open(target: Target, seed: u64) -> Opened {
-    let shared_bytes = if target == Target::Hopper { 227 << 10 } else { Hardware::PORTABLE_SHARED_BYTES };
+    let shared_bytes = if target == Target::Hopper { 227 << 10 } else { Hardware::LEAST_SHARED_BYTES };
     Opened {
         driver: Box::new(Emulator { target, seed }),
         hardware: Hardware { target, multiprocessors: 3, shared_bytes, memory: MEMORY, work_per_piece: 1 << 28 },

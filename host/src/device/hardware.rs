@@ -17,8 +17,8 @@ pub struct Hardware {
 }
 
 impl Hardware {
-    /// The shared memory that a block can have on consumer cards, which the portable kernels keep within.
-    pub const PORTABLE_SHARED_BYTES: u32 = 99 << 10;
+    /// The shared memory that a block can have on consumer cards. No supported card has less.
+    pub const LEAST_SHARED_BYTES: u32 = 99 << 10;
 
     /// The value of `work_per_piece` on a GPU. It takes about 0.05 s on an H100.
     #[cfg_attr(not(feature = "cuda"), allow(dead_code))]

@@ -106,6 +106,9 @@ impl Device {
     fn choose(choice: Choice, options: &DeviceOptions) -> Result<Self> {
         let Opened { driver, mut hardware, info } = choice.open(options)?;
         hardware.memory = hardware.memory.min(options.memory_limit.unwrap_or(usize::MAX));
+        if options.has_least_shared_memory {
+            hardware.shared_bytes = Hardware::LEAST_SHARED_BYTES;
+        }
         let heap = Heap::new(driver, hardware.memory);
         let cache = Cache::new(hardware.memory / CACHE_SHARE);
         let forces_int8 = options.forces_int8;

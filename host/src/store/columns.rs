@@ -22,6 +22,8 @@ pub enum Column {
     Ids,
     /// The position of each page's first row. It has one entry for a page, and not one for a row.
     Positions,
+    /// The chunk that holds each few slots' packed rows, where chunks take the place of [`Self::Tiles`].
+    Chunks,
 }
 
 #[derive(Clone, Copy, Debug)]

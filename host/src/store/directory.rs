@@ -62,6 +62,8 @@ pub struct TableChanges {
     /// The pages that lists gained, and then the position of each one's first slot.
     pub pages: Vec<u32>,
     pub positions: Vec<u64>,
+    /// The entries of the table of chunks that are new.
+    pub chunks: Vec<u32>,
 }
 
 /// Rows that go from one slot to another.
@@ -101,6 +103,17 @@ impl Directory {
     pub fn pages_of(&self, list: usize) -> impl Iterator<Item = u32> {
         let list = self.lists.get(list);
         (list.start..list.start + list.pages()).map(|at| self.table_entry(at))
+    }
+
+    /// A list's pages from the one that holds an offset, each with the number of its slots that the list spans.
+    pub fn spanned_pages(&self, list: u32, offset: u32) -> impl Iterator<Item = (u32, u32)> {
+        let list = self.lists.get(list as usize);
+        (offset / PAGE..list.pages())
+            .map(move |at| (self.table_entry(list.start + at), PAGE.min(list.span - at * PAGE)))
+    }
+
+    pub fn all_spanned_pages(&self) -> impl Iterator<Item = (u32, u32)> {
+        (0..self.count as u32).flat_map(|list| self.spanned_pages(list, 0))
     }
 
     /// The list of a slot that holds a row, and the slot's offset in the list's pages.

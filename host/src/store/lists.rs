@@ -3,9 +3,11 @@
 
 use nearwarp_kernels::ivf::position;
 
+use super::chunks::ChunkedTiles;
 use super::columns::{Column, ColumnSpec, MAX_PAGES};
 use super::directory::{Directory, Moves, TableChanges};
 use super::file_rows::FileRows;
+use super::normalization::Normalization;
 use super::rows::{RowFormat, RowStore};
 use super::tiles::PAGE_ROWS;
 use crate::base::{IdStorage, KeptRows, MAX_ROWS, Result, at_most};
@@ -21,6 +23,10 @@ pub struct ListStore {
     /// For each list, where its pages start in `table`, and its span. Each version has its own copy of both.
     pub heads: Buffer<[u32; 2]>,
     pub table: Buffer<u32>,
+    /// The packed rows, if they are not in a column.
+    pub chunks: Option<ChunkedTiles>,
+    /// The most rows that room was asked for.
+    reserved_rows: usize,
 }
 
 /// New rows, sorted by the lists that they go to.
@@ -74,7 +80,8 @@ impl ListStore {
 
     fn of_empty(rows: RowStore, lists: usize) -> Result<Self> {
         let directory = Directory::new(lists);
-        Ok(Self { heads: rows.device.upload(&directory.heads())?, table: Buffer::empty(), rows, directory })
+        let heads = rows.device.upload(&directory.heads())?;
+        Ok(Self { heads, table: Buffer::empty(), rows, directory, chunks: None, reserved_rows: 0 })
     }
 
     /// The start of the next version.
@@ -85,14 +92,22 @@ impl ListStore {
     }
 
     pub fn device_bytes(&self) -> usize {
-        self.rows.device_bytes() + self.heads.bytes() + self.table.bytes()
+        let of_chunks = self.chunks.as_ref().map_or(0, ChunkedTiles::device_bytes);
+        self.rows.device_bytes() + self.heads.bytes() + self.table.bytes() + of_chunks
+    }
+
+    /// The packed rows, in chunks or in whole tiles. Codes, and rows that are read in place, have none.
+    pub fn packed_rows(&self) -> Option<Buffer<u8>> {
+        self.chunks.as_ref().map(|chunks| chunks.values().clone()).or_else(|| self.rows.columns.get(Column::Tiles))
     }
 
     /// Makes room for `rows` in all, however they fall into lists.
     pub fn reserve(&mut self, rows: usize) -> Result<()> {
         at_most("the number of rows", rows, MAX_ROWS)?;
         let pages = self.max_pages(rows);
-        self.rows.grow(pages, pages)
+        self.rows.grow(pages, pages)?;
+        self.reserved_rows = self.reserved_rows.max(rows);
+        self.chunks.as_mut().map_or(Ok(()), |chunks| chunks.reserve(rows, self.directory.lists()))
     }
 
     /// The most pages that this many rows can take, which is when every list ends in a nearly empty page.
@@ -103,16 +118,27 @@ impl ListStore {
     /// A copy with fewer spare pages, and with each list's pages side by side.
     pub fn reclaimed(&self, is_exact: bool) -> Result<Self> {
         let pages = Vec::from_iter((0..self.directory.lists()).flat_map(|list| self.directory.pages_of(list)));
-        let spare = if is_exact { 0 } else { pages.len() / SPARE_SHARE };
+        let spare = |used: usize| if is_exact { 0 } else { used / SPARE_SHARE };
         let old = &self.rows;
-        let columns = old.columns.copy(&pages, old.columns.capacity.min(pages.len() + spare))?;
+        let columns = old.columns.copy(&pages, old.columns.capacity.min(pages.len() + spare(pages.len())))?;
         let mut changes = TableChanges::default();
         let mut copy = Self {
             rows: RowStore { len: old.len, slots: pages.len() * PAGE_ROWS, ..old.over(columns) },
             directory: self.directory.packed(&mut changes),
             heads: Buffer::empty(),
             table: Buffer::empty(),
+            chunks: None,
+            reserved_rows: 0,
         };
+        if let Some(old_chunks) = &self.chunks {
+            let mut chunks = old_chunks.emptied();
+            changes.chunks = chunks.cover(copy.directory.all_spanned_pages())?;
+            chunks.grow(old_chunks.capacity().min(chunks.len + spare(chunks.len)))?;
+            // SAFETY: the pages took their entries with them, and every slot that a list spans has a chunk.
+            old.device
+                .blocking(|work| unsafe { chunks.fill_from(old_chunks, &changes.chunks, &copy.rows.columns, work) })?;
+            copy.chunks = Some(chunks);
+        }
         old.device.blocking(|work| {
             copy.rows.live = old.live.of_pages(&pages, copy.rows.columns.capacity, work)?;
             copy.send_table(&changes, work)
@@ -121,11 +147,21 @@ impl ListStore {
     }
 
     /// Replaces the columns of the packed rows and their bounds by new ones, in which every slot is ruled out.
-    pub fn renew_packed_columns(&mut self, tiles: Option<ColumnSpec>) -> Result<()> {
+    pub fn renew_packed_columns(&mut self, normalization: &Normalization) -> Result<()> {
+        let device = &self.rows.device;
+        let is_chunked = self.rows.format.kept == KeptRows::Host && normalization.int8.is_some();
+        let packed = if is_chunked { Some(ChunkedTiles::table_column()) } else { normalization.tiles_column() };
         let columns = &mut self.rows.columns;
         columns.remove(Column::Tiles);
-        bound_columns().into_iter().chain(tiles).try_for_each(|spec| columns.replace(spec))?;
-        self.rows.device.blocking(|work| {
+        columns.remove(Column::Chunks);
+        self.chunks = is_chunked.then(|| ChunkedTiles::new(device, normalization.row_bytes()));
+        bound_columns().into_iter().chain(packed).try_for_each(|spec| columns.replace(spec))?;
+        device.blocking(|work| {
+            if let Some(chunks) = &mut self.chunks {
+                chunks.reserve(self.reserved_rows, self.directory.lists())?;
+                let entries = chunks.cover(self.directory.all_spanned_pages())?;
+                chunks.send(&entries, columns, work)?;
+            }
             let used = |column| columns.of::<f32>(column).slice(0..self.rows.slots);
             work.fill(&used(Column::UpperBiases), f32::NEG_INFINITY.to_bits())?;
             work.fill(&used(Column::LowerBiases), f32::NEG_INFINITY.to_bits())
@@ -134,7 +170,8 @@ impl ListStore {
 
     /// A store of the same kind with no rows.
     pub fn emptied(&self) -> Result<Self> {
-        Self::of_empty(self.rows.over(self.rows.columns.copy(&[], 0)?), self.directory.lists())
+        let empty = Self::of_empty(self.rows.over(self.rows.columns.copy(&[], 0)?), self.directory.lists())?;
+        Ok(Self { chunks: self.chunks.as_ref().map(ChunkedTiles::emptied), ..empty })
     }
 
     /// The position of a slot that holds a row.
@@ -174,6 +211,12 @@ impl ListStore {
         };
         self.rows.grow(pages, RowStore::with_spare(pages).min(most))?;
         self.rows.slots = pages * PAGE_ROWS;
+        if let Some(chunks) = &mut self.chunks {
+            let gained_pages = |(list, gain): &(u32, u32)| {
+                self.directory.spanned_pages(*list, self.directory.len(*list as usize) as u32 - gain)
+            };
+            changes.chunks = chunks.cover(grouping.gains.iter().flat_map(gained_pages))?;
+        }
         Ok((destinations, changes))
     }
 
@@ -189,6 +232,9 @@ impl ListStore {
     /// Queues this version's own copy of the heads, and of the table if that changed.
     fn send_table(&mut self, changes: &TableChanges, work: &mut Work) -> Result<()> {
         self.heads = work.upload_new(&self.directory.heads())?;
+        if let Some(chunks) = &self.chunks {
+            chunks.send(&changes.chunks, &self.rows.columns, work)?;
+        }
         if changes.entries.is_empty() {
             return Ok(());
         }

@@ -3,6 +3,7 @@
 //! A store is an immutable value, and cloning one is cheap. A change works on a clone, and writes only to memory that
 //! no earlier version reads. Dropping the clone therefore undoes the change, and publishing it disturbs no search.
 
+mod chunks;
 mod cluster_sums;
 mod clusters;
 mod columns;

@@ -11,7 +11,7 @@ use nearwarp_simt::{Global, block, kernel};
 use super::{Lists, Probes};
 use crate::crowd::{Crowd, SecondPass};
 use crate::exact::{Collect, Contest, OnInt8, Seed};
-use crate::score::{Schedule, TILE_ROWS, Task};
+use crate::score::{Chunks, Schedule, TILE_ROWS, Task};
 
 /// A longer task spares gathering its queries again, and a shorter one evens out the blocks' work.
 const MAX_TASK_TILES: u32 = 8;
@@ -96,6 +96,7 @@ pub struct ListTasks {
     pub tasks: Global<[u32; 4]>,
     /// The number of tasks, which starts at 0.
     pub len: Global<u32>,
+    pub chunks: Chunks,
 }
 
 impl Schedule for ListTasks {
@@ -112,6 +113,10 @@ impl Schedule for ListTasks {
 
     fn query(&self, place: u32) -> u32 {
         self.members.get(place)
+    }
+
+    fn chunks(&self) -> Chunks {
+        self.chunks
     }
 }
 
@@ -137,6 +142,10 @@ impl Schedule for CrowdedLists {
 
     fn query(&self, place: u32) -> u32 {
         self.tasks.query(place)
+    }
+
+    fn chunks(&self) -> Chunks {
+        self.tasks.chunks
     }
 }
 

@@ -1,6 +1,7 @@
 //! The score tile: a tensor-core product of queries and rows, followed by an epilogue that consumes the scores.
 
 pub mod bound;
+mod chunks;
 mod in_place;
 pub mod integers;
 pub mod pack;
@@ -9,6 +10,7 @@ mod ring;
 pub mod sample;
 mod tile;
 
+pub use chunks::{CHUNK_ROWS, Chunks};
 pub use in_place::ByteRows;
 pub use pipeline::Pipeline;
 pub use tile::{Epilogue, Product, Schedule, Task, multiply_tiles, multiply_tiles_of};

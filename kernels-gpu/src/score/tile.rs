@@ -9,7 +9,7 @@ use nearwarp_simt::matrix::{Accumulators, Cell, GROUP_ROWS, GROUP_THREADS, Opera
 use nearwarp_simt::{Arch, Gathering, Global, Shared, Signal, block, unroll, warp};
 
 use super::ring::Ring;
-use super::{ByteRows, Pipeline, TILE_ROWS};
+use super::{ByteRows, Chunks, Pipeline, TILE_ROWS};
 
 const COPYING_WARPS: u32 = GROUP_THREADS / warp::LANES;
 
@@ -75,6 +75,11 @@ pub trait Schedule: Copy {
     /// Where a cell of a gathered query is. Unless a schedule says otherwise, the queries are plain rows.
     fn cell_of(&self, queries: Global<Cell>, query_cells: u32, query: u32, slab: u32) -> Global<Cell> {
         queries.row(query, query_cells).skip(slab)
+    }
+
+    /// If present, the product's rows are stored in these chunks. That takes int8, and a schedule that gathers.
+    fn chunks(&self) -> Chunks {
+        Chunks::ABSENT
     }
 }
 
@@ -179,6 +184,7 @@ fn copy_queries<A: Arch, S: Schedule>(
 
 fn copy<A: Arch, S: Schedule>(product: Product, schedule: S, mut stages: Ring, mut slots: Ring) {
     let pipeline = product.pipeline;
+    let chunks = if pipeline.format == TileFormat::Int8 { schedule.chunks() } else { Chunks::ABSENT };
     for_each_task(product, schedule, |_, task| {
         if pipeline.query_slots > 0 {
             let (slot, full) = slots.next_empty();
@@ -194,11 +200,14 @@ fn copy<A: Arch, S: Schedule>(product: Product, schedule: S, mut stages: Ring, m
                 if step == 0 {
                     A::copy(stage, product.biases.row(tile, TILE_ROWS).cast(), Pipeline::BIAS_CELLS, full);
                 }
+                let to = stage.skip(Pipeline::BIAS_CELLS);
                 if product.byte_rows.is_present() {
-                    product.byte_rows.copy::<A>(tile, (2 * step, slabs), stage.skip(Pipeline::BIAS_CELLS), full);
+                    product.byte_rows.copy::<A>(tile, (2 * step, slabs), to, full);
+                } else if chunks.is_present() {
+                    chunks.copy::<A>((product.rows, 2 * pipeline.steps), tile, (2 * step, slabs), (to, full));
                 } else {
                     let rows = product.rows.row(tile - product.first_tile, 2 * pipeline.steps * TILE_ROWS);
-                    A::copy(stage.skip(Pipeline::BIAS_CELLS), rows.skip(2 * step * TILE_ROWS), slabs * TILE_ROWS, full);
+                    A::copy(to, rows.skip(2 * step * TILE_ROWS), slabs * TILE_ROWS, full);
                 }
                 if pipeline.query_slots == 0 {
                     copy_queries::<A, S>(

@@ -31,8 +31,8 @@ pub use self::rows::run_checked;
 pub use self::second_pass::{crowd_grid, order_crowd, queue_rounds, second_pass_grid};
 pub use self::sort::{Sorted, Sorter, radix_sort};
 pub use self::views::{
-    byte_rows_view, column_view, edges_view, first_edges, ids_view, kernel_metric, list_bounds, lists_view,
-    normalization_view, positions_view, results_view, rows_view, slot_rows_view, tile_bounds,
+    byte_rows_view, chunks_view, column_view, edges_view, first_edges, ids_view, kernel_metric, list_bounds,
+    lists_view, normalization_view, positions_view, results_view, rows_view, slot_rows_view, tile_bounds,
 };
 use crate::ops::Ops;
 

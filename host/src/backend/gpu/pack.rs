@@ -2,18 +2,18 @@
 
 use nearwarp_kernels::metric::TEAM;
 use nearwarp_kernels::rows::SlotRows;
-use nearwarp_kernels::score::TILE_ROWS;
 use nearwarp_kernels::score::pack::{Biases, MaskBiases, PackRows, RowBounds};
+use nearwarp_kernels::score::{Chunks, TILE_ROWS};
 use nearwarp_simt::Global;
 use nearwarp_simt::matrix::Cell;
 
-use super::views::{column_view, list_bounds, normalization_view, rows_view, slot_rows_view, tile_bounds};
+use super::views::{chunks_view, list_bounds, normalization_view, rows_view, slot_rows_view, tile_bounds};
 use crate::backend::gpu::plan::covering_grid;
 use crate::base::Result;
 use crate::data::DeviceMatrix;
 use crate::device::{Buffer, Work};
 use crate::ops::{InvertedFile, SourceRows};
-use crate::store::{Column, Normalization, Selection, SlotMatrix, TileOrder, TileRun, Tiles};
+use crate::store::{Normalization, Selection, SlotMatrix, TileOrder, TileRun, Tiles};
 
 /// The arguments that pack the first `count` rows into the slots with their own numbers. Each use changes some.
 fn packing(
@@ -35,6 +35,7 @@ fn packing(
         row_of_slot: Global::ABSENT,
         normalization: normalization_view(normalization, work),
         tiles,
+        chunks: Chunks::ABSENT,
         bounds,
         first_bad: Global::ABSENT,
         loose_rows: work.view_if(normalization.int8.as_ref().map(|range| &range.loose_rows)),
@@ -143,9 +144,10 @@ pub fn pack_again(
 /// # Safety
 /// As for [`ListOps::refresh_slots`].
 pub unsafe fn pack_lists(file: &InvertedFile, slots: &Buffer<u32>, rows: SourceRows, work: &mut Work) -> Result<()> {
-    let target = (column_view(&file.store, Column::Tiles, work), list_bounds(&file.store, work));
+    let target = (work.view_if(file.store.packed_rows().as_ref()).cast(), list_bounds(&file.store, work));
     let pack = PackRows {
         chosen: work.view_if(rows.order),
+        chunks: chunks_view(&file.store, work),
         slots: work.view(slots),
         ..packing(rows_view(rows.matrix, work).into(), slots.len(), &file.normalization, target, work)
     };

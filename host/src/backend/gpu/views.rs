@@ -5,8 +5,8 @@ use nearwarp_kernels::graph::Edges;
 use nearwarp_kernels::ivf::Lists;
 use nearwarp_kernels::metric::Metric as KernelMetric;
 use nearwarp_kernels::rows::{Format, Rows, SlotRows};
-use nearwarp_kernels::score::ByteRows;
 use nearwarp_kernels::score::pack::{Biases, Normalization as KernelNormalization, RowBounds};
+use nearwarp_kernels::score::{ByteRows, Chunks};
 use nearwarp_kernels::select::Results;
 use nearwarp_simt::matrix::Cell;
 use nearwarp_simt::{Global, Word};
@@ -111,6 +111,11 @@ pub fn tile_bounds(tiles: &Tiles, work: &mut Work) -> RowBounds {
 /// A column of a store. The view is absent if the store has no such column.
 pub fn column_view<T: Word>(store: &ListStore, column: Column, work: &mut Work) -> Global<T> {
     work.view_if(store.rows.columns.get(column).as_ref())
+}
+
+pub fn chunks_view(store: &ListStore, work: &mut Work) -> Chunks {
+    let last = store.chunks.as_ref().map_or(0, |chunks| chunks.len.saturating_sub(1));
+    Chunks { table: column_view(store, Column::Chunks, work), last: last as u32 }
 }
 
 pub fn list_bounds(store: &ListStore, work: &mut Work) -> RowBounds {

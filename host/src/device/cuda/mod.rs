@@ -67,10 +67,7 @@ pub(super) fn open(ordinal: usize, portable: bool, options: &DeviceOptions) -> R
         attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
     );
     let target = choose_target(&name, capability, version, portable)?;
-    let shared_bytes = match target {
-        Target::Hopper => attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
-        Target::Portable => Hardware::PORTABLE_SHARED_BYTES,
-    };
+    let shared_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
     let multiprocessors = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
     let has_pools =
         attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0 && !options.without_driver_pool;

@@ -121,7 +121,7 @@ impl Ivf {
 
     /// Gives this version columns of its own for the packed rows and their bounds, and fills them.
     fn pack_all(&mut self, normalization: Normalization) -> Result<()> {
-        self.file.store.renew_packed_columns(normalization.tiles_column())?;
+        self.file.store.renew_packed_columns(&normalization)?;
         self.file.normalization = normalization;
         let file = &self.file;
         let device = file.device();

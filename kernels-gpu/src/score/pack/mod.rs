@@ -13,6 +13,7 @@ use nearwarp_simt::{Global, block, kernel};
 pub use normalization::{Mapping, Normalization};
 pub use rounding::{Packed, within_f16};
 
+use super::{CHUNK_ROWS, Chunks, TILE_ROWS};
 use crate::NONE;
 use crate::metric::TEAM;
 use crate::rows::{Format, SlotRows};
@@ -43,6 +44,8 @@ pub struct PackRows {
     pub normalization: Normalization,
     /// This is absent for [`super::ByteRows`], which need only their bounds.
     pub tiles: Global<Cell>,
+    /// If present, the tiles are stored in these chunks.
+    pub chunks: Chunks,
     pub bounds: RowBounds,
     /// If present, this is lowered to the position of the first element that is NaN or beyond the limit.
     pub first_bad: Global<u64>,
@@ -54,6 +57,17 @@ pub struct PackRows {
 
 kernel!(rows_pack<A>(PackRows), threads: 256, blocks: 4, run: pack_rows);
 
+impl PackRows {
+    /// Where a slot's first cell is, and how many cells apart its others are.
+    fn cells_of(&self, slot: u32) -> (Global<Cell>, u32) {
+        if self.chunks.is_present() {
+            return (self.chunks.cells_of(self.tiles, 2 * self.normalization.steps, slot), CHUNK_ROWS);
+        }
+        let is_copied = self.tiles.is_present();
+        (if is_copied { self.normalization.cells_of(self.tiles, TILE_ROWS, slot) } else { Global::ABSENT }, TILE_ROWS)
+    }
+}
+
 fn pack_rows(args: PackRows) {
     // Teams past the end repeat the last item, so that every lane reaches the shuffles.
     let team = block::grid_team::<TEAM>();
@@ -61,7 +75,7 @@ fn pack_rows(args: PackRows) {
     let position = (u64::from(item) * u64::from(args.hop) % u64::from(args.count.max(1))) as u32;
     let row = if args.chosen.is_present() { args.chosen.get(position) } else { args.first + position };
     let slot = if args.slots.is_present() { args.slots.get(item) } else { args.first + item };
-    let (packed, factor) = args.normalization.pack_row(args.rows.row(row), args.tiles, slot);
+    let (packed, factor) = args.normalization.pack_row(args.rows.row(row), args.cells_of(slot));
     if !block::thread().is_multiple_of(TEAM) || team > item {
         return;
     }

@@ -8,7 +8,6 @@ use super::rounding::{CLIPPED_MAX, Packed};
 use crate::NONE;
 use crate::metric::{Metric, TEAM, inverse_norm};
 use crate::rows::Row;
-use crate::score::TILE_ROWS;
 use crate::score::bound::{Squares, centring_slack, evaluation_slack, int8_slack, lift_slack, row_slack};
 use crate::score::integers::{self, ceiling, to_sum};
 
@@ -213,10 +212,9 @@ impl Normalization {
         if self.is_int8() && bias > f32::NEG_INFINITY { to_sum(bias) } else { bias }
     }
 
-    /// Packs a row into its slot. Under cosine, it also returns one over the row's length. A team of eight lanes calls.
-    pub fn pack_row(&self, row: Row, tiles: Global<Cell>, slot: u32) -> (Packed, f32) {
+    /// Packs a row into its cells. Under cosine, it also returns one over the row's length. A team of eight lanes calls.
+    pub fn pack_row(&self, row: Row, cells: (Global<Cell>, u32)) -> (Packed, f32) {
         let mapping = self.row_mapping::<TEAM>(row);
-        let cells = (if tiles.is_present() { self.cells_of(tiles, TILE_ROWS, slot) } else { tiles }, TILE_ROWS);
         (self.pack::<TEAM>(row, mapping, cells, |_, _| ()), mapping.inverse_norm)
     }
 

@@ -9,7 +9,7 @@ use nearwarp_simt::Global;
 use super::scorer::PagePiece;
 use super::search::ListSearch;
 use crate::backend::gpu::plan::{ListsFirstPassPlan, covering_grid, tile_grid, warp_grid};
-use crate::backend::gpu::{QueryBatch, byte_rows_view, launch_in_format, list_bounds, lists_view};
+use crate::backend::gpu::{QueryBatch, byte_rows_view, chunks_view, launch_in_format, list_bounds, lists_view};
 use crate::base::Result;
 use crate::device::Work;
 use crate::store::PAGE_ROWS;
@@ -40,6 +40,7 @@ impl ListSearch<'_> {
         let is_one_piece = plan.piece_pages >= pages;
         let in_place = self.rows.as_ref().filter(|_| self.file.normalization.is_in_place());
         let byte_rows = in_place.map_or(ByteRows::ABSENT, |rows| byte_rows_view(rows, work));
+        let chunks = chunks_view(store, work);
         let mut last_pass = None;
         // SAFETY: the plan has room for every member and task, and the grids have a warp for each query or list.
         unsafe {
@@ -60,7 +61,7 @@ impl ListSearch<'_> {
                     // Each pass has its own word, already zeroed, in which to count its tasks.
                     task_count = task_count.skip(1);
                     let tasks = plan.tasks.of(scratch);
-                    let schedule = ListTasks { members: inversion.members, tasks, len: task_count };
+                    let schedule = ListTasks { members: inversion.members, tasks, len: task_count, chunks };
                     let ends = inversion.cursors.row(phase, list_count);
                     let tile_queries = pipeline.tile_queries();
                     let list_parts = if phase == SEEDING { plan.seed_parts as u32 } else { 1 };

@@ -7,12 +7,12 @@ use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::matrix::Cell;
 
 use crate::backend::gpu::plan::{ListsFirstPassPlan, ListsPlan, Payload};
-use crate::backend::gpu::{QueryBatch, column_view, launch_rerank, pack_lists};
+use crate::backend::gpu::{QueryBatch, launch_rerank, pack_lists};
 use crate::base::Result;
 use crate::data::DeviceMatrix;
 use crate::device::{Buffer, Work};
 use crate::ops::{Encoding, InvertedFile, Rotation, SourceRows};
-use crate::store::{Column, PAGE_ROWS, Placement};
+use crate::store::Placement;
 
 /// The pages that one pass of the score tile reads.
 pub struct PagePiece {
@@ -121,9 +121,8 @@ impl ListScorer for FlatScorer {
         pages: PagePiece,
         work: &mut Work,
     ) -> Result<Global<Cell>> {
-        // Rows that are read in place have no such column, and the view is then absent.
-        let page_bytes = PAGE_ROWS * file.store.rows.columns.row_bytes(Column::Tiles);
-        Ok(column_view::<u8>(&file.store, Column::Tiles, work).skip(pages.first_page as usize * page_bytes).cast())
+        assert!(pages.first_page == 0, "rows need no decoding, so they are one piece");
+        Ok(work.view_if(file.store.packed_rows().as_ref()).cast())
     }
 
     unsafe fn rerank(&self, file: &InvertedFile, rerank: Rerank, grid: Grid, work: &mut Work) -> Result<()> {

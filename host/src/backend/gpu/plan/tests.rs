@@ -24,6 +24,9 @@ pub const CONSUMER: Hardware = Hardware {
     work_per_piece: 1 << 44,
 };
 
+const A100: Hardware =
+    Hardware { target: Target::Portable, multiprocessors: 108, shared_bytes: 163 << 10, memory: 40 << 30, ..H100 };
+
 /// From 1 to `2^bits`, with small numbers as likely as large.
 pub fn size(random: &mut fastrand::Rng, bits: u32) -> usize {
     let most = 1 << random.u32(0..=bits);
@@ -49,7 +52,7 @@ fn shape(rows: usize, dim: usize, queries: usize, k: usize) -> ExactShape {
 #[test]
 fn exact_plans_fit_the_hardware_and_cover_each_tile_once() {
     let mut random = fastrand::Rng::with_seed(1);
-    for hardware in [H100, CONSUMER].iter().cycle().take(3000) {
+    for hardware in [H100, A100, CONSUMER].iter().cycle().take(3000) {
         let [rows, dim, queries, k, scratch_limit] = [31, 14, 24, 14, 32].map(|bits| size(&mut random, bits));
         let format = if random.bool() { TileFormat::F16 } else { TileFormat::Int8 };
         let shape =
@@ -91,7 +94,7 @@ fn the_usual_batch_runs_in_one_piece_on_every_multiprocessor() {
 #[test]
 fn select_plans_end_in_one_slice_a_row() {
     let mut random = fastrand::Rng::with_seed(2);
-    for hardware in [H100, CONSUMER].iter().cycle().take(3000) {
+    for hardware in [H100, A100, CONSUMER].iter().cycle().take(3000) {
         let [rows, columns, k] = [20, 33, 20].map(|bits| size(&mut random, bits));
         let shape = SelectShape { rows, columns, k, converts: random.bool(), scratch_limit: 1 << 30 };
         let plan = SelectPlan::new(shape, hardware);
@@ -134,7 +137,7 @@ fn lists_shape(rows: usize, lists: usize, dim: usize, queries: usize, probes: us
 #[test]
 fn lists_plans_fit_the_hardware() {
     let mut random = fastrand::Rng::with_seed(3);
-    for hardware in [H100, CONSUMER].iter().cycle().take(3000) {
+    for hardware in [H100, A100, CONSUMER].iter().cycle().take(3000) {
         let [rows, lists, dim, queries, probes, k, scratch_limit] =
             [31, 20, 14, 24, 12, 12, 32].map(|bits| size(&mut random, bits));
         let mut shape = ListsShape { k, scratch_limit, ..lists_shape(rows, lists, dim, queries, probes.min(lists)) };
@@ -190,7 +193,7 @@ fn segmented_plans_choose_by_shape_and_fit_the_hardware() {
         assert_eq!(shape.choose(|| Ok(pairs.unwrap()), &H100).unwrap(), method, "{shape:?}");
     }
     let mut random = fastrand::Rng::with_seed(1);
-    for hardware in [H100, CONSUMER].iter().cycle().take(2000) {
+    for hardware in [H100, A100, CONSUMER].iter().cycle().take(2000) {
         let [segments, each, dim, k] = [15, 15, 14, 12].map(|bits| size(&mut random, bits));
         let shape = SegmentedShape { value_bytes: 4 << random.u32(..2), ..shape(segments, each, dim, k) };
         for method in
