@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time IVF-PQ on 100 million rows; one JSON line a case. It needs a GPU with 80 GB.
+"""Time IVF-PQ and IVF-RaBitQ on 100 million rows; one JSON line a case. It needs a GPU with 80 GB.
 
 hundred_million.py nearwarp TRUTH.pt   also times exact search, and writes the true neighbours
 hundred_million.py cuvs TRUTH.pt       reads them
@@ -18,7 +18,9 @@ ROWS = 100_000_000
 QUERIES = 10_000
 LISTS = 32_768
 CODE_BYTES = 48
-# IVF-PQ returns this many estimates, and is scored by the true ten among them.
+BITS = 4
+DATA = "deep-100m"
+# Codes return this many estimates, and are scored by the true ten among them.
 CANDIDATES = 40
 
 
@@ -31,16 +33,16 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def report(op: str, **fields: Any) -> None:
-    print(json.dumps({"data": "deep-100m", "op": op, **fields}), flush=True)
+    print(json.dumps({"data": DATA, "op": op, **fields}), flush=True)
 
 
-def sweep(op: str, search: Callable[[int], Any], truth: torch.Tensor) -> None:
-    for probes in (16, 32, 64, 128, 256):
+def sweep(data: str, op: str, search: Callable[[int], Any], truth: torch.Tensor) -> None:
+    for probes in (16, 32, 64, 96, 128, 192, 256):
         search(probes)
         ms, ids = timed(lambda: search(probes))
         hits = (torch.as_tensor(ids, device="cuda")[:, :, None] == truth[:, None, :]).any(1)
         recall = round(hits.float().mean().item(), 4)
-        report(op, setting=probes, ms=ms, recall=recall, lists=LISTS, candidates=CANDIDATES)
+        report(op, data=data, setting=probes, ms=ms, recall=recall, candidates=CANDIDATES)
         if recall > 0.96:
             break
 
@@ -56,13 +58,16 @@ def exact(base: torch.Tensor, queries: torch.Tensor) -> torch.Tensor:
 
 
 def nearwarp(base: torch.Tensor, queries: torch.Tensor, truth_path: str) -> None:
-    from nearwarp import IvfPqIndex
+    from nearwarp import IvfPqIndex, IvfRabitqIndex
 
     truth = exact(base, queries)
     torch.save(truth, truth_path)
     ms, index = timed(lambda: IvfPqIndex.build(base, n_lists=LISTS, pq_dim=CODE_BYTES))
     report("nearwarp_ivf_pq_build", lists=LISTS, code_bytes=CODE_BYTES, ms=ms)
-    sweep("nearwarp_ivf_pq", lambda probes: index.search(queries, CANDIDATES, n_probes=probes).ids, truth)
+    sweep(DATA, "nearwarp_ivf_pq", lambda probes: index.search(queries, CANDIDATES, n_probes=probes).ids, truth)
+    ms, index = timed(lambda: IvfRabitqIndex.build(base, n_lists=LISTS, bits_per_dim=BITS, id_storage="device32"))
+    report("nearwarp_rabitq_build", lists=LISTS, bits=BITS, ms=ms, bytes_per_row=index.memory_size / ROWS)
+    sweep(DATA, "nearwarp_rabitq", lambda probes: index.search(queries, CANDIDATES, n_probes=probes).ids, truth)
 
 
 def cuvs(base: torch.Tensor, queries: torch.Tensor, truth_path: str) -> None:
@@ -84,7 +89,7 @@ def cuvs(base: torch.Tensor, queries: torch.Tensor, truth_path: str) -> None:
         ivf_pq.search(how, index, queries, CANDIDATES, neighbors=ids, distances=distances, resources=resources)
         return ids
 
-    sweep("ivf_pq", search, torch.load(truth_path))
+    sweep(DATA, "ivf_pq", search, torch.load(truth_path))
 
 
 if __name__ == "__main__":

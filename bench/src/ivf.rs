@@ -1,7 +1,11 @@
-//! The `ivf-flat/` and `ivf-pq/` rows.
+//! The `ivf-flat/`, `ivf-pq/` and `rabitq/` rows.
 
 use anyhow::{Result, ensure};
-use nearwarp::{Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, SearchParams};
+use nearwarp::{
+    Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, IvfRabitqIndex, IvfRabitqParams, KeptRows,
+    SearchParams,
+};
+use serde_json::json;
 
 use crate::Bench;
 use crate::data::{DEEP, EMBED, GIVEN, SIFT, Set, SetName};
@@ -14,42 +18,60 @@ const PQ_CANDIDATES: usize = 40;
 const RECALL_TOLERANCE: f64 = 0.01;
 
 #[derive(Clone, Copy)]
+enum Kind {
+    Flat,
+    /// With the bytes of a code, unless they are left to the index.
+    Pq(Option<usize>),
+    /// With the bits for each dimension.
+    Rabitq(u32),
+}
+
+#[derive(Clone, Copy)]
 pub struct Spec {
     set: SetName,
     lists: usize,
-    /// For IVF-PQ; 0 leaves it to the index.
-    code_bytes: Option<usize>,
+    kind: Kind,
     /// cuVS's recall at some numbers of probes.
     peer: &'static [(usize, f64)],
 }
 
-const fn spec(set: SetName, lists: usize, code_bytes: Option<usize>, peer: &'static [(usize, f64)]) -> Spec {
-    Spec { set, lists, code_bytes, peer }
+const fn spec(set: SetName, lists: usize, kind: Kind, peer: &'static [(usize, f64)]) -> Spec {
+    Spec { set, lists, kind, peer }
 }
 
-pub const FLAT_SIFT: Spec = spec(SIFT, 1024, None, &[(8, 0.819), (16, 0.916), (32, 0.970), (64, 0.992)]);
-pub const FLAT_EMBED: Spec = spec(EMBED, 1024, None, &[(8, 0.675), (16, 0.785), (32, 0.878)]);
-pub const FLAT_DEEP: Spec = spec(DEEP, 8192, None, &[(8, 0.604), (32, 0.871), (64, 0.947), (96, 0.973)]);
-pub const FLAT_GIVEN: Spec = spec(GIVEN, 1024, None, &[]);
-pub const PQ_SIFT: Spec = spec(SIFT, 1024, Some(64), &[(16, 0.917), (32, 0.970), (64, 0.993)]);
-pub const PQ_EMBED: Spec = spec(EMBED, 1024, Some(192), &[(32, 0.855), (64, 0.931), (128, 0.976)]);
-pub const PQ_DEEP: Spec = spec(DEEP, 8192, Some(48), &[(32, 0.868), (64, 0.945), (128, 0.984)]);
-pub const PQ_GIVEN: Spec = spec(GIVEN, 1024, Some(0), &[]);
+pub const FLAT_SIFT: Spec = spec(SIFT, 1024, Kind::Flat, &[(8, 0.819), (16, 0.916), (32, 0.970), (64, 0.992)]);
+pub const FLAT_EMBED: Spec = spec(EMBED, 1024, Kind::Flat, &[(8, 0.675), (16, 0.785), (32, 0.878)]);
+pub const FLAT_DEEP: Spec = spec(DEEP, 8192, Kind::Flat, &[(8, 0.604), (32, 0.871), (64, 0.947), (96, 0.973)]);
+pub const FLAT_GIVEN: Spec = spec(GIVEN, 1024, Kind::Flat, &[]);
+pub const PQ_SIFT: Spec = spec(SIFT, 1024, Kind::Pq(Some(64)), &[(16, 0.917), (32, 0.970), (64, 0.993)]);
+pub const PQ_EMBED: Spec = spec(EMBED, 1024, Kind::Pq(Some(192)), &[(32, 0.855), (64, 0.931), (128, 0.976)]);
+pub const PQ_DEEP: Spec = spec(DEEP, 8192, Kind::Pq(Some(48)), &[(32, 0.868), (64, 0.945), (128, 0.984)]);
+pub const PQ_GIVEN: Spec = spec(GIVEN, 1024, Kind::Pq(None), &[]);
+pub const RABITQ_SIFT: Spec = spec(SIFT, 1024, Kind::Rabitq(8), &[]);
+pub const RABITQ_EMBED: Spec = spec(EMBED, 1024, Kind::Rabitq(8), &[]);
+pub const RABITQ_DEEP: Spec = spec(DEEP, 8192, Kind::Rabitq(8), &[]);
+pub const RABITQ_GIVEN: Spec = spec(GIVEN, 1024, Kind::Rabitq(8), &[]);
 
 impl Spec {
     fn build(self, set: &Set) -> nearwarp::Result<Index> {
         let device = set.base.device();
         let pq = IvfPqParams::new(set.metric).n_lists(self.lists);
-        Ok(match self.code_bytes {
-            None => IvfFlatIndex::build(device, &set.base, None, &IvfFlatParams::new(set.metric).n_lists(self.lists))?
-                .into(),
-            Some(0) => IvfPqIndex::build(device, &set.base, None, &pq)?.into(),
-            Some(bytes) => IvfPqIndex::build(device, &set.base, None, &pq.pq_dim(bytes))?.into(),
+        Ok(match self.kind {
+            Kind::Flat => {
+                IvfFlatIndex::build(device, &set.base, None, &IvfFlatParams::new(set.metric).n_lists(self.lists))?
+                    .into()
+            }
+            Kind::Pq(None) => IvfPqIndex::build(device, &set.base, None, &pq)?.into(),
+            Kind::Pq(Some(bytes)) => IvfPqIndex::build(device, &set.base, None, &pq.pq_dim(bytes))?.into(),
+            Kind::Rabitq(bits) => {
+                let params = IvfRabitqParams::new(set.metric).n_lists(self.lists).bits_per_dim(bits);
+                IvfRabitqIndex::build(device, &set.base, None, &params)?.into()
+            }
         })
     }
 
     fn curve<'a>(self, index: &'a Index, set: &'a Set) -> Curve<'a> {
-        let k = if self.code_bytes.is_some() { PQ_CANDIDATES } else { TRUE_K };
+        let k = if matches!(self.kind, Kind::Pq(_)) { PQ_CANDIDATES } else { TRUE_K };
         Curve { k, ..Curve::new(index, set, self.lists, &|probes| SearchParams::new().n_probes(probes)) }
     }
 }
@@ -88,20 +110,43 @@ pub fn curve(bench: &mut Bench, spec: Spec) -> Result<Measurement> {
     spec.curve(&spec.build(&set)?, &set).trace(bench, 4)
 }
 
-/// With no settings, and IVF-PQ re-ranking, recall must be 0.9 from at most 15% of the lists.
+/// With no settings, and codes re-ranking, recall must be 0.9 from at most 15% of the lists.
 pub fn defaults(bench: &mut Bench, spec: Spec) -> Result<Measurement> {
     let set = bench.sets.load(&bench.device, spec.set)?;
-    let (probes, lists, index): (_, _, Index) = if spec.code_bytes.is_some() {
-        let params = IvfPqParams::new(set.metric).keep_rows(KeptRows::Device);
-        let index = IvfPqIndex::build(&bench.device, &set.base, None, &params)?;
-        (index.default_probes(TRUE_K), index.lists().count(), index.into())
-    } else {
-        let index = IvfFlatIndex::build(&bench.device, &set.base, None, &IvfFlatParams::new(set.metric))?;
-        (index.default_probes(TRUE_K), index.lists().count(), index.into())
+    macro_rules! built {
+        ($index:ident, $params:ident) => {{
+            let index =
+                $index::build(&bench.device, &set.base, None, &$params::new(set.metric).keep_rows(KeptRows::Device))?;
+            (index.default_probes(TRUE_K), index.lists().count(), Index::from(index))
+        }};
+    }
+    let (probes, lists, index) = match spec.kind {
+        Kind::Flat => built!(IvfFlatIndex, IvfFlatParams),
+        Kind::Pq(_) => built!(IvfPqIndex, IvfPqParams),
+        Kind::Rabitq(_) => built!(IvfRabitqIndex, IvfRabitqParams),
     };
     let curve = Curve { k: TRUE_K, ..spec.curve(&index, &set) };
     let Point { milliseconds, recall, .. } = curve.time(bench, &SearchParams::new())?;
     let share = probes as f64 / lists as f64;
     ensure!(recall >= 0.9 && share <= 0.15, "recall is {recall:.3}, from {probes} of {lists} lists");
     Ok(Measurement::search(milliseconds, set.queries.rows()).with("recall", recall).with("probed", share))
+}
+
+/// The recall of codes alone, with every list probed: RaBitQ's least lead over IVF-PQ of the same size, at 1, 2 and 4 bits
+/// for each dimension.
+pub fn code_recall(bench: &mut Bench, spec: Spec) -> Result<Measurement> {
+    let set = bench.sets.load(&bench.device, spec.set)?;
+    let recall_of = |kind| {
+        let index = Spec { kind, ..spec }.build(&set)?;
+        Curve { k: TRUE_K, ..spec.curve(&index, &set) }.recall(&SearchParams::new().n_probes(spec.lists))
+    };
+    let mut points = Vec::new();
+    let mut least_lead = f64::INFINITY;
+    for bits in [1, 2, 4] {
+        let rabitq = recall_of(Kind::Rabitq(bits))?;
+        let pq = recall_of(Kind::Pq(Some((set.base.dim() * bits as usize).div_ceil(8))))?;
+        points.push(json!({"bits": bits, "rabitq": rabitq, "pq": pq}));
+        least_lead = least_lead.min(rabitq - pq);
+    }
+    Ok(Measurement::new(least_lead, "recall").with("points", points))
 }

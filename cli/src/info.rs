@@ -65,6 +65,11 @@ fn describe(index: &Index) -> String {
             );
             ("ivf-pq", params.storage, of_lists(ivf.lists()) + &codes)
         }
+        Index::IvfRabitq(ivf) => {
+            let params = ivf.params();
+            let codes = format!("\ncodes: {} bits a dimension\nkept rows: {}", params.bits_per_dim, params.keep_rows);
+            ("ivf-rabitq", params.storage, of_lists(ivf.lists()) + &codes)
+        }
         Index::Cagra(graph) => {
             ("cagra", graph.params().storage, format!("\ndegree: {}", graph.params().graph_degree.unwrap_or(0)))
         }

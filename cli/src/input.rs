@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use clap::Args;
-use nearwarp::io::{ReadOptions, Vectors};
+use nearwarp::io::{ReadOptions, Shards, Vectors};
 use nearwarp::{Error, Metric};
 
-use crate::Setters;
+use crate::{Setters, progress};
 
 /// They are about a command's first file of vectors. Its other files take them only where those leave the same choice.
 #[derive(Args)]
@@ -48,8 +48,9 @@ impl MetricArgument {
         options.with(self.metric, ReadOptions::metric)
     }
 
-    pub fn for_rows(&self, vectors: &Vectors) -> Metric {
-        self.metric.or(vectors.metric).unwrap_or_default()
+    /// The flag's metric, or else the one that a file names.
+    pub fn or(&self, named: Option<Metric>) -> Metric {
+        self.metric.or(named).unwrap_or_default()
     }
 }
 
@@ -86,11 +87,31 @@ impl Reading {
         ids: Option<&Path>,
         adjust: impl FnOnce(ReadOptions) -> ReadOptions,
     ) -> nearwarp::Result<Vectors> {
-        let Some(ids) = ids else { return adjust(self.first()).read_vectors(path) };
-        let mut vectors = adjust(self.without_ids()).read_vectors(path)?;
-        // A header that is taken for an id makes one id too many, which is an error, so no warning is needed here.
-        vectors.ids = Some(self.other().zero_is_header(self.id_header.unwrap_or(false)).read_id_list(ids)?);
+        let mut vectors = adjust(self.beside(ids)).read_vectors(path)?;
+        vectors.ids = self.own_ids(ids)?.or(vectors.ids);
         Ok(vectors)
+    }
+
+    /// As [`Self::rows`], without holding them all.
+    pub fn shards(
+        &self,
+        path: &Path,
+        ids: Option<&Path>,
+        adjust: impl FnOnce(ReadOptions) -> ReadOptions,
+    ) -> nearwarp::Result<Shards> {
+        let mut shards = adjust(self.beside(ids)).open_shards(path, progress::bar("reading"))?;
+        shards.ids = self.own_ids(ids)?.or(shards.ids);
+        Ok(shards)
+    }
+
+    /// The settings for vectors whose ids may have a file of their own.
+    fn beside(&self, ids: Option<&Path>) -> ReadOptions {
+        if ids.is_some() { self.without_ids() } else { self.first() }
+    }
+
+    fn own_ids(&self, file: Option<&Path>) -> nearwarp::Result<Option<Vec<u64>>> {
+        // A header that is taken for an id makes one id too many, which is an error, so no warning is needed here.
+        file.map(|file| self.other().zero_is_header(self.id_header.unwrap_or(false)).read_id_list(file)).transpose()
     }
 }
 

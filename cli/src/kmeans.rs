@@ -121,7 +121,7 @@ impl Arguments {
             (None, Some(Init::Random)) => Some(KMeansInit::Random),
             (None, None) => None,
         };
-        Ok(KMeansParams::new(self.metric.for_rows(base), self.n_clusters)
+        Ok(KMeansParams::new(self.metric.or(base.metric), self.n_clusters)
             .balanced(self.balanced)
             .seed(self.seed)
             .n_init(self.n_init)

@@ -58,7 +58,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
 
     let base_options = arguments.metric.checking(arguments.reading.first());
     let base = base_options.read_vectors(&arguments.base)?;
-    let metric = arguments.metric.for_rows(&base);
+    let metric = arguments.metric.or(base.metric);
     let query_options = arguments.query_reading.options(&arguments.reading, arguments.query_ids);
     let query_options = query_options.column_order(&*base.column_names);
     let queries = query_options.read_vectors(&arguments.queries).map_err(QueryReading::blame)?;

@@ -36,8 +36,8 @@ pub use algo::segmented::{
 };
 pub use algo::{KnnParams, SelectParams, knn, knn_graph, knn_on_device, select_k, select_k_into};
 pub use api::{
-    CagraIndex, FlatIndex, FlatParams, Index, InvertedLists, IvfFlatIndex, IvfPqIndex, OpenParams, SearchParams,
-    SearchPlan, import, open, open_from, open_with,
+    CagraIndex, FlatIndex, FlatParams, Index, InvertedLists, IvfFlatIndex, IvfPqIndex, IvfRabitqIndex, OpenParams,
+    SearchParams, SearchPlan, import, open, open_from, open_with,
 };
 #[cfg(feature = "unstable")]
 pub use base::HashmapMode;
@@ -52,5 +52,5 @@ pub use data::{
 pub use device::{Device, DeviceInfo, DeviceOptions, Stream};
 pub use half::{bf16, f16};
 pub use index::cagra::CagraParams;
-pub use index::ivf::{IvfFlatParams, IvfPqParams};
+pub use index::ivf::{IvfFlatParams, IvfPqParams, IvfRabitqParams};
 pub use store::Filter;

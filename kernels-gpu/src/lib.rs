@@ -4,6 +4,7 @@
 #![no_std]
 #![cfg_attr(target_arch = "nvptx64", feature(abi_ptx))]
 
+pub mod code_tile;
 pub mod copy;
 pub mod crowd;
 pub mod exact;
@@ -14,6 +15,8 @@ pub mod metric;
 pub mod pq;
 pub mod prefix;
 pub mod probe;
+pub mod rabitq;
+pub mod rotate;
 pub mod rows;
 pub mod score;
 pub mod segmented;

@@ -14,7 +14,7 @@ from ._device import Device
 from ._files import read_vectors, read_vectors_and_ids
 from ._filter import Filter
 from ._functions import knn, knn_graph, segmented_knn, segmented_range_search, select_k
-from ._index import CagraIndex, FlatIndex, Index, IvfFlatIndex, IvfPqIndex, import_faiss, open
+from ._index import CagraIndex, FlatIndex, Index, IvfFlatIndex, IvfPqIndex, IvfRabitqIndex, import_faiss, open
 from ._kmeans import KMeans
 from ._lists import InvertedLists
 from ._results import MISSING, Neighbors, Ranges
@@ -31,6 +31,7 @@ __all__ = [
     "InvertedLists",
     "IvfFlatIndex",
     "IvfPqIndex",
+    "IvfRabitqIndex",
     "KMeans",
     "Neighbors",
     "Ranges",

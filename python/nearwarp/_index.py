@@ -12,7 +12,7 @@ from ._device import Device, DeviceLike, resolve
 from ._lists import InvertedLists
 from ._native import Index as NativeIndex
 from ._results import Neighbors, Ranges
-from ._settings import CagraSettings, FlatSettings, IvfPqSettings, IvfSettings, Metric, SearchSettings
+from ._settings import CagraSettings, FlatSettings, IvfPqSettings, IvfRabitqSettings, IvfSettings, Metric, SearchSettings
 
 
 class Index:
@@ -23,7 +23,7 @@ class Index:
     """
 
     kind: ClassVar[str]
-    """`flat`, `ivf-flat`, `ivf-pq` or `cagra`."""
+    """`flat`, `ivf-flat`, `ivf-pq`, `ivf-rabitq` or `cagra`."""
     device: Device
     """The device that holds the index."""
     _native: NativeIndex
@@ -241,6 +241,36 @@ class IvfPqIndex(_IvfIndex):
         self._retrain(settings)
 
 
+class IvfRabitqIndex(_IvfIndex):
+    """An IVF index that keeps a few bits for each dimension. Its distances are estimates, unless it keeps the rows."""
+
+    kind = "ivf-rabitq"
+
+    @classmethod
+    def build(
+        cls,
+        base: Array,
+        ids: Array | None = None,
+        *,
+        metric: Metric = "l2",
+        device: DeviceLike = None,
+        **settings: Unpack[IvfRabitqSettings],
+    ) -> Self:
+        """Train on a sample of `base`, and add all of it. See `IvfRabitqSettings` for `n_lists` and `bits_per_dim`."""
+        return cls._build(base, ids, metric, device, settings, False)
+
+    @classmethod
+    def train(
+        cls, sample: Array, *, metric: Metric = "l2", device: DeviceLike = None, **settings: Unpack[IvfRabitqSettings]
+    ) -> Self:
+        """Make an empty index that is trained on `sample`. Set `n_lists` to suit the rows that are to come."""
+        return cls._build(sample, None, metric, device, settings, True)
+
+    def retrain(self, **settings: Unpack[IvfRabitqSettings]) -> None:
+        """Train on the rows that are in the index, and file them anew. Unless given, `n_lists` is chosen again."""
+        self._retrain(settings)
+
+
 class CagraIndex(Index):
     """An index that links each row to rows near it, and walks along the links. Each distance is the exact one."""
 
@@ -260,7 +290,7 @@ class CagraIndex(Index):
         return cls._build(base, ids, metric, device, settings, False)
 
 
-KINDS: dict[str, type[Index]] = {each.kind: each for each in (FlatIndex, IvfFlatIndex, IvfPqIndex, CagraIndex)}
+KINDS: dict[str, type[Index]] = {each.kind: each for each in (FlatIndex, IvfFlatIndex, IvfPqIndex, IvfRabitqIndex, CagraIndex)}
 
 
 def open(
@@ -271,8 +301,8 @@ def open(
 ) -> Index:
     """Open an index file of any kind, whichever device it was saved from.
 
-    `keep_rows` is as for `build`, and by default IVF-PQ keeps its rows where it did. With `file` they stay in the file,
-    which is mapped and must not be written to, and the index cannot be changed.
+    `keep_rows` is as for `build`, and by default an index of codes keeps its rows where it did. With `file` they stay in
+    the file, which is mapped and must not be written to, and the index cannot be changed.
     """
     chosen = resolve(device)
     return _of_its_kind(NativeIndex.open(chosen._native, path, {"keep_rows": keep_rows}), chosen)

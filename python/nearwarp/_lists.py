@@ -39,11 +39,11 @@ class InvertedLists:
         return self._native.ids(list).view(np.int64)
 
     def rows(self, list: int) -> NDArray[np.float32]:
-        """Copy a list's rows to the host. For IVF-PQ these are the rows that its codes stand for."""
+        """Copy a list's rows to the host. For an index of codes, these are the rows that the codes stand for."""
         return self._native.rows(list)
 
     def codes(self, list: int) -> NDArray[np.uint8]:
-        """Copy the codes of a list of IVF-PQ to the host. They fill each row's bytes from the lowest bit up."""
+        """Copy the codes of a list of IVF-PQ or IVF-RaBitQ to the host. Their bytes are as in an index file."""
         values, row_bytes = self._native.codes(list)
         return values.reshape(-1, row_bytes)
 

@@ -23,7 +23,7 @@ class SearchSettings(TypedDict, total=False):
     n_probes: int | None
     """IVF: the lists that each query searches."""
     refine_ratio: float | None
-    """IVF-PQ and CAGRA: the candidates that are ranked exactly, for each result."""
+    """IVF-PQ, IVF-RaBitQ and CAGRA: the candidates that are ranked exactly, for each result."""
     itopk_size: int | None
     """CAGRA: the best rows that a walk keeps, at least k."""
     search_width: int | None
@@ -52,8 +52,8 @@ class FlatSettings(TypedDict, total=False):
     storage: Literal["float32", "float16", "bfloat16", "int8", "uint8", "f32", "f16", "bf16", "i8", "u8"] | None
     """The type in which rows are kept; by default the input's."""
     keep_rows: Literal["none", "device", "host"] | None
-    """Where the rows themselves are kept. By default IVF-PQ keeps none, which only it can do, and the other kinds keep
-    them on the device if they fit, and else on the host."""
+    """Where the rows themselves are kept. By default IVF-PQ and IVF-RaBitQ keep none, which only they can do. The
+    other kinds keep them on the device if they fit, and else on the host."""
 
 
 class TrainedSettings(FlatSettings, total=False):
@@ -66,7 +66,7 @@ class TrainedSettings(FlatSettings, total=False):
 
 
 class IvfSettings(TrainedSettings, total=False):
-    """The settings of both IVF indexes."""
+    """The settings of every IVF index."""
 
     n_lists: int | None
     """The number of lists; by default the root of the number of rows."""
@@ -91,6 +91,13 @@ class IvfPqSettings(IvfSettings, total=False):
     """What shares a codebook."""
     force_random_rotation: bool | None
     """Turn the rows at random before coding them."""
+
+
+class IvfRabitqSettings(IvfSettings, total=False):
+    """The settings of IVF-RaBitQ."""
+
+    bits_per_dim: int | None
+    """The bits for each dimension, from 1 to 8; 4 by default."""
 
 
 class CagraSettings(TrainedSettings, total=False):

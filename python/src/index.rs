@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use nearwarp::{
-    CagraIndex, CagraParams, FlatIndex, FlatParams, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows,
-    OpenParams, SearchParams,
+    CagraIndex, CagraParams, FlatIndex, FlatParams, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams,
+    IvfRabitqIndex, IvfRabitqParams, KeptRows, OpenParams, SearchParams,
 };
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
@@ -51,8 +51,12 @@ impl Index {
             ("ivf-flat", _) => made!(IvfFlatParams, |params| IvfFlatIndex::build(device, base, ids, &params)),
             ("ivf-pq", true) => made!(IvfPqParams, |params| IvfPqIndex::train(device, base, &params)),
             ("ivf-pq", _) => made!(IvfPqParams, |params| IvfPqIndex::build(device, base, ids, &params)),
+            ("ivf-rabitq", true) => made!(IvfRabitqParams, |params| IvfRabitqIndex::train(device, base, &params)),
+            ("ivf-rabitq", _) => made!(IvfRabitqParams, |params| IvfRabitqIndex::build(device, base, ids, &params)),
             ("cagra", _) => made!(CagraParams, |params| CagraIndex::build(device, base, ids, &params)),
-            _ => Err(PyValueError::new_err(format!("kind: `{kind}` is not one of flat, ivf-flat, ivf-pq and cagra"))),
+            _ => Err(PyValueError::new_err(format!(
+                "kind: `{kind}` is not one of flat, ivf-flat, ivf-pq, ivf-rabitq and cagra"
+            ))),
         }
     }
 
@@ -153,6 +157,8 @@ impl Index {
                 .and_then(|(params, watch)| watch.run(keywords.py(), || index.retrain(&params))),
             nearwarp::Index::IvfPq(index) => of_metric(IvfPqParams::new, metric, keywords)
                 .and_then(|(params, watch)| watch.run(keywords.py(), || index.retrain(&params))),
+            nearwarp::Index::IvfRabitq(index) => of_metric(IvfRabitqParams::new, metric, keywords)
+                .and_then(|(params, watch)| watch.run(keywords.py(), || index.retrain(&params))),
             _ => Err(PyValueError::new_err("only an IVF index is trained")),
         }
     }
@@ -199,6 +205,10 @@ impl Index {
             nearwarp::Index::IvfPq(index) => listed!("ivf-pq", index, |set| {
                 n_lists: set.n_lists, id_storage: set.id_storage.to_string(), pq_dim: set.pq_dim, pq_bits: set.pq_bits,
                 codebook_kind: set.codebook_kind.to_string(), force_random_rotation: set.force_random_rotation,
+                keep_rows: set.keep_rows.to_string()
+            }),
+            nearwarp::Index::IvfRabitq(index) => listed!("ivf-rabitq", index, |set| {
+                n_lists: set.n_lists, id_storage: set.id_storage.to_string(), bits_per_dim: set.bits_per_dim,
                 keep_rows: set.keep_rows.to_string()
             }),
             nearwarp::Index::Cagra(index) => listed!("cagra", index, |set| {

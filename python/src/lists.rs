@@ -23,6 +23,7 @@ impl Lists {
         match self.index() {
             nearwarp::Index::IvfFlat(index) => Ok(index.lists()),
             nearwarp::Index::IvfPq(index) => Ok(index.lists()),
+            nearwarp::Index::IvfRabitq(index) => Ok(index.lists()),
             _ => Err(PyValueError::new_err("only an IVF index has lists")),
         }
     }
@@ -65,12 +66,13 @@ impl Lists {
         Ok(PyArray1::from_vec(list.py(), detached(list.py(), || lists.ids(number))?))
     }
 
-    /// A list's rows, or for IVF-PQ, those that its codes stand for.
+    /// A list's rows, or those that its codes stand for.
     fn rows(&self, list: &Bound<PyAny>) -> PyResult<Object> {
         let lists = self.lists()?;
         let number = list_number(list)?;
         let read = || match self.index() {
             nearwarp::Index::IvfPq(index) => index.decode_list(number),
+            nearwarp::Index::IvfRabitq(index) => index.decode_list(number),
             _ => lists.rows(number),
         };
         Destination(None).matrix(list.py(), &detached(list.py(), read)?)
@@ -78,11 +80,12 @@ impl Lists {
 
     /// The bytes of a list's codes, and how many each row has.
     fn codes<'py>(&self, list: &Bound<'py, PyAny>) -> PyResult<(Bound<'py, PyArray1<u8>>, usize)> {
-        let nearwarp::Index::IvfPq(index) = self.index() else {
-            return Err(PyValueError::new_err("only IVF-PQ has codes"));
-        };
+        let lists = self.lists()?;
+        if matches!(self.index(), nearwarp::Index::IvfFlat(_)) {
+            return Err(PyValueError::new_err("only IVF-PQ and IVF-RaBitQ have codes"));
+        }
         let number = list_number(list)?;
-        let codes = detached(list.py(), || index.lists().rows(number))?;
+        let codes = detached(list.py(), || lists.rows(number))?;
         let bytes = codes.to_f32_vec().into_iter().map(|byte| byte as u8);
         Ok((PyArray1::from_iter(list.py(), bytes), codes.dim()))
     }

@@ -4,8 +4,8 @@ use std::str::FromStr;
 
 use nearwarp::io::ReadOptions;
 use nearwarp::{
-    CagraParams, Error, FlatParams, IdSet, IvfFlatParams, IvfPqParams, KMeansInit, KMeansParams, KnnParams, Matrix,
-    Metric, OpenParams, SearchParams, SegmentedParams,
+    CagraParams, Error, FlatParams, IdSet, IvfFlatParams, IvfPqParams, IvfRabitqParams, KMeansInit, KMeansParams,
+    KnnParams, Matrix, Metric, OpenParams, SearchParams, SegmentedParams,
 };
 use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
@@ -140,6 +140,7 @@ ivf_settings!(IvfFlatParams, |value| {});
 ivf_settings!(IvfPqParams, |value| {
     pq_dim(value.get()?), pq_bits(value.get()?), codebook_kind(value.named()?), force_random_rotation(value.get()?),
 });
+ivf_settings!(IvfRabitqParams, |value| { bits_per_dim(value.get()?), });
 settings!(CagraParams, watched by progress, |value| {
     graph_degree(value.get()?), intermediate_graph_degree(value.get()?), build_algo(value.named()?),
     compression(value.named()?), storage(value.named()?), keep_rows(value.named()?), seed(value.get()?),

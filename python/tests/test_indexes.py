@@ -4,7 +4,7 @@ import pickle
 import nearwarp
 import numpy as np
 import pytest
-from nearwarp import CagraIndex, Filter, FlatIndex, IvfFlatIndex, IvfPqIndex
+from nearwarp import CagraIndex, Filter, FlatIndex, IvfFlatIndex, IvfPqIndex, IvfRabitqIndex
 from numpy.testing import assert_allclose, assert_array_equal
 
 THOROUGH = {"n_probes": 99, "itopk_size": 128, "refine_ratio": 20}
@@ -12,6 +12,7 @@ KINDS = [
     (FlatIndex, {}),
     (IvfFlatIndex, {"n_lists": 4}),
     (IvfPqIndex, {"n_lists": 4, "pq_bits": 5, "keep_rows": "device"}),
+    (IvfRabitqIndex, {"n_lists": 4, "bits_per_dim": 5, "keep_rows": "device"}),
     (CagraIndex, {"graph_degree": 16}),
 ]
 

@@ -61,7 +61,7 @@ def test_a_dataset_with_ids_or_without(base, queries):
         ShardedIndex.build(rows, column="key")
 
 
-@pytest.mark.parametrize("kind", ["ivf-pq", "cagra"])
+@pytest.mark.parametrize("kind", ["ivf-pq", "ivf-rabitq", "cagra"])
 def test_a_shard_may_start_with_no_rows(tmp_path, base, kind):
     np.save(tmp_path / "one.npy", base[:1])
     with ShardedIndex.build(tmp_path, kind=kind, n_shards=2) as sharded:

@@ -120,7 +120,7 @@ fn a_place_that_cannot_be_is_refused() {
     for kind in 0..KINDS {
         assert_fails(build_keeping(device(), kind, base.view(), None, Metric::L2, KeptRows::File), "only in `open`");
         let dropped = reopened(&build(device(), kind, &base, None, Metric::L2).unwrap(), KeptRows::None);
-        if kind == 2 {
+        if matches!(kind, 2 | 4) {
             assert_eq!(dropped.unwrap().kept_rows(), KeptRows::None);
         } else {
             assert_fails(dropped, "keep_rows: cannot be `none`");

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use nearwarp::{
     CagraIndex, CagraParams, Compression, Device, DeviceOptions, Error, Filter, FlatIndex, FlatParams, IdSet,
-    IdStorage, Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, MISSING, Matrix, MatrixView,
-    Metric, SearchParams,
+    IdStorage, Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, IvfRabitqIndex, IvfRabitqParams, KeptRows,
+    MISSING, Matrix, MatrixView, Metric, SearchParams,
 };
 
 use crate::graph::{assert_connected, assert_sound};
@@ -14,8 +14,8 @@ use crate::oracle::verify;
 use crate::support::*;
 
 pub const DIM: usize = 6;
-/// Flat, IVF-Flat, IVF-PQ that re-ranks, and CAGRA.
-pub const KINDS: usize = 4;
+/// Flat, IVF-Flat, IVF-PQ that re-ranks, CAGRA, and IVF-RaBitQ that re-ranks.
+pub const KINDS: usize = 5;
 
 pub fn build(
     device: &Device,
@@ -48,6 +48,10 @@ pub fn build_keeping(
         2 => {
             let params = IvfPqParams::new(metric).n_lists(lists).kmeans_n_iters(2).pq_dim(base.dim()).pq_bits(4);
             IvfPqIndex::build(device, base, ids, &params.keep_rows(place))?.into()
+        }
+        4 => {
+            let params = IvfRabitqParams::new(metric).n_lists(lists).kmeans_n_iters(2);
+            IvfRabitqIndex::build(device, base, ids, &params.keep_rows(place))?.into()
         }
         _ => CagraIndex::build(
             device,
@@ -166,7 +170,7 @@ fn filters_of_every_form_and_selectivity_keep_recall() {
                 found.ids().iter().all(|id| *id == MISSING || passes(*id)) && recall(&found, truth) >= 0.9,
                 "kind {kind}, filter {number}"
             );
-            if kind < 3 {
+            if kind != 3 {
                 assert_eq!(search(params.clone().filter(filter).tensor_cores(true)), found);
             }
         }

@@ -21,6 +21,7 @@ mod oracle;
 mod pq;
 mod properties;
 mod published;
+mod rabitq;
 mod rounding;
 mod saving;
 mod segmented;

@@ -13,7 +13,7 @@ use crate::support::*;
 
 /// Files of each kind in each format version. Each has 40 rows, and its metadata is what [`result_bits`] gave when it
 /// was saved. They are never written again.
-const FIXTURES: [&[u8]; 2 * KINDS] = [
+const FIXTURES: [&[u8]; 9] = [
     include_bytes!("../fixtures/v1-flat.nw"),
     include_bytes!("../fixtures/v1-ivf-flat.nw"),
     include_bytes!("../fixtures/v1-ivf-pq.nw"),
@@ -22,7 +22,9 @@ const FIXTURES: [&[u8]; 2 * KINDS] = [
     include_bytes!("../fixtures/v2-ivf-flat.nw"),
     include_bytes!("../fixtures/v2-ivf-pq.nw"),
     include_bytes!("../fixtures/v2-cagra.nw"),
+    include_bytes!("../fixtures/v2-ivf-rabitq.nw"),
 ];
+const VERSION_1_KINDS: usize = 4;
 
 fn result_bits(index: &Index) -> Vec<u8> {
     let queries = matrix((0..2 * DIM).map(|at| (at * 5 % 7) as f32 / 3.0 - 1.0).collect(), DIM);
@@ -40,7 +42,7 @@ fn sections(file: &[u8]) -> Vec<Range<usize>> {
 
 #[test]
 fn the_files_of_format_version_1_open_whole() {
-    for (kind, file) in FIXTURES[..KINDS].iter().copied().enumerate() {
+    for (kind, file) in FIXTURES[..VERSION_1_KINDS].iter().copied().enumerate() {
         let index = open_from(device(), file).unwrap();
         assert_eq!((index.len(), index.metric(), result_bits(&index)), (40, METRICS[kind % 3], index.metadata()));
         assert_eq!(index.get(&scattered_ids(40)).unwrap().rows(), 40);
@@ -49,7 +51,7 @@ fn the_files_of_format_version_1_open_whole() {
 
 #[test]
 fn the_files_of_format_version_2_open_whole() {
-    for file in FIXTURES[KINDS..].iter().copied() {
+    for file in FIXTURES[VERSION_1_KINDS..].iter().copied() {
         let index = open_from(device(), file).unwrap();
         assert_eq!((index.len(), result_bits(&index)), (40, index.metadata()));
         assert_eq!(index.column_names(), ["a", "b", "c", "d", "é", ""]);

@@ -13,9 +13,9 @@ fn a_setting_of_another_kind_of_index_is_warned_of_once() {
     let base = random(200, DIM, 1);
     let query = random(1, DIM, 2);
     let settings = [
-        ("n_probes", SearchParams::new().n_probes(1), [false, true, true, false]),
-        ("refine_ratio", SearchParams::new().refine_ratio(2.0), [false, false, true, true]),
-        ("itopk_size", SearchParams::new().itopk_size(32), [false, false, false, true]),
+        ("n_probes", SearchParams::new().n_probes(1), [false, true, true, false, true]),
+        ("refine_ratio", SearchParams::new().refine_ratio(2.0), [false, false, true, true, true]),
+        ("itopk_size", SearchParams::new().itopk_size(32), [false, false, false, true, false]),
     ];
     for kind in 0..KINDS {
         let index = assert_quiet(|| build(device(), kind, &base, None, Metric::L2));

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
+use nearwarp::io::{Shards, Vectors};
 use nearwarp::{
-    BuildAlgo, CagraIndex, CagraParams, CodebookKind, Compression, Device, ElementType, FlatIndex, FlatParams, Index,
-    IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, Matrix, Metric,
+    BuildAlgo, CagraIndex, CagraParams, CodebookKind, Compression, Device, ElementType, FlatIndex, FlatParams,
+    IdStorage, Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, IvfRabitqIndex, IvfRabitqParams, KeptRows,
 };
 
 use super::{blame, save_locked};
@@ -18,6 +19,7 @@ enum Kind {
     Flat,
     IvfFlat,
     IvfPq,
+    IvfRabitq,
     Cagra,
 }
 
@@ -36,7 +38,7 @@ pub struct Arguments {
     /// The type in which rows are kept: f32, f16, bf16, i8 or u8 [default: the file's]
     #[arg(long)]
     storage: Option<ElementType>,
-    /// Where the rows themselves are kept: device or host [default: none for ivf-pq, and else the device if they fit]
+    /// Where the rows themselves are kept: device or host [default: none for codes, and else the device if they fit]
     #[arg(long)]
     keep_rows: Option<KeptRows>,
     /// The seed of every random choice
@@ -53,12 +55,15 @@ pub struct Arguments {
     lists: Lists,
     #[command(flatten)]
     codes: Codes,
+    /// The bits for each dimension, from 1 to 8 [default: 4]
+    #[arg(long, help_heading = "For ivf-rabitq")]
+    bits_per_dim: Option<u32>,
     #[command(flatten)]
     graph: Graph,
 }
 
 #[derive(Args, Default, PartialEq)]
-#[command(next_help_heading = "For ivf-flat and ivf-pq")]
+#[command(next_help_heading = "For ivf-flat, ivf-pq and ivf-rabitq")]
 struct Lists {
     /// The number of lists [default: the root of the number of rows]
     #[arg(long)]
@@ -69,6 +74,9 @@ struct Lists {
     /// The share of the rows that trains [default: up to 256 for each list]
     #[arg(long)]
     kmeans_trainset_fraction: Option<f64>,
+    /// Where ids are kept: device64, device32, host or none [default: device64]
+    #[arg(long)]
+    id_storage: Option<IdStorage>,
 }
 
 #[derive(Args, Default, PartialEq)]
@@ -107,9 +115,13 @@ struct Graph {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let Arguments { kind, lists, codes, graph, output, .. } = &arguments;
+    let has_lists = !matches!(kind, Kind::Flat | Kind::Cagra);
     match () {
-        () if *lists != Lists::default() && !matches!(kind, Kind::IvfFlat | Kind::IvfPq) => {
-            bail!("--n-lists and the --kmeans flags are for --kind ivf-flat and ivf-pq")
+        () if *lists != Lists::default() && !has_lists => {
+            bail!("--n-lists, --id-storage and the --kmeans flags are for --kind ivf-flat, ivf-pq and ivf-rabitq")
+        }
+        () if arguments.bits_per_dim.is_some() && *kind != Kind::IvfRabitq => {
+            bail!("--bits-per-dim is for --kind ivf-rabitq")
         }
         () if *codes != Codes::default() && *kind != Kind::IvfPq => {
             bail!("the flags of codes, such as --pq-dim, are for --kind ivf-pq")
@@ -120,58 +132,76 @@ pub fn run(arguments: Arguments) -> Result<()> {
         () => save::check(output, [&arguments.base].into_iter().chain(&arguments.ids))?,
     }
     let id_file = arguments.ids.as_deref();
-    let base = arguments.reading.rows(&arguments.base, id_file, |options| arguments.metric.checking(options))?;
-    let metric = arguments.metric.for_rows(&base);
-    let index = arguments.build(&arguments.device.open()?, &base.rows, base.ids.as_deref(), &metric);
+    let checking = |options| arguments.metric.checking(options);
+    // Lists take their rows a shard at a time, so their base may be larger than host memory.
+    let (index, column_names) = if has_lists {
+        let base = arguments.reading.shards(&arguments.base, id_file, checking)?;
+        (arguments.build_lists(&arguments.device.open()?, &base), base.column_names)
+    } else {
+        let base = arguments.reading.rows(&arguments.base, id_file, checking)?;
+        (arguments.build_whole(&arguments.device.open()?, &base), base.column_names)
+    };
     let index = index.map_err(|error| blame(error, &arguments.base, id_file))?;
-    index.set_column_names(base.column_names)?;
+    index.set_column_names(column_names)?;
     save_locked(&index, output)
 }
 
+/// The settings that every approximate index takes.
+macro_rules! trained {
+    ($params:ident, $arguments:ident, $metric:ident) => {
+        $params::new($metric)
+            .with($arguments.storage, $params::storage)
+            .with($arguments.keep_rows, $params::keep_rows)
+            .seed($arguments.seed)
+            .progress(progress::bar("building"))
+    };
+}
+
 impl Arguments {
-    fn build(&self, device: &Device, base: &Matrix, ids: Option<&[u64]>, metric: &Metric) -> nearwarp::Result<Index> {
-        let Self { storage, keep_rows, seed, lists, codes, graph, .. } = self;
-        macro_rules! trained {
-            ($params:ident) => {
-                $params::new(*metric)
-                    .with(*storage, $params::storage)
-                    .with(*keep_rows, $params::keep_rows)
-                    .seed(*seed)
-                    .progress(progress::bar("building"))
-            };
-        }
+    fn build_lists(&self, device: &Device, base: &Shards) -> nearwarp::Result<Index> {
+        let Self { lists, codes, .. } = self;
+        let metric = self.metric.or(base.metric);
+        let ids = base.ids.as_deref();
         macro_rules! listed {
             ($params:ident) => {
-                trained!($params)
+                trained!($params, self, metric)
                     .with(lists.n_lists, $params::n_lists)
                     .with(lists.kmeans_n_iters, $params::kmeans_n_iters)
                     .with(lists.kmeans_trainset_fraction, $params::kmeans_trainset_fraction)
+                    .with(lists.id_storage, $params::id_storage)
             };
         }
         Ok(match self.kind {
-            Kind::Flat => {
-                let params = FlatParams::new(*metric)
-                    .with(*storage, FlatParams::storage)
-                    .with(*keep_rows, FlatParams::keep_rows);
-                FlatIndex::build(device, base, ids, &params)?.into()
-            }
-            Kind::IvfFlat => IvfFlatIndex::build(device, base, ids, &listed!(IvfFlatParams))?.into(),
             Kind::IvfPq => {
                 let params = listed!(IvfPqParams)
                     .with(codes.pq_dim, IvfPqParams::pq_dim)
                     .with(codes.pq_bits, IvfPqParams::pq_bits)
                     .with(codes.codebook_kind, IvfPqParams::codebook_kind)
                     .force_random_rotation(codes.force_random_rotation);
-                IvfPqIndex::build(device, base, ids, &params)?.into()
+                IvfPqIndex::build_from_shards(device, base, ids, &params)?.into()
             }
-            Kind::Cagra => {
-                let params = trained!(CagraParams)
-                    .with(graph.graph_degree, CagraParams::graph_degree)
-                    .with(graph.intermediate_graph_degree, CagraParams::intermediate_graph_degree)
-                    .with(graph.build_algo, CagraParams::build_algo)
-                    .with(graph.compression, CagraParams::compression);
-                CagraIndex::build(device, base, ids, &params)?.into()
+            Kind::IvfRabitq => {
+                let params = listed!(IvfRabitqParams).with(self.bits_per_dim, IvfRabitqParams::bits_per_dim);
+                IvfRabitqIndex::build_from_shards(device, base, ids, &params)?.into()
             }
+            _ => IvfFlatIndex::build_from_shards(device, base, ids, &listed!(IvfFlatParams))?.into(),
         })
+    }
+
+    fn build_whole(&self, device: &Device, base: &Vectors) -> nearwarp::Result<Index> {
+        let Self { storage, keep_rows, graph, .. } = self;
+        let metric = self.metric.or(base.metric);
+        let ids = base.ids.as_deref();
+        if self.kind == Kind::Flat {
+            let params =
+                FlatParams::new(metric).with(*storage, FlatParams::storage).with(*keep_rows, FlatParams::keep_rows);
+            return Ok(FlatIndex::build(device, &base.rows, ids, &params)?.into());
+        }
+        let params = trained!(CagraParams, self, metric)
+            .with(graph.graph_degree, CagraParams::graph_degree)
+            .with(graph.intermediate_graph_degree, CagraParams::intermediate_graph_degree)
+            .with(graph.build_algo, CagraParams::build_algo)
+            .with(graph.compression, CagraParams::compression);
+        Ok(CagraIndex::build(device, &base.rows, ids, &params)?.into())
     }
 }

@@ -37,7 +37,7 @@ pub struct Arguments {
     /// For IVF, the lists that each query searches
     #[arg(long)]
     n_probes: Option<usize>,
-    /// For IVF-PQ and CAGRA, the candidates that are re-ranked for each result
+    /// For IVF-PQ, IVF-RaBitQ and CAGRA, the candidates that are re-ranked for each result
     #[arg(long)]
     refine_ratio: Option<f64>,
     /// For CAGRA, the best rows that a walk keeps

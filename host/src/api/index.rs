@@ -2,7 +2,7 @@
 
 use super::cagra::CagraIndex;
 use super::flat::FlatIndex;
-use super::ivf::{IvfFlatIndex, IvfPqIndex};
+use super::ivf::{IvfFlatIndex, IvfPqIndex, IvfRabitqIndex};
 use super::verbs::common_verbs;
 use crate::index::AnyIndex;
 
@@ -16,6 +16,7 @@ pub enum Index {
     IvfFlat(IvfFlatIndex),
     IvfPq(IvfPqIndex),
     Cagra(CagraIndex),
+    IvfRabitq(IvfRabitqIndex),
 }
 
 common_verbs!(Index);
@@ -26,6 +27,7 @@ impl Index {
             Self::Flat(index) => index.guarded(),
             Self::IvfFlat(index) => index.guarded(),
             Self::IvfPq(index) => index.guarded(),
+            Self::IvfRabitq(index) => index.guarded(),
             Self::Cagra(index) => index.guarded(),
         }
     }

@@ -1,11 +1,11 @@
-//! The two public IVF indexes.
+//! The three public IVF indexes.
 
 use super::inverted_lists::InvertedLists;
 use super::verbs::kind_of_index;
 use crate::base::{NewIds, Result};
 use crate::data::{Matrix, MatrixView};
 use crate::device::Device;
-use crate::index::ivf::{Ivf, IvfFlatParams, IvfPqParams, TrainingSource};
+use crate::index::ivf::{Codes, Ivf, IvfFlatParams, IvfPqParams, IvfRabitqParams, TrainingSource};
 use crate::index::{Guarded, IndexMeta};
 use crate::ops::Encoding;
 
@@ -41,8 +41,25 @@ pub struct IvfFlatIndex(pub(crate) Guarded<Ivf>);
 /// ```
 pub struct IvfPqIndex(pub(crate) Guarded<Ivf>);
 
+/// An IVF index that keeps a few bits for each dimension of a randomly rotated row. It needs no codebook, and is the
+/// kind for the largest sets.
+///
+/// Its distances are unbiased estimates. If it also keeps the rows themselves, it re-ranks the best estimates exactly.
+///
+/// ```
+/// use nearwarp::{Device, IvfRabitqIndex, IvfRabitqParams, KeptRows, Matrix, Metric, SearchParams};
+///
+/// let base = Matrix::new(Vec::from_iter((0..200).map(|value| value as f32)), 2)?;
+/// let params = IvfRabitqParams::new(Metric::L2).bits_per_dim(4).keep_rows(KeptRows::Host);
+/// let index = IvfRabitqIndex::build(&Device::auto()?, &base, None, &params)?;
+/// let found = index.search(&Matrix::new(vec![14.0f32, 15.0], 2)?, 3, &SearchParams::new())?;
+/// assert_eq!(Vec::from_iter(found.row(0)), [(7, 0.0), (6, 8.0), (8, 8.0)]);
+/// # Ok::<(), nearwarp::Error>(())
+/// ```
+pub struct IvfRabitqIndex(pub(crate) Guarded<Ivf>);
+
 macro_rules! ivf_verbs {
-    ($index:ident, $params:ident, $split:expr) => {
+    ($index:ident, $params:ident, $codes:expr) => {
         impl $index {
             /// Trains on a sample of `base`, and adds all of it. Ids are row numbers unless given; given ones are
             /// distinct and below 2^63. Rows on the host pass through the device in pieces.
@@ -52,28 +69,42 @@ macro_rules! ivf_verbs {
                 ids: Option<&[u64]>,
                 params: &$params,
             ) -> Result<Self> {
-                let source = TrainingSource { device, argument: "base", rows: base.into() };
-                let (common, pq) = $split(params);
-                pq.into_iter().for_each(IvfPqParams::warn_of_ignored);
+                Self::build_from(TrainingSource { device, argument: "base", rows: base.into().into() }, ids, params)
+            }
+
+            /// As [`Self::build`], with one shard in host memory at a time. The index is the same.
+            #[cfg(feature = "unstable")]
+            pub fn build_from_shards(
+                device: &Device,
+                base: &crate::io::Shards,
+                ids: Option<&[u64]>,
+                params: &$params,
+            ) -> Result<Self> {
+                Self::build_from(TrainingSource { device, argument: "base", rows: base.into() }, ids, params)
+            }
+
+            fn build_from(source: TrainingSource, ids: Option<&[u64]>, params: &$params) -> Result<Self> {
+                let common = params.common();
+                common.warn_of_ignored();
                 let ids = NewIds::new(ids, source.rows.rows(), 0)?;
-                Ok(Self(Guarded::new(Ivf::build(source, &ids, &common, pq)?, IndexMeta::new(ids.end))))
+                Ok(Self(Guarded::new(Ivf::build(source, &ids, &common, $codes(params))?, IndexMeta::new(ids.end))))
             }
 
             /// An empty index that is trained on `sample`. Set `n_lists` to suit the rows that are to come.
             pub fn train<'a>(device: &Device, sample: impl Into<MatrixView<'a>>, params: &$params) -> Result<Self> {
-                let source = TrainingSource { device, argument: "sample", rows: sample.into() };
-                let (common, pq) = $split(params);
-                pq.into_iter().for_each(IvfPqParams::warn_of_ignored);
-                let ivf = Ivf::train(source, &common, pq, 0, &common.training.progress)?;
+                let source = TrainingSource { device, argument: "sample", rows: sample.into().into() };
+                let common = params.common();
+                common.warn_of_ignored();
+                let ivf = Ivf::train(source, &common, $codes(params), 0, &common.training.progress)?;
                 Ok(Self(Guarded::new(ivf, IndexMeta::default())))
             }
 
-            /// Trains on the rows that are in the index, and files them anew, while searches go on. IVF-PQ that keeps
-            /// no rows starts from those that their codes stand for. For a while this takes twice the index's memory.
+            /// Trains on the rows that are in the index, and files them anew, while searches go on. An index that
+            /// keeps no rows starts from those that its codes stand for. For a while this takes twice its memory.
             pub fn retrain(&self, params: &$params) -> Result<()> {
-                let (common, pq) = $split(params);
+                let common = params.common();
                 self.0.change(|index| {
-                    index.state = index.state.retrained(&common, pq)?;
+                    index.state = index.state.retrained(&common, $codes(params))?;
                     Ok(())
                 })
             }
@@ -93,12 +124,10 @@ macro_rules! ivf_verbs {
 
 kind_of_index!(IvfFlatIndex, IvfFlat);
 kind_of_index!(IvfPqIndex, IvfPq);
-ivf_verbs!(IvfFlatIndex, IvfFlatParams, |params: &IvfFlatParams| (params.clone(), None));
-ivf_verbs!(IvfPqIndex, IvfPqParams, split);
-
-fn split(params: &IvfPqParams) -> (IvfFlatParams, Option<&IvfPqParams>) {
-    (params.common(), Some(params))
-}
+kind_of_index!(IvfRabitqIndex, IvfRabitq);
+ivf_verbs!(IvfFlatIndex, IvfFlatParams, |_| Codes::None);
+ivf_verbs!(IvfPqIndex, IvfPqParams, Codes::Pq);
+ivf_verbs!(IvfRabitqIndex, IvfRabitqParams, Codes::Rabitq);
 
 impl IvfFlatIndex {
     /// The settings in force, with nothing left automatic. Those of training alone are not kept.
@@ -131,7 +160,27 @@ impl IvfPqIndex {
 
     /// The rows that a list's codes stand for, as f32. Under `cosine` they stand for rows of unit length.
     pub fn decode_list(&self, list: usize) -> Result<Matrix> {
-        let ivf = &self.0.snapshot().state;
-        Matrix::new(ivf.decode(list, &ivf.slots_of_list(list)?)?, ivf.file.dim())
+        self.0.snapshot().state.decode_list(list)
+    }
+}
+
+impl IvfRabitqIndex {
+    /// The settings in force, with nothing left automatic. Those of training alone are not kept.
+    pub fn params(&self) -> IvfRabitqParams {
+        let file = &self.0.snapshot().state.file;
+        let Encoding::Rabitq(quantizer) = &file.encoding else {
+            unreachable!("IVF-RaBitQ is built with its quantizer")
+        };
+        IvfRabitqParams::new(file.metric())
+            .n_lists(file.lists())
+            .storage(file.storage())
+            .id_storage(file.store.rows.format.id_storage)
+            .bits_per_dim(quantizer.layout.bits)
+            .keep_rows(file.kept_rows())
+    }
+
+    /// As [`IvfPqIndex::decode_list`].
+    pub fn decode_list(&self, list: usize) -> Result<Matrix> {
+        self.0.snapshot().state.decode_list(list)
     }
 }

@@ -14,7 +14,7 @@ pub use self::cagra::CagraIndex;
 pub use self::flat::{FlatIndex, FlatParams};
 pub use self::index::Index;
 pub use self::inverted_lists::InvertedLists;
-pub use self::ivf::{IvfFlatIndex, IvfPqIndex};
+pub use self::ivf::{IvfFlatIndex, IvfPqIndex, IvfRabitqIndex};
 pub use self::opening::{OpenParams, import, open, open_from, open_with};
 pub use self::search_params::SearchParams;
 pub use self::walk_params::SearchPlan;

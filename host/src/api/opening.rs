@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::cagra::CagraIndex;
 use super::flat::{FlatIndex, FlatParams};
 use super::index::Index;
-use super::ivf::{IvfFlatIndex, IvfPqIndex};
+use super::ivf::{IvfFlatIndex, IvfPqIndex, IvfRabitqIndex};
 use crate::base::{ElementType, Error, IndexKind, KeptRows, Result};
 use crate::data::{Layout, MatrixView};
 use crate::device::Device;
@@ -34,8 +34,8 @@ impl OpenParams {
         Self::default()
     }
 
-    /// Keeps the rows on the device, on the host or in the file. IVF-PQ may also drop them, and by default keeps them
-    /// where it did when it was saved. The other kinds choose as [`FlatParams::keep_rows`] says.
+    /// Keeps the rows on the device, on the host or in the file. An index of codes may also drop them, and by default
+    /// keeps them where it did when it was saved. The other kinds choose as [`FlatParams::keep_rows`] says.
     ///
     /// A file that keeps the rows must not be written to while the index exists. Saving over it is safe, since that
     /// makes a new file.
@@ -90,14 +90,16 @@ fn read_index(
     mapped: Option<Bytes>,
 ) -> Result<Index> {
     let header = Header::read(input)?;
-    check_place(keep_rows.filter(|place| *place != KeptRows::File), header.kind != IndexKind::IvfPq)?;
+    check_place(keep_rows.filter(|place| *place != KeptRows::File), !header.kind.has_codes())?;
     let mut meta = IndexMeta::new(header.next_id);
     meta.metadata = input.section(b"META")?.into();
     meta.column_names = input.column_names(header.dim)?.into();
     let opening = &mut Opening { device, header, input, keep_rows, mapped, piece_starts: Vec::new() };
     let index = match header.kind {
         IndexKind::Flat => Flat::read(opening).map(|flat| FlatIndex(Guarded::new(flat, meta)).into()),
-        IndexKind::IvfFlat | IndexKind::IvfPq => Ivf::read(opening).map(|ivf| ivf_index(ivf, meta)),
+        IndexKind::IvfFlat | IndexKind::IvfPq | IndexKind::IvfRabitq => {
+            Ivf::read(opening).map(|ivf| ivf_index(ivf, meta))
+        }
         IndexKind::Cagra => Cagra::read(opening).map(|graph| CagraIndex(Guarded::new(graph, meta)).into()),
     };
     let index = index.map_err(|error| if is_about_values(&error) { corrupt(error) } else { error })?;
@@ -116,6 +118,7 @@ fn is_about_values(error: &Error) -> bool {
 fn ivf_index(ivf: Ivf, meta: IndexMeta) -> Index {
     match ivf.file.encoding.kind() {
         IndexKind::IvfPq => IvfPqIndex(Guarded::new(ivf, meta)).into(),
+        IndexKind::IvfRabitq => IvfRabitqIndex(Guarded::new(ivf, meta)).into(),
         _ => IvfFlatIndex(Guarded::new(ivf, meta)).into(),
     }
 }

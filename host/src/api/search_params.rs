@@ -26,8 +26,8 @@ impl SearchParams {
         self
     }
 
-    /// Has IVF-PQ take this many times k candidates, and rank them exactly by the rows that it keeps. It is 4 by
-    /// default if the index keeps rows. With 1, the results are estimates.
+    /// Has an index of codes take this many times k candidates, and rank them exactly by the rows that it keeps. If it
+    /// keeps any, the default is 4, and more for IVF-RaBitQ with 1 or 2 bits. With 1, the results are estimates.
     ///
     /// CAGRA ranks that many of its best exactly. By default, the coarser its compact copy is, the more it takes.
     pub fn refine_ratio(mut self, ratio: f64) -> Self {

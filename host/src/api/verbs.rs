@@ -87,8 +87,8 @@ macro_rules! common_verbs {
                     self.guarded().compact()
                 }
 
-                /// The rows with these ids, as they are stored. An id that is absent is an error. IVF-PQ that keeps no
-                /// rows gives those that their codes stand for.
+                /// The rows with these ids, as they are stored. An id that is absent is an error. An index that keeps
+                /// no rows gives those that its codes stand for.
                 pub fn get(&self, ids: &[u64]) -> Result<Matrix> {
                     self.guarded().current().get(ids)
                 }

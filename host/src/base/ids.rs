@@ -49,6 +49,11 @@ impl<'a> NewIds<'a> {
         Self { given, sorted, first: 0, end: 0 }.following(rows, next)
     }
 
+    /// Ids that the caller has checked, and that are all new to their index and below `end`.
+    pub fn checked(given: Option<&'a [u64]>, end: u64) -> Self {
+        Self { given, sorted: Cow::Borrowed(&[]), first: 0, end }
+    }
+
     /// The ids of the same `rows`, for an index whose next id is `next`.
     pub fn following(self, rows: usize, next: u64) -> Result<Self> {
         let end = match self.given {

@@ -32,7 +32,7 @@ pub enum CodebookKind {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum KeptRows {
-    /// Nowhere, so its results are estimates. Only IVF-PQ can do without them.
+    /// Nowhere, so its results are estimates. Only IVF-PQ and IVF-RaBitQ can do without them.
     #[default]
     None,
     /// On the device.
@@ -141,7 +141,7 @@ impl SegmentedMethod {
 pub enum ExportFormat {
     /// For a [`crate::CagraIndex`]. Load it with the same dimension and the space `l2`, `ip` or `cosine`.
     Hnswlib,
-    /// For the other indexes, under `l2` or `ip`. IVF-PQ must have a codebook for each subspace, and no rotation.
+    /// For Flat, IVF-Flat and IVF-PQ, under `l2` or `ip`. IVF-PQ must have a codebook for each subspace, and no rotation.
     Faiss,
 }
 
@@ -165,6 +165,7 @@ pub enum IndexKind {
     Flat,
     IvfFlat,
     IvfPq,
+    IvfRabitq,
     Cagra,
 }
 
@@ -175,7 +176,13 @@ impl IndexKind {
             Self::Flat => "a flat index",
             Self::IvfFlat => "IVF-Flat",
             Self::IvfPq => "IVF-PQ",
+            Self::IvfRabitq => "IVF-RaBitQ",
             Self::Cagra => "CAGRA",
         }
+    }
+
+    /// Whether it has codes in lists, and so can do without the rows themselves.
+    pub fn has_codes(self) -> bool {
+        matches!(self, Self::IvfPq | Self::IvfRabitq)
     }
 }

@@ -9,7 +9,7 @@ use crate::base::{ElementType, Error, IdStorage, KeptRows, Metric, NewIds, Resul
 use crate::data::{DeviceMatrix, Layout, MatrixView};
 use crate::device::{Buffer, Device, RowSet};
 use crate::io::export::ExportedRows;
-use crate::io::index_file::{Header, Reader, Writer};
+use crate::io::index_file::{Header, Reader, SeenIds, Writer};
 use crate::store::{Column, ColumnSpec, DenseStore, NewSlots, PAGE_ROWS, RowFormat, RowStore};
 
 /// New rows pass through the device in pieces of at most this size, each copied while the last is written.
@@ -75,17 +75,18 @@ impl DenseShape<'_> {
         let mut store = self.empty_store(opening.device, format, None);
         extra.map(|spec| store.rows.columns.replace(spec)).transpose()?;
         store.reserve(expected_rows)?;
-        let mut ids = Vec::<u64>::new();
+        let mut seen = SeenIds::new(&header, expected_rows);
         for piece in header.pieces() {
-            ids.extend(opening.input.values::<u64>(b"IDS ", piece.len())?);
+            let ids = opening.input.values::<u64>(b"IDS ", piece.len())?;
+            seen.add(&ids)?;
             let layout = Layout::dense(piece.len(), header.dim, header.storage);
             let rows = MatrixView::of_host(opening.read_rows(piece.len())?, layout);
-            let piece_ids = NewIds::new(Some(&ids[piece.clone()]), piece.len(), 0)?;
+            let piece_ids = NewIds::new(Some(&ids), piece.len(), 0)?;
             add_rows(&mut store, "base", rows, &piece_ids, |_| Ok(()))
                 .map_err(|error| error.in_part_from(piece.start))?;
             read_more(&store, piece, opening.input)?;
         }
-        header.check_ids(&ids)?;
+        seen.finish()?;
         store.rows.file = opening.file_rows();
         Ok(store)
     }

@@ -51,6 +51,7 @@ mod parquet_table;
 mod read;
 mod replace;
 mod shards;
+mod streamed;
 #[cfg(feature = "safetensors")]
 mod tensors;
 #[cfg(feature = "csv")]
@@ -69,11 +70,12 @@ pub use self::shards::shard_files;
 pub use self::write::{ResultFormat, write_clusters, write_neighbors, write_ranges, write_vectors};
 // These serve the command and the Python package.
 #[cfg(not(feature = "unstable"))]
-pub(crate) use self::replace::replace_file;
+pub(crate) use self::{replace::replace_file, streamed::Shards};
 #[cfg(feature = "unstable")]
 pub use self::{
     replace::{check_writable, replace_file},
     shards::is_shard,
+    streamed::Shards,
     write::{check_vectors_name, write_clusters_with_ids, write_neighbors_with_ids, write_ranges_with_ids},
 };
 

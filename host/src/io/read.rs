@@ -1,14 +1,14 @@
 //! Reading vectors and ids, from one file or from a folder of shards.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::array::{Array, Kind};
 use super::container::Role;
-use super::flaw::{Flaw, Outcome, attempt};
+use super::flaw::{Outcome, attempt};
 use super::format::{Format, Opened, map};
 use super::{ReadOptions, headers};
-use crate::base::{ElementType, Metric, Result};
-use crate::data::{Layout, MISSING, Matrix};
+use crate::base::{ElementType, Metric, Reporter, Result};
+use crate::data::{MISSING, Matrix};
 
 /// Rows, with their ids if [`ReadOptions::id_column`] named any.
 #[derive(Clone, Debug)]
@@ -46,21 +46,10 @@ pub struct IdTable {
 impl ReadOptions {
     /// As [`super::read_vectors`].
     pub fn read_vectors(&self, path: impl AsRef<Path>) -> Result<Vectors> {
-        let paths = self.shard_files(&path)?;
-        let mut options = self.clone();
-        let mut shards = Vec::new();
-        for path in &paths {
-            let shard = options.read_shard(path)?;
-            // Later shards are matched to the first by their columns' names.
-            if options.column_order.is_empty() {
-                options.column_order.clone_from(&shard.column_names);
-            }
-            shards.push(shard);
-        }
-        if shards.len() == 1 { Ok(shards.remove(0)) } else { join(path.as_ref(), &paths, shards) }
+        self.scan_shards(path.as_ref(), usize::MAX, &Reporter::default())?.into_vectors(path.as_ref())
     }
 
-    fn read_shard(&self, path: &Path) -> Result<Vectors> {
+    pub(super) fn read_shard(&self, path: &Path) -> Result<Vectors> {
         self.with_table(path, self.role(), |Content { array, ids, column_names, distance }| {
             let metric = distance.and_then(|name| self.metric_named(&name, path));
             Ok(Vectors { rows: array.into_matrix(&path.display().to_string())?, ids, column_names, metric })
@@ -168,33 +157,4 @@ pub fn read_big_ann(path: impl AsRef<Path>, element: ElementType) -> Result<Matr
         let table = headers::big_ann(&bytes, (Kind::Unsigned, element.size()), &[element.size()])?;
         Array { bytes, table }.into_matrix_of(element)
     })
-}
-
-fn join(folder: &Path, paths: &[PathBuf], shards: Vec<Vectors>) -> Result<Vectors> {
-    let kind = |shard: &Vectors| format!("{} x {}", shard.rows.dim(), shard.rows.element_type());
-    // A table with no rows does not know its dimension.
-    let first = shards.iter().find(|shard| shard.rows.rows() > 0).unwrap_or(&shards[0]);
-    let is_odd = |shard: &Vectors| shard.rows.rows() > 0 && kind(shard) != kind(first);
-    if let Some((path, odd)) = paths.iter().zip(&shards).find(|(_, shard)| is_odd(shard)) {
-        return Err(
-            Flaw::from(format!("its rows are {}, and the first shard's are {}", kind(odd), kind(first))).of(path)
-        );
-    }
-    let rows = shards.iter().map(|shard| shard.rows.rows()).sum();
-    let layout = Layout::dense(rows, first.rows.dim(), first.rows.element_type());
-    let mut bytes = Vec::new();
-    bytes
-        .try_reserve_exact(layout.span())
-        .map_err(|_| Flaw::from("the shards do not fit in host memory").of(folder))?;
-    let column_names = first.column_names.clone();
-    let metric = first.metric;
-    let mut ids = Some(Vec::new());
-    for shard in shards {
-        (0..shard.rows.rows()).for_each(|row| bytes.extend_from_slice(shard.rows.row_bytes(row)));
-        ids = ids.zip(shard.ids).map(|(mut all, own)| {
-            all.extend(own);
-            all
-        });
-    }
-    Ok(Vectors { rows: Matrix::from_bytes(bytes, layout), ids, column_names, metric })
 }

@@ -42,9 +42,9 @@ impl SearchSettings {
 
     /// The names of the settings that are set, and that this kind of index does not read.
     pub fn ignored_by(&self, kind: IndexKind) -> impl Iterator<Item = &'static str> {
-        let has_lists = matches!(kind, IndexKind::IvfFlat | IndexKind::IvfPq);
+        let has_lists = kind == IndexKind::IvfFlat || kind.has_codes();
         let has_graph = kind == IndexKind::Cagra;
-        let refines = has_graph || kind == IndexKind::IvfPq;
+        let refines = has_graph || kind.has_codes();
         let walk = &self.walk;
         let settings = [
             ("n_probes", self.n_probes.is_some() && !has_lists),

@@ -61,19 +61,19 @@ impl Placement {
     }
 }
 
-/// The columns that hold the bounds of each row's scores.
-fn bound_columns() -> [ColumnSpec; 2] {
-    [Column::UpperBiases, Column::LowerBiases].map(|column| column.of(size_of::<f32>()))
-}
-
 impl ListStore {
+    /// The columns that hold the bounds of each row's scores, for an encoding that needs them.
+    pub fn bound_columns() -> [ColumnSpec; 2] {
+        [Column::UpperBiases, Column::LowerBiases].map(|column| column.of(size_of::<f32>()))
+    }
+
     /// The columns that a store has for its own sake, after those of `payload`.
     pub fn payload_columns(payload: &[ColumnSpec]) -> Vec<ColumnSpec> {
         let positions = ColumnSpec { page_bytes: size_of::<u64>(), ..Column::Positions.of(0) };
-        payload.iter().copied().chain(bound_columns()).chain([positions]).collect()
+        payload.iter().copied().chain([positions]).collect()
     }
 
-    /// An empty store. `payload` is what the index keeps for a row, besides the row itself, its id and its bounds.
+    /// An empty store. `payload` is what the index keeps for a row, besides the row itself and its id.
     pub fn new(device: &Device, lists: usize, format: RowFormat, payload: &[ColumnSpec]) -> Result<Self> {
         Self::of_empty(RowStore::new(device, format, None, &Self::payload_columns(payload)), lists)
     }
@@ -155,7 +155,7 @@ impl ListStore {
         columns.remove(Column::Tiles);
         columns.remove(Column::Chunks);
         self.chunks = is_chunked.then(|| ChunkedTiles::new(device, normalization.row_bytes()));
-        bound_columns().into_iter().chain(packed).try_for_each(|spec| columns.replace(spec))?;
+        Self::bound_columns().into_iter().chain(packed).try_for_each(|spec| columns.replace(spec))?;
         device.blocking(|work| {
             if let Some(chunks) = &mut self.chunks {
                 chunks.reserve(self.reserved_rows, self.directory.lists())?;
@@ -223,8 +223,9 @@ impl ListStore {
     /// Queues the update of the device's copy after [`Self::extend`].
     pub fn send_extension(&mut self, changes: &TableChanges, work: &mut Work) -> Result<()> {
         // The mask alone keeps empty slots out of results, but a bias of minus infinity does so sooner.
-        for column in [Column::UpperBiases, Column::LowerBiases] {
-            work.fill_rows(&self.rows.columns.of(column), &changes.pages, PAGE_ROWS, f32::NEG_INFINITY)?;
+        for biases in [Column::UpperBiases, Column::LowerBiases].into_iter().filter_map(|it| self.rows.columns.get(it))
+        {
+            work.fill_rows(&biases, &changes.pages, PAGE_ROWS, f32::NEG_INFINITY)?;
         }
         self.send_table(changes, work)
     }

@@ -1,5 +1,6 @@
 //! What the 32 lanes of a warp do together. Every lane must make the same call.
 
+use crate::matrix::TileFormat;
 use crate::{block, sys, unroll};
 
 pub const LANES: u32 = 32;
@@ -134,4 +135,14 @@ pub fn team_sum_f64<const TEAM: u32>(value: f64) -> f64 {
 #[inline(always)]
 pub fn team_min<const TEAM: u32>(value: u32) -> u32 {
     team_fold::<TEAM, _>(value, |value, flip| value.min(shuffle_xor(value, flip)))
+}
+
+/// Adds the tensor-core product of 16 rows and 8 columns, of 32 bytes each, to the bits of a lane's four sums.
+///
+/// Lane `4 g + t` gives word `t` of the first 16 bytes of rows `g` and `g + 8`, and then of their second 16. It gives the
+/// same two words of column `g`. Its sums are at [`crate::matrix::row_of`] and [`crate::matrix::column_of`].
+#[inline(always)]
+#[track_caller]
+pub fn multiply(format: TileFormat, sums: [u32; 4], rows: [u32; 4], column: [u32; 2]) -> [u32; 4] {
+    sys::multiply_warp(format, false, sums.map(f32::from_bits), rows, column).map(f32::to_bits)
 }

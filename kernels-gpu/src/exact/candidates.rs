@@ -18,7 +18,7 @@ pub struct Candidates {
     pub counts: Global<u32>,
     /// A row whose upper score is below this cannot be among the best. Once a query needs no rows, it is infinite.
     pub thresholds: Global<f32>,
-    /// The error bound of each query's scores, as [`crate::score::bound`] works it out.
+    /// The error bound of each query's scores, as [`crate::score::bound`] works it out. It is absent if they have none.
     pub slacks: Global<f32>,
     /// If present, each query's [conversion](crate::score::pack::Normalization::conversion) of costs to scores.
     pub conversions: Global<f64>,
@@ -71,7 +71,7 @@ impl Tighten {
         let entries = entries.row(query, capacity);
         let count = counts.get(query);
         let mut threshold = thresholds.get(query);
-        let slack = slacks.get(query);
+        let slack = if slacks.is_present() { slacks.get(query) } else { 0.0 };
         let count = if self.seeds && threshold < f32::INFINITY { count.min(capacity) } else { count };
         if count > capacity {
             return None;

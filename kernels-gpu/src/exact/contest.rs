@@ -13,7 +13,7 @@ use nearwarp_simt::{block, kernel, unroll, warp};
 use super::{ACCEPTED, Candidates, OnInt8, Ranking};
 use crate::NONE;
 use crate::crowd::{Crowd, CrowdSweep, ForTeam, Judge, SecondPass};
-use crate::select::{Key, Shortlist};
+use crate::select::Shortlist;
 
 /// Follows [`super::Rerank`]. It settles the queries whose results are final, and puts the others in the crowd. A warp
 /// owns a query.
@@ -155,15 +155,8 @@ impl KeepBest {
         let len = count.min(candidates.capacity);
         let entries = candidates.entries.row(query, candidates.capacity);
         let mut list = Shortlist::new(ranking.space);
-        let mut first = 0;
-        while first < len {
-            let at = first + block::thread();
-            list.offer((at < len).into(), |_| {
-                let [cost, row] = entries.get(at);
-                Key::new(f32::from_bits(cost), ranking.ids.of(row))
-            });
-            first += block::threads();
-        }
+        let entry = |at| Some(entries.get(at)).map(|[cost, row]| (f32::from_bits(cost), row));
+        list.offer_all(len, entry, |row| ranking.ids.of(row));
         list.write(ranking.results, query.into());
         if block::thread() != 0 {
             return;

@@ -22,7 +22,7 @@ pub struct PrepareQueries {
     pub tiles: Global<Cell>,
     /// Receives the queries as the f32 evaluation reads them, padded with zeros to whole steps.
     pub exact: Global<[f32; 4]>,
-    /// Receives each query's status: see [`super::ACCEPTED`].
+    /// If present, receives each query's status: see [`super::ACCEPTED`].
     pub query_status: Global<u32>,
     pub candidates: Candidates,
     /// [`super::Scan`]'s counters: one for each query, then the number of queries that are left to it.
@@ -68,7 +68,9 @@ fn prepare(args: PrepareQueries) {
         if args.candidates.shrinkages.is_present() {
             args.candidates.shrinkages.set(query, mapping.shrinkage(normalization.scale));
         }
-        args.query_status.set(query, packed.bad_column);
+        if args.query_status.is_present() {
+            args.query_status.set(query, packed.bad_column);
+        }
         args.counters.set(query, 0);
     }
     if query == 0 {

@@ -131,7 +131,7 @@ impl Ranking {
     }
 
     /// Passes a query on to [`Scan`]. One thread calls.
-    pub(super) fn leave_to_scan(&self, query: u32) {
+    pub fn leave_to_scan(&self, query: u32) {
         self.fallback_queries.set(self.counters.atomic_add(self.query_count, 1), query);
         self.query_status.set(query, self.query_status.get(query).min(LEFT_TO_SCAN));
     }

@@ -21,13 +21,21 @@ pub struct ScanLists {
 }
 
 kernel!(ivf_scan<A>(ScanLists), threads: 256, blocks: 3, run: |args: ScanLists| {
-    args.for_each_part(|query, _| move |slot| args.scan.ranking.cost(query, slot))
+    args.rank_by_teams(|query, _| move |slot| args.scan.ranking.cost(query, slot))
 });
 
+/// Consecutive rows of a list.
+pub struct ListPart {
+    pub list: u32,
+    /// Where the list's pages start in their table.
+    start: u32,
+    first: u32,
+    pub len: u32,
+}
+
 impl ScanLists {
-    /// Scans the probed lists. Before each part of a list, the whole block calls `evaluator(query, list)`, which
-    /// returns the function that gives a slot's cost.
-    pub fn for_each_part<C: Fn(u32) -> f32>(self, evaluator: impl Fn(u32, u32) -> C) {
+    /// Cuts the probed lists into parts, and has the whole block call `offer(shortlist, query, part)` for its own.
+    pub fn for_each_part(self, offer: impl Fn(&mut Shortlist, u32, ListPart)) {
         let Self { scan, lists, probes } = self;
         scan.for_each_slice(|shortlist, query, slice, slices| {
             let parts = (slices / probes.per_query.max(1)).max(1);
@@ -35,20 +43,24 @@ impl ScanLists {
             while unit < parts * probes.per_query {
                 if let Some((list, [start, len])) = probes.get(&lists, query, unit / parts) {
                     let (first, len) = share_of(len, unit % parts, parts);
-                    scan.ranking.offer_rows(
-                        shortlist,
-                        query,
-                        len,
-                        |at| {
-                            Some(lists.slot(start, first + at))
-                                .filter(|slot| is_allowed(scan.mask, *slot))
-                                .unwrap_or(NONE)
-                        },
-                        evaluator(query, list),
-                    );
+                    offer(shortlist, query, ListPart { list, start, first, len });
                 }
                 unit += slices;
             }
+        })
+    }
+
+    /// The slot of one of a part's rows, if that may be returned.
+    pub fn allowed_slot(&self, part: &ListPart, at: u32) -> Option<u32> {
+        Some(self.lists.slot(part.start, part.first + at)).filter(|slot| is_allowed(self.scan.mask, *slot))
+    }
+
+    /// Scans the probed lists. Before each part of a list, the whole block calls `evaluator(query, list)`, which
+    /// returns the function with which a team gets a slot's cost.
+    pub fn rank_by_teams<C: Fn(u32) -> f32>(self, evaluator: impl Fn(u32, u32) -> C) {
+        self.for_each_part(|shortlist, query, part| {
+            let slot_at = |at| self.allowed_slot(&part, at).unwrap_or(NONE);
+            self.scan.ranking.offer_rows(shortlist, query, part.len, slot_at, evaluator(query, part.list));
         })
     }
 }

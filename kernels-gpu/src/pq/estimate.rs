@@ -90,7 +90,7 @@ fn scan(ScanCodes { scan, coded, table_start }: ScanCodes) {
     let books = &coded.books;
     let ranking = &scan.scan.ranking;
     let table = block::shared().skip(table_start).cast::<f32>();
-    scan.for_each_part(|query, list| {
+    scan.rank_by_teams(|query, list| {
         let direct = move |subspace, code| term(books, ranking, query, list, subspace, code);
         if table_start > 0 {
             block::sync();

@@ -8,13 +8,11 @@
 mod decode;
 mod encode;
 mod estimate;
-mod rotate;
 
 pub use decode::{BoundCodes, Decode, SLICE_DIMS};
 pub use encode::{CodewordSums, Encode, MoveCodewords, Residuals, StoreCodes};
 pub use estimate::{RerankCodes, ScanCodes};
 use nearwarp_simt::Global;
-pub use rotate::Rotate;
 
 #[repr(C)]
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@
 
 use nearwarp_simt::{Anywhere, Global, block, warp};
 
-use super::{Key, MISSING, Workspace, cost_of};
+use super::{Key, MISSING, Workspace, cost_of, rank_of};
 
 /// The size and the place of a shortlist's buffer. It is in shared memory after the [`Workspace`], unless k is too
 /// large for that.
@@ -114,6 +114,19 @@ impl Shortlist {
                 return;
             }
             self.shrink(self.capacity, self.keep / 8);
+        }
+    }
+
+    /// Offers the items `0..len`, of which each thread takes one at a time. `item` gives a cost and a row, unless the
+    /// item is to be left out. A row's `id` is looked up only if its cost may be among the best.
+    pub fn offer_all(&mut self, len: u32, item: impl Fn(u32) -> Option<(f32, u32)>, id: impl Fn(u32) -> u64) {
+        let mut first = 0;
+        while first < len {
+            let at = first + block::thread();
+            let found = if at < len { item(at) } else { None };
+            let (cost, row) = found.unwrap_or((0.0, 0));
+            self.offer((found.is_some() && rank_of(cost) <= self.bound.rank).into(), |_| Key::new(cost, id(row)));
+            first += block::threads();
         }
     }
 

@@ -75,12 +75,12 @@ class ShardedIndex:
     ) -> Self:
         """Index a Ray Dataset, or a folder of files in name order. No process holds all the rows.
 
-        `kind` is `flat`, `ivf-flat`, `ivf-pq` or `cagra`, and `settings` go to each shard's `build`. `metric` is by
-        default the one that an HDF5 file names, and else `l2`. By default there are as many shards as give each
-        replica a GPU. `column` names the vectors if there is a choice. Ids are row numbers, unless `id_column` has
-        them. `numeric_order` is as for `read_vectors`. Shards are saved for restoring under `scratch`, which every
-        node must reach. `actor_options` go to Ray. `timeout` is the seconds to wait for an actor to start or to be
-        restored.
+        `kind` is `flat`, `ivf-flat`, `ivf-pq`, `ivf-rabitq` or `cagra`, and `settings` go to each shard's `build`.
+        `metric` is by default the one that an HDF5 file names, and else `l2`. By default there are as many shards as
+        give each replica a GPU. `column` names the vectors if there is a choice. Ids are row numbers, unless
+        `id_column` has them. `numeric_order` is as for `read_vectors`. Shards are saved for restoring under `scratch`,
+        which every node must reach. `actor_options` go to Ray. `timeout` is the seconds to wait for an actor to start
+        or to be restored.
         """
         if kind not in KINDS:
             raise ValueError(f"kind: `{kind}` is not one of {', '.join(KINDS)}")
@@ -247,9 +247,9 @@ class ShardedIndex:
         self.close()
 
     def _restore_rows_to(self, kind: str, settings: Mapping[str, Any]) -> None:
-        """Has restored shards keep their rows where these settings say. The file of IVF-PQ says that for itself."""
+        """Has restored shards keep their rows where these settings say. A file of codes says that for itself."""
         if settings.get("keep_rows") is not None:
-            self._fleet.keep_rows = None if kind == "ivf-pq" else settings["keep_rows"]
+            self._fleet.keep_rows = None if kind in ("ivf-pq", "ivf-rabitq") else settings["keep_rows"]
 
     def _rows(self, name: str, array: Array) -> NDArray[Any]:
         rows = np.atleast_2d(host_rows(name, array))

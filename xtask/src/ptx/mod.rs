@@ -28,8 +28,10 @@ const RUSTFLAGS: &[&str] = &[
 
 /// These families are also compiled with [`NO_HOISTING`]. Their long loops would otherwise hold more addresses in
 /// registers than they have.
-const UNHOISTED_FAMILIES: &[&str] =
-    &["assign", "brute", "features", "lists8", "second", "second8", "serve", "step", "walk"];
+const UNHOISTED_FAMILIES: &[&str] = &[
+    "assign", "brute", "features", "levels1", "levels2", "levels3", "levels4", "levels5", "levels6", "levels7",
+    "levels8", "lists8", "second", "second8", "serve", "step", "walk",
+];
 const NO_HOISTING: &str = "-Cllvm-args=-opt-disable=licm";
 
 pub fn run(check: bool) -> Result<()> {

@@ -3,13 +3,14 @@
 use anyhow::Result;
 use nearwarp::{
     BuildAlgo, CagraIndex, CagraParams, CodebookKind, Device, FlatIndex, FlatParams, Index, IvfFlatIndex,
-    IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows, MatrixView, Metric, SearchAlgo, SearchParams,
+    IvfFlatParams, IvfPqIndex, IvfPqParams, IvfRabitqIndex, IvfRabitqParams, KeptRows, MatrixView, Metric, SearchAlgo,
+    SearchParams,
 };
 
 use crate::Setters;
 use crate::bench::config::Section;
 
-const NAMES: &str = "cuvs_brute_force, cuvs_ivf_flat, cuvs_ivf_pq, cuvs_cagra";
+const NAMES: &str = "cuvs_brute_force, cuvs_ivf_flat, cuvs_ivf_pq, cuvs_ivf_rabitq, cuvs_cagra";
 /// An override of one of these varies the build, and any other varies the search.
 pub const BUILD_KEYS: &[&str] = &[
     "nlist",
@@ -19,12 +20,21 @@ pub const BUILD_KEYS: &[&str] = &[
     "pq_dim",
     "pq_bits",
     "codebook_kind",
+    "bits_per_dim",
+    "max_points_per_cluster",
+    "fast_quantize_flag",
+    "force_streaming",
     "graph_degree",
     "intermediate_graph_degree",
     "graph_build_algo",
     "guarantee_connectivity",
     "dataset_memory_type",
 ];
+
+/// An entry that does not say how many bits it wants gets as many as it would from cuVS.
+const CUVS_BITS_PER_DIM: u32 = 3;
+/// cuVS's ways to scan RaBitQ's codes. All of them mean our one way.
+const RABITQ_MODES: &[(&str, ())] = &[("lut16", ()), ("lut32", ()), ("quant4", ()), ("quant8", ())];
 
 const BUILDERS: &[(&str, Option<BuildAlgo>)] =
     &[("AUTO", None), ("IVF_PQ", Some(BuildAlgo::IvfPq)), ("NN_DESCENT", Some(BuildAlgo::NnDescent))];
@@ -50,6 +60,8 @@ pub enum Recipe {
     Flat(FlatParams),
     IvfFlat(IvfFlatParams),
     IvfPq(IvfPqParams),
+    /// The second field is the most rows for each list that train it.
+    IvfRabitq(IvfRabitqParams, Option<usize>),
     Cagra(CagraParams),
 }
 
@@ -76,6 +88,14 @@ impl Recipe {
                     .with(build.optional("pq_bits")?, IvfPqParams::pq_bits)
                     .with(build.choice("codebook_kind", &codebooks)?, IvfPqParams::codebook_kind),
             ),
+            "cuvs_ivf_rabitq" => {
+                // There is one way to choose levels, and rows that do not fit are always streamed.
+                build.optional::<bool>("fast_quantize_flag")?;
+                build.optional::<bool>("force_streaming")?;
+                let bits = build.optional("bits_per_dim")?.unwrap_or(CUVS_BITS_PER_DIM);
+                let params = read_ivf!(IvfRabitqParams, metric, build).bits_per_dim(bits);
+                Self::IvfRabitq(params, build.optional("max_points_per_cluster")?)
+            }
             "cuvs_cagra" => {
                 let builder = build.entries.get("graph_build_algo").and_then(|name| name.as_str());
                 if let Some(builder) = builder.filter(|name| MISSING_BUILDERS.contains(name)) {
@@ -102,14 +122,10 @@ impl Recipe {
         Ok(match self {
             Self::Flat(_) => params,
             Self::IvfFlat(_) => params.with(search.optional("nprobe")?, SearchParams::n_probes),
-            Self::IvfPq(build) => {
-                let ratio = search.optional("refine_ratio")?.unwrap_or(1.0);
-                let is_on_host = stays_on_host(search)?.unwrap_or(is_on_host);
-                // One index serves all of an entry's searches, so any that wants the rows on the device gets its way.
-                if ratio > 1.0 && build.keep_rows != KeptRows::Device {
-                    build.keep_rows = if is_on_host { KeptRows::Host } else { KeptRows::Device };
-                }
-                params.with(search.optional("nprobe")?, SearchParams::n_probes).refine_ratio(ratio)
+            Self::IvfPq(build) => read_refined_search(&mut build.keep_rows, search, is_on_host)?,
+            Self::IvfRabitq(build, _) => {
+                search.choice("mode", RABITQ_MODES)?;
+                read_refined_search(&mut build.keep_rows, search, is_on_host)?
             }
             Self::Cagra(_) => params
                 .with(search.optional("itopk")?, SearchParams::itopk_size)
@@ -124,7 +140,24 @@ impl Recipe {
             Self::Flat(params) => FlatIndex::build(device, base, None, params)?.into(),
             Self::IvfFlat(params) => IvfFlatIndex::build(device, base, None, params)?.into(),
             Self::IvfPq(params) => IvfPqIndex::build(device, base, None, params)?.into(),
+            Self::IvfRabitq(params, per_list) => {
+                let lists = params.n_lists.unwrap_or(base.rows().isqrt());
+                let share = per_list.map(|rows| (rows as f64 * lists as f64 / base.rows() as f64).min(1.0));
+                let params = params.clone().with(share, IvfRabitqParams::kmeans_trainset_fraction);
+                IvfRabitqIndex::build(device, base, None, &params)?.into()
+            }
             Self::Cagra(params) => CagraIndex::build(device, base, None, params)?.into(),
         })
     }
+}
+
+/// The search of an index of codes, which is made to keep its rows if the search re-ranks.
+fn read_refined_search(keep_rows: &mut KeptRows, search: &mut Section, is_on_host: bool) -> Result<SearchParams> {
+    let ratio = search.optional("refine_ratio")?.unwrap_or(1.0);
+    let is_on_host = stays_on_host(search)?.unwrap_or(is_on_host);
+    // One index serves all of an entry's searches, so any that wants the rows on the device gets its way.
+    if ratio > 1.0 && *keep_rows != KeptRows::Device {
+        *keep_rows = if is_on_host { KeptRows::Host } else { KeptRows::Device };
+    }
+    Ok(SearchParams::new().with(search.optional("nprobe")?, SearchParams::n_probes).refine_ratio(ratio))
 }

@@ -182,6 +182,7 @@ pub unsafe fn prepare_exact<'a>(
         inverse_norms: work.view_if(rows.inverse_norms),
         ids: ids_view(rows.slots, work),
         own_row,
+        keeps_status: false,
     };
     let candidates = plan.first_pass.as_ref().map(|first_pass| &first_pass.candidates);
     let scratch = work.scratch(plan.scratch.bytes)?;

@@ -26,6 +26,8 @@ pub struct Searched {
     pub inverse_norms: Global<f32>,
     pub ids: Ids,
     pub own_row: Option<i64>,
+    /// Whether the output has the queries' status already, from before they were rotated.
+    pub keeps_status: bool,
 }
 
 /// Queries that have been checked and converted, with their state in the scratch.
@@ -94,7 +96,7 @@ impl<'a> QueryBatch<'a> {
             tile_queries: plan.tile_queries as u32,
             tiles: plan.query_tiles.of(scratch),
             exact: ranking.queries,
-            query_status: ranking.query_status,
+            query_status: if searched.keeps_status { Global::ABSENT } else { ranking.query_status },
             candidates,
             counters: ranking.counters,
             crowd,

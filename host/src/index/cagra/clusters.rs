@@ -6,7 +6,7 @@ use crate::algo::kmeans::KMeans;
 use crate::backend::ops_of;
 use crate::base::{IdStorage, KeptRows, Metric, NewIds, Result};
 use crate::device::Buffer;
-use crate::index::ivf::{Ivf, IvfPqParams, TrainingSource};
+use crate::index::ivf::{Codes, Ivf, IvfPqParams, TrainingSource};
 use crate::ops::SearchSettings;
 
 /// There are this many times as many clusters as the square root of the number of rows.
@@ -37,11 +37,11 @@ pub fn join_by_clusters(
         .seed(seed)
         .id_storage(IdStorage::Device32)
         .keep_rows(if has_room { KeptRows::Device } else { kept });
-    let source = TrainingSource { device, argument: "base", rows: rows.view() };
+    let source = TrainingSource { device, argument: "base", rows: rows.view().into() };
     let ids = NewIds::new(None, rows.rows(), 0)?;
-    let mut common = params.common().keep_rows(params.keep_rows);
+    let mut common = params.common();
     common.training.is_for_large_k = true;
-    let index = Ivf::build(source, &ids, &common, is_quantized.then_some(&params))?;
+    let index = Ivf::build(source, &ids, &common, if is_quantized { Codes::Pq(&params) } else { Codes::None })?;
     let model = KMeans::from_centroids(device, index.model.centroids(), metric)?;
     let order = ops_of(device).sorted_order(device, &model.predict_on_device(rows.view())?, clusters)?;
 

@@ -1,9 +1,10 @@
 //! Adding rows to the ends of their lists.
 
 use super::Ivf;
+use super::source::BaseRows;
 use crate::algo::stored_as;
 use crate::base::{KeptRows, NewIds, Reporter, Result};
-use crate::data::{DeviceMatrix, Layout, MatrixView};
+use crate::data::{DeviceMatrix, Layout};
 use crate::device::{Buffer, RowSet, Work};
 use crate::ops::SourceRows;
 use crate::store::{Column, PAGE_ROWS, Placement, packed_row_bytes};
@@ -18,32 +19,35 @@ impl Ivf {
     pub(super) fn add(
         &mut self,
         argument: &'static str,
-        rows: MatrixView,
+        rows: BaseRows,
         ids: &NewIds,
         list: Option<u32>,
         progress: &Reporter,
     ) -> Result<()> {
         let device = self.file.device().clone();
         self.file.store.rows.check_ids(ids)?;
-        let before = self.file.len();
-        self.fit_to_first_rows(rows)?;
         // A piece is held twice while the next is copied, and once more packed.
-        let bytes_per_row = 3 * rows.row_bytes() + packed_row_bytes(rows.dim()) + 64;
-        // Asking how much memory is free takes longer than adding a few rows does.
-        let is_small = rows.rows() * bytes_per_row <= device.hardware().memory / SMALL_SHARE;
-        let piece_rows = if is_small { rows.rows() } else { device.available_memory()? / 8 / bytes_per_row };
-        let piece_rows = piece_rows.clamp(1, MAX_PIECE_ROWS);
-        if rows.rows() > piece_rows {
-            // Rows that cannot fit are refused at once, and not after most of them have gone in.
-            let least_pages = (self.file.len() + rows.rows()) / PAGE_ROWS;
-            self.file.store.rows.grow(least_pages, least_pages)?;
-        }
-        rows.for_each_on_device(argument, &device, piece_rows, |first, piece| {
-            let done = first + piece.rows();
-            self.add_piece(piece, ids, first, list).map_err(|error| error.about(argument, |row| first + row))?;
-            progress.report(done, rows.rows())
-        })?;
-        self.refit(before)
+        let bytes_per_row = 3 * rows.dim() * rows.element_type().size() + packed_row_bytes(rows.dim()) + 64;
+        let least_pages = (self.file.len() + rows.rows()) / PAGE_ROWS;
+        rows.for_each_part(|first_of_part, part| {
+            let before = self.file.len();
+            self.fit_to_first_rows(part)?;
+            // Asking how much memory is free takes longer than adding a few rows does.
+            let is_small = part.rows() * bytes_per_row <= device.hardware().memory / SMALL_SHARE;
+            let piece_rows = if is_small { part.rows() } else { device.available_memory()? / 8 / bytes_per_row };
+            let piece_rows = piece_rows.clamp(1, MAX_PIECE_ROWS);
+            if rows.rows() > piece_rows {
+                // Rows that cannot fit are refused at once, and not after most of them have gone in.
+                self.file.store.rows.grow(least_pages, least_pages)?;
+            }
+            part.for_each_on_device(argument, &device, piece_rows, |first, piece| {
+                let first = first_of_part + first;
+                let done = first + piece.rows();
+                self.add_piece(piece, ids, first, list).map_err(|error| error.about(argument, |row| first + row))?;
+                progress.report(done, rows.rows())
+            })?;
+            self.refit(before)
+        })
     }
 
     fn add_piece(&mut self, rows: DeviceMatrix, ids: &NewIds, first: usize, list: Option<u32>) -> Result<()> {

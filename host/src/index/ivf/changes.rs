@@ -1,8 +1,8 @@
 //! Changing an IVF index as a whole, removing rows from it, and training it again.
 
 use super::Ivf;
-use super::params::{IvfFlatParams, IvfPqParams};
-use super::training::TrainingSource;
+use super::params::{Codes, IvfFlatParams};
+use super::source::TrainingSource;
 use crate::base::{Error, IdStorage, KeptRows, NewIds, Reporter, Result};
 use crate::data::OwnedMatrix;
 use crate::index::{Change, IndexState};
@@ -17,7 +17,7 @@ impl Ivf {
         }
         let mut next = self.with_store(self.file.store.edit());
         if let Some((rows, ids)) = change.added {
-            next.add("rows", rows, ids, list, &Reporter::default())?;
+            next.add("rows", rows.into(), ids, list, &Reporter::default())?;
         }
         if !change.removed.is_empty() {
             self.file.device().blocking(|work| next.file.store.remove(change.removed, work))?;
@@ -54,7 +54,7 @@ impl Ivf {
     }
 
     /// An index of the same rows and ids, trained on them.
-    pub fn retrained(&self, params: &IvfFlatParams, pq: Option<&IvfPqParams>) -> Result<Self> {
+    pub fn retrained(&self, params: &IvfFlatParams, codes: Codes) -> Result<Self> {
         let file = &self.file;
         self.store().check_changeable()?;
         self.check_rows_can_move()?;
@@ -69,12 +69,12 @@ impl Ivf {
             Some(stored) => OwnedMatrix::Device(stored.gather(&slots)?),
             None => OwnedMatrix::Host(self.fetch(&slots)?),
         };
-        let source = TrainingSource { device: file.device(), argument: "the index", rows: rows.view() };
+        let source = TrainingSource { device: file.device(), argument: "the index", rows: rows.view().into() };
         let ids = file.store.ids_in(&slots)?;
         let storage = params.storage.or(Some(file.storage()));
         let params =
             IvfFlatParams { storage, keep_rows: params.keep_rows.or(Some(file.kept_rows())), ..params.clone() };
-        let mut retrained = Self::build(source, &NewIds::new(Some(&ids), ids.len(), 0)?, &params, pq)?;
+        let mut retrained = Self::build(source, &NewIds::new(Some(&ids), ids.len(), 0)?, &params, codes)?;
         // An imported number of probes was meant for the old lists, so only the ratio carries over.
         let can_refine = retrained.file.kept_rows() != KeptRows::None;
         retrained.defaults.refine_ratio = self.defaults.refine_ratio.filter(|_| can_refine);

@@ -57,8 +57,12 @@ impl Ivf {
     /// IVF-PQ that keeps rows becomes Faiss's `IndexRefineFlat`, whose lists hold row numbers in place of ids.
     pub(super) fn write_faiss(&self, out: &mut FaissWriter) -> Result<()> {
         let store = &self.file.store;
-        let Encoding::Pq(quantizer) = &self.file.encoding else {
-            return self.write_faiss_lists(None, out, |slots| store.ids_in(slots));
+        let quantizer = match &self.file.encoding {
+            Encoding::Flat => return self.write_faiss_lists(None, out, |slots| store.ids_in(slots)),
+            Encoding::Pq(quantizer) => quantizer,
+            Encoding::Rabitq(_) => {
+                return Err(ExportFormat::Faiss.refuse("these RaBitQ codes: build IVF-Flat or IVF-PQ"));
+            }
         };
         if quantizer.shape.is_per_list() {
             return Err(ExportFormat::Faiss.refuse("a codebook for each cluster"));

@@ -5,12 +5,32 @@ use crate::algo::kmeans::KMeans;
 use crate::backend::ops_of;
 use crate::base::{Error, IdStorage, KeptRows, MAX_CLUSTERS, NewIds, Result, at_most};
 use crate::data::Matrix;
+use crate::device::{Buffer, Device};
 use crate::index::Opening;
-use crate::io::index_file::{Header, Writer, code_of, corrupt, from_code};
+use crate::io::index_file::{Header, SeenIds, Writer, code_of, corrupt, from_code};
 use crate::ops::Encoding;
 use crate::store::{Column, PAGE_ROWS};
 
 const ID_STORAGES: &[IdStorage] = &[IdStorage::Device64, IdStorage::Device32, IdStorage::Host, IdStorage::None];
+
+/// Each addition copies the tables of all the lists, so a large file's pieces are added in about this many groups.
+const MAX_ADDITIONS: usize = 256;
+
+/// One buffer with the bytes of all these, unless there are none.
+fn joined(device: &Device, mut parts: Vec<Buffer<u8>>) -> Result<Option<Buffer<u8>>> {
+    if parts.len() <= 1 {
+        return Ok(parts.pop());
+    }
+    let whole = device.allocate(parts.iter().map(Buffer::len).sum())?;
+    let mut start = 0;
+    device.blocking(|work| {
+        parts.iter().try_for_each(|part| {
+            start += part.len();
+            work.copy(part, &whole.slice(start - part.len()..start))
+        })
+    })?;
+    Ok(Some(whole))
+}
 
 impl Ivf {
     pub(super) fn write_sections(&self, header: &Header, out: &mut Writer) -> Result<()> {
@@ -51,32 +71,44 @@ impl Ivf {
         let format = ivf.file.store.rows.format;
         let has_ids = format.id_storage != IdStorage::None;
         let code_bytes = ivf.file.store.rows.columns.row_bytes(Column::Codes);
-        let least_pages =
-            opening.credible_rows(usize::from(has_rows) * format.row_bytes() + code_bytes + 4) / PAGE_ROWS;
+        let credible_rows = opening.credible_rows(usize::from(has_rows) * format.row_bytes() + code_bytes + 4);
         if header.pieces().nth(1).is_some() {
-            ivf.file.store.rows.grow(least_pages, least_pages)?;
+            ivf.file.store.rows.grow(credible_rows / PAGE_ROWS, credible_rows / PAGE_ROWS)?;
         }
-        let mut ids = Vec::new();
+        let kept_row_bytes = if format.kept == KeptRows::None { 0 } else { format.row_bytes() };
+        let group_rows = credible_rows / MAX_ADDITIONS;
+        let mut seen = SeenIds::new(&header, credible_rows);
+        let mut pieces = header.pieces().peekable();
         let mut last_list = 0;
-        for piece in header.pieces() {
-            let labels = opening.input.numbers(b"LIST", piece.len(), ivf.file.lists())?;
+        while let Some(first) = pieces.peek().cloned() {
+            let mut labels = Vec::new();
+            let mut ids = Vec::new();
+            let mut rows = Vec::new();
+            let mut codes = Vec::new();
+            while let Some(piece) = pieces.next_if(|piece| piece.start <= first.start + group_rows) {
+                labels.extend(opening.input.numbers(b"LIST", piece.len(), ivf.file.lists())?);
+                if has_ids {
+                    ids.extend(opening.input.values::<u64>(b"IDS ", piece.len())?);
+                }
+                if has_rows {
+                    let read = opening.read_rows(piece.len())?;
+                    rows.extend((kept_row_bytes > 0).then(|| device.upload(read)).transpose()?);
+                }
+                if code_bytes > 0 {
+                    let read = opening.input.sized(b"CODE", piece.len() * code_bytes)?;
+                    ivf.file.encoding.check_codes(read)?;
+                    codes.push(device.upload(read)?);
+                }
+            }
             if format.kept == KeptRows::File && !(last_list <= labels[0] && labels.is_sorted()) {
                 return Err(corrupt("its rows are not in the order of their lists, so they cannot stay in it"));
             }
             last_list = labels[labels.len() - 1];
-            if has_ids {
-                ids.extend(opening.input.values::<u64>(b"IDS ", piece.len())?);
-            }
-            let rows = if has_rows { Some(opening.read_rows(piece.len())?) } else { None };
-            let rows = rows.filter(|_| format.kept != KeptRows::None).map(|rows| device.upload(rows)).transpose()?;
-            let read_codes = || device.upload(opening.input.sized(b"CODE", piece.len() * code_bytes)?);
-            let codes = (code_bytes > 0).then(read_codes).transpose()?;
-            let piece_ids = NewIds::new(ids.get(piece), labels.len(), 0)?;
-            ivf.add_stored(&labels, &piece_ids, rows, codes)?;
+            seen.add(&ids)?;
+            let ids = NewIds::checked(has_ids.then_some(&ids), ids.iter().max().map_or(0, |last| last + 1));
+            ivf.add_stored(&labels, &ids, joined(device, rows)?, joined(device, codes)?)?;
         }
-        if has_ids {
-            header.check_ids(&ids)?;
-        }
+        seen.finish()?;
         if let Some(file) = opening.file_rows() {
             ivf.file.store.read_rows_from(file);
         }
@@ -96,7 +128,7 @@ impl Ivf {
             if input.version >= 2 { input.words(b"TUNE")? } else { [header.rows, 0, 0] };
         let centroids = Matrix::new(input.finite(b"CENT", lists * header.dim)?, header.dim)?;
         let model = KMeans::from_centroids(device, &centroids, header.metric)?;
-        let (encoding, kept) = Encoding::read(ops_of(device), header.kind, model.centroids(), input)?;
+        let (encoding, kept) = Encoding::read(ops_of(device), &header, model.centroids(), input)?;
         let ratio = f64::from_bits(ratio_bits as u64);
         let can_refine = !encoding.is_exact() && kept != KeptRows::None && (1.0..f64::INFINITY).contains(&ratio);
         if n_probes > lists || ratio_bits != 0 && !can_refine {

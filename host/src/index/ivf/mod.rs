@@ -1,4 +1,4 @@
-//! The inverted-file index. IVF-Flat and IVF-PQ are the same index with different encodings.
+//! The inverted-file index. IVF-Flat, IVF-PQ and IVF-RaBitQ are the same index with different encodings.
 
 mod append;
 mod changes;
@@ -9,22 +9,23 @@ mod host_ids;
 mod packing;
 mod params;
 mod probing;
+mod source;
 mod state;
 mod training;
 
 use std::sync::Arc;
 
-pub use self::params::{IvfFlatParams, IvfPqParams};
-pub use self::training::TrainingSource;
+pub use self::params::{Codes, IvfFlatParams, IvfPqParams, IvfRabitqParams};
+pub use self::source::TrainingSource;
 use crate::algo::PackedRows;
 use crate::algo::kmeans::KMeans;
 use crate::backend::ops_of;
-use crate::base::{ElementType, Error, IdStorage, KeptRows, Metric, Result};
+use crate::base::{ElementType, Error, IdStorage, KeptRows, Result};
 use crate::data::{Layout, Matrix};
 use crate::index::IndexState;
 use crate::index::keeping::place_rows;
 use crate::ops::{Encoding, InvertedFile, Ops};
-use crate::store::{Column, ColumnSpec, ListStore, PAGE_ROWS, RowFormat};
+use crate::store::{Column, ListStore, PAGE_ROWS, RowFormat};
 
 #[derive(Clone)]
 pub struct Ivf {
@@ -53,7 +54,8 @@ impl Ivf {
         let device = model.device();
         let metric = model.metric();
         let normalization = encoding.normalization(ops_of(device), model.centroids(), metric)?;
-        let store = ListStore::new(device, model.n_clusters(), format, &payload_columns(&model, &encoding))?;
+        let store =
+            ListStore::new(device, model.n_clusters(), format, &encoding.searched_columns(model.dim(), metric))?;
         Ok(Self {
             centroids: PackedRows::new(model.centroids().clone(), None, metric)?,
             model: Arc::new(model),
@@ -97,16 +99,14 @@ impl Ivf {
         Ok(Matrix::from_bytes(rows.columns.read(Column::Codes, slots)?, layout))
     }
 
+    pub fn decode_list(&self, list: usize) -> Result<Matrix> {
+        Matrix::new(self.decode(list, &self.slots_of_list(list)?)?, self.file.dim())
+    }
+
     /// The f32 rows that the encoding of some slots of one list stands for.
     pub fn decode(&self, list: usize, slots: &[u32]) -> Result<Vec<f32>> {
         self.file.encoding.decode(list, &self.payload_in(slots)?, self.file.dim())
     }
-}
-
-/// What an index keeps for a row besides the row itself, its id and its bounds.
-fn payload_columns(model: &KMeans, encoding: &Encoding) -> Vec<ColumnSpec> {
-    let norms = (model.metric() == Metric::Cosine).then(|| Column::InverseNorms.of(size_of::<f32>()));
-    [encoding.searched_column(model.dim())].into_iter().chain(norms).collect()
 }
 
 /// The format for an index that is to hold this many rows. If no place is asked for them, one is chosen.
@@ -118,7 +118,7 @@ fn row_format(
     rows: usize,
 ) -> Result<RowFormat> {
     let format = RowFormat { dim: model.dim(), element, alignment: 1, kept: KeptRows::Device, id_storage };
-    let payload = ListStore::payload_columns(&payload_columns(model, encoding));
+    let payload = ListStore::payload_columns(&encoding.searched_columns(model.dim(), model.metric()));
     // On average, half of each list's last page is empty.
     let slots = rows + model.n_clusters().min(rows) * PAGE_ROWS / 2;
     place_rows(model.device(), format, keep_rows, &payload, slots)

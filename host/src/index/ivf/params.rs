@@ -1,11 +1,11 @@
-//! The settings of the two IVF indexes.
+//! The settings of the three IVF indexes.
 
 use std::ops::ControlFlow;
 
 use crate::base::{CodebookKind, ElementType, IdStorage, KeptRows, Metric, Progress, Reporter};
 use crate::data::Matrix;
 
-/// Declares a struct of settings with those that both indexes have, and then its own.
+/// Declares a struct of settings with those that all three indexes have, and then its own.
 macro_rules! ivf_params {
     ($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty = $default:expr,)* }) => {
         $(#[$about])*
@@ -78,6 +78,13 @@ macro_rules! ivf_params {
             pub fn progress(mut self, callback: impl Fn(Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
                 self.training.progress = Reporter::new(callback);
                 self
+            }
+
+            /// The settings that all three indexes have, with a place for the rows.
+            pub(crate) fn common(&self) -> IvfFlatParams {
+                let Self { metric, n_lists, storage, id_storage, keep_rows, .. } = *self;
+                let training = self.training.clone();
+                IvfFlatParams { metric, n_lists, storage, id_storage, keep_rows: keep_rows.into(), training }
             }
         }
     };
@@ -157,17 +164,45 @@ impl IvfPqParams {
         self.keep_rows = place;
         self
     }
+}
 
-    /// Warns of a `storage` that has nothing to apply to.
-    pub(crate) fn warn_of_ignored(&self) {
-        if self.storage.is_some() && self.keep_rows == KeptRows::None {
-            tracing::warn!("`storage` is ignored, since IVF-PQ keeps no rows unless `keep_rows` is set");
-        }
+ivf_params! {
+    /// The settings of an [`crate::IvfRabitqIndex`].
+    IvfRabitqParams {
+        /// The bits for each dimension.
+        bits_per_dim: u32 = 4,
+        /// Where the rows themselves are kept.
+        keep_rows: KeptRows = KeptRows::None,
+    }
+}
+
+impl IvfRabitqParams {
+    /// The bits for each dimension, from 1 to 8; 4 by default.
+    pub fn bits_per_dim(mut self, bits: u32) -> Self {
+        self.bits_per_dim = bits;
+        self
     }
 
-    /// The settings that IVF-Flat has too.
-    pub(crate) fn common(&self) -> IvfFlatParams {
-        let Self { metric, n_lists, storage, id_storage, .. } = *self;
-        IvfFlatParams { metric, n_lists, storage, id_storage, keep_rows: None, training: self.training.clone() }
+    /// Also keeps the rows themselves, and re-ranks with them; see [`crate::SearchParams::refine_ratio`].
+    pub fn keep_rows(mut self, place: KeptRows) -> Self {
+        self.keep_rows = place;
+        self
+    }
+}
+
+/// Which codes an index is to have, with their own settings.
+#[derive(Clone, Copy)]
+pub enum Codes<'a> {
+    None,
+    Pq(&'a IvfPqParams),
+    Rabitq(&'a IvfRabitqParams),
+}
+
+impl IvfFlatParams {
+    /// Warns of a `storage` that has nothing to apply to.
+    pub(crate) fn warn_of_ignored(&self) {
+        if self.storage.is_some() && self.keep_rows == Some(KeptRows::None) {
+            tracing::warn!("`storage` is ignored, since an index of codes keeps no rows unless `keep_rows` is set");
+        }
     }
 }

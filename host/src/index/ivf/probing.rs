@@ -9,7 +9,6 @@ use crate::data::IdSet;
 use crate::ops::{Probing, Request};
 use crate::store::Selection;
 
-const DEFAULT_REFINE_RATIO: f64 = 4.0;
 /// By default a query probes this many times the square root of the number of lists.
 const PROBES_PER_ROOT: f64 = 2.5;
 /// It probes more if it takes that for the lists to hold this many rows in all, and this many for each result.
@@ -64,7 +63,7 @@ impl Ivf {
     pub(super) fn default_refine_ratio(&self) -> f64 {
         match self.file.kept_rows() {
             KeptRows::None => 1.0,
-            _ => self.defaults.refine_ratio.unwrap_or(DEFAULT_REFINE_RATIO),
+            _ => self.defaults.refine_ratio.unwrap_or_else(|| self.file.encoding.usual_refine_ratio()),
         }
     }
 

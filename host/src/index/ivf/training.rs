@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use super::params::{IvfFlatParams, IvfPqParams};
+use super::params::{Codes, IvfFlatParams, IvfPqParams};
+use super::source::TrainingSource;
 use super::{Ivf, row_format};
 use crate::algo::kmeans::{KMeans, KMeansParams};
 use crate::backend::ops_of;
 use crate::base::{Error, MAX_DIM, MAX_ROWS, Metric, NewIds, Random, Reporter, Result, at_most, largest_value};
-use crate::data::{DeviceMatrix, Matrix, MatrixView};
-use crate::device::Device;
+use crate::data::{Matrix, MatrixView};
 use crate::index::keeping::check_place;
-use crate::ops::{Encoding, PqShape, ProductQuantizer, Rotation};
+use crate::ops::{Encoding, PqShape, ProductQuantizer, RabitqQuantizer, Rotation};
 
 /// A build's progress is counted in thousandths, of which training takes this many.
 const TRAINING_SHARE: usize = 400;
@@ -22,44 +22,14 @@ const SIZE_BOUNDS: (f64, f64) = (0.25, 4.0);
 /// Above this many lists, k-means starts in two levels. That is quicker, but one level gives better lists.
 const MAX_FLAT_LISTS: usize = 16_384;
 
-/// The rows to train on, and their name in errors.
-#[derive(Clone, Copy)]
-pub struct TrainingSource<'a> {
-    pub device: &'a Device,
-    pub argument: &'static str,
-    pub rows: MatrixView<'a>,
-}
-
-impl TrainingSource<'_> {
-    /// Copies rows from the host if the device has ample room for them. They then cross the bus once, and not once for
-    /// each sample and once more to be added.
-    fn copy_if_ample(&self) -> Result<Option<DeviceMatrix>> {
-        const AMPLE_FACTOR: usize = 8;
-        let bytes = self.rows.rows() * self.rows.row_bytes();
-        let is_copied = self.rows.is_on_host() && AMPLE_FACTOR * bytes <= self.device.available_memory()?;
-        is_copied.then(|| self.rows.on_device(self.argument, self.device)).transpose()
-    }
-
-    /// Calls `body` with a copy of some rows.
-    fn with_sample<T>(&self, chosen: &[u32], body: impl FnOnce(MatrixView) -> Result<T>) -> Result<T> {
-        let is_whole = chosen.len() == self.rows.rows() && chosen.is_sorted_by(|a, b| a < b);
-        let outcome = if is_whole { body(self.rows) } else { body(self.rows.gather(chosen)?.view()) };
-        outcome.map_err(|error| error.about(self.argument, |row| chosen[row] as usize))
-    }
-}
-
 impl Ivf {
-    pub fn build(
-        source: TrainingSource,
-        ids: &NewIds,
-        params: &IvfFlatParams,
-        pq: Option<&IvfPqParams>,
-    ) -> Result<Self> {
+    pub fn build(source: TrainingSource, ids: &NewIds, params: &IvfFlatParams, codes: Codes) -> Result<Self> {
         let [training, adding] =
             [0..TRAINING_SHARE, TRAINING_SHARE..1000].map(|span| params.training.progress.part(span, 1000));
         let resident = source.copy_if_ample()?;
-        let source = TrainingSource { rows: resident.as_ref().map_or(source.rows, DeviceMatrix::view), ..source };
-        let mut ivf = Self::train(source, params, pq, source.rows.rows(), &training)?;
+        let source =
+            TrainingSource { rows: resident.as_ref().map_or(source.rows, |rows| rows.view().into()), ..source };
+        let mut ivf = Self::train(source, params, codes, source.rows.rows(), &training)?;
         ivf.add(source.argument, source.rows, ids, None, &adding)?;
         Ok(ivf)
     }
@@ -68,32 +38,44 @@ impl Ivf {
     pub fn train(
         source: TrainingSource,
         params: &IvfFlatParams,
-        pq: Option<&IvfPqParams>,
+        codes: Codes,
         expected_rows: usize,
         progress: &Reporter,
     ) -> Result<Self> {
-        let TrainingSource { argument, rows, .. } = source;
+        let TrainingSource { device, argument, rows } = source;
         at_most("the dimension", rows.dim(), MAX_DIM)?;
         at_most("the number of rows", rows.rows(), MAX_ROWS)?;
-        let keep_rows = pq.map(|pq| pq.keep_rows).or(params.keep_rows);
-        check_place(keep_rows, pq.is_none())?;
-        let shape = pq.map(|pq| PqShape::new(rows.dim(), pq.pq_dim, pq.pq_bits, pq.codebook_kind)).transpose()?;
-        if rows.rows() == 0 && (pq.is_some() || params.training.centroids.is_none()) {
-            let remedy = if pq.is_some() { "`train` on a sample" } else { "give `centroids`, or `train` on a sample" };
-            return Err(Error::invalid(argument, format!("has no rows to train on; to start empty, {remedy}")));
-        }
+        check_place(params.keep_rows, matches!(codes, Codes::None))?;
+        let has_codebooks = matches!(codes, Codes::Pq(_));
+        let is_trained = has_codebooks || params.training.centroids.is_none();
         let random = &mut Random::new(params.training.seed);
-        let storage = params.storage.unwrap_or(rows.element_type());
-        let model = centroids(source, params, random, progress)?;
-        let (model, encoding) = match pq.zip(shape) {
-            None => (model, Encoding::Flat),
-            Some((pq, shape)) => {
-                let (model, quantizer) = train_quantizer(source, model, shape, pq, random)?;
+        // Training takes long, so each kind checks its own settings first.
+        let find_centroids = |random: &mut Random| {
+            if rows.rows() == 0 && is_trained {
+                let remedy =
+                    if has_codebooks { "`train` on a sample" } else { "give `centroids`, or `train` on a sample" };
+                return Err(Error::invalid(argument, format!("has no rows to train on; to start empty, {remedy}")));
+            }
+            centroids(source, params, random, progress)
+        };
+        let (model, encoding) = match codes {
+            Codes::None => (find_centroids(random)?, Encoding::Flat),
+            Codes::Pq(pq) => {
+                let shape = PqShape::new(rows.dim(), pq.pq_dim, pq.pq_bits, pq.codebook_kind)?;
+                let (model, quantizer) = train_quantizer(source, find_centroids(random)?, shape, pq, random)?;
                 (model, Encoding::Pq(Arc::new(quantizer)))
             }
+            Codes::Rabitq(rabitq) => {
+                let layout = RabitqQuantizer::layout_for(rows.dim(), rabitq.bits_per_dim)?;
+                let model = find_centroids(random)?;
+                let rotation = Rotation::random(device, RabitqQuantizer::rotated_dim(layout), random)?;
+                let quantizer =
+                    RabitqQuantizer::new(ops_of(device), layout, params.metric, rotation, model.centroids())?;
+                (model, Encoding::Rabitq(Arc::new(quantizer)))
+            }
         };
-        let format = row_format(&model, &encoding, (storage, params.id_storage), keep_rows, expected_rows)?;
-        let is_trained = pq.is_some() || params.training.centroids.is_none();
+        let storage = params.storage.unwrap_or(rows.element_type());
+        let format = row_format(&model, &encoding, (storage, params.id_storage), params.keep_rows, expected_rows)?;
         let is_for_large_k = params.training.is_for_large_k;
         Ok(Self {
             trained_rows: is_trained.then_some(rows.rows()),

@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use super::sections::{Reader, corrupt};
-use crate::base::{ElementType, ID_END, IndexKind, MAX_DIM, MAX_ROWS, Metric, Result, check_ids};
+use crate::base::{ElementType, ID_END, IndexKind, MAX_DIM, MAX_ROWS, Metric, Result};
 
 /// Rows pass through host memory in pieces of about this size.
 const PIECE_BYTES: usize = 16 << 20;
 
 /// A value's code in a file is its position in a table like these, so the tables may only ever grow at the end.
-const KINDS: &[IndexKind] = &[IndexKind::Flat, IndexKind::IvfFlat, IndexKind::IvfPq, IndexKind::Cagra];
+const KINDS: &[IndexKind] =
+    &[IndexKind::Flat, IndexKind::IvfFlat, IndexKind::IvfPq, IndexKind::Cagra, IndexKind::IvfRabitq];
 const METRICS: &[Metric] = &[Metric::L2, Metric::InnerProduct, Metric::Cosine];
 const ELEMENTS: &[ElementType] =
     &[ElementType::F32, ElementType::F16, ElementType::Bf16, ElementType::I8, ElementType::U8];
@@ -81,14 +82,5 @@ impl Header {
 
     pub fn pieces(&self) -> impl Iterator<Item = Range<usize>> {
         (0..self.rows).step_by(self.piece_rows).map(|first| first..self.rows.min(first + self.piece_rows))
-    }
-
-    pub fn check_ids(&self, ids: &[u64]) -> Result<()> {
-        match check_ids(ids, self.rows)?.last() {
-            Some(last) if *last >= self.next_id => {
-                Err(corrupt(format!("id {last} is not below the next id, {}", self.next_id)))
-            }
-            _ => Ok(()),
-        }
     }
 }

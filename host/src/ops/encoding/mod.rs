@@ -4,17 +4,19 @@
 //! code that scores it, so the IVF index itself works the same for all of them.
 
 mod pq;
+mod rabitq;
 mod rotation;
 
 use std::sync::Arc;
 
 pub use self::pq::{PqShape, ProductQuantizer};
+pub use self::rabitq::RabitqQuantizer;
 pub use self::rotation::Rotation;
 use crate::base::{IndexKind, KeptRows, Metric, Result};
 use crate::data::{DeviceMatrix, Matrix};
-use crate::io::index_file::{Reader, Writer};
+use crate::io::index_file::{Header, Reader, Writer, code_of, from_code};
 use crate::ops::Ops;
-use crate::store::{Column, ColumnSpec, Normalization, packed_row_bytes};
+use crate::store::{Column, ColumnSpec, ListStore, Normalization, packed_row_bytes};
 
 #[derive(Clone)]
 pub enum Encoding {
@@ -22,6 +24,19 @@ pub enum Encoding {
     Flat,
     /// Product quantization of each row's difference from its list's centroid.
     Pq(Arc<ProductQuantizer>),
+    /// A few bits for each dimension of that difference, once it is rotated.
+    Rabitq(Arc<RabitqQuantizer>),
+}
+
+/// Where a file says that the rows behind its codes are kept. Rows that were in a file go to the host.
+const KEPT_ROWS: &[KeptRows] = &[KeptRows::None, KeptRows::Device, KeptRows::Host];
+
+fn word_of_kept_rows(kept: KeptRows) -> u64 {
+    code_of(KEPT_ROWS, if kept == KeptRows::File { KeptRows::Host } else { kept })
+}
+
+fn read_kept_rows(word: usize) -> Result<KeptRows> {
+    from_code(KEPT_ROWS, word, "place for rows")
 }
 
 impl Encoding {
@@ -29,6 +44,7 @@ impl Encoding {
         match self {
             Self::Flat => IndexKind::IvfFlat,
             Self::Pq(_) => IndexKind::IvfPq,
+            Self::Rabitq(_) => IndexKind::IvfRabitq,
         }
     }
 
@@ -37,18 +53,31 @@ impl Encoding {
         matches!(self, Self::Flat)
     }
 
-    /// The column that a search reads, for rows of this dimension.
-    pub fn searched_column(&self, dim: usize) -> ColumnSpec {
-        match self {
+    /// The columns that a search reads, for rows of this dimension.
+    pub fn searched_columns(&self, dim: usize, metric: Metric) -> Vec<ColumnSpec> {
+        let values = match self {
             Self::Flat => Column::Tiles.of(packed_row_bytes(dim)),
             Self::Pq(quantizer) => Column::Codes.of(quantizer.shape.code_bytes()),
+            // These codes hold all that their estimates need.
+            Self::Rabitq(quantizer) => return vec![Column::Codes.of(quantizer.code_bytes())],
+        };
+        let norms = (metric == Metric::Cosine).then(|| Column::InverseNorms.of(size_of::<f32>()));
+        [values].into_iter().chain(norms).chain(ListStore::bound_columns()).collect()
+    }
+
+    /// How many estimates for each result are re-ranked by default. Coarser codes need more for the same recall.
+    pub fn usual_refine_ratio(&self) -> f64 {
+        match self {
+            Self::Rabitq(quantizer) if quantizer.layout.bits == 1 => 24.0,
+            Self::Rabitq(quantizer) if quantizer.layout.bits == 2 => 8.0,
+            _ => 4.0,
         }
     }
 
     /// The number of codewords in each codebook that was trained, or 0 if there are no codebooks.
     pub fn codewords(&self) -> usize {
         match self {
-            Self::Flat => 0,
+            Self::Flat | Self::Rabitq(_) => 0,
             Self::Pq(quantizer) => 1 << quantizer.shape.bits,
         }
     }
@@ -57,6 +86,7 @@ impl Encoding {
         match self {
             Self::Flat => 0,
             Self::Pq(quantizer) => quantizer.bytes(),
+            Self::Rabitq(quantizer) => quantizer.bytes(),
         }
     }
 
@@ -65,6 +95,7 @@ impl Encoding {
         match self {
             Self::Flat => ops.fit_normalization(centroids.device(), centroids.view(), metric),
             Self::Pq(quantizer) => quantizer.normalization(ops, metric),
+            Self::Rabitq(quantizer) => Ok(Normalization::unit(centroids.device(), quantizer.rotation.dim, metric)),
         }
     }
 
@@ -73,6 +104,15 @@ impl Encoding {
         match self {
             Self::Flat => Ok(payload.to_f32_vec()),
             Self::Pq(quantizer) => quantizer.decode(list, payload.bytes(), dim),
+            Self::Rabitq(quantizer) => quantizer.decode(list, payload.bytes(), dim),
+        }
+    }
+
+    /// Refuses codes from a file that no rows could have given.
+    pub fn check_codes(&self, codes: &[u8]) -> Result<()> {
+        match self {
+            Self::Flat | Self::Pq(_) => Ok(()),
+            Self::Rabitq(quantizer) => quantizer.check_codes(codes),
         }
     }
 
@@ -80,21 +120,28 @@ impl Encoding {
     pub fn write(&self, kept: KeptRows, out: &mut Writer) -> Result<()> {
         match self {
             Self::Flat => Ok(()),
-            Self::Pq(quantizer) => quantizer.write(if kept == KeptRows::File { KeptRows::Host } else { kept }, out),
+            Self::Pq(quantizer) => quantizer.write(kept, out),
+            Self::Rabitq(quantizer) => quantizer.write(kept, out),
         }
     }
 
     /// Reads what [`Self::write`] wrote for an index of this kind, with the place where its original rows are kept.
     pub fn read(
         ops: &dyn Ops,
-        kind: IndexKind,
+        header: &Header,
         centroids: &DeviceMatrix,
         input: &mut Reader,
     ) -> Result<(Self, KeptRows)> {
-        if kind == IndexKind::IvfFlat {
-            return Ok((Self::Flat, KeptRows::Device));
+        match header.kind {
+            IndexKind::IvfPq => {
+                let (quantizer, kept) = ProductQuantizer::read(ops, centroids, input)?;
+                Ok((Self::Pq(Arc::new(quantizer)), kept))
+            }
+            IndexKind::IvfRabitq => {
+                let (quantizer, kept) = RabitqQuantizer::read(ops, centroids, header.metric, input)?;
+                Ok((Self::Rabitq(Arc::new(quantizer)), kept))
+            }
+            _ => Ok((Self::Flat, KeptRows::Device)),
         }
-        let (quantizer, kept) = ProductQuantizer::read(ops, centroids, input)?;
-        Ok((Self::Pq(Arc::new(quantizer)), kept))
     }
 }

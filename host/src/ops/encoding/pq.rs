@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use super::rotation::Rotation;
+use super::{read_kept_rows, word_of_kept_rows};
 use crate::base::{CodebookKind, Error, KeptRows, Metric, Random, Result};
 use crate::data::DeviceMatrix;
 use crate::device::{Buffer, Device};
-use crate::io::index_file::{Reader, Writer, code_of, corrupt, from_code};
+use crate::io::index_file::{Reader, Writer, code_of, from_code};
 use crate::ops::Ops;
 use crate::store::{Normalization, padded_dim};
 
@@ -15,7 +16,6 @@ const SAMPLES_PER_CODEWORD: usize = 256;
 const MIN_SAMPLES_PER_CODEWORD: usize = 32;
 
 const CODEBOOK_KINDS: &[CodebookKind] = &[CodebookKind::PerSubspace, CodebookKind::PerCluster];
-const KEPT_ROWS: &[KeptRows] = &[KeptRows::None, KeptRows::Device, KeptRows::Host];
 
 /// The sizes of a product quantizer.
 #[derive(Clone, Copy, Debug)]
@@ -159,8 +159,8 @@ impl ProductQuantizer {
         let PqShape { subspaces, bits, kind, .. } = self.shape;
         let pairs = &self.rotation.pairs;
         let kind = code_of(CODEBOOK_KINDS, kind);
-        out.section(b"PQ  ", &[subspaces as u64, bits.into(), kind, code_of(KEPT_ROWS, kept), pairs.len() as u64])?;
-        out.section(b"TURN", pairs)?;
+        out.section(b"PQ  ", &[subspaces as u64, bits.into(), kind, word_of_kept_rows(kept), pairs.len() as u64])?;
+        self.rotation.write(out)?;
         out.section(b"BOOK", &self.read_books(0..self.shape.books(self.origins.rows()))?)
     }
 
@@ -168,13 +168,10 @@ impl ProductQuantizer {
         let [subspaces, bits, kind, kept, pairs] = input.words(b"PQ  ")?;
         let kind = from_code(CODEBOOK_KINDS, kind, "kind of codebook")?;
         let shape = PqShape::new(centroids.dim(), Some(subspaces), bits.try_into().unwrap_or(0), kind)?;
-        let pairs = input.numbers(b"TURN", pairs.saturating_mul(2), shape.dim())?.as_chunks().0.to_vec();
-        if !Rotation::is_valid(&pairs, shape.dim()) || pairs.is_empty() && shape.dim() != centroids.dim() {
-            return Err(corrupt("section TURN is no rotation"));
-        }
+        let rotation = Rotation::read(centroids, shape.dim(), pairs, input)?;
         let books = input.finite(b"BOOK", shape.books(centroids.rows()) * shape.book_len())?;
-        let quantizer = Self::new(ops, shape, Rotation::new(centroids.device(), shape.dim(), pairs)?, centroids)?;
+        let quantizer = Self::new(ops, shape, rotation, centroids)?;
         quantizer.write_books(&books)?;
-        Ok((quantizer, from_code(KEPT_ROWS, kept, "place for rows")?))
+        Ok((quantizer, read_kept_rows(kept)?))
     }
 }

@@ -1,10 +1,12 @@
-//! The random rotation that spreads a row's variance over its subspaces.
+//! The random rotation that spreads a row's variance over its dimensions.
 
 use std::collections::HashSet;
 use std::f32::consts::FRAC_1_SQRT_2;
 
 use crate::base::{Random, Result};
+use crate::data::DeviceMatrix;
 use crate::device::{Buffer, Device};
+use crate::io::index_file::{Reader, Writer, corrupt};
 use crate::store::padded_dim;
 
 /// A sequence of stages, each of which rotates disjoint pairs of dimensions by 45 degrees.
@@ -37,9 +39,22 @@ impl Rotation {
     }
 
     /// Whether the pairs make whole stages, none of which uses a dimension twice.
-    pub fn is_valid(pairs: &[[u32; 2]], dim: usize) -> bool {
+    fn is_valid(pairs: &[[u32; 2]], dim: usize) -> bool {
         let is_stage = |stage: &[[u32; 2]]| stage.iter().flatten().collect::<HashSet<_>>().len() == dim / 2 * 2;
         pairs.chunks((dim / 2).max(1)).all(is_stage)
+    }
+
+    pub fn write(&self, out: &mut Writer) -> Result<()> {
+        out.section(b"TURN", &self.pairs)
+    }
+
+    /// Reads this many pairs, which rotate rows like the centroids once those are padded to `dim`.
+    pub fn read(centroids: &DeviceMatrix, dim: usize, pairs: usize, input: &mut Reader) -> Result<Self> {
+        let pairs = input.numbers(b"TURN", pairs.saturating_mul(2), dim)?.as_chunks().0.to_vec();
+        if !Self::is_valid(&pairs, dim) || pairs.is_empty() && dim != centroids.dim() {
+            return Err(corrupt("section TURN is no rotation"));
+        }
+        Self::new(centroids.device(), dim, pairs)
     }
 
     pub fn is_identity(&self) -> bool {

@@ -1,8 +1,12 @@
 //! Adding rows to inverted lists, and searching them.
 
-mod first_pass;
+mod code_passes;
+mod inversion;
 mod pq;
+mod rabitq;
 mod refine;
+mod rotation;
+mod score_passes;
 mod scorer;
 mod search;
 
@@ -10,7 +14,8 @@ use std::fmt::Debug;
 
 use nearwarp_kernels::ivf::{Place, Runs};
 
-use self::pq::{queue_rotate, train_books};
+use self::pq::train_books;
+use self::rotation::queue_rotate;
 use self::scorer::scorer_of;
 use self::search::ListSearch;
 use crate::backend::gpu::{Gpu, lists_view, radix_sort};

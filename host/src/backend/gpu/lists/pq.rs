@@ -1,31 +1,32 @@
 //! Product quantization: training codebooks, encoding rows, and scoring codes.
 
-use nearwarp_kernels::exact::Rerank;
-use nearwarp_kernels::ivf::ScanLists;
+use nearwarp_kernels::exact::{Collect, Rerank};
+use nearwarp_kernels::ivf::{ListTasks, Probes, ScanLists};
 use nearwarp_kernels::metric::TEAM;
 use nearwarp_kernels::pq::{
-    BoundCodes, Codebooks, Coded, CodewordSums, Decode, Encode, MoveCodewords, RerankCodes, Residuals, Rotate,
-    SLICE_DIMS, ScanCodes, StoreCodes,
+    BoundCodes, Codebooks, Coded, CodewordSums, Decode, Encode, MoveCodewords, RerankCodes, Residuals, SLICE_DIMS,
+    ScanCodes, StoreCodes,
 };
 use nearwarp_kernels::score::TILE_ROWS;
 use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::matrix::Cell;
 
-use super::scorer::{ListScorer, PagePiece};
-use crate::backend::gpu::plan::{ListsFirstPassPlan, ListsPlan, Payload, ScratchLayout, covering_grid, warp_grid};
+use super::rotation::{chunk_rows, queue_rotate};
+use super::score_passes::PagePiece;
+use super::scorer::ListScorer;
+use super::search::ListSearch;
+use crate::backend::gpu::plan::{ListsFirstPassPlan, ListsPlan, Payload, ScoreTilePlan, ScratchLayout, covering_grid};
 use crate::backend::gpu::{
-    QueryBatch, column_view, estimate_normalization, list_bounds, lists_view, normalization_view, rows_view,
+    QueryBatch, column_view, estimate_normalization, list_bounds, lists_view, normalization_view,
 };
-use crate::base::{ElementType, Metric, Result};
-use crate::data::{DeviceMatrix, Layout};
+use crate::base::{Metric, Result};
+use crate::data::DeviceMatrix;
 use crate::device::{Buffer, RowSet, Work};
 use crate::ops::{InvertedFile, ProductQuantizer, Rotation, SourceRows};
 use crate::store::{Column, ListStore, Placement, padded_dim};
 
 const TRAINING_ROUNDS: usize = 10;
-/// The scratch for encoding one chunk of rows.
-const CHUNK_BYTES: usize = 128 << 20;
 /// In training's fixed-point sums, the length of a typical row is this many units.
 const UNITS: f64 = (1 << 22) as f64;
 const DECODING_BLOCKS_PER_MULTIPROCESSOR: u32 = 8;
@@ -50,38 +51,6 @@ fn coded_view(quantizer: &ProductQuantizer, store: &ListStore, work: &mut Work) 
         lists: lists_view(store, work),
         codes: column_view(store, Column::Codes, work),
     }
-}
-
-/// Queues the rotation of the rows that `order` lists, or of all of them, into `to`. Returns the rotated rows.
-///
-/// # Safety
-/// Each entry of `order` is the number of a row.
-pub unsafe fn queue_rotate(
-    rotation: &Rotation,
-    rows: &DeviceMatrix,
-    order: Option<&Buffer<u32>>,
-    to_unit_length: bool,
-    to: &Buffer<u8>,
-    work: &mut Work,
-) -> Result<DeviceMatrix> {
-    let count = order.map_or(rows.rows(), Buffer::len);
-    let stage_pairs = (rotation.dim / 2).max(1);
-    assert!(count * rotation.row_bytes() <= to.len());
-    let rotate = Rotate {
-        rows: rows_view(rows, work),
-        order: work.view_if(order),
-        count: count as u32,
-        to_unit_length,
-        pairs: work.view(&rotation.device_pairs),
-        stages: (rotation.pairs.len() / stage_pairs) as u32,
-        stage_pairs: stage_pairs as u32,
-        rotated: work.view(to).cast(),
-        rotated_quads: padded_dim(rotation.dim) as u32 / 4,
-    };
-    // SAFETY: `to` has room, the pairs are within a rotated row, and the grid has a warp for each row.
-    unsafe { work.launch(rotate, warp_grid(count)) }?;
-    let layout = Layout { stride: rotation.row_bytes(), ..Layout::dense(count, rotation.dim, ElementType::F32) };
-    Ok(DeviceMatrix::assemble(work.device, to.clone(), layout))
 }
 
 /// Encodes up to some number of rows at a time, in the stream's outer scratch.
@@ -185,6 +154,41 @@ pub unsafe fn train_books(
     })
 }
 
+/// Queues the decoding of some pages, and returns their tiles.
+///
+/// # Safety
+/// The batch was prepared with this plan, and the pages are one of the plan's pieces.
+unsafe fn queue_decode(
+    quantizer: &ProductQuantizer,
+    file: &InvertedFile,
+    batch: &QueryBatch,
+    plan: &ScoreTilePlan,
+    pages: PagePiece,
+    work: &mut Work,
+) -> Result<Global<Cell>> {
+    let PagePiece { first_page, end_page, members, is_repeat } = pages;
+    let tiles = plan.decoded.of(batch.scratch);
+    if is_repeat {
+        return Ok(tiles);
+    }
+    let decode = Decode {
+        coded: coded_view(quantizer, &file.store, work),
+        normalization: batch.normalization,
+        inverse_norms: batch.ranking.inverse_norms,
+        members,
+        first_page,
+        end_page,
+        tiles,
+    };
+    let slices = batch.normalization.padded_dim().div_ceil(SLICE_DIMS);
+    let wanted_blocks = DECODING_BLOCKS_PER_MULTIPROCESSOR * work.device.hardware().multiprocessors;
+    let blocks = slices * (wanted_blocks / slices).clamp(1, end_page - first_page);
+    let grid = Grid { blocks, threads: TILE_ROWS, shared_bytes: (4 * SLICE_DIMS) << quantizer.shape.bits };
+    // SAFETY: every slice has the same number of blocks, each with room for that slice's codewords.
+    unsafe { work.launch(decode, grid) }?;
+    Ok(tiles)
+}
+
 impl ListScorer for ProductQuantizer {
     fn payload(&self, _: &InvertedFile) -> Payload {
         Payload::Codes { subspaces: self.shape.subspaces, bits: self.shape.bits }
@@ -201,8 +205,7 @@ impl ListScorer for ProductQuantizer {
         placement: &Placement,
         work: &mut Work,
     ) -> Result<()> {
-        let bytes = CHUNK_BYTES.min(work.device.hardware().scratch_limit(None));
-        let chunk_rows = (bytes / (3 * self.rotation.row_bytes())).clamp(1, placement.len());
+        let chunk_rows = chunk_rows(3 * self.rotation.row_bytes(), placement.len(), work.device);
         let encoder = ChunkEncoder::new(self, file.metric(), chunk_rows, work)?;
         let coded = coded_view(self, &file.store, work);
         for first in (0..placement.len()).step_by(chunk_rows) {
@@ -239,35 +242,19 @@ impl ListScorer for ProductQuantizer {
         unsafe { work.launch(bounding, covering_grid(slots.len() * TEAM as usize, 256)) }
     }
 
-    unsafe fn tiles(
+    unsafe fn first_pass(
         &self,
-        file: &InvertedFile,
+        search: &ListSearch,
         batch: &QueryBatch,
         plan: &ListsFirstPassPlan,
-        pages: PagePiece,
+        probes: Probes,
         work: &mut Work,
-    ) -> Result<Global<Cell>> {
-        let PagePiece { first_page, end_page, members, is_repeat } = pages;
-        let tiles = plan.decoded.of(batch.scratch);
-        if is_repeat {
-            return Ok(tiles);
+    ) -> Result<Option<Collect<ListTasks>>> {
+        // SAFETY: passed on to the caller. The pieces are those of the plan.
+        unsafe {
+            let tiles_of = |plan: &_, pages, work: &mut Work| queue_decode(self, search.file, batch, plan, pages, work);
+            search.queue_score_passes(tiles_of, batch, plan, probes, work)
         }
-        let decode = Decode {
-            coded: coded_view(self, &file.store, work),
-            normalization: batch.normalization,
-            inverse_norms: batch.ranking.inverse_norms,
-            members,
-            first_page,
-            end_page,
-            tiles,
-        };
-        let slices = batch.normalization.padded_dim().div_ceil(SLICE_DIMS);
-        let wanted_blocks = DECODING_BLOCKS_PER_MULTIPROCESSOR * work.device.hardware().multiprocessors;
-        let blocks = slices * (wanted_blocks / slices).clamp(1, end_page - first_page);
-        let grid = Grid { blocks, threads: TILE_ROWS, shared_bytes: (4 * SLICE_DIMS) << self.shape.bits };
-        // SAFETY: every slice has the same number of blocks, each with room for that slice's codewords.
-        unsafe { work.launch(decode, grid) }?;
-        Ok(tiles)
     }
 
     unsafe fn rerank(&self, file: &InvertedFile, rerank: Rerank, grid: Grid, work: &mut Work) -> Result<()> {

@@ -1,11 +1,10 @@
 //! What differs between the encodings of inverted lists, and the encoding that keeps the rows themselves.
 
-use nearwarp_kernels::exact::Rerank;
-use nearwarp_kernels::ivf::ScanLists;
-use nearwarp_simt::Global;
+use nearwarp_kernels::exact::{Collect, Rerank};
+use nearwarp_kernels::ivf::{ListTasks, Probes, ScanLists};
 use nearwarp_simt::emulator::Grid;
-use nearwarp_simt::matrix::Cell;
 
+use super::search::ListSearch;
 use crate::backend::gpu::plan::{ListsFirstPassPlan, ListsPlan, Payload};
 use crate::backend::gpu::{QueryBatch, launch_rerank, pack_lists};
 use crate::base::Result;
@@ -13,16 +12,6 @@ use crate::data::DeviceMatrix;
 use crate::device::{Buffer, Work};
 use crate::ops::{Encoding, InvertedFile, Rotation, SourceRows};
 use crate::store::Placement;
-
-/// The pages that one pass of the score tile reads.
-pub struct PagePiece {
-    pub first_page: u32,
-    pub end_page: u32,
-    /// For each list, how many queries probe it. The pages of a list that none probes need no tiles.
-    pub members: Global<u32>,
-    /// Whether the previous call asked for the same pages, so that anything it decoded is still there.
-    pub is_repeat: bool,
-}
 
 /// How one encoding is written and scored.
 pub trait ListScorer {
@@ -46,24 +35,27 @@ pub trait ListScorer {
     /// As for [`ListOps::refresh_slots`].
     unsafe fn refresh(
         &self,
-        file: &InvertedFile,
-        slots: &Buffer<u32>,
-        rows: Option<SourceRows>,
-        work: &mut Work,
-    ) -> Result<()>;
+        _: &InvertedFile,
+        _slots: &Buffer<u32>,
+        _: Option<SourceRows>,
+        _: &mut Work,
+    ) -> Result<()> {
+        Ok(())
+    }
 
-    /// The tiles of some pages, from the first of them on.
+    /// Queues the first pass, which leaves each query's candidates in the batch. Returns the pass that collected them, if
+    /// a second pass could repeat it.
     ///
     /// # Safety
-    /// The batch was prepared with this plan, and the pages are one of the plan's pieces.
-    unsafe fn tiles(
+    /// The batch was prepared with this plan, and has these probes.
+    unsafe fn first_pass(
         &self,
-        file: &InvertedFile,
+        search: &ListSearch,
         batch: &QueryBatch,
         plan: &ListsFirstPassPlan,
-        pages: PagePiece,
+        probes: Probes,
         work: &mut Work,
-    ) -> Result<Global<Cell>>;
+    ) -> Result<Option<Collect<ListTasks>>>;
 
     /// Queues the ranking of the first pass's candidates.
     ///
@@ -83,6 +75,7 @@ pub fn scorer_of(file: &InvertedFile) -> &dyn ListScorer {
     match &file.encoding {
         Encoding::Flat => &FlatScorer,
         Encoding::Pq(quantizer) => &**quantizer,
+        Encoding::Rabitq(quantizer) => &**quantizer,
     }
 }
 
@@ -113,16 +106,18 @@ impl ListScorer for FlatScorer {
         unsafe { pack_lists(file, slots, rows.expect("an exact encoding is given its rows"), work) }
     }
 
-    unsafe fn tiles(
+    unsafe fn first_pass(
         &self,
-        file: &InvertedFile,
-        _: &QueryBatch,
-        _: &ListsFirstPassPlan,
-        pages: PagePiece,
+        search: &ListSearch,
+        batch: &QueryBatch,
+        plan: &ListsFirstPassPlan,
+        probes: Probes,
         work: &mut Work,
-    ) -> Result<Global<Cell>> {
-        assert!(pages.first_page == 0, "rows need no decoding, so they are one piece");
-        Ok(work.view_if(file.store.packed_rows().as_ref()).cast())
+    ) -> Result<Option<Collect<ListTasks>>> {
+        // Rows need no decoding, so all their pages are one piece.
+        let tiles = work.view_if(search.file.store.packed_rows().as_ref()).cast();
+        // SAFETY: passed on to the caller.
+        unsafe { search.queue_score_passes(|_, _, _| Ok(tiles), batch, plan, probes, work) }
     }
 
     unsafe fn rerank(&self, file: &InvertedFile, rerank: Rerank, grid: Grid, work: &mut Work) -> Result<()> {

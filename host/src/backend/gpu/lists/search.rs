@@ -4,7 +4,7 @@ use nearwarp_kernels::exact::Collect;
 use nearwarp_kernels::ivf::{CrowdedLists, Probes, ScanLists};
 use nearwarp_simt::Global;
 
-use super::pq::queue_rotate;
+use super::rotation::queue_rotate;
 use super::scorer::{ListScorer, scorer_of};
 use crate::backend::gpu::plan::{ListsPlan, ListsShape, ProbePlan, ProbeShape};
 use crate::backend::gpu::{
@@ -58,6 +58,11 @@ impl<'a> ListSearch<'a> {
         }
     }
 
+    /// A bit for each slot that may be returned.
+    pub(super) fn allowed_slots(&self) -> &Buffer<u32> {
+        self.selection.map_or(&self.file.store.rows.live.0, |selection| &selection.mask)
+    }
+
     /// The scratch that each step may take for itself.
     fn step_scratch_limit(&self) -> usize {
         self.shape.scratch_limit.saturating_sub(self.plan.scratch.bytes)
@@ -94,13 +99,11 @@ impl<'a> ListSearch<'a> {
         let probed_lists = self.queue_nearest_lists(&queries, &output, &scratch, work)?;
 
         let mut scored_queries = queries.clone();
-        let mut query_status = output.query_status.clone();
+        let query_status = output.query_status.clone();
         if let Some(rotation) = self.scorer.query_rotation() {
             let rotated = plan.rotated.part_of(&scratch).cast();
             // SAFETY: no order is given.
             scored_queries = unsafe { queue_rotate(rotation, &queries, None, false, &rotated, work) }?;
-            // The output keeps the status of the queries as they were given, which finding their lists wrote.
-            query_status = plan.query_status.part_of(&scratch);
         }
         let refines = self.shape.candidates > 0;
         let found = if refines {
@@ -162,7 +165,8 @@ impl<'a> ListSearch<'a> {
         let scratch = work.scratch(plan.scratch.bytes)?;
         let bounds = list_bounds(&file.store, work);
         let mut normalization = normalization_view(&file.normalization, work);
-        if self.scorer.query_rotation().is_some() {
+        let is_rotated = self.scorer.query_rotation().is_some();
+        if is_rotated {
             // The queries were checked before they were rotated. That kept their length, but may have made one value
             // larger.
             normalization.limit = f32::MAX;
@@ -177,6 +181,7 @@ impl<'a> ListSearch<'a> {
             inverse_norms: bounds.inverse_norms,
             ids,
             own_row: None,
+            keeps_status: is_rotated,
         };
         let candidates = plan.first_pass.as_ref().map(|first_pass| &first_pass.candidates);
         // SAFETY: the plan was made for these queries and this store, and sized each block's shared memory.
@@ -184,7 +189,7 @@ impl<'a> ListSearch<'a> {
             let batch = QueryBatch::prepare(&plan.ranking, candidates, scratch, searched, queries, output, work)?;
             let mut candidates = vec![None; if self.scores_file { count } else { 0 }];
             if let Some(first_pass) = &plan.first_pass {
-                let collect = self.queue_first_pass(&batch, first_pass, probes, work)?;
+                let collect = self.scorer.first_pass(self, &batch, first_pass, probes, work)?;
                 let rerank = batch.rerank(&first_pass.candidates, bounds.biases, Global::ABSENT);
                 if self.scores_file {
                     candidates = read_candidates(&batch, &first_pass.candidates, rerank, None, work)?;
@@ -202,7 +207,7 @@ impl<'a> ListSearch<'a> {
                 self.scan_file(&ranking, &ranking.rank(&candidates, work)?, probed_lists, work)?;
                 return Ok(count);
             }
-            let mask = work.view(self.selection.map_or(&file.store.rows.live.0, |selection| &selection.mask));
+            let mask = work.view(self.allowed_slots());
             let scan = batch.scan(Global::ABSENT, mask);
             self.scorer.scan(file, ScanLists { scan, lists: lists_view(&file.store, work), probes }, &plan, work)?;
         }

@@ -1,13 +1,14 @@
 //! Planning a search of inverted lists.
 
-use nearwarp_kernels::exact::{COLLECT_CELLS, SEEDS_PER_TILE};
-use nearwarp_kernels::score::{Pipeline, TILE_ROWS};
-use nearwarp_simt::matrix::{Cell, TileFormat};
+use nearwarp_kernels::rabitq::{CodeLayout, ScanLevels};
+use nearwarp_kernels::score::TILE_ROWS;
+use nearwarp_simt::matrix::TileFormat;
 
+use super::code_tile::CodeTilePlan;
 use super::crowd::CrowdPlan;
+use super::list_score_tile::ScoreTilePlan;
 use super::ranking::{CandidatesPlan, RankingPlan, RankingShape, looseness, plan_largest_batch};
-use super::shortlist::ShortlistPlan;
-use super::{Region, ScratchLayout, largest_fitting, tile};
+use super::{Region, ScratchLayout};
 use crate::base::Method;
 use crate::device::Hardware;
 
@@ -17,18 +18,22 @@ const LAUNCH_BYTES: f64 = 150e6;
 /// The time to look one code up in a table, in the same measure.
 const LOOKUP_BYTES: usize = 8;
 /// A query seeds from this many rows for each result, so that few of the best share a seed.
-const SEED_ROWS_PER_RESULT: usize = 32;
-/// A query seeds from at least one in this many of its probed rows. More take longer, but let fewer candidates through.
-const SEED_SHARE: usize = 8;
-/// A large batch seeds from nearly every list, so reading only a part of each saves a share of a pass over the index.
-const MAX_SEED_PARTS: usize = 3;
+pub(super) const SEED_ROWS_PER_RESULT: usize = 32;
 const CANDIDATES_PER_RESULT: usize = 64;
 
 /// What the lists hold for each row.
 #[derive(Clone, Copy, Debug)]
 pub enum Payload {
-    Rows { bytes: usize },
-    Codes { subspaces: usize, bits: u32 },
+    Rows {
+        bytes: usize,
+    },
+    /// The codes of product quantization.
+    Codes {
+        subspaces: usize,
+        bits: u32,
+    },
+    /// The codes of RaBitQ.
+    Levels(CodeLayout),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -53,22 +58,34 @@ pub struct ListsShape {
 #[derive(Clone, Debug)]
 pub struct ListsPlan {
     pub ranking: RankingPlan,
-    /// Where a scan's table of terms starts in shared memory; 0 if it has none.
+    /// Where a scan's table of terms, or its rounded query, starts in shared memory; 0 if it has neither.
     pub table_start: u32,
     pub first_pass: Option<ListsFirstPassPlan>,
     pub scratch: ScratchLayout,
 }
 
-/// The plan of a first pass over lists. Its two pipelines are for the seeding phase and the collecting phase.
+#[derive(Clone, Debug)]
+pub enum ListTile {
+    Score(ScoreTilePlan),
+    Code(CodeTilePlan),
+}
+
+/// What a tile's plan asks of the rest of a first pass.
+pub struct TileNeeds {
+    pub seed_rows: usize,
+    /// About the most seeds that a query gets.
+    pub seeds: usize,
+    pub max_tasks: usize,
+    /// The words in which its passes count their tasks.
+    pub counters: usize,
+}
+
+/// The plan of a first pass over lists.
 #[derive(Clone, Debug)]
 pub struct ListsFirstPassPlan {
-    pub pipelines: [Pipeline; 2],
-    /// A query seeds from lists that hold this many rows, and from one of this many parts of each.
+    pub tile: ListTile,
+    /// A query seeds from lists that hold this many rows.
     pub seed_rows: usize,
-    pub seed_parts: usize,
-    /// Codes are decoded this many pages at a time.
-    pub piece_pages: usize,
-    pub decoded: Region<Cell>,
     /// The counters that must start at 0: each phase's counts by list, the number of members, and each pass's number of
     /// tasks.
     pub zeroed: Region<u32>,
@@ -77,22 +94,21 @@ pub struct ListsFirstPassPlan {
     pub members: Region<u32>,
     pub tasks: Region<[u32; 4]>,
     pub max_tasks: usize,
-    pub masked_biases: [Region<f32>; 2],
     pub candidates: CandidatesPlan,
 }
 
 impl ListsShape {
-    fn mean_len(&self) -> usize {
+    pub(super) fn mean_len(&self) -> usize {
         self.rows.div_ceil(self.lists).max(1)
     }
 
-    fn page_cells(&self) -> usize {
+    pub(super) fn page_cells(&self) -> usize {
         2 * self.format.steps(self.dim) * TILE_ROWS as usize
     }
 
-    fn piece_pages(&self) -> usize {
+    pub(super) fn piece_pages(&self) -> usize {
         let most = match self.payload {
-            Payload::Rows { .. } => self.pages,
+            Payload::Rows { .. } | Payload::Levels(_) => self.pages,
             Payload::Codes { .. } => self.scratch_limit / 2 / (16 * self.page_cells()),
         };
         self.pages.div_ceil(self.pages.div_ceil(most.max(1)).max(1)).max(1)
@@ -101,13 +117,19 @@ impl ListsShape {
     fn prefers_tiles(&self) -> bool {
         let pairs = (self.queries * self.probes) as f64;
         let len = self.mean_len();
-        let (pair_bytes, tile_passes) = match self.payload {
-            Payload::Rows { bytes } => (len * bytes, 1.5),
-            Payload::Codes { subspaces, bits } => (len * subspaces * LOOKUP_BYTES + ((4 * self.dim) << bits), 4.0),
+        let tile_bytes = len.div_ceil(TILE_ROWS as usize) * 16 * self.page_cells();
+        // These are the costs of scanning a list for one query, and of passing it through a tile for all of them.
+        let (pair_bytes, list_bytes) = match self.payload {
+            Payload::Rows { bytes } => (len * bytes, 3 * tile_bytes / 2),
+            Payload::Codes { subspaces, bits } => {
+                (len * subspaces * LOOKUP_BYTES + ((4 * self.dim) << bits), 4 * tile_bytes)
+            }
+            Payload::Levels(layout) => {
+                (len * (self.dim + 4 * layout.words() as usize), len * 6 * layout.words() as usize)
+            }
         };
-        let tile_bytes = (len.div_ceil(TILE_ROWS as usize) * 16 * self.page_cells()) as f64;
         let launches = LAUNCH_BYTES * self.pages.div_ceil(self.piece_pages()) as f64;
-        launches + pairs.min(self.lists as f64) * tile_bytes * tile_passes < pairs * pair_bytes as f64
+        launches + pairs.min(self.lists as f64) * (list_bytes as f64) < pairs * pair_bytes as f64
     }
 }
 
@@ -135,11 +157,17 @@ impl ListsPlan {
                 grid.blocks = grid.blocks.min(hardware.multiprocessors);
             }
         }
+        let mut fits_tile = true;
+        if let Payload::Levels(layout) = shape.payload {
+            table_start = ranking.scan.grid.shared_bytes;
+            ranking.scan.grid.shared_bytes += ScanLevels::query_bytes(layout.steps);
+            fits_tile = CodeTilePlan::most_queries(layout.steps, hardware) > 0;
+        }
         let wants_tiles = shape
             .method
             .map_or_else(|| shape.prefers_tiles() && scanned_rows >= 4 * k, |method| method == Method::Tiles);
-        let first_pass =
-            (wants_tiles && rows >= k).then(|| ListsFirstPassPlan::new(shape, room, hardware, &mut scratch));
+        let first_pass = (wants_tiles && fits_tile && rows >= k)
+            .then(|| ListsFirstPassPlan::new(shape, room, hardware, &mut scratch));
         Self { ranking, table_start, first_pass, scratch }
     }
 }
@@ -147,97 +175,35 @@ impl ListsPlan {
 impl ListsFirstPassPlan {
     fn new(shape: ListsShape, room: usize, hardware: &Hardware, scratch: &mut ScratchLayout) -> Self {
         let ListsShape { lists, pages, queries, probes, k, .. } = shape;
-        let pairs = queries * probes;
-        let piece_pages = shape.piece_pages();
-        let seed_rows = (SEED_ROWS_PER_RESULT * k).max(probes * shape.mean_len() / SEED_SHARE).min(shape.rows);
-        let seed_parts = (seed_rows / (SEED_ROWS_PER_RESULT * k)).clamp(1, MAX_SEED_PARTS);
-        let seed_pairs = pairs.min(queries * seed_rows.div_ceil(shape.mean_len()));
-        // Lists differ in how often they are probed, so the tile is sized for a popular one.
-        let pipelines = [seed_pairs, pairs].map(|pairs| {
-            let members = (2 * pairs / lists).min(queries).min(hardware.max_tile_queries());
-            tile::pipeline(shape.format, shape.dim, members, COLLECT_CELLS, true, hardware)
-        });
-        let tile_queries = pipelines[0].tile_queries().min(pipelines[1].tile_queries()) as usize;
-        let max_tasks = (pairs / tile_queries * shape.longest_pages + piece_pages)
-            .min(queries.div_ceil(tile_queries) * piece_pages);
-        let seeds = 2 * seed_rows / seed_parts / (TILE_ROWS / SEEDS_PER_TILE[1]) as usize;
-        let capacity =
-            room.max(CANDIDATES_PER_RESULT * k * looseness(shape.format)).max(seeds).min(pages * TILE_ROWS as usize);
-        let zeroed_words = 2 * lists + 1 + 2 * pages.div_ceil(piece_pages);
-        let decodes = matches!(shape.payload, Payload::Codes { .. });
+        let (tile, needs) = if let Payload::Levels(layout) = shape.payload {
+            let (plan, needs) = CodeTilePlan::new(&shape, layout.steps, hardware);
+            (ListTile::Code(plan), needs)
+        } else {
+            let (plan, needs) = ScoreTilePlan::new(&shape, hardware, scratch);
+            (ListTile::Score(plan), needs)
+        };
+        let wanted = room.max(CANDIDATES_PER_RESULT * k * looseness(shape.format)).max(needs.seeds);
+        let capacity = wanted.min(pages * TILE_ROWS as usize);
+        let zeroed_words = 2 * lists + 1 + needs.counters;
         let mut candidates = CandidatesPlan::new(queries, k, capacity, hardware, scratch);
-        if shape.is_readable {
+        if let (ListTile::Score(tile), true) = (&tile, shape.is_readable) {
             // The second pass repeats the collecting phase's tasks, so its tile has as many queries.
-            let pipeline = CrowdPlan::pipeline(shape.format, shape.dim, pipelines[1].tile_queries() as usize, hardware);
+            let tile_queries = tile.pipelines[1].tile_queries() as usize;
+            let pipeline = CrowdPlan::pipeline(shape.format, shape.dim, tile_queries, hardware);
             let probed_rows = shape.rows.min(probes * shape.longest_pages * TILE_ROWS as usize);
             candidates =
                 candidates.with_second_pass(probed_rows, || CrowdPlan::new(pipeline, queries, 0, hardware, scratch));
         }
         Self {
-            pipelines,
-            seed_rows,
-            seed_parts,
-            piece_pages,
-            decoded: scratch.reserve(if decodes { piece_pages * shape.page_cells() } else { 0 }),
+            tile,
+            seed_rows: needs.seed_rows,
             zeroed: scratch.reserve(zeroed_words),
             zeroed_words,
             cursors: scratch.reserve(2 * lists),
-            members: scratch.reserve(2 * pairs),
-            tasks: scratch.reserve(max_tasks),
-            max_tasks,
-            masked_biases: [(); 2].map(|()| scratch.reserve(if shape.masked { pages * TILE_ROWS as usize } else { 0 })),
+            members: scratch.reserve(2 * queries * probes),
+            tasks: scratch.reserve(needs.max_tasks),
+            max_tasks: needs.max_tasks,
             candidates,
         }
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct ProbeShape {
-    pub queries: usize,
-    pub probes: usize,
-    /// The padded length of a rotated query; 0 if queries are not rotated.
-    pub rotated_dim: usize,
-    /// How many candidates each query re-ranks, if any, and how many of them it keeps.
-    pub candidates: usize,
-    pub k: usize,
-    pub scratch_limit: usize,
-}
-
-/// What passes between the steps of a search: finding lists, searching them, and re-ranking.
-#[derive(Clone, Debug)]
-pub struct ProbePlan {
-    /// How many queries this plan takes; the rest need another.
-    pub batch: usize,
-    pub lists: Region<u64>,
-    pub list_distances: Region<f32>,
-    pub rotated: Region<[f32; 4]>,
-    pub query_status: Region<u32>,
-    pub positions: Region<u64>,
-    pub estimates: Region<f32>,
-    pub refine: ShortlistPlan,
-    pub scratch: ScratchLayout,
-}
-
-impl ProbePlan {
-    /// The plan takes at most a quarter of the scratch limit, and leaves the rest to the three steps.
-    pub fn new(shape: ProbeShape) -> Self {
-        // Pairs are counted in 32 bits.
-        let most = (1 << 30) / shape.probes.max(shape.candidates);
-        let plan = |batch: usize| {
-            let mut scratch = ScratchLayout::default();
-            let candidates = batch * shape.candidates;
-            Self {
-                batch,
-                lists: scratch.reserve(batch * shape.probes),
-                list_distances: scratch.reserve(batch * shape.probes),
-                rotated: scratch.reserve(batch * shape.rotated_dim / 4),
-                query_status: scratch.reserve(batch),
-                positions: scratch.reserve(candidates),
-                estimates: scratch.reserve(candidates),
-                refine: ShortlistPlan::new(&mut scratch, batch, 128, shape.k.min(shape.candidates), 256),
-                scratch,
-            }
-        };
-        largest_fitting(shape.queries.min(most.max(1)), plan, |plan| plan.scratch.bytes <= shape.scratch_limit / 4)
     }
 }

@@ -1,9 +1,12 @@
 //! Plans: pure functions from a problem's shape and the hardware to kernels, grids and scratch.
 
 mod assign;
+mod code_tile;
 mod crowd;
 mod exact;
+mod list_score_tile;
 mod lists;
+mod probes;
 mod ranking;
 mod scratch;
 mod segmented;
@@ -23,7 +26,9 @@ use nearwarp_simt::emulator::Grid;
 pub use self::assign::{AssignPlan, AssignShape, CrowdedPointsPlan, assign_pipeline, plan_points};
 pub use self::crowd::CrowdPlan;
 pub use self::exact::{ExactPlan, ExactShape, FirstPassPlan};
-pub use self::lists::{ListsFirstPassPlan, ListsPlan, ListsShape, Payload, ProbePlan, ProbeShape};
+pub use self::list_score_tile::ScoreTilePlan;
+pub use self::lists::{ListTile, ListsFirstPassPlan, ListsPlan, ListsShape, Payload};
+pub use self::probes::{ProbePlan, ProbeShape};
 pub use self::ranking::{CandidatesPlan, RankingPlan};
 pub use self::scratch::{Region, ScratchLayout};
 pub use self::segmented::{FeaturesPlan, SegmentedPlan, SegmentedShape, SideSpace, SortSpace, ThreadsPlan};

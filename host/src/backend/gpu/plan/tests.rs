@@ -1,11 +1,14 @@
 //! What every plan must satisfy, over seeded random shapes. Nothing is run.
 
+use nearwarp_kernels::rabitq::CodeLayout;
 use nearwarp_simt::Target;
+use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::matrix::TileFormat;
 
 use super::tile::SweepPlan;
 use super::{
-    ExactPlan, ExactShape, ListsPlan, ListsShape, Payload, SegmentedPlan, SegmentedShape, SelectPlan, SelectShape,
+    ExactPlan, ExactShape, ListTile, ListsPlan, ListsShape, Payload, SegmentedPlan, SegmentedShape, SelectPlan,
+    SelectShape,
 };
 use crate::device::Hardware;
 
@@ -143,15 +146,25 @@ fn lists_plans_fit_the_hardware() {
         let mut shape = ListsShape { k, scratch_limit, ..lists_shape(rows, lists, dim, queries, probes.min(lists)) };
         if random.bool() {
             shape.payload = Payload::Codes { subspaces: random.usize(1..=dim), bits: random.u32(4..=8) };
+        } else if random.bool() {
+            shape.payload = Payload::Levels(CodeLayout { steps: dim.div_ceil(32) as u32, bits: random.u32(1..=8) });
         }
         let ListsPlan { ranking, first_pass, scratch, .. } = ListsPlan::new(shape, hardware);
         assert!(ranking.batch == 1 || scratch.bytes <= scratch_limit, "{shape:?}");
         assert!(ranking.scan.grid.shared_bytes <= hardware.shared_bytes, "{shape:?}");
         let Some(pass) = first_pass else { continue };
+        let pipelines = match pass.tile {
+            ListTile::Score(tile) => tile.pipelines,
+            ListTile::Code(tile) => {
+                let fits = |grid: Grid| grid.blocks > 0 && grid.shared_bytes <= hardware.shared_bytes;
+                assert!(tile.phases.iter().all(|phase| phase.task_queries > 0 && fits(phase.grid)), "{shape:?}");
+                continue;
+            }
+        };
         let second_pipeline = pass.candidates.second_pass.map(|second_pass| second_pass.crowd.pipeline);
         // The second pass repeats the tasks of the collecting phase.
-        assert!(second_pipeline.is_none_or(|second| second.tile_queries() == pass.pipelines[1].tile_queries()));
-        for pipeline in pass.pipelines.into_iter().chain(second_pipeline) {
+        assert!(second_pipeline.is_none_or(|second| second.tile_queries() == pipelines[1].tile_queries()));
+        for pipeline in pipelines.into_iter().chain(second_pipeline) {
             assert!(pipeline.stages >= 2 && pipeline.shared_bytes() <= hardware.shared_bytes, "{shape:?}");
         }
     }

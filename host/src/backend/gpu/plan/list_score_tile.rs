@@ -1,0 +1,55 @@
+//! Planning the score tile for inverted lists.
+
+use nearwarp_kernels::exact::{COLLECT_CELLS, SEEDS_PER_TILE};
+use nearwarp_kernels::score::{Pipeline, TILE_ROWS};
+use nearwarp_simt::matrix::Cell;
+
+use super::lists::{ListsShape, Payload, SEED_ROWS_PER_RESULT, TileNeeds};
+use super::{Region, ScratchLayout, tile};
+use crate::device::Hardware;
+
+/// A query seeds from at least one in this many of its probed rows. More take longer, but let fewer candidates through.
+const SEED_SHARE: usize = 8;
+/// A large batch seeds from nearly every list, so reading only a part of each saves a share of a pass over the index.
+const MAX_SEED_PARTS: usize = 3;
+
+#[derive(Clone, Debug)]
+pub struct ScoreTilePlan {
+    /// These are for the seeding phase and the collecting phase.
+    pub pipelines: [Pipeline; 2],
+    /// A query seeds from one of this many parts of a list.
+    pub seed_parts: usize,
+    /// Codes are decoded this many pages at a time.
+    pub piece_pages: usize,
+    pub decoded: Region<Cell>,
+    pub masked_biases: [Region<f32>; 2],
+}
+
+impl ScoreTilePlan {
+    pub fn new(shape: &ListsShape, hardware: &Hardware, scratch: &mut ScratchLayout) -> (Self, TileNeeds) {
+        let ListsShape { lists, pages, queries, probes, k, .. } = *shape;
+        let pairs = queries * probes;
+        let piece_pages = shape.piece_pages();
+        let seed_rows = (SEED_ROWS_PER_RESULT * k).max(probes * shape.mean_len() / SEED_SHARE).min(shape.rows);
+        let seed_parts = (seed_rows / (SEED_ROWS_PER_RESULT * k)).clamp(1, MAX_SEED_PARTS);
+        let seed_pairs = pairs.min(queries * seed_rows.div_ceil(shape.mean_len()));
+        // Lists differ in how often they are probed, so the tile is sized for a popular one.
+        let pipelines = [seed_pairs, pairs].map(|pairs| {
+            let members = (2 * pairs / lists).min(queries).min(hardware.max_tile_queries());
+            tile::pipeline(shape.format, shape.dim, members, COLLECT_CELLS, true, hardware)
+        });
+        let tile_queries = pipelines[0].tile_queries().min(pipelines[1].tile_queries()) as usize;
+        let max_tasks = (pairs / tile_queries * shape.longest_pages + piece_pages)
+            .min(queries.div_ceil(tile_queries) * piece_pages);
+        let seeds = 2 * seed_rows / seed_parts / (TILE_ROWS / SEEDS_PER_TILE[1]) as usize;
+        let decodes = matches!(shape.payload, Payload::Codes { .. });
+        let plan = Self {
+            pipelines,
+            seed_parts,
+            piece_pages,
+            decoded: scratch.reserve(if decodes { piece_pages * shape.page_cells() } else { 0 }),
+            masked_biases: [(); 2].map(|()| scratch.reserve(if shape.masked { pages * TILE_ROWS as usize } else { 0 })),
+        };
+        (plan, TileNeeds { seed_rows, seeds, max_tasks, counters: 2 * pages.div_ceil(piece_pages) })
+    }
+}

@@ -1,0 +1,165 @@
+//! A folder of shards that is read one shard at a time, so that it may be larger than host memory.
+
+use std::path::{Path, PathBuf};
+
+use super::ReadOptions;
+use super::flaw::Flaw;
+use super::read::Vectors;
+use crate::base::{Metric, Reporter, Result};
+use crate::data::{Layout, Matrix};
+
+/// The rows of a file or of a folder. Every shard has been read and checked once, and is read again when it is needed.
+#[derive(Debug)]
+pub struct Shards {
+    options: ReadOptions,
+    shards: Vec<Shard>,
+    layout: Layout,
+    /// As in [`Vectors`], for all the shards.
+    pub ids: Option<Vec<u64>>,
+    /// As in [`Vectors`].
+    pub column_names: Vec<String>,
+    /// As in [`Vectors`].
+    pub metric: Option<Metric>,
+}
+
+#[derive(Debug)]
+struct Shard {
+    path: PathBuf,
+    layout: Layout,
+    kept: Option<Matrix>,
+}
+
+impl ReadOptions {
+    /// Checks what [`Self::read_vectors`] would read, without keeping it all. `progress` hears of each shard.
+    #[cfg(feature = "unstable")]
+    pub fn open_shards(
+        &self,
+        path: impl AsRef<Path>,
+        progress: impl Fn(crate::Progress) -> std::ops::ControlFlow<()> + Send + Sync + 'static,
+    ) -> Result<Shards> {
+        /// With this much kept, a small folder is read only once.
+        const KEPT_BYTES: usize = 64 << 20;
+        self.scan_shards(path.as_ref(), KEPT_BYTES, &Reporter::new(progress))
+    }
+
+    /// Reads every shard, and keeps the first ones up to this many bytes. A single file is always kept, since it may be
+    /// a pipe.
+    pub(super) fn scan_shards(&self, path: &Path, kept_bytes: usize, progress: &Reporter) -> Result<Shards> {
+        let paths = self.shard_files(path)?;
+        let mut options = self.clone();
+        let mut shards = Vec::<Shard>::new();
+        let mut all_ids = Some(Vec::new());
+        let mut first = None;
+        let mut bytes = 0;
+        for path in &paths {
+            let Vectors { rows, ids, column_names, metric } = options.read_shard(path)?;
+            // Later shards are matched to the first by their columns' names.
+            if options.column_order.is_empty() {
+                options.column_order.clone_from(&column_names);
+            }
+            let layout = layout_of(&rows);
+            // A table with no rows does not know its dimension.
+            match &first {
+                Some((known @ Layout { rows: 1.., .. }, _, _)) => check_alike(*known, layout, path)?,
+                Some(_) if layout.rows == 0 => {}
+                _ => first = Some((layout, column_names, metric)),
+            }
+            all_ids = all_ids.zip(ids).map(|(mut all, own)| {
+                all.extend(own);
+                all
+            });
+            bytes += layout.span();
+            shards.push(Shard {
+                path: path.clone(),
+                layout,
+                kept: (bytes <= kept_bytes || paths.len() == 1).then_some(rows),
+            });
+            progress.report(shards.len(), paths.len())?;
+        }
+        let (layout, column_names, metric) = first.expect("a folder with no shards was refused");
+        let layout = Layout { rows: shards.iter().map(|shard| shard.layout.rows).sum(), ..layout };
+        Ok(Shards { options, shards, layout, ids: all_ids, column_names, metric })
+    }
+}
+
+impl Shards {
+    /// The shape and the type of all the rows.
+    pub(crate) fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// The rows, if they are those of one file.
+    pub(crate) fn only_shard(&self) -> Option<&Matrix> {
+        self.shards[0].kept.as_ref().filter(|_| self.shards.len() == 1)
+    }
+
+    fn read(&self, shard: &Shard) -> Result<Matrix> {
+        if let Some(kept) = &shard.kept {
+            return Ok(kept.clone());
+        }
+        // Any warnings were given at the first reading.
+        let quiet = tracing::subscriber::NoSubscriber::new();
+        let rows = tracing::subscriber::with_default(quiet, || self.options.read_shard(&shard.path))?.rows;
+        if layout_of(&rows) != shard.layout {
+            return Err(Flaw::from("it has changed since it was first read").of(&shard.path));
+        }
+        Ok(rows)
+    }
+
+    /// Calls `body` with the number of each shard's first row, and its rows.
+    pub(crate) fn for_each(&self, mut body: impl FnMut(usize, &Matrix) -> Result<()>) -> Result<()> {
+        let mut first = 0;
+        for shard in self.shards.iter().filter(|shard| shard.layout.rows > 0) {
+            body(first, &self.read(shard)?)?;
+            first += shard.layout.rows;
+        }
+        Ok(())
+    }
+
+    /// A copy of the rows with these numbers, in this order.
+    pub(crate) fn gather(&self, numbers: &[u32]) -> Result<Matrix> {
+        let layout = Layout { rows: numbers.len(), ..self.layout };
+        let mut bytes = vec![0; layout.span()];
+        let mut wanted =
+            Vec::from_iter(numbers.iter().map(|number| *number as usize).zip(bytes.chunks_mut(layout.stride)));
+        wanted.sort_unstable_by_key(|(number, _)| *number);
+        let mut wanted = wanted.into_iter().peekable();
+        self.for_each(|first, rows| {
+            while let Some((number, copy)) = wanted.next_if(|(number, _)| *number < first + rows.rows()) {
+                copy.copy_from_slice(rows.row_bytes(number - first));
+            }
+            Ok(())
+        })?;
+        Ok(Matrix::from_bytes(bytes, layout))
+    }
+
+    /// All the rows, in host memory. `path` names them in an error.
+    pub(super) fn into_vectors(self, path: &Path) -> Result<Vectors> {
+        let rows = match self.only_shard() {
+            Some(only) => only.clone(),
+            None => {
+                let mut bytes = Vec::new();
+                let no_room = |_| Flaw::from("the shards do not fit in host memory").of(path);
+                bytes.try_reserve_exact(self.layout.span()).map_err(no_room)?;
+                self.for_each(|_, rows| {
+                    (0..rows.rows()).for_each(|row| bytes.extend_from_slice(rows.row_bytes(row)));
+                    Ok(())
+                })?;
+                Matrix::from_bytes(bytes, self.layout)
+            }
+        };
+        Ok(Vectors { rows, ids: self.ids, column_names: self.column_names, metric: self.metric })
+    }
+}
+
+fn layout_of(rows: &Matrix) -> Layout {
+    Layout::dense(rows.rows(), rows.dim(), rows.element_type())
+}
+
+fn check_alike(first: Layout, own: Layout, path: &Path) -> Result<()> {
+    let [first_kind, own_kind] = [first, own].map(|layout| format!("{} x {}", layout.dim, layout.element));
+    if own.rows > 0 && own_kind != first_kind {
+        return Err(Flaw::from(format!("its rows are {own_kind}, and the first shard's are {first_kind}")).of(path));
+    }
+    Ok(())
+}
