@@ -119,6 +119,38 @@ fn a_large_index_passes_in_pieces() {
     assert!(reader == b"rest" && sections(&file).len() > 8);
 }
 
+/// A file of many pieces is read in groups of them. This one is cut again, into a piece for each row.
+#[test]
+fn a_file_of_many_pieces_opens_whole() {
+    const ROWS: usize = 600;
+    let index = build(device(), 4, &random(ROWS, DIM, 1), None, Metric::L2).unwrap();
+    let file = bytes_of(&index);
+    let parts = Vec::from_iter(
+        sections(&file).into_iter().map(|at| (&file[at.start..][..4], &file[at.start + 12..at.end - 4])),
+    );
+    let (training, piece) = parts.split_at(parts.iter().position(|(tag, _)| tag == b"LIST").unwrap());
+    let recut = |repeats_an_id: bool| {
+        let mut bytes = file[..12].to_vec();
+        let mut put = |tag: &[u8], payload: &[u8]| {
+            let section = [tag, &(payload.len() as u64).to_le_bytes(), payload].concat();
+            bytes.extend([&section[..], &crc32fast::hash(&section).to_le_bytes()].concat());
+        };
+        put(b"HEAD", &[&training[0].1[..48], &1u64.to_le_bytes()].concat());
+        training[1..].iter().for_each(|(tag, payload)| put(tag, payload));
+        for row in (0..ROWS).map(|row| if repeats_an_id { row.min(ROWS - 2) } else { row }) {
+            piece[..4]
+                .iter()
+                .for_each(|(tag, payload)| put(tag, payload.chunks(payload.len() / ROWS).nth(row).unwrap()));
+        }
+        put(b"DONE", &[]);
+        let path = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&path, bytes).unwrap();
+        nearwarp::open(device(), &path)
+    };
+    assert!(bytes_of(&recut(false).unwrap()) == file);
+    assert_fails(recut(true), "appears twice");
+}
+
 #[test]
 fn a_cut_or_a_flipped_byte_is_refused() {
     for file in FIXTURES {

@@ -42,6 +42,21 @@ fn indexes_are_built_searched_and_drawn() {
 }
 
 #[test]
+fn every_key_of_cuvs_ivf_rabitq_is_read() {
+    let folder = folder_with(json!([{
+        "name": "rabitq", "algo": "cuvs_ivf_rabitq",
+        "build_param": {
+            "nlist": 2, "niter": 2, "bits_per_dim": 8, "max_points_per_cluster": 10, "fast_quantize_flag": true,
+            "force_streaming": false,
+        },
+        "search_params": [{"nprobe": 2, "mode": "quant4"}],
+    }]));
+    let (report, messages) = report(&folder, "config.json");
+    assert!(!messages.contains("ignored"), "{messages}");
+    assert_eq!(column(&report, "Recall"), json!([null, 1.0]));
+}
+
+#[test]
 fn throughput_mode_overrides_and_a_given_truth() {
     let folder = folder_with(json!([ivf_flat("ivf", json!([{}]))]));
     let truth: Vec<u8> = [4, 2, 3, 4, 30, 31, 8, 0, 0, 1].into_iter().flat_map(u32::to_le_bytes).collect();

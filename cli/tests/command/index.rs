@@ -27,6 +27,7 @@ fn every_kind_is_built_changed_and_searched() {
         "flat --storage f16",
         "ivf-flat --n-lists 2",
         "ivf-pq --pq-bits 4 --keep-rows device",
+        "ivf-rabitq --bits-per-dim 2 --keep-rows device --id-storage device32",
         "cagra --graph-degree 4",
     ] {
         let folder = folder_with(kind);
@@ -44,6 +45,29 @@ fn every_kind_is_built_changed_and_searched() {
         let facts = folder.succeeds("info index.nw");
         assert!(facts.contains(&format!("kind: {}\nrows: 39\n", kind.split(' ').next().unwrap())), "{facts}");
     }
+}
+
+#[test]
+fn lists_from_a_folder_are_those_from_one_file() {
+    let folder = Folder::new();
+    let mut values = Vec::from_iter((0..2400).map(|at| ((at * at) as f32).sin()));
+    folder.write_fbin("whole.fbin", 2, &values);
+    fs::create_dir(folder.path("parts")).unwrap();
+    let write_parts = |values: &[f32]| {
+        values.chunks(1000).enumerate().for_each(|(at, part)| folder.write_fbin(&format!("parts/{at}.fbin"), 2, part));
+    };
+    write_parts(&values);
+    for kind in ["ivf-flat", "ivf-pq --pq-bits 4", "ivf-rabitq"] {
+        let [whole, streamed] = ["whole.fbin", "parts"].map(|base| {
+            folder.succeeds(&format!("build {base} --kind {kind} --n-lists 3 --kmeans-n-iters 2 -o out.nw"));
+            fs::read(folder.path("out.nw")).unwrap()
+        });
+        assert!(whole == streamed, "{kind}");
+    }
+    values[2201] = f32::NAN;
+    write_parts(&values);
+    folder.fails("build parts --kind ivf-rabitq --n-lists 1 -o out.nw", "row 1100, column 1");
+    folder.fails("build whole.fbin --kind ivf-pq --bits-per-dim 2 -o out.nw", "is for --kind ivf-rabitq");
 }
 
 #[test]

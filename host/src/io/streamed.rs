@@ -163,3 +163,26 @@ fn check_alike(first: Layout, own: Layout, path: &Path) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::base::Reporter;
+    use crate::data::Matrix;
+    use crate::io::{ReadOptions, write_vectors};
+
+    #[test]
+    fn shards_that_are_not_kept_are_read_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name, values: &[f32]| {
+            write_vectors(folder.path().join(name), &Matrix::new(values.to_vec(), 1).unwrap()).unwrap()
+        };
+        write("a.npy", &[0.0, 1.0]);
+        write("b.npy", &[]);
+        write("c.npy", &[2.0, 3.0, 4.0]);
+        let shards = ReadOptions::new().scan_shards(folder.path(), 8, &Reporter::default()).unwrap();
+        assert!(shards.shards[2].kept.is_none());
+        assert_eq!(shards.gather(&[4, 0, 2, 4]).unwrap().to_f32_vec(), [4.0, 0.0, 2.0, 4.0]);
+        write("c.npy", &[2.0]);
+        assert!(shards.gather(&[0]).unwrap_err().to_string().contains("c.npy: it has changed"));
+    }
+}
