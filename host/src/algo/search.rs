@@ -18,6 +18,11 @@ pub trait Searchable: Send + Sync {
         Ok(())
     }
 
+    /// About how many rows a query is scored against.
+    fn scored_rows(&self, _request: &Request) -> usize {
+        self.rows().len
+    }
+
     /// Queues the search of as many of the first queries as one plan takes, and returns how many that is. The request
     /// was checked, its filters are resolved, and its k is at least 1.
     fn queue_batch(
@@ -110,9 +115,11 @@ fn claim_output(rows: RowView, request: &Request, output: &mut DeviceNeighbors) 
 }
 
 /// How many queries a blocking search takes at a time, so that they fit in memory and progress is reported often.
-pub fn queries_per_piece(rows: RowView, request: &Request) -> usize {
+/// Each piece reads the index again, so there should be no more than that takes.
+pub fn queries_per_piece<I: Searchable + ?Sized>(index: &I, request: &Request) -> usize {
+    let rows = index.rows();
     let by_memory = request.scratch_limit(rows.device) / (4 * rows.dim + 12 * request.k);
-    by_memory.min(rows.device.hardware().queries_per_piece(rows.len * rows.dim)).max(1)
+    by_memory.min(rows.device.hardware().queries_per_piece(index.scored_rows(request) * rows.dim)).max(1)
 }
 
 /// A blocking search whose results come to the host.
@@ -127,7 +134,7 @@ pub fn search_to_host(
     on_progress(0)?;
     index.check(request, true)?;
     let mut found = Neighbors::missing(queries.rows(), request.k, rows.metric.largest_first())?;
-    for (first, piece) in queries.pieces(queries_per_piece(rows, request)) {
+    for (first, piece) in queries.pieces(queries_per_piece(index, request)) {
         let range = first..first + piece.rows();
         let part = request.part(range.clone());
         let piece = piece.on_device("queries", rows.device)?;
@@ -154,7 +161,7 @@ pub fn search_to_device(
     index.check(request, false)?;
     on_progress(0)?;
     let found = DeviceNeighbors::new(rows.device, queries.rows(), request.k)?;
-    for (first, piece) in queries.pieces(queries_per_piece(rows, request)) {
+    for (first, piece) in queries.pieces(queries_per_piece(index, request)) {
         let range = first..first + piece.rows();
         let part = request.part(range.clone());
         let piece = piece.on_device("queries", rows.device)?;

@@ -175,7 +175,7 @@ impl IvfRabitqIndex {
             .n_lists(file.lists())
             .storage(file.storage())
             .id_storage(file.store.rows.format.id_storage)
-            .bits_per_dim(quantizer.layout.bits)
+            .bits_per_dim(quantizer.shape.bits)
             .keep_rows(file.kept_rows())
     }
 

@@ -93,7 +93,7 @@ impl Snapshot<dyn IndexState> {
         let mut first = 0;
         while first < queries.rows() {
             request.settings.progress.report(first, queries.rows())?;
-            let end = queries.rows().min(first + queries_per_piece(rows, request));
+            let end = queries.rows().min(first + queries_per_piece(&self.state, request));
             let part = resolve_filters(rows, &request.part(first..end))?;
             let piece = queries.slice(first..first + part.queries)?.on_device("queries", device)?;
             let exact = self.state.exact_rows(&part).expect("the index has rows to scan");

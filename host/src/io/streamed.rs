@@ -35,7 +35,7 @@ impl ReadOptions {
     pub fn open_shards(
         &self,
         path: impl AsRef<Path>,
-        progress: impl Fn(crate::Progress) -> std::ops::ControlFlow<()> + Send + Sync + 'static,
+        progress: impl Fn(crate::base::Progress) -> std::ops::ControlFlow<()> + Send + Sync + 'static,
     ) -> Result<Shards> {
         /// With this much kept, a small folder is read only once.
         const KEPT_BYTES: usize = 64 << 20;

@@ -13,7 +13,7 @@ mod rows;
 mod segments;
 
 pub use self::clusters::{ClusterOps, ContenderCounts, Labelling, NearestSeeds, Round};
-pub use self::encoding::{Encoding, PqShape, ProductQuantizer, RabitqQuantizer, Rotation};
+pub use self::encoding::{Encoding, PqShape, ProductQuantizer, RabitqQuantizer, RabitqShape, Rotation};
 pub use self::exact::{ExactOps, ExactRows, Selectable};
 pub use self::graph::{GraphOps, ListTarget, QueryServers, WalkSummary};
 pub use self::lists::{InvertedFile, ListOps, Probing, SourceRows};

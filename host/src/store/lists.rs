@@ -134,9 +134,9 @@ impl ListStore {
             let mut chunks = old_chunks.emptied();
             changes.chunks = chunks.cover(copy.directory.all_spanned_pages())?;
             chunks.grow(old_chunks.capacity().min(chunks.len + spare(chunks.len)))?;
+            let columns = &copy.rows.columns;
             // SAFETY: the pages took their entries with them, and every slot that a list spans has a chunk.
-            old.device
-                .blocking(|work| unsafe { chunks.fill_from(old_chunks, &changes.chunks, &copy.rows.columns, work) })?;
+            old.device.blocking(|work| unsafe { chunks.fill_from(old_chunks, &changes.chunks, columns, work) })?;
             copy.chunks = Some(chunks);
         }
         old.device.blocking(|work| {

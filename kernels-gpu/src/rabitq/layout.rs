@@ -9,7 +9,7 @@ use nearwarp_simt::{Global, unroll, warp};
 
 use crate::metric::TEAM;
 
-pub const STEP_DIMS: u32 = 32;
+const STEP_DIMS: u32 = 32;
 const FACTOR_WORDS: u32 = 2;
 /// A 1 in each byte.
 const BYTES: u32 = 0x0101_0101;
@@ -38,15 +38,6 @@ impl CodeLayout {
     /// The first word, within a step, of the plane of this width.
     const fn plane_start(&self, width: u32) -> u32 {
         self.bits & !(2 * width - 1)
-    }
-
-    /// One dimension's level, from 0 to `2^bits - 1`.
-    pub fn level(&self, code: &[u32], dim: u32) -> u32 {
-        let quad = dim % STEP_DIMS / 4;
-        [8, 4, 2, 1].into_iter().filter(|width| self.bits & width != 0).fold(0, |level, width| {
-            let word = dim / STEP_DIMS * self.bits + self.plane_start(width) + quad * width / 8;
-            level << width | code[word as usize] >> (dim % 4 * 8 + quad * width % 8) & ((1 << width) - 1)
-        })
     }
 
     /// Writes a step, if `writes`. A team calls, and each lane gives the levels of its own quad, as bytes.

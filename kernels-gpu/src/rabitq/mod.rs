@@ -15,7 +15,7 @@ mod search;
 
 pub use encode::EncodeLevels;
 pub use estimate::Estimator;
-pub use layout::{CodeLayout, STEP_DIMS};
+pub use layout::CodeLayout;
 use nearwarp_simt::math::fma;
 use nearwarp_simt::{Global, unroll, warp};
 pub use search::{KeepEstimates, OfBits, ScanLevels};

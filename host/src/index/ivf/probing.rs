@@ -20,8 +20,7 @@ const SCANNED_PER_PROBED: usize = 4;
 impl Ivf {
     pub(super) fn probing<'a>(&'a self, request: &'a Request) -> Result<Probing<'a>> {
         let refined = self.refined_count(request);
-        let asked = request.settings.n_probes.unwrap_or_else(|| self.default_probes(request.planned_k));
-        let probes = asked.min(self.file.lists());
+        let probes = self.asked_probes(request);
         let Some(selection) = request.narrowing(self.file.len()) else {
             return Ok(Probing { centroids: self.centroids.exact(None), probes, refined });
         };
@@ -29,6 +28,11 @@ impl Ivf {
         let (lists, their_rows) = self.lists_holding(selection)?;
         let probes = (probes * their_rows).div_ceil(selection.len().max(1)).min(lists.len()).max(1);
         Ok(Probing { centroids: self.centroids.exact(Some(lists)), probes, refined })
+    }
+
+    /// How many lists a query probes if there is no filter.
+    pub(super) fn asked_probes(&self, request: &Request) -> usize {
+        request.settings.n_probes.unwrap_or_else(|| self.default_probes(request.planned_k)).min(self.file.lists())
     }
 
     /// The lists that hold any of the selected rows, and how many rows those lists hold in all.

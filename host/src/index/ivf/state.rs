@@ -45,6 +45,13 @@ impl Searchable for Ivf {
         Ok(())
     }
 
+    /// A filter may have every list probed.
+    fn scored_rows(&self, request: &Request) -> usize {
+        let is_filtered = request.settings.filter.is_some() || request.settings.query_filters.is_some();
+        let lists = self.file.lists();
+        self.file.len().div_ceil(lists) * if is_filtered { lists } else { self.asked_probes(request) }
+    }
+
     fn queue_batch(
         &self,
         request: &Request,

@@ -10,7 +10,7 @@ use crate::backend::ops_of;
 use crate::base::{Error, MAX_DIM, MAX_ROWS, Metric, NewIds, Random, Reporter, Result, at_most, largest_value};
 use crate::data::{Matrix, MatrixView};
 use crate::index::keeping::check_place;
-use crate::ops::{Encoding, PqShape, ProductQuantizer, RabitqQuantizer, Rotation};
+use crate::ops::{Encoding, PqShape, ProductQuantizer, RabitqQuantizer, RabitqShape, Rotation};
 
 /// A build's progress is counted in thousandths, of which training takes this many.
 const TRAINING_SHARE: usize = 400;
@@ -66,11 +66,11 @@ impl Ivf {
                 (model, Encoding::Pq(Arc::new(quantizer)))
             }
             Codes::Rabitq(rabitq) => {
-                let layout = RabitqQuantizer::layout_for(rows.dim(), rabitq.bits_per_dim)?;
+                let shape = RabitqShape::new(rows.dim(), rabitq.bits_per_dim)?;
                 let model = find_centroids(random)?;
-                let rotation = Rotation::random(device, RabitqQuantizer::rotated_dim(layout), random)?;
+                let rotation = Rotation::random(device, shape.dim(), random)?;
                 let quantizer =
-                    RabitqQuantizer::new(ops_of(device), layout, params.metric, rotation, model.centroids())?;
+                    RabitqQuantizer::new(ops_of(device), shape, params.metric, rotation, model.centroids())?;
                 (model, Encoding::Rabitq(Arc::new(quantizer)))
             }
         };

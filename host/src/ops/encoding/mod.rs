@@ -10,7 +10,7 @@ mod rotation;
 use std::sync::Arc;
 
 pub use self::pq::{PqShape, ProductQuantizer};
-pub use self::rabitq::RabitqQuantizer;
+pub use self::rabitq::{RabitqQuantizer, RabitqShape};
 pub use self::rotation::Rotation;
 use crate::base::{IndexKind, KeptRows, Metric, Result};
 use crate::data::{DeviceMatrix, Matrix};
@@ -59,7 +59,7 @@ impl Encoding {
             Self::Flat => Column::Tiles.of(packed_row_bytes(dim)),
             Self::Pq(quantizer) => Column::Codes.of(quantizer.shape.code_bytes()),
             // These codes hold all that their estimates need.
-            Self::Rabitq(quantizer) => return vec![Column::Codes.of(quantizer.code_bytes())],
+            Self::Rabitq(quantizer) => return vec![Column::Codes.of(quantizer.shape.code_bytes())],
         };
         let norms = (metric == Metric::Cosine).then(|| Column::InverseNorms.of(size_of::<f32>()));
         [values].into_iter().chain(norms).chain(ListStore::bound_columns()).collect()
@@ -68,8 +68,8 @@ impl Encoding {
     /// How many estimates for each result are re-ranked by default. Coarser codes need more for the same recall.
     pub fn usual_refine_ratio(&self) -> f64 {
         match self {
-            Self::Rabitq(quantizer) if quantizer.layout.bits == 1 => 24.0,
-            Self::Rabitq(quantizer) if quantizer.layout.bits == 2 => 8.0,
+            Self::Rabitq(quantizer) if quantizer.shape.bits == 1 => 24.0,
+            Self::Rabitq(quantizer) if quantizer.shape.bits == 2 => 8.0,
             _ => 4.0,
         }
     }

@@ -4,7 +4,7 @@ use nearwarp_kernels::code_tile::{CodePass, CollectCodes, SeedCodes};
 use nearwarp_kernels::exact::{Collect, Rerank};
 use nearwarp_kernels::ivf::{ListTasks, Probes, ScanLists};
 use nearwarp_kernels::metric::TEAM;
-use nearwarp_kernels::rabitq::{EncodeLevels, Estimator, KeepEstimates, OfBits, Quantizer, ScanLevels};
+use nearwarp_kernels::rabitq::{CodeLayout, EncodeLevels, Estimator, KeepEstimates, OfBits, Quantizer, ScanLevels};
 use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
 
@@ -20,9 +20,13 @@ use crate::device::Work;
 use crate::ops::{InvertedFile, RabitqQuantizer, Rotation};
 use crate::store::{Column, Placement};
 
+fn layout_of(quantizer: &RabitqQuantizer) -> CodeLayout {
+    CodeLayout { steps: quantizer.shape.steps as u32, bits: quantizer.shape.bits }
+}
+
 fn quantizer_view(quantizer: &RabitqQuantizer, work: &mut Work) -> Quantizer {
     let origins = work.view(&quantizer.origins.bytes()).cast();
-    Quantizer { layout: quantizer.layout, metric: kernel_metric(quantizer.metric), origins }
+    Quantizer { layout: layout_of(quantizer), metric: kernel_metric(quantizer.metric), origins }
 }
 
 fn estimator(
@@ -56,7 +60,7 @@ launchers!(SeedCodes: [1 2 3 4 5 6 7 8], CollectCodes: [1 2 3 4 5 6 7 8]);
 
 impl ListScorer for RabitqQuantizer {
     fn payload(&self, _: &InvertedFile) -> Payload {
-        Payload::Levels(self.layout)
+        Payload::Levels(layout_of(self))
     }
 
     fn query_rotation(&self) -> Option<&Rotation> {
