@@ -51,7 +51,9 @@ def main(millions: int, lists: int) -> None:
     times = {"ms": training_ms + adding_ms, "training_ms": training_ms}
     size = {"lists": lists, "bits": BITS, "bytes_per_row": index.memory_size / len(index)}
     print(json.dumps({"data": data, "op": "nearwarp_rabitq_build", **times, **size}), flush=True)
-    sweep(data, "nearwarp_rabitq", lambda probes: index.search(truth.queries, CANDIDATES, n_probes=probes).ids, truth.ids)
+    sweep(
+        data, "nearwarp_rabitq", lambda probes: index.search(truth.queries, CANDIDATES, n_probes=probes).ids, truth.ids
+    )
 
 
 if __name__ == "__main__":

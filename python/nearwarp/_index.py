@@ -12,7 +12,15 @@ from ._device import Device, DeviceLike, resolve
 from ._lists import InvertedLists
 from ._native import Index as NativeIndex
 from ._results import Neighbors, Ranges
-from ._settings import CagraSettings, FlatSettings, IvfPqSettings, IvfRabitqSettings, IvfSettings, Metric, SearchSettings
+from ._settings import (
+    CagraSettings,
+    FlatSettings,
+    IvfPqSettings,
+    IvfRabitqSettings,
+    IvfSettings,
+    Metric,
+    SearchSettings,
+)
 
 
 class Index:
@@ -290,7 +298,9 @@ class CagraIndex(Index):
         return cls._build(base, ids, metric, device, settings, False)
 
 
-KINDS: dict[str, type[Index]] = {each.kind: each for each in (FlatIndex, IvfFlatIndex, IvfPqIndex, IvfRabitqIndex, CagraIndex)}
+KINDS: dict[str, type[Index]] = {
+    each.kind: each for each in (FlatIndex, IvfFlatIndex, IvfPqIndex, IvfRabitqIndex, CagraIndex)
+}
 
 
 def open(
@@ -301,8 +311,8 @@ def open(
 ) -> Index:
     """Open an index file of any kind, whichever device it was saved from.
 
-    `keep_rows` is as for `build`, and by default an index of codes keeps its rows where it did. With `file` they stay in
-    the file, which is mapped and must not be written to, and the index cannot be changed.
+    `keep_rows` is as for `build`, and by default an index of codes keeps its rows where it did. With `file` they stay
+    in the file, which is mapped and must not be written to, and the index cannot be changed.
     """
     chosen = resolve(device)
     return _of_its_kind(NativeIndex.open(chosen._native, path, {"keep_rows": keep_rows}), chosen)
