@@ -132,8 +132,8 @@ pub fn defaults(bench: &mut Bench, spec: Spec) -> Result<Measurement> {
     Ok(Measurement::search(milliseconds, set.queries.rows()).with("recall", recall).with("probed", share))
 }
 
-/// The recall of codes alone, with every list probed: RaBitQ's least lead over IVF-PQ of the same size, at 1, 2 and 4 bits
-/// for each dimension.
+/// The recall of codes alone, with every list probed: RaBitQ's least lead over IVF-PQ of the same size, at 1, 2 and 4
+/// bits for each dimension.
 pub fn code_recall(bench: &mut Bench, spec: Spec) -> Result<Measurement> {
     let set = bench.sets.load(&bench.device, spec.set)?;
     let recall_of = |kind| {

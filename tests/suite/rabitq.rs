@@ -196,8 +196,12 @@ proptest! {
         scale in prop::sample::select(vec![1e-30f32, 1e-12, 1.0, 1e17]),
         denied in 0..300u64,
     ) {
-        let scaled = |rows: Matrix| if element == 0 { map(&rows, |_, _, value| scale * value) } else { typed(&rows, ELEMENTS[element]) };
-        let index = IvfRabitqIndex::build(device(), &scaled(random(rows, dim, 17)), None, &quick(METRICS[metric]).bits_per_dim(bits)).unwrap();
+        let scaled = |rows: Matrix| match element {
+            0 => map(&rows, |_, _, value| scale * value),
+            _ => typed(&rows, ELEMENTS[element]),
+        };
+        let params = quick(METRICS[metric]).bits_per_dim(bits);
+        let index = IvfRabitqIndex::build(device(), &scaled(random(rows, dim, 17)), None, &params).unwrap();
         let filter = Filter::deny(IdSet::range(0..denied));
         let found = search(&index, &scaled(random(queries, dim, 18)), k, SearchParams::new().filter(&filter));
         let allowed = rows.saturating_sub(denied as usize).min(k);

@@ -141,7 +141,8 @@ impl SegmentedMethod {
 pub enum ExportFormat {
     /// For a [`crate::CagraIndex`]. Load it with the same dimension and the space `l2`, `ip` or `cosine`.
     Hnswlib,
-    /// For Flat, IVF-Flat and IVF-PQ, under `l2` or `ip`. IVF-PQ must have a codebook for each subspace, and no rotation.
+    /// For Flat, IVF-Flat and IVF-PQ, under `l2` or `ip`. IVF-PQ must have a codebook for each subspace, and no
+    /// rotation.
     Faiss,
 }
 

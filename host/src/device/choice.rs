@@ -55,7 +55,8 @@ impl DeviceOptions {
         self
     }
 
-    /// Whether blocks keep to the 99 KiB of shared memory that a consumer card has, to test or time what happens on one.
+    /// Whether blocks keep to the 99 KiB of shared memory that a consumer card has, to test or time what happens on
+    /// one.
     #[cfg(feature = "unstable")]
     pub fn least_shared_memory(mut self, is_least: bool) -> Self {
         self.has_least_shared_memory = is_least;

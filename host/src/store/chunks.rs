@@ -1,8 +1,8 @@
 //! The packed rows of inverted lists, in chunks of a few slots.
 //!
 //! On average, half of a list's last page is empty. Chunks leave that part without memory, which saves an eighth when
-//! lists have a thousand rows. They are slower to read than whole tiles, so only an index that keeps its rows on the host
-//! has them. A page keeps its chunks when it is emptied, for the list that gets it next.
+//! lists have a thousand rows. They are slower to read than whole tiles, so only an index that keeps its rows on the
+//! host has them. A page keeps its chunks when it is emptied, for the list that gets it next.
 
 use nearwarp_kernels::score::CHUNK_ROWS;
 

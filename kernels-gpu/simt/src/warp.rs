@@ -139,8 +139,8 @@ pub fn team_min<const TEAM: u32>(value: u32) -> u32 {
 
 /// Adds the tensor-core product of 16 rows and 8 columns, of 32 bytes each, to the bits of a lane's four sums.
 ///
-/// Lane `4 g + t` gives word `t` of the first 16 bytes of rows `g` and `g + 8`, and then of their second 16. It gives the
-/// same two words of column `g`. Its sums are at [`crate::matrix::row_of`] and [`crate::matrix::column_of`].
+/// Lane `4 g + t` gives word `t` of the first 16 bytes of rows `g` and `g + 8`, and then of their second 16. It gives
+/// the same two words of column `g`. Its sums are at [`crate::matrix::row_of`] and [`crate::matrix::column_of`].
 #[inline(always)]
 #[track_caller]
 pub fn multiply(format: TileFormat, sums: [u32; 4], rows: [u32; 4], column: [u32; 2]) -> [u32; 4] {

@@ -1,9 +1,10 @@
 //! The code tile: tensor-core scores of a list's codes, for the queries that probe the list.
 //!
-//! The score tile takes 64 queries or more at a time, and its rows from shared memory. In a large index a list meets far
-//! fewer, and its codes should be read once and never be stored unpacked. So here the two sides change places. A task's
-//! queries lie in shared memory, and each warp loads 32 rows' codes into registers, unpacks them there, and multiplies
-//! them by eight queries at a time. With few queries memory bandwidth bounds it, and with many the loads of both sides.
+//! The score tile takes 64 queries or more at a time, and its rows from shared memory. In a large index a list meets
+//! far fewer, and its codes should be read once and never be stored unpacked. So here the two sides change places. A
+//! task's queries lie in shared memory, and each warp loads 32 rows' codes into registers, unpacks them there, and
+//! multiplies them by eight queries at a time. With few queries memory bandwidth bounds it, and with many the loads of
+//! both sides.
 
 mod epilogues;
 mod pass;

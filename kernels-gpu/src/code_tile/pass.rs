@@ -19,7 +19,8 @@ pub struct CodeTileSpace;
 
 impl CodeTileSpace {
     const PLACES: u32 = MAX_TASK_QUERIES;
-    /// There are seven words for each place, and one for the next task. Each warp's queue follows, and then the queries.
+    /// There are seven words for each place, and one for the next task. Each warp's queue follows, and then the
+    /// queries.
     const FIRST_QUEUE_WORD: u32 = 7 * Self::PLACES + 4;
 
     const fn first_query_word(threads: u32) -> u32 {

@@ -2,8 +2,8 @@
 //!
 //! A code is words: `bits` for each *step* of 32 dimensions, and then the row's two factors. A step has a *plane* for
 //! each power of two in `bits`, the widest first, which holds that many of each level's bits, the highest first. In a
-//! plane of width `w`, byte `j` of word `g w / 8` has the bits of dimension `4 g + j`, from bit `g w % 8` up. So a shift
-//! and a mask turn a word into four bytes, which is what tensor cores and `dp4a` take.
+//! plane of width `w`, byte `j` of word `g w / 8` has the bits of dimension `4 g + j`, from bit `g w % 8` up. So a
+//! shift and a mask turn a word into four bytes, which is what tensor cores and `dp4a` take.
 
 use nearwarp_simt::{Global, unroll, warp};
 

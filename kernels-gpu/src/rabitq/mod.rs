@@ -5,8 +5,8 @@
 //! estimate of `r . v`. The `v` of a search is the query's own residual for that list, rounded to bytes, so the product
 //! is one of whole numbers.
 //!
-//! A large batch takes [the code tile](crate::code_tile), and a small one [`ScanLevels`]. Both get the same whole number
-//! and use one formula, so they agree bit for bit.
+//! A large batch takes [the code tile](crate::code_tile), and a small one [`ScanLevels`]. Both get the same whole
+//! number and use one formula, so they agree bit for bit.
 
 mod encode;
 mod estimate;

@@ -27,8 +27,8 @@ pub struct Normalization {
     /// If present, this is subtracted from every row. Under cosine, vectors are given unit length first. It is padded
     /// with zeros to whole steps.
     pub centre: Global<[f32; 4]>,
-    /// Whether queries are centred too, so that a score stands for a squared distance. Unless the metric is L2, they are
-    /// given unit length first. Products of near unit vectors would keep few of the digits that tell them apart.
+    /// Whether queries are centred too, so that a score stands for a squared distance. Unless the metric is L2, they
+    /// are given unit length first. Products of near unit vectors would keep few of the digits that tell them apart.
     pub scores_distances: bool,
     /// The centre's length, times the scale.
     pub centre_length: f32,
@@ -38,8 +38,8 @@ pub struct Normalization {
     /// For int8, the length of a typical row after that.
     pub typical_length: f32,
     pub format: TileFormat,
-    /// Whether int8 scores are to give the exact distances between rounded vectors, as k-means wants. A bias then has no
-    /// slack in it, and the length of the row's residual takes the place of the lower one.
+    /// Whether int8 scores are to give the exact distances between rounded vectors, as k-means wants. A bias then has
+    /// no slack in it, and the length of the row's residual takes the place of the lower one.
     pub rounds_distances: bool,
     /// A constant that is added to every score.
     pub lift: f32,
@@ -212,7 +212,8 @@ impl Normalization {
         if self.is_int8() && bias > f32::NEG_INFINITY { to_sum(bias) } else { bias }
     }
 
-    /// Packs a row into its cells. Under cosine, it also returns one over the row's length. A team of eight lanes calls.
+    /// Packs a row into its cells. Under cosine, it also returns one over the row's length. A team of eight lanes
+    /// calls.
     pub fn pack_row(&self, row: Row, cells: (Global<Cell>, u32)) -> (Packed, f32) {
         let mapping = self.row_mapping::<TEAM>(row);
         (self.pack::<TEAM>(row, mapping, cells, |_, _| ()), mapping.inverse_norm)

@@ -43,8 +43,8 @@ pub trait ListScorer {
         Ok(())
     }
 
-    /// Queues the first pass, which leaves each query's candidates in the batch. Returns the pass that collected them, if
-    /// a second pass could repeat it.
+    /// Queues the first pass, which leaves each query's candidates in the batch. Returns the pass that collected them,
+    /// if a second pass could repeat it.
     ///
     /// # Safety
     /// The batch was prepared with this plan, and has these probes.

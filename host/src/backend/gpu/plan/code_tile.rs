@@ -16,7 +16,8 @@ const SEED_SHARE: usize = 48;
 const TASKS_PER_BLOCK: usize = 4;
 /// A shorter task spends most of its time on preparing its queries, and a longer one saves no more of that.
 const TASK_STRIPS: std::ops::RangeInclusive<usize> = 8..=256;
-/// A block whose queries take more bytes than this gets the most threads. Fewer blocks then leave room for the L1 cache.
+/// A block whose queries take more bytes than this gets the most threads. Fewer blocks then leave room for the L1
+/// cache.
 const SMALL_BLOCK_BYTES: u32 = 24 << 10;
 
 #[derive(Clone, Debug)]

@@ -36,7 +36,8 @@ pub fn pipeline(
     let choices = [(2, 4), (1, 4), (1, 2), (0, 4), (0, 3), (0, 2)].map(|(slots, longest)| with(slots, longest));
     // Stages of one step spend so much on their waits that it is better to have one stage too few.
     let last_resort = Some(with(0, 2)).filter(|choice| choice.stages + 1 >= MIN_STAGES).unwrap_or(with(0, 1));
-    // A wait costs the portable kernels more, so they also give up a stage to hold both the queries and the longest stages.
+    // A wait costs the portable kernels more, so they also give up a stage to hold both the queries and the longest
+    // stages.
     let spares_waits = |choice: &Pipeline| {
         hardware.target == Target::Portable && choice.query_slots == 1 && choice.stage_steps == MAX_STEPS
     };
