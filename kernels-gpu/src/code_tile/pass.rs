@@ -80,7 +80,9 @@ pub struct CodePass<S, E> {
 pub(super) type GroupScores = [[f32; 2]; 4];
 
 impl<S: CodeScorer, E: CodeEpilogue> CodePass<S, E> {
-    #[inline(always)]
+    /// On the emulator, kernels that differ only in a constant share one copy of this, which is quicker to compile.
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
+    #[cfg_attr(not(target_arch = "nvptx64"), inline(never))]
     pub fn sweep(self) {
         let len = self.tasks.len();
         let mut index = block::index();
