@@ -12,6 +12,8 @@ use crate::support::*;
 
 /// More rows than a query's list of candidates holds, even if only four in five of them are in its crowd.
 const ROWS: usize = 11_000;
+/// The same for a Flat index, whose lists of candidates are up to twice as long in int8.
+const FLAT_ROWS: usize = 2 * ROWS;
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
@@ -39,9 +41,11 @@ fn crowded(kind: Kind, rows: usize, dim: usize, seed: u64) -> Matrix {
     })
 }
 
-/// Searches without the scan's help, and holds the results to those of the scan.
+/// Searches with a second pass and without the scan's help, and holds the results to those of the scan.
 #[track_caller]
 fn search_unscanned(device: &Device, index: &Index, queries: &Matrix, k: usize, params: &SearchParams) -> Neighbors {
+    let plan = format!("{:?}", index.plan(queries.rows(), k, &params.clone().tensor_cores(true)));
+    assert!(plan.contains("SecondPassPlan"), "the rows are too few to need a second pass: {plan}");
     let stream = device.stream().unwrap();
     let mut output = DeviceNeighbors::new(device, queries.rows(), k).unwrap();
     let resident = DeviceMatrix::new(device, queries).unwrap();
@@ -56,11 +60,15 @@ fn flat(device: &Device, base: &Matrix, metric: Metric) -> Index {
     FlatIndex::build(device, base, Some(&scattered_ids(base.rows())), &FlatParams::new(metric)).unwrap().into()
 }
 
+/// The second pass has a kernel of its own for each target and each format.
+fn every_second_pass() -> impl Iterator<Item = &'static Device> {
+    both_targets().into_iter().chain(int8_targets())
+}
+
 #[test]
 fn crowded_queries_get_the_same_bits_without_a_scan() {
-    let devices = both_targets().into_iter().chain(int8_targets());
-    for (at, (device, kind)) in devices.zip(KINDS).enumerate() {
-        let index = flat(device, &crowded(kind, ROWS, 20, 1), METRICS[at % 3]);
+    for (at, (device, kind)) in every_second_pass().zip(KINDS).enumerate() {
+        let index = flat(device, &crowded(kind, FLAT_ROWS, 20, 1), METRICS[at % 3]);
         search_unscanned(device, &index, &crowded(kind, 18, 20, 2), 5, &SearchParams::new());
     }
 }
@@ -79,14 +87,15 @@ fn rows_of_bytes_and_a_large_k_take_several_rounds() {
 
 #[test]
 fn the_second_pass_reads_bytes_in_place() {
-    let [base, queries] = [ROWS, 16].map(|rows| typed(&crowded(Kind::Copies, rows, 16, 15), ElementType::U8));
-    let device = &int8_targets()[0];
-    search_unscanned(device, &flat(device, &base, Metric::L2), &queries, 3, &SearchParams::new());
+    let [base, queries] = [FLAT_ROWS, 16].map(|rows| typed(&crowded(Kind::Copies, rows, 16, 15), ElementType::U8));
+    for device in int8_targets() {
+        search_unscanned(device, &flat(device, &base, Metric::L2), &queries, 3, &SearchParams::new());
+    }
 }
 
 #[test]
 fn the_second_pass_skips_removed_and_filtered_rows() {
-    let base = crowded(Kind::Copies, 2 * ROWS, 4, 5);
+    let base = crowded(Kind::Copies, FLAT_ROWS, 4, 5);
     let index = FlatIndex::build(device(), &base, None, &FlatParams::new(Metric::L2)).unwrap();
     index.remove(&[0, 2]).unwrap();
     let params = SearchParams::new().filter(&Filter::deny(IdSet::list([1, 5])));
@@ -96,7 +105,8 @@ fn the_second_pass_skips_removed_and_filtered_rows() {
 
 #[test]
 fn queries_beyond_the_range_of_int8_are_shrunk() {
-    let base = map(&random(ROWS, 20, 16), |row, _, value| if row % 2000 == 0 { 50.0 * value } else { 1.0 + value });
+    let base =
+        map(&random(FLAT_ROWS, 20, 16), |row, _, value| if row % 2000 == 0 { 50.0 * value } else { 1.0 + value });
     let stretched = |row: usize, _, value: f32| value * [1.0, 1.7, 3.0, 10.0, 1e3, 1e9][row % 6];
     let queries = map(&random(18, 20, 17), stretched);
     let [hopper, portable] = int8_targets();
@@ -115,9 +125,8 @@ fn a_bad_query_among_crowded_ones_is_refused() {
 
 #[test]
 fn crowded_lists_get_the_same_bits_without_a_scan() {
-    let devices = [device(), &int8_targets()[1]];
-    for (device, (kind, metric)) in devices.into_iter().zip([(Kind::Tight, Metric::Cosine), (Kind::Copies, Metric::L2)])
-    {
+    let (tight, copies) = ((Kind::Tight, Metric::Cosine), (Kind::Copies, Metric::L2));
+    for (device, (kind, metric)) in every_second_pass().zip([tight, copies, tight, copies]) {
         let params = IvfFlatParams::new(metric).n_lists(4);
         let index = IvfFlatIndex::build(device, &crowded(kind, ROWS, 12, 9), None, &params).unwrap();
         search_unscanned(device, &index.into(), &crowded(kind, 20, 12, 10), 4, &SearchParams::new().n_probes(4));
@@ -179,7 +188,7 @@ proptest! {
     ) {
         let scale = 10f32.powi(exponent);
         // Rows of uneven length make the term that shrinking distorts matter.
-        let base = map(&random(ROWS, dim, seed), |row, _, value| value * (1 + row % 4) as f32 * scale);
+        let base = map(&random(FLAT_ROWS, dim, seed), |row, _, value| value * (1 + row % 4) as f32 * scale);
         let queries = map(&random(16, dim, !seed), |_, _, value| 4.0 * (stretch * value + shift) * scale);
         let device = &int8_targets()[0];
         search_unscanned(device, &flat(device, &base, Metric::L2), &queries, k, &SearchParams::new());
