@@ -134,17 +134,18 @@ impl Shards {
     }
 
     /// All the rows, in host memory. `path` names them in an error.
-    pub(super) fn into_vectors(self, path: &Path) -> Result<Vectors> {
+    pub(super) fn into_vectors(mut self, path: &Path) -> Result<Vectors> {
         let rows = match self.only_shard() {
             Some(only) => only.clone(),
             None => {
                 let mut bytes = Vec::new();
                 let no_room = |_| Flaw::from("the shards do not fit in host memory").of(path);
                 bytes.try_reserve_exact(self.layout.span()).map_err(no_room)?;
-                self.for_each(|_, rows| {
+                // Each shard is dropped once it is copied, so that the rows are not held twice.
+                for shard in std::mem::take(&mut self.shards) {
+                    let rows = self.read(&shard)?;
                     (0..rows.rows()).for_each(|row| bytes.extend_from_slice(rows.row_bytes(row)));
-                    Ok(())
-                })?;
+                }
                 Matrix::from_bytes(bytes, self.layout)
             }
         };
