@@ -49,8 +49,9 @@ impl<'a> NewIds<'a> {
         Self { given, sorted, first: 0, end: 0 }.following(rows, next)
     }
 
-    /// Ids that the caller has checked, and that are all new to their index and below `end`.
-    pub fn checked(given: Option<&'a [u64]>, end: u64) -> Self {
+    /// Ids below 2^63 that the caller checks for repeats, so that they need not be sorted here.
+    pub fn checked(given: Option<&'a [u64]>) -> Self {
+        let end = given.and_then(|ids| ids.iter().max()).map_or(0, |largest| largest + 1);
         Self { given, sorted: Cow::Borrowed(&[]), first: 0, end }
     }
 

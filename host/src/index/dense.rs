@@ -81,8 +81,7 @@ impl DenseShape<'_> {
             seen.add(&ids)?;
             let layout = Layout::dense(piece.len(), header.dim, header.storage);
             let rows = MatrixView::of_host(opening.read_rows(piece.len())?, layout);
-            let piece_ids = NewIds::new(Some(&ids), piece.len(), 0)?;
-            add_rows(&mut store, "base", rows, &piece_ids, |_| Ok(()))
+            add_rows(&mut store, "base", rows, &NewIds::checked(Some(&ids)), |_| Ok(()))
                 .map_err(|error| error.in_part_from(piece.start))?;
             read_more(&store, piece, opening.input)?;
         }

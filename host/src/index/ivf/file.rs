@@ -75,7 +75,6 @@ impl Ivf {
         if header.pieces().nth(1).is_some() {
             ivf.file.store.rows.grow(credible_rows / PAGE_ROWS, credible_rows / PAGE_ROWS)?;
         }
-        let kept_row_bytes = if format.kept == KeptRows::None { 0 } else { format.row_bytes() };
         let group_rows = credible_rows / MAX_ADDITIONS;
         let mut seen = SeenIds::new(&header, credible_rows);
         let mut pieces = header.pieces().peekable();
@@ -92,7 +91,9 @@ impl Ivf {
                 }
                 if has_rows {
                     let read = opening.read_rows(piece.len())?;
-                    rows.extend((kept_row_bytes > 0).then(|| device.upload(read)).transpose()?);
+                    if format.kept != KeptRows::None {
+                        rows.push(device.upload(read)?);
+                    }
                 }
                 if code_bytes > 0 {
                     let read = opening.input.sized(b"CODE", piece.len() * code_bytes)?;
@@ -105,7 +106,7 @@ impl Ivf {
             }
             last_list = labels[labels.len() - 1];
             seen.add(&ids)?;
-            let ids = NewIds::checked(has_ids.then_some(&ids), ids.iter().max().map_or(0, |last| last + 1));
+            let ids = NewIds::checked(has_ids.then_some(&ids));
             ivf.add_stored(&labels, &ids, joined(device, rows)?, joined(device, codes)?)?;
         }
         seen.finish()?;
