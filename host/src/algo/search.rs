@@ -115,7 +115,7 @@ fn claim_output(rows: RowView, request: &Request, output: &mut DeviceNeighbors) 
 }
 
 /// How many queries a blocking search takes at a time, so that they fit in memory and progress is reported often.
-/// Each piece reads the index again, so there should be no more than that takes.
+/// Each piece reads the index again, so pieces are as large as those two aims allow.
 pub fn queries_per_piece<I: Searchable + ?Sized>(index: &I, request: &Request) -> usize {
     let rows = index.rows();
     let by_memory = request.scratch_limit(rows.device) / (4 * rows.dim + 12 * request.k);
