@@ -1,7 +1,9 @@
 //! The `exact/` rows.
 
 use anyhow::{Context, Result, ensure};
-use nearwarp::{DeviceNeighbors, FlatIndex, FlatParams, Matrix, MatrixView, Metric, Neighbors, SearchParams};
+use nearwarp::{
+    DeviceMatrix, DeviceNeighbors, FlatIndex, FlatParams, Matrix, MatrixView, Metric, Neighbors, SearchParams,
+};
 use rayon::prelude::*;
 
 use crate::Bench;
@@ -69,6 +71,29 @@ pub fn growth(bench: &mut Bench, name: SetName) -> Result<Measurement> {
     let rows = set.base.rows().div_ceil(10);
     let tenth = timed_against_scan(bench, &set, set.base.view().slice(0..rows)?, set.metric)?;
     Ok(Measurement::ratio(whole * rows as f64 / set.base.rows() as f64, tenth))
+}
+
+/// Searches rows of random bits, and holds the first queries' answers to a count on the host.
+pub fn hamming(bench: &mut Bench, rows: usize, bits: usize, queries: usize) -> Result<Measurement> {
+    const CHECKED_QUERIES: usize = 32;
+    let words = bits / u64::BITS as usize;
+    let mut random = fastrand::Rng::with_seed(1);
+    let [base, queries] = [rows, queries].map(|count| Vec::from_iter((0..count * words).map(|_| random.u64(..))));
+    let resident = |values: &[u64]| {
+        DeviceMatrix::new(&bench.device, MatrixView::new(bytemuck::cast_slice::<_, u8>(values), bits / 8)?)
+    };
+    let index = FlatIndex::build(&bench.device, &resident(&base)?, None, &FlatParams::new(Metric::Hamming))?;
+    let run = timed(bench, &index, resident(&queries)?.view(), 10)?;
+    queries.par_chunks(words).take(CHECKED_QUERIES).enumerate().try_for_each(|(number, query)| {
+        let distance = |row: &[u64]| row.iter().zip(query).map(|(x, q)| (x ^ q).count_ones()).sum::<u32>();
+        let mut all = Vec::from_iter(base.chunks(words).map(distance).zip(0u64..));
+        let (best, ..) = all.select_nth_unstable(run.found.k());
+        best.sort_unstable();
+        let truth = best.iter().map(|(distance, row)| (*row, *distance as f32));
+        ensure!(run.found.row(number).eq(truth), "query {number} differs from the count on the host");
+        Ok(())
+    })?;
+    Ok(Measurement::search(run.milliseconds, run.found.rows()).with("queries_left_to_scan", run.left_to_scan))
 }
 
 /// Times a base that has no published truth, and holds it to the plain f32 scan, bit for bit.

@@ -28,6 +28,7 @@ pub const ROWS: &[Row] = &[
     row("exact/embed-1q", |bench| exact::search(bench, EMBED, 1, 10)),
     row("exact/outliers", |bench| exact::outliers(bench, EMBED)),
     row("exact/growth", |bench| exact::growth(bench, DEEP)),
+    row("exact/hamming", |bench| exact::hamming(bench, 10_000_000, 1024, 10_000)),
     row("calls/on-host", |bench| exact::blocking(bench, SIFT, false)),
     row("calls/on-device", |bench| exact::blocking(bench, SIFT, true)),
     row("select/k10", |bench| select::run(bench, 10_000, 16_384, 10)),

@@ -37,7 +37,7 @@ pub struct Reading {
 
 #[derive(Args)]
 pub struct MetricArgument {
-    /// l2 (squared), ip or cosine [default: the one that an HDF5 file names, and else l2]
+    /// l2 (squared), ip, cosine, or hamming for packed bits [default: the one that an HDF5 file names, and else l2]
     #[arg(long)]
     metric: Option<Metric>,
 }

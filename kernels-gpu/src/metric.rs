@@ -55,6 +55,13 @@ pub fn cost_loading<const LOADS: usize>(
     }
 }
 
+/// The Hamming distance between the first `quads` quads of two rows of packed bits. Every lane of the warp must call.
+pub fn differing_bits(query: Row, quads: u32, row: Row) -> f32 {
+    let mut count = 0;
+    warp::for_each::<TEAM>(quads, |quad| count += (query.word(quad) ^ row.word(quad)).count_ones());
+    warp::team_count::<TEAM>(count) as f32
+}
+
 /// The most that rounding can make of `1 - cos` for a vector and itself, in units of the precision's rounding error.
 ///
 /// A lane adds 16 terms for each 128 dimensions. The tree of sums and the scaling to unit length cost under 16 more.

@@ -152,6 +152,8 @@ kernel!(probe_multiply<A>(Multiply), threads: 128, blocks: 1, run: |args: Multip
         (true, TileFormat::Int8) => multiply::<Gathering<A>>(args, TileFormat::Int8),
         (false, TileFormat::F16) => multiply::<A>(args, TileFormat::F16),
         (false, TileFormat::Int8) => multiply::<A>(args, TileFormat::Int8),
+        (true, TileFormat::Bits) => multiply::<Gathering<A>>(args, TileFormat::Bits),
+        (false, TileFormat::Bits) => multiply::<A>(args, TileFormat::Bits),
     }
 });
 

@@ -50,6 +50,14 @@ fn for_each_row(rows: u32, body: impl Fn(u32)) {
     }
 }
 
+/// Rotates two dimensions of a row by 45 degrees.
+fn turn(values: Shared<f32>, [first, second]: [u32; 2]) {
+    let a = values.get(first);
+    let b = values.get(second);
+    values.set(first, (a + b) * FRAC_1_SQRT_2);
+    values.set(second, (b - a) * FRAC_1_SQRT_2);
+}
+
 fn rotate(args: Rotate) {
     let first = block::index() * args.block_rows;
     let rows = args.block_rows.min(args.count - first);
@@ -64,18 +72,18 @@ fn rotate(args: Rotate) {
     });
     let own_row = block::thread() & (args.block_rows - 1);
     let row_bits = args.block_rows.trailing_zeros();
+    let stride = block::threads() >> row_bits;
     let values = args.held(own_row);
     for stage in 0..args.stages {
         block::sync();
         let pairs = args.pairs.row(stage, args.stage_pairs);
         let mut pair = block::thread() >> row_bits;
+        // Shared memory leaves the L1 cache no room for the pairs, so a thread waits for eight of them at once.
         while own_row < rows && pair < args.stage_pairs {
-            let [first, second] = pairs.get(pair);
-            let a = values.get(first);
-            let b = values.get(second);
-            values.set(first, (a + b) * FRAC_1_SQRT_2);
-            values.set(second, (b - a) * FRAC_1_SQRT_2);
-            pair += block::threads() >> row_bits;
+            let numbers = [0, 1, 2, 3, 4, 5, 6, 7].map(|at| pair + at * stride);
+            let batch = numbers.map(|number| pairs.get(number.min(args.stage_pairs - 1)));
+            unroll!(at in 8 => { if numbers[at] < args.stage_pairs { turn(values, batch[at]) } });
+            pair += 8 * stride;
         }
     }
     block::sync();

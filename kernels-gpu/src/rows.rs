@@ -199,6 +199,14 @@ impl Row {
         self.format.decode(bits)
     }
 
+    /// One of the quads of a row of bytes, as a word. The last is padded with zeros.
+    pub fn word(self, quad: u32) -> u32 {
+        if self.in_quads {
+            return self.bytes.cast().get(quad);
+        }
+        u32::from_le_bytes([0, 1, 2, 3].map(|at| self.bits(4 * u64::from(quad) + at) as u8))
+    }
+
     fn bits(self, column: u64) -> u32 {
         match self.format.bytes() {
             _ if column >= self.dim => 0,

@@ -6,8 +6,9 @@ from typing import Literal, TypeAlias, TypedDict
 from ._arrays import Array
 from ._filter import Filter
 
-Metric: TypeAlias = Literal["l2", "ip", "cosine"]
-"""The squared Euclidean distance; the inner product, largest first; or one minus the cosine."""
+Metric: TypeAlias = Literal["l2", "ip", "cosine", "hamming"]
+"""The squared Euclidean distance; the inner product, largest first; one minus the cosine; or the number of bits that
+differ, which is for exact search of uint8 rows as `numpy.packbits` writes them."""
 
 Progress: TypeAlias = Callable[[int, int], object]
 """Hears the work that is done, and the work in all. An exception from it cancels the call."""

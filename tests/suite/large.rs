@@ -137,3 +137,19 @@ fn full_grids_of_lists_equal_their_scans() {
         }
     }
 }
+
+/// Twin: `nearly_every_row_is_sent_to_its_nearest_list`, among the library's own tests.
+#[test]
+#[ignore = "it needs a GPU"]
+fn rows_find_their_way_among_more_than_100_000_lists() {
+    require_gpu();
+    let base = random(2_000_000, 8, 1);
+    let params = IvfFlatParams::new(Metric::L2).n_lists(120_000);
+    let index = IvfFlatIndex::build(device(), &base, None, &params).unwrap();
+    let queries = base.view().slice(0..10_000).unwrap();
+    let found = index.search(queries, 1, &SearchParams::new().n_probes(1)).unwrap();
+    let at_home = found.ids().iter().zip(0..).filter(|(id, row)| *id == row).count();
+    assert!(at_home >= 9700, "{at_home}");
+    let spoilt = Matrix::new(vec![f32::NAN; 8], 8).unwrap();
+    assert!(index.add(&spoilt, None).unwrap_err().to_string().contains("rows: row 0, column 0"));
+}

@@ -8,6 +8,7 @@ mod exchange;
 mod files;
 mod first_pass;
 mod graph;
+mod hamming;
 mod int8;
 mod ivf;
 mod kept_rows;

@@ -10,6 +10,7 @@ pub fn cost(metric: Metric, query: &[f32], row: &[f32]) -> (f64, f64) {
     let (cost, size) = match metric {
         Metric::L2 => pairs().fold((0.0, 0.0), |(sum, _), (q, x)| (sum + (q - x).powi(2), sum + (q - x).powi(2))),
         Metric::InnerProduct => pairs().fold((0.0, 0.0), |(sum, size), (q, x)| (sum - q * x, size + (q * x).abs())),
+        Metric::Hamming => return (pairs().map(|(q, x)| f64::from((q as u8 ^ x as u8).count_ones())).sum(), 0.0),
         _ => {
             let [dot, qq, xx] = pairs().fold([0.0; 3], |[dot, qq, xx], (q, x)| [dot + q * x, qq + q * q, xx + x * x]);
             (if qq * xx == 0.0 { 1.0 } else { 1.0 - dot / (qq * xx).sqrt() }, 1.0)

@@ -2,9 +2,10 @@
 
 use nearwarp::{CodebookKind, DeviceMatrix, DeviceOptions, IdStorage, IvfPqIndex, IvfPqParams, KeptRows};
 use nearwarp::{Matrix, Metric, Neighbors, SearchParams};
+use proptest::prelude::*;
 
 use crate::oracle::cost;
-use crate::support::{ELEMENTS, METRICS, assert_fails, both_targets, device, exact, map, matrix, open, random};
+use crate::support::{ELEMENTS, METRICS, assert_fails, both_targets, cases, device, exact, map, matrix, open, random};
 use crate::support::{recall, scattered_ids, typed};
 
 /// How far an estimate may be from the f64 distance to the decoded row, as a share of the two squared lengths.
@@ -67,6 +68,49 @@ fn estimates_are_distances_to_the_decoded_rows() {
     }
 }
 
+/// Data whose decoded rows are far shorter than their parts, or far from the centre, or of very different lengths.
+fn awkward(kind: usize, rows: usize, dim: usize, seed: u64) -> Matrix {
+    map(&random(rows, dim, seed), |row, column, value| match kind {
+        0 => value,
+        1 => 300.0 + value,
+        2 => value * 10f32.powi(row as i32 % 5 - 2),
+        3 if column == 0 => 100.0 * value,
+        3 => value,
+        _ => 1e-12 * (value + (row % 3 * 40) as f32),
+    })
+}
+
+proptest! {
+    #![proptest_config(cases(24))]
+
+    /// Codes start at any bit of a word, and subspaces have odd lengths as well as even ones.
+    #[test]
+    fn looking_codewords_up_loses_no_row(
+        (pq_dim, subspace_dim, bits) in (1..20usize, 1..6usize, 4..=8u32),
+        (metric, kind, target) in (0..3usize, 0..5usize, 0..2usize),
+        queries in 1..80usize,
+    ) {
+        let dim = pq_dim * subspace_dim;
+        let params = quick(METRICS[metric]).pq_dim(pq_dim).pq_bits(bits);
+        let index = IvfPqIndex::build(both_targets()[target], &awkward(kind, 900, dim, 1), None, &params).unwrap();
+        index.remove(&Vec::from_iter((0..900).step_by(5))).unwrap();
+        assert!(plan_of(&index).contains("CodeTilePlan"));
+        search(&index, &awkward(kind, queries, dim, 2), 7, SearchParams::new().n_probes(2));
+    }
+}
+
+fn plan_of(index: &IvfPqIndex) -> String {
+    format!("{:?}", index.plan(10, 7, &SearchParams::new().tensor_cores(true)))
+}
+
+#[test]
+fn codebooks_that_shared_memory_cannot_hold_are_decoded() {
+    let params = quick(Metric::Cosine).pq_dim(50).pq_bits(8);
+    let index = IvfPqIndex::build(both_targets()[1], &random(400, 200, 1), None, &params).unwrap();
+    assert!(plan_of(&index).contains("ScoreTilePlan"));
+    search(&index, &random(3, 200, 2), 7, SearchParams::new());
+}
+
 #[test]
 fn more_bits_lose_less() {
     let base = random(1500, 8, 3);
@@ -115,7 +159,7 @@ fn re_ranking_gives_exact_distances_from_either_place() {
 fn it_builds_from_more_rows_than_fit_and_decodes_them_in_pieces() {
     let base = random(12_000, 32, 7);
     let queries = random(5, 32, 8);
-    let params = quick(Metric::L2).pq_dim(4);
+    let params = quick(Metric::L2).pq_dim(4).codebook_kind(CodebookKind::PerCluster);
     let small = open(DeviceOptions::new().memory_limit(1_200_000));
     let sample = base.view().slice(0..300).unwrap();
     assert_fails(DeviceMatrix::new(&small, &base), "out of device memory");

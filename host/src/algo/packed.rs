@@ -36,6 +36,7 @@ impl PackedRows {
         const MIN_INT8_WORK: usize = 1 << 41;
         at_most("the dimension", base.dim(), MAX_DIM)?;
         at_most("the number of rows", base.rows(), MAX_ROWS)?;
+        metric.check_element("base", base.element_type())?;
         let matrix = base.on_device("base", device)?;
         let ids = ids.map(|ids| device.upload(ids)).transpose()?;
         let (rows, dim) = (matrix.rows(), matrix.dim());

@@ -40,6 +40,7 @@ pub type OnProgress<'a> = &'a dyn Fn(usize) -> Result<()>;
 /// Refuses queries that do not suit the rows or the filters.
 pub fn check_queries(rows: RowView, request: &Request, queries: MatrixView) -> Result<()> {
     queries.check_dim("queries", "the base", rows.dim)?;
+    rows.metric.check_element("queries", queries.element_type())?;
     match &request.settings.query_filters {
         Some(filters) if filters.len() != queries.rows() => {
             Err(Error::invalid("filters", format!("there are {} for {} queries", filters.len(), queries.rows())))

@@ -60,6 +60,9 @@ pub struct FormatChoice<'a> {
 impl FormatChoice<'_> {
     /// A normalization for int8, if that format is to be used. `gather` copies the rows with the given numbers.
     pub fn int8(&self, gather: impl FnOnce(&[u32]) -> Result<DeviceMatrix>) -> Result<Option<Normalization>> {
+        if self.metric == Metric::Hamming {
+            return Ok(None);
+        }
         let forced = self.device.forces_int8();
         let is_long_enough = self.dim > MAX_ONE_STEP_DIM;
         let may_pay = self.is_wanted && self.rows >= MIN_ROWS && is_long_enough;
@@ -79,7 +82,7 @@ impl FormatChoice<'_> {
         Ok(None)
     }
 
-    /// A normalization for f16. `gather` is as for [`Self::int8`].
+    /// A normalization for f16, or under the Hamming distance for bits. `gather` is as for [`Self::int8`].
     pub fn f16(&self, gather: impl FnOnce(&[u32]) -> Result<DeviceMatrix>) -> Result<Normalization> {
         let sample = gather(&Random::new(0).spread(F16_SAMPLE_ROWS, self.rows))?;
         ops_of(self.device).fit_normalization(self.device, sample.view(), self.metric)

@@ -41,7 +41,7 @@ macro_rules! names {
 }
 
 names! {
-    Metric, "metric": { L2 = "l2", InnerProduct = "ip", Cosine = "cosine" }
+    Metric, "metric": { L2 = "l2", InnerProduct = "ip", Cosine = "cosine", Hamming = "hamming" }
     ElementType, "storage": {
         F32 = "f32" | "float32", F16 = "f16" | "float16", Bf16 = "bf16" | "bfloat16", I8 = "i8" | "int8", U8 = "u8" | "uint8"
     }

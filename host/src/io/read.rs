@@ -66,6 +66,11 @@ impl ReadOptions {
         };
         let subject = format!("{}: its `distance` attribute is `{}`", path.display(), distance.escape_debug());
         match (named, self.metric) {
+            // Such files often hold one bit in each value, so the name alone does not pick the metric for packed bits.
+            (None, Some(Metric::Hamming)) if distance == "hamming" => {}
+            (None, _) if distance == "hamming" => {
+                tracing::warn!("{subject}: use the metric `hamming` for packed bits, or `l2` for values of 0 and 1")
+            }
             (None, _) => tracing::warn!("{subject}, which nearwarp has no metric for"),
             (Some(named), Some(used)) if named != used => {
                 tracing::warn!("{subject}, which stands for the metric `{named}`, and `metric` is `{used}`")

@@ -31,7 +31,7 @@ pub struct Normalization {
     pub centres_queries: bool,
     /// The centre's squared length. Under L2 it plays no part, and is left at 0.
     pub centre_square: f64,
-    /// This is present if vectors become int8, and absent if they become f16.
+    /// This is present if vectors become int8, and absent if they become f16 or are bits.
     pub int8: Option<Int8Range>,
 }
 
@@ -51,7 +51,7 @@ pub struct Int8Range {
 }
 
 impl Normalization {
-    /// For rows of unit length, which need neither centring nor scaling.
+    /// For rows of unit length or of bits, which need neither centring nor scaling.
     pub fn unit(device: &Device, dim: usize, metric: Metric) -> Self {
         Self {
             device: device.clone(),
@@ -60,14 +60,18 @@ impl Normalization {
             typical_square: 1.0,
             is_for_centroids: false,
             centre: None,
-            centres_queries: metric == Metric::L2,
+            centres_queries: matches!(metric, Metric::L2 | Metric::Hamming),
             centre_square: 0.0,
             int8: None,
         }
     }
 
     pub fn format(&self) -> TileFormat {
-        if self.int8.is_some() { TileFormat::Int8 } else { TileFormat::F16 }
+        match self.int8 {
+            _ if self.metric == Metric::Hamming => TileFormat::Bits,
+            Some(_) => TileFormat::Int8,
+            None => TileFormat::F16,
+        }
     }
 
     /// The bytes that one row takes in a tile.
@@ -122,7 +126,7 @@ impl Normalization {
     pub fn centred_only_for_l2(self) -> Self {
         let unit = Self::unit(&self.device, self.dim, self.metric);
         match self.metric {
-            Metric::L2 => self,
+            Metric::L2 | Metric::Hamming => self,
             Metric::InnerProduct => Self { typical_square: self.typical_square + self.centre_square, ..unit },
             Metric::Cosine => unit,
         }

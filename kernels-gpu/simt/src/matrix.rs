@@ -21,6 +21,9 @@ pub enum TileFormat {
     F16,
     /// The values are bytes. The sums are i32 that wrap, and [`Accumulators`] hold their bits.
     Int8,
+    /// Each value is a byte of eight bits, and a product counts the bits that both operands have set. The sums are as
+    /// for int8.
+    Bits,
 }
 
 impl TileFormat {
@@ -28,7 +31,7 @@ impl TileFormat {
     pub const fn step_dims(self) -> u32 {
         match self {
             Self::F16 => 16,
-            Self::Int8 => 32,
+            Self::Int8 | Self::Bits => 32,
         }
     }
 
@@ -38,7 +41,7 @@ impl TileFormat {
     }
 }
 
-/// Consecutive dimensions of one row: 8 of f16, or 16 of int8.
+/// Consecutive dimensions of one row: 8 of f16, or 16 bytes.
 pub type Cell = [u32; 4];
 
 /// Rows in shared memory, as slabs: a slab holds one [`Cell`] of every row. Eight rows of a slab are then 128

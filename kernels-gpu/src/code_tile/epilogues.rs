@@ -5,7 +5,7 @@ use nearwarp_simt::warp::{self, LANES};
 
 use super::pass::{CodeTileSpace, GroupScores};
 use super::tasks::CodeTask;
-use super::{CodePass, STRIP_ROWS};
+use super::{CodePass, MAX_TASK_QUERIES, QUERY_GRAIN, STRIP_ROWS};
 use crate::exact::Candidates;
 
 /// A record in a warp's queue has a lane's eight scores, and then their two thresholds, first place and first row.
@@ -15,6 +15,9 @@ pub(super) const QUEUE_CELLS: u32 = RECORD_CELLS * LANES;
 pub const SEEDS_PER_STRIP: u32 = 4;
 
 pub trait CodeEpilogue: Copy {
+    /// The most queries in a task, whose sums must share the registers with this epilogue.
+    const MOST_QUERIES: u32;
+
     /// A word to keep for a query while the task runs. One lane calls.
     fn begin(candidates: &Candidates, task: &CodeTask, query: u32, takes_part: bool) -> u32;
 
@@ -44,6 +47,8 @@ fn best_of(scores: &GroupScores) -> [f32; 2] {
 pub struct SeedCodes;
 
 impl CodeEpilogue for SeedCodes {
+    const MOST_QUERIES: u32 = MAX_TASK_QUERIES - QUERY_GRAIN;
+
     /// The word is the position of the task's first seed in the query's list.
     fn begin(candidates: &Candidates, task: &CodeTask, query: u32, takes_part: bool) -> u32 {
         if takes_part {
@@ -84,6 +89,8 @@ impl CodeEpilogue for SeedCodes {
 pub struct CollectCodes;
 
 impl CodeEpilogue for CollectCodes {
+    const MOST_QUERIES: u32 = MAX_TASK_QUERIES;
+
     fn begin(_: &Candidates, _: &CodeTask, _: u32, _: bool) -> u32 {
         0
     }

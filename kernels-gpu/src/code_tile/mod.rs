@@ -18,11 +18,20 @@ pub use tasks::{CodeTasks, MakeCodeTasks};
 /// The largest block, and how many of that size the registers of a multiprocessor hold.
 pub const MAX_THREADS: u32 = 256;
 pub const RESIDENT_BLOCKS: u32 = 2;
+/// The words of a query that one tensor-core instruction takes.
+pub const STEP_WORDS: u32 = 8;
 /// The rows that a warp takes at a time. They have one word of a mask.
 pub const STRIP_ROWS: u32 = 32;
+/// The rows of a strip that one lane has, counting from its first.
+pub const LANE_ROWS: [u32; 4] = [0, 8, 16, 24];
 /// A task has room for a multiple of the first number of queries, up to the second.
 pub const QUERY_GRAIN: u32 = 16;
 pub const MAX_TASK_QUERIES: u32 = 64;
+
+/// Whether a whole warp gets a query of this many steps ready. A shorter one takes a team of eight lanes.
+pub const fn is_prepared_by_warp(steps: u32) -> bool {
+    steps > 4
+}
 
 /// What a query adds to each of its scores in one list.
 #[derive(Clone, Copy)]
@@ -32,37 +41,34 @@ pub struct QueryTerms {
     pub terms: [f32; 3],
 }
 
-/// How one encoding's codes become scores. A *step* is 32 bytes of a query, and a *pair* is eight of those.
+/// How one encoding's codes become scores. A *step* is eight words of a query, and a *pair* is two of those.
 pub trait CodeScorer: Copy {
     const FORMAT: TileFormat;
-    /// Where one step of a row's code is.
-    type Cursor: Copy;
     /// What is loaded for one pair of a row.
     type Words: Copy;
 
     fn steps(&self) -> u32;
 
-    /// Gets a query ready for a list. A team calls, and each lane passes `write` each step with its own word of it.
-    fn prepare(&self, query: u32, list: u32, write: impl Fn(u32, u32)) -> QueryTerms;
+    /// Gets a query ready for a list. Each team of `LANES` lanes takes one, and passes `write` the number and the value
+    /// of each of its words.
+    fn prepare<const LANES: u32>(&self, query: u32, list: u32, write: impl Fn(u32, u32)) -> QueryTerms;
 
     /// The least score that ranks as well as this one.
-    fn with_ties(&self, threshold: f32) -> f32;
-
-    /// The first step of a slot's code.
-    fn cursor(&self, slot: u32) -> Self::Cursor;
-
-    fn next_step(&self, cursor: Self::Cursor) -> Self::Cursor;
-
-    fn load(&self, cursor: Self::Cursor, pair: u32) -> Self::Words;
+    fn with_ties(&self, threshold: f32) -> f32 {
+        threshold
+    }
 
     /// Starts to bring a slot's code into the L2 cache.
     fn prefetch(&self, slot: u32);
 
-    /// A pair of a row, as tensor cores take it.
-    fn unpack(&self, words: Self::Words, pair: u32) -> [u32; 2];
+    /// Loads a pair of each of a lane's rows, the first of which is in `slot`.
+    fn load(&self, slot: u32, step: u32, pair: u32) -> [Self::Words; 4];
 
-    /// What a row adds to each of its scores. The cursor is past its last step.
-    fn factors(&self, cursor: Self::Cursor) -> [f32; 2];
+    /// A pair of a row as tensor cores take it, from one of the four that [`Self::load`] gave for the same arguments.
+    fn unpack(&self, words: Self::Words, slot: u32, step: u32, pair: u32) -> [u32; 2];
+
+    /// What a row adds to each of its scores.
+    fn factors(&self, slot: u32) -> [f32; 2];
 
     /// The score for the bits of a sum. It must be NaN if the first factor is.
     fn score(sum: u32, factors: [f32; 2], terms: [f32; 3]) -> f32;

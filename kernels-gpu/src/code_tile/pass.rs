@@ -7,7 +7,9 @@ use nearwarp_simt::{Global, Shared, block, unroll};
 
 use super::epilogues::{CodeEpilogue, QUEUE_CELLS};
 use super::tasks::CodeTask;
-use super::{CodeScorer, CodeTasks, MAX_TASK_QUERIES, QUERY_GRAIN, STRIP_ROWS};
+use super::{
+    CodeScorer, CodeTasks, LANE_ROWS, MAX_TASK_QUERIES, QUERY_GRAIN, STEP_WORDS, STRIP_ROWS, is_prepared_by_warp,
+};
 use crate::exact::Candidates;
 use crate::metric::TEAM;
 
@@ -89,13 +91,18 @@ impl<S: CodeScorer, E: CodeEpilogue> CodePass<S, E> {
         while index < len {
             let next = if block::thread() == 0 { self.tasks.claim() } else { 0 };
             let task = self.tasks.get(index);
-            self.prepare_queries(&task);
+            self.enrol_queries(&task);
+            if is_prepared_by_warp(self.scorer.steps()) {
+                self.prepare_queries::<LANES>(&task);
+            } else {
+                self.prepare_queries::<TEAM>(&task);
+            }
             block::sync();
             if block::thread() == 0 {
                 CodeTileSpace::next_task().set(0, next);
             }
             // The number of groups is a constant in each arm, which keeps the sums in registers.
-            match task.places.div_ceil(QUERY_GRAIN) {
+            match task.places.div_ceil(QUERY_GRAIN).clamp(1, E::MOST_QUERIES / QUERY_GRAIN) {
                 1 => self.score_strips::<2>(&task),
                 2 => self.score_strips::<4>(&task),
                 3 => self.score_strips::<6>(&task),
@@ -106,28 +113,37 @@ impl<S: CodeScorer, E: CodeEpilogue> CodePass<S, E> {
         }
     }
 
-    /// Fills the task's places. Those past its end repeat its last query, with a threshold that no score reaches.
+    /// Notes the query and the threshold of each place. No score reaches that of a place past the task's end. A thread
+    /// owns a place.
     #[inline(always)]
-    fn prepare_queries(&self, task: &CodeTask) {
-        let member = warp::lane() % TEAM;
-        let mut place = block::thread() / TEAM;
-        while place < task.places.next_multiple_of(QUERY_GRAIN) {
-            let query = self.tasks.members.get(task.first_place + place.min(task.places - 1));
+    fn enrol_queries(&self, task: &CodeTask) {
+        let place = block::thread();
+        if place < task.padded_places() {
+            let query = self.tasks.query(task, place);
             // Other blocks may be appending to the query's list. A count that is out of date does no harm.
             let has_room = self.candidates.counts.poll(query) <= self.candidates.capacity;
             let threshold = self.scorer.with_ties(self.candidates.thresholds.get(query));
             let takes_part = has_room && place < task.places;
-            let begun = if member == 0 { E::begin(&self.candidates, task, query, takes_part) } else { 0 };
-            let bytes = CodeTileSpace::queries().skip(place * TEAM + member);
-            let write = |step: u32, word: u32| bytes.set(step * self.tasks.task_queries * TEAM, word);
-            let prepared = self.scorer.prepare(query, task.list, write);
-            if member == 0 {
-                let [a, b, c] = prepared.terms;
-                CodeTileSpace::terms().set(place, [a, b, c, if takes_part { threshold } else { f32::NAN }]);
+            CodeTileSpace::terms().skip(place).cast().set(3, if takes_part { threshold } else { f32::NAN });
+            CodeTileSpace::members().set(place, [query, E::begin(&self.candidates, task, query, takes_part)]);
+        }
+    }
+
+    /// Writes the words and the terms of each place. A team of `TEAM_LANES` lanes owns a place.
+    #[inline(always)]
+    fn prepare_queries<const TEAM_LANES: u32>(&self, task: &CodeTask) {
+        let mut place = block::thread() / TEAM_LANES;
+        while place < task.padded_places() {
+            let words = CodeTileSpace::queries().skip(place * STEP_WORDS);
+            let step_stride = self.tasks.task_queries * STEP_WORDS;
+            let write = |word: u32, value: u32| words.set(word / STEP_WORDS * step_stride + word % STEP_WORDS, value);
+            let prepared = self.scorer.prepare::<TEAM_LANES>(self.tasks.query(task, place), task.list, write);
+            if block::thread().is_multiple_of(TEAM_LANES) {
+                let terms = CodeTileSpace::terms().skip(place).cast::<f32>();
+                unroll!(at in [0 1 2] => { terms.set(at, prepared.terms[at]) });
                 CodeTileSpace::starts().set(place, prepared.start);
-                CodeTileSpace::members().set(place, [query, begun]);
             }
-            place += block::threads() / TEAM;
+            place += block::threads() / TEAM_LANES;
         }
     }
 
@@ -142,9 +158,9 @@ impl<S: CodeScorer, E: CodeEpilogue> CodePass<S, E> {
             let first_slot = next_slot;
             next_slot = slot_of(strip + warps);
             let allowed = self.mask.get(first_slot / STRIP_ROWS) >> (warp::lane() / 4);
-            let cursors = [0, 8, 16, 24].map(|row| self.scorer.cursor(first_slot + warp::lane() / 4 + row));
-            let (sums, mut factors) =
-                self.multiply::<GROUPS>(cursors, || self.scorer.prefetch(next_slot + warp::lane()));
+            let slot = first_slot + warp::lane() / 4;
+            let sums = self.multiply::<GROUPS>(slot, || self.scorer.prefetch(next_slot + warp::lane()));
+            let mut factors = LANE_ROWS.map(|row| self.scorer.factors(slot + row));
             unroll!(row in 4 => { if allowed >> (8 * row) & 1 == 0 { factors[row][0] = f32::NAN } });
             unroll!(group in 8 => {
                 if let Some(sums) = sums.get(group) {
@@ -164,16 +180,14 @@ impl<S: CodeScorer, E: CodeEpilogue> CodePass<S, E> {
         E::end(self, task, queued);
     }
 
-    /// The sums of a strip, and the factors of the lane's four rows. `meanwhile` runs while their first words load.
+    /// The sums of a strip, where `slot` has the lane's first row. `meanwhile` runs while the first words load.
     #[inline(always)]
-    fn multiply<const GROUPS: usize>(
-        &self,
-        mut cursors: [S::Cursor; 4],
-        meanwhile: impl FnOnce(),
-    ) -> (Sums<GROUPS>, [[f32; 2]; 4]) {
+    fn multiply<const GROUPS: usize>(&self, slot: u32, meanwhile: impl FnOnce()) -> Sums<GROUPS> {
         let scorer = &self.scorer;
         let pair = warp::lane() % 4;
-        let mut words = cursors.map(|cursor| scorer.load(cursor, pair));
+        let steps = scorer.steps();
+        let load = |step: u32| scorer.load(slot, step, pair);
+        let mut words = [load(0), load(1.min(steps - 1))];
         meanwhile();
         let mut sums = [[[0; 4]; 2]; GROUPS];
         unroll!(group in 8 => {
@@ -183,20 +197,22 @@ impl<S: CodeScorer, E: CodeEpilogue> CodePass<S, E> {
             }
         });
         let mut queries = CodeTileSpace::queries().cast::<[u32; 2]>().skip(warp::lane());
-        // Each step is multiplied while what follows it loads.
-        let mut to_go = scorer.steps();
+        // Each step is multiplied while the next two load. They take turns with the registers, since moving a word
+        // would wait for it.
+        let mut step = 0;
         loop {
-            let rows = words.map(|words| scorer.unpack(words, pair));
-            cursors = cursors.map(|cursor| scorer.next_step(cursor));
-            to_go -= 1;
-            if to_go == 0 {
-                let factors = cursors.map(|cursor| scorer.factors(cursor));
+            unroll!(turn in [0 1] => {
+                let rows = words[turn].map(|words| scorer.unpack(words, slot, step, pair));
+                if step + 2 < steps {
+                    words[turn] = load(step + 2);
+                }
                 multiply_step::<S, GROUPS>(&mut sums, rows, queries);
-                return (sums, factors);
-            }
-            words = cursors.map(|cursor| scorer.load(cursor, pair));
-            multiply_step::<S, GROUPS>(&mut sums, rows, queries);
-            queries = queries.skip(4 * self.tasks.task_queries);
+                step += 1;
+                if step == steps {
+                    return sums;
+                }
+                queries = queries.skip(4 * self.tasks.task_queries);
+            });
         }
     }
 }

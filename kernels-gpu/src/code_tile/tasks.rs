@@ -3,7 +3,7 @@
 use nearwarp_simt::warp::{self, LANES};
 use nearwarp_simt::{Global, block, kernel};
 
-use super::STRIP_ROWS;
+use super::{QUERY_GRAIN, STRIP_ROWS};
 use crate::ivf::Lists;
 
 /// One phase's tasks. Each is some members of a list, against some strips of its rows.
@@ -32,6 +32,13 @@ pub struct CodeTask {
     pub strips: u32,
 }
 
+impl CodeTask {
+    /// The places that are multiplied, some of which may be past the task's end.
+    pub(super) fn padded_places(&self) -> u32 {
+        self.places.next_multiple_of(QUERY_GRAIN)
+    }
+}
+
 impl CodeTasks {
     pub(super) fn len(&self) -> u32 {
         self.counters.get(0)
@@ -50,6 +57,11 @@ impl CodeTasks {
         let [places, start, first_strip, strips] =
             [places, start, first_strip, strips].map(|value| warp::shuffle(value, 0));
         CodeTask { first_place, places, list, start, first_strip, strips }
+    }
+
+    /// The query at a place. Places past the task's end repeat its last query.
+    pub(super) fn query(&self, task: &CodeTask, place: u32) -> u32 {
+        self.members.get(task.first_place + place.min(task.places - 1))
     }
 
     /// The slot of a row, counting from the task's first.

@@ -61,6 +61,20 @@ impl Pairs {
         }
     }
 
+    /// [`Self::costs`] for packed bits. Their rows are short, so each lane goes through its own. The queries are in whole
+    /// words.
+    #[inline(always)]
+    pub fn differing_bits(&self, queries: ForTeam<u32>, own_row: u32) -> ForTeam<f32> {
+        let queries = queries.map(|query| Rows { in_quads: true, ..self.queries }.row(query.into()));
+        let row = self.rows.row(own_row);
+        let mut counts = [0; TEAM_QUERIES];
+        for quad in 0..self.rows.quads() {
+            let word = row.word(quad);
+            unroll!(at in 4 => { counts[at] += (queries[at].word(quad) ^ word).count_ones() });
+        }
+        counts.map(|count| count as f32)
+    }
+
     /// The cost of this lane's row for each of its team's queries. Every lane of the warp calls.
     #[inline(always)]
     pub fn costs(&self, queries: ForTeam<u32>, own_row: u32) -> ForTeam<f32> {

@@ -157,7 +157,11 @@ impl<S: Schedule, J: Judge> SecondPass<S, J> {
         let mut first = 0;
         while first < queued {
             prefetch(first + TEAM);
-            let costs = self.pairs.costs(queries().map(or_first), or_first(row_at(first + warp::lane() % TEAM)));
+            let own_row = || or_first(row_at(first + warp::lane() % TEAM));
+            let costs = match self.product.pipeline.format {
+                TileFormat::Bits => self.pairs.differing_bits(queries().map(or_first), own_row()),
+                _ => self.pairs.costs(queries().map(or_first), own_row()),
+            };
             let row = row_at(first + warp::lane() % TEAM);
             self.judge.offer(&mut verdicts, queries(), row, costs);
             first += TEAM;

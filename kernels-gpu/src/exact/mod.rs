@@ -8,6 +8,7 @@
 //! [`KeepBest`].
 //! [`Scan`] evaluates every row for any that are still left, and for all queries when they or the rows are few.
 
+mod bits;
 mod candidates;
 mod collect;
 mod contest;
@@ -18,6 +19,7 @@ mod rank;
 mod rerank;
 mod sift;
 
+pub use bits::OnBits;
 pub use candidates::{Candidates, Tighten};
 pub use collect::{COLLECT_CELLS, Collect};
 pub use contest::{Contest, Enlist, KeepBest};

@@ -1,6 +1,6 @@
 //! Checks and converts queries, and resets their state. A warp owns a query, and the grid covers whole tiles.
 
-use nearwarp_simt::matrix::Cell;
+use nearwarp_simt::matrix::{Cell, TileFormat};
 use nearwarp_simt::{Global, block, kernel, warp};
 
 use super::Candidates;
@@ -20,7 +20,8 @@ pub struct PrepareQueries {
     pub is_unsigned: bool,
     pub tile_queries: u32,
     pub tiles: Global<Cell>,
-    /// Receives the queries as the f32 evaluation reads them, padded with zeros to whole steps.
+    /// Receives the queries as the f32 evaluation reads them, padded with zeros to whole steps. Packed bits stay bytes,
+    /// at the start of each query's room.
     pub exact: Global<[f32; 4]>,
     /// If present, receives each query's status: see [`super::ACCEPTED`].
     pub query_status: Global<u32>,
@@ -46,8 +47,11 @@ fn prepare(args: PrepareQueries) {
     let exact_factor = if normalization.metric == Metric::Cosine { mapping.inverse_norm } else { 1.0 };
     let cells = normalization.cells_of(args.tiles, args.tile_queries, query);
     let packed = normalization.pack::<{ warp::LANES }>(row, mapping, (cells, args.tile_queries), |quad, values| {
-        if is_real {
-            args.exact.row(query, quads).set(quad, values.map(|value| value * exact_factor));
+        let exact = args.exact.row(query, quads);
+        if is_real && normalization.format == TileFormat::Bits {
+            exact.cast().set(quad, u32::from_le_bytes(values.map(|value| value as u8)));
+        } else if is_real {
+            exact.set(quad, values.map(|value| value * exact_factor));
         }
     });
     args.crowd.clear();

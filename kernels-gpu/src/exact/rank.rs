@@ -4,8 +4,8 @@ use nearwarp_simt::{Global, block, kernel, warp};
 
 use super::LEFT_TO_SCAN;
 use crate::NONE;
-use crate::metric::{Metric, TEAM, cost_loading};
-use crate::rows::SlotRows;
+use crate::metric::{Metric, TEAM, cost_loading, differing_bits};
+use crate::rows::{Format, Rows, SlotRows};
 use crate::score::TILE_ROWS;
 use crate::score::pack::is_allowed;
 use crate::select::{Key, Results, Shortlist, ShortlistSpace};
@@ -76,6 +76,8 @@ pub struct Ranking {
     pub rows: SlotRows,
     pub row_count: u32,
     pub metric: Metric,
+    /// Whether rows and queries are packed bits, whose cost is their Hamming distance.
+    pub counts_bits: bool,
     /// One over each row's length. It is present only for cosine.
     pub inverse_norms: Global<f32>,
     pub ids: Ids,
@@ -97,11 +99,28 @@ impl Ranking {
     /// A value of `own_row` that excludes nothing.
     pub const NO_OWN_ROW: i64 = i64::MIN;
 
-    /// The f32 evaluation, as [`offer_items`] calls it.
-    pub fn cost(&self, query: u32, row: u32) -> f32 {
-        self.cost_loading::<4>(query, row)
+    /// The prepared queries as a matrix.
+    pub fn query_rows(&self) -> Rows {
+        Rows {
+            bytes: self.queries.cast(),
+            dim: 4 * u64::from(self.query_quads),
+            stride: 16 * u64::from(self.query_quads),
+            format: if self.counts_bits { Format::U8 } else { Format::F32 },
+            in_quads: true,
+        }
     }
 
+    /// The cost of a row, as [`offer_items`] asks for it.
+    pub fn cost(&self, query: u32, row: u32) -> f32 {
+        if self.counts_bits { self.differing_bits(query, row) } else { self.cost_loading::<4>(query, row) }
+    }
+
+    fn differing_bits(&self, query: u32, row: u32) -> f32 {
+        let (row, quads) = if row == NONE { (0, 0) } else { (row, self.rows.quads()) };
+        differing_bits(self.query_rows().row(query.into()), quads, self.rows.row(row))
+    }
+
+    /// The f32 evaluation, for rows that are not bits.
     pub fn cost_loading<const LOADS: usize>(&self, query: u32, row: u32) -> f32 {
         let (row, quads) = if row == NONE { (0, 0) } else { (row, self.rows.quads()) };
         let scale = if self.metric == Metric::Cosine { self.inverse_norms.get(row) } else { 1.0 };
@@ -156,12 +175,10 @@ pub struct Scan {
     pub partial: Results,
 }
 
-kernel!(exact_scan<A>(Scan), threads: 256, blocks: 3, run: |args: Scan| {
-    args.for_each_slice(|list, query, slice, slices| {
-        let (first, len) = share_of(args.ranking.row_count, slice, slices);
-        let row_at = |at| scanned_row(args.chosen, args.mask, first + at);
-        args.ranking.offer_rows(list, query, len, row_at, |row| args.ranking.cost(query, row));
-    })
+// Choosing the kind of cost outside the loops spares a register.
+kernel!(exact_scan<A>(Scan), threads: 256, blocks: 3, run: |args: Scan| match args.ranking.counts_bits {
+    true => args.scan_rows(|query, row| args.ranking.differing_bits(query, row)),
+    false => args.scan_rows(|query, row| args.ranking.cost_loading::<4>(query, row)),
 });
 
 /// The row at a position of a scan, or [`NONE`] if the mask rules it out.
@@ -171,6 +188,15 @@ pub fn scanned_row(chosen: Global<u32>, mask: Global<u32>, at: u32) -> u32 {
 }
 
 impl Scan {
+    #[inline(always)]
+    fn scan_rows(self, cost: impl Fn(u32, u32) -> f32) {
+        self.for_each_slice(|list, query, slice, slices| {
+            let (first, len) = share_of(self.ranking.row_count, slice, slices);
+            let row_at = |at| scanned_row(self.chosen, self.mask, first + at);
+            self.ranking.offer_rows(list, query, len, row_at, |row| cost(query, row));
+        })
+    }
+
     /// `offer(list, query, slice, slices)` offers that slice of the query's rows.
     pub fn for_each_slice(self, offer: impl Fn(&mut Shortlist, u32, u32, u32)) {
         let ranking = self.ranking;

@@ -6,7 +6,7 @@ use nearwarp_simt::{Global, block, kernel, warp};
 use super::{Lists, Probes};
 use crate::NONE;
 use crate::exact::{Ids, Scan, offer_items, share_of};
-use crate::metric::{Metric, TEAM, cost, inverse_norm};
+use crate::metric::{Metric, TEAM, cost, differing_bits, inverse_norm};
 use crate::rows::Rows;
 use crate::score::pack::is_allowed;
 use crate::select::{MISSING, Results, Shortlist, ShortlistSpace};
@@ -21,7 +21,7 @@ pub struct ScanLists {
 }
 
 kernel!(ivf_scan<A>(ScanLists), threads: 256, blocks: 3, run: |args: ScanLists| {
-    args.rank_by_teams(|query, _| move |slot| args.scan.ranking.cost(query, slot))
+    args.rank_by_teams(|query, _| move |slot| args.scan.ranking.cost_loading::<4>(query, slot))
 });
 
 /// Consecutive rows of a list.
@@ -71,6 +71,8 @@ impl ScanLists {
 pub struct Refine {
     pub queries: Rows,
     pub metric: Metric,
+    /// As in [`crate::exact::Ranking`].
+    pub counts_bits: bool,
     /// The candidates' positions in the lists, or with no lists, their slots. There are `per_query` for each query.
     pub candidates: Global<u64>,
     pub per_query: u32,
@@ -105,6 +107,9 @@ fn refine(args: Refine) {
     };
     let cost_of = |row: u32| {
         let (row, quads) = if row == NONE { (args.rows.row(0), 0) } else { (args.rows.row(row.into()), quads) };
+        if args.counts_bits {
+            return differing_bits(query, quads, row);
+        }
         let scale = if is_cosine { inverse_norm::<TEAM>(row, quads) } else { 1.0 };
         cost(args.metric, |quad| query.quad(quad.into()).map(|value| value * factor), quads, row, scale)
     };

@@ -29,7 +29,7 @@ const BAND_SLACKS: f32 = 6.0;
 pub const fn strand_cells(format: TileFormat) -> u32 {
     match format {
         TileFormat::F16 => 1,
-        TileFormat::Int8 => 2,
+        _ => 2,
     }
 }
 
@@ -62,7 +62,7 @@ impl Spans {
     pub(super) fn band(&self, format: TileFormat, slack: f32) -> f32 {
         match format {
             TileFormat::F16 => BAND_SLACKS * (slack + self.typical_slack),
-            TileFormat::Int8 => slack + 2.0 * self.longest_rounding(),
+            _ => slack + 2.0 * self.longest_rounding(),
         }
     }
 
@@ -155,7 +155,7 @@ impl StrandMemory {
         let band = self.first.cast::<f32>().get(3);
         match format {
             TileFormat::F16 => score - band,
-            TileFormat::Int8 => least_sum(score, self.point_square.get(0), band),
+            _ => least_sum(score, self.point_square.get(0), band),
         }
     }
 
@@ -205,7 +205,7 @@ impl Strand {
         // Taking the sign of a difference spares the comparison unit, which is the bottleneck here.
         let is_below = |score: f32| match format {
             TileFormat::F16 => (score - least).to_bits() >> 31,
-            TileFormat::Int8 => score.to_bits().wrapping_sub(least.to_bits()) >> 31,
+            _ => score.to_bits().wrapping_sub(least.to_bits()) >> 31,
         };
         let mut below = !tile;
         unroll!(at in 8 => { below = below << 1 | is_below(rows[7 - at]) });

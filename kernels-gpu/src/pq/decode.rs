@@ -1,58 +1,13 @@
-//! Decoding codes for the score tile. A decoded row's biases are stored with its codes, and its f16 tile is made anew
-//! for each search.
+//! Decoding codes for the score tile. A decoded row's f16 tile is made anew for each search.
 
-use nearwarp_simt::math::{sqrt_f64, to_f16};
+use nearwarp_simt::math::to_f16;
 use nearwarp_simt::matrix::Cell;
-use nearwarp_simt::{Global, block, kernel, unroll, warp};
+use nearwarp_simt::{Global, block, kernel, unroll};
 
 use super::Coded;
-use crate::metric::{Metric, TEAM};
+use crate::metric::Metric;
 use crate::score::TILE_ROWS;
-use crate::score::pack::{Normalization, Packed, RowBounds, within_f16};
-
-/// Works out the biases of the decoded rows in some slots. A team owns a slot.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct BoundCodes {
-    pub coded: Coded,
-    pub slots: Global<u32>,
-    pub len: u32,
-    pub normalization: Normalization,
-    pub bounds: RowBounds,
-}
-
-kernel!(pq_bounds<A>(BoundCodes), threads: 256, blocks: 4, run: bound_codes);
-
-/// Calls `body` with this lane's share of a decoded row's dimensions, and their values.
-fn for_each_value(coded: &Coded, slot: u32, mut body: impl FnMut(u32, f32)) {
-    let books = coded.books;
-    let list = coded.lists.list_of(slot);
-    warp::for_each::<TEAM>(books.subspaces, |subspace| {
-        let codeword = books.codeword(list, subspace, books.code(coded.codes_of(slot), subspace));
-        let first = subspace * books.len;
-        (0..books.len).for_each(|at| body(first + at, books.origin(list).get(first + at) + codeword.get(at)));
-    })
-}
-
-fn bound_codes(BoundCodes { coded, slots, len, normalization, bounds }: BoundCodes) {
-    let slot = slots.get(block::grid_team::<TEAM>().min(len - 1));
-    let mut factor = normalization.scale;
-    let mut packed = Packed::NOTHING;
-    if normalization.metric == Metric::Cosine {
-        let mut squares = 0.0;
-        for_each_value(&coded, slot, |_, value| squares += f64::from(value) * f64::from(value));
-        let norm = sqrt_f64(warp::team_sum_f64::<TEAM>(squares));
-        factor = if norm >= f64::from(f32::MIN_POSITIVE) { (1.0 / norm) as f32 } else { 0.0 };
-    }
-    for_each_value(&coded, slot, |dim, value| {
-        let centre = if normalization.centre.is_present() { normalization.centre.cast::<f32>().get(dim) } else { 0.0 };
-        packed.add((value - centre) * factor);
-    });
-    let packed = packed.of_team::<TEAM>();
-    if block::thread().is_multiple_of(TEAM) {
-        bounds.record(slot, slot, &normalization, &packed, factor);
-    }
-}
+use crate::score::pack::{Normalization, within_f16};
 
 /// Dimensions that a block decodes.
 pub const SLICE_DIMS: u32 = 32;

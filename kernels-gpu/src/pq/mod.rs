@@ -2,16 +2,21 @@
 //! of that residual is replaced by the number of its nearest codeword. The *decoded* row is the origin plus those
 //! codewords, in f32.
 //!
-//! A search of many queries decodes pages to f16 tiles, and then runs as IVF-Flat's does. A search of few builds a
-//! table for each list. Both rank by one f32 estimate, so they agree bit for bit.
+//! A search of many queries scores the codes in f16, to rule rows out. Where the codebooks fit in shared memory it
+//! takes [the code tile](crate::code_tile), and else it decodes pages to tiles and runs as IVF-Flat's does. A search of
+//! few builds a table for each list. All three rank by one f32 estimate, so they agree bit for bit.
 
+mod bounds;
 mod decode;
 mod encode;
 mod estimate;
+mod lookup;
 
-pub use decode::{BoundCodes, Decode, SLICE_DIMS};
+pub use bounds::BoundCodes;
+pub use decode::{Decode, SLICE_DIMS};
 pub use encode::{CodewordSums, Encode, MoveCodewords, Residuals, StoreCodes};
 pub use estimate::{RerankCodes, ScanCodes};
+pub use lookup::{Lookup, TableLayout};
 use nearwarp_simt::Global;
 
 #[repr(C)]

@@ -3,7 +3,8 @@
 use nearwarp_simt::math::{fma, round, sqrt};
 use nearwarp_simt::{Global, block, kernel, unroll, warp};
 
-use super::{Quantizer, Residual};
+use super::Quantizer;
+use super::residual::Residual;
 use crate::metric::{Metric, TEAM};
 
 /// Writes the code of each row to its slot. A team owns a row.
@@ -48,7 +49,7 @@ impl EncodeLevels {
     }
 
     /// The best of the team's levels, and the factor that goes with them. `scale` brings the largest value to 1.
-    fn best_levels(&self, residual: &Residual, scale: f32) -> (Levels, f32) {
+    fn best_levels(&self, residual: &Residual<TEAM, 0>, scale: f32) -> (Levels, f32) {
         let quads = self.quantizer.layout.quads();
         let mut square = 0.0;
         warp::for_each::<TEAM>(quads, |quad| {
@@ -82,7 +83,7 @@ fn encode(args: EncodeLevels) {
     // Teams past the end repeat the last row, so that every lane reaches the shuffles.
     let team = block::grid_team::<TEAM>();
     let row = team.min(args.count - 1);
-    let residual = args.quantizer.residual(args.rotated.row(row, layout.quads()), args.labels.get(row));
+    let residual = Residual::new(&args.quantizer, args.rotated.row(row, layout.quads()), args.labels.get(row));
     let scale = residual.scale_to(1.0);
     let (levels, factor) = args.best_levels(&residual, scale);
     let code = args.codes.row(args.slots.get(row), layout.words());

@@ -1,11 +1,13 @@
 //! The one estimate of a cost, from a row's code and a query's rounded residual.
 
-use nearwarp_simt::math::{fma, round};
+use nearwarp_simt::math::{dot_bytes, fma};
 use nearwarp_simt::matrix::TileFormat;
 use nearwarp_simt::{Global, warp};
 
 use super::Quantizer;
-use crate::code_tile::{CodeScorer, QueryTerms};
+use super::layout::BYTES;
+use super::residual::Residual;
+use crate::code_tile::{CodeScorer, LANE_ROWS, QueryTerms};
 use crate::metric::{Metric, TEAM};
 
 /// The codes of an index, and a batch of rotated queries.
@@ -18,8 +20,8 @@ pub struct Estimator {
 }
 
 const LARGEST_BYTE: f32 = 127.0;
-/// A lane brings a query near in pieces of this many quads.
-const LINE_QUADS: u32 = 8;
+/// Adding this rounds a small number, and leaves it in the low bits of the sum. A conversion takes four times as long.
+const ROUNDER: f32 = (3 << 22) as f32;
 
 impl Estimator {
     /// The cost that a score stands for. An estimate may leave the metric's range, and is then brought back into it.
@@ -30,33 +32,27 @@ impl Estimator {
             Metric::Cosine => (-score).clamp(0.0, 2.0),
         }
     }
-}
 
-impl CodeScorer for Estimator {
-    const FORMAT: TileFormat = TileFormat::Int8;
-    type Cursor = Global<u32>;
-    type Words = [u32; 3];
-
-    fn steps(&self) -> u32 {
-        self.quantizer.layout.steps
-    }
-
+    /// [`CodeScorer::prepare`], with a choice of how many quads each lane keeps in registers.
     #[inline(always)]
-    fn prepare(&self, query: u32, list: u32, write: impl Fn(u32, u32)) -> QueryTerms {
+    pub(super) fn prepare_holding<const LANES: u32, const HELD: usize>(
+        &self,
+        query: u32,
+        list: u32,
+        write: impl Fn(u32, u32),
+    ) -> QueryTerms {
         let Quantizer { layout, metric, .. } = self.quantizer;
-        let vector = self.queries.row(query, layout.quads());
-        warp::for_each::<TEAM>(layout.quads() / LINE_QUADS, |line| vector.prefetch_to_l1(line * LINE_QUADS));
-        let residual = self.quantizer.residual(vector, list);
+        let residual = Residual::<LANES, HELD>::new(&self.quantizer, self.queries.row(query, layout.quads()), list);
         let scale = residual.scale_to(LARGEST_BYTE);
         let mut sum = 0;
-        for step in 0..layout.steps {
-            let values = residual.quad(step * TEAM + warp::lane() % TEAM).map(|value| round(value * scale) as i32);
-            sum += values[0] + values[1] + values[2] + values[3];
-            write(step, u32::from_le_bytes(values.map(|value| value as u8)));
-        }
+        residual.for_each(|quad, values| {
+            let word = u32::from_le_bytes(values.map(|value| fma(value, scale, ROUNDER).to_bits() as u8));
+            sum = dot_bytes(word, BYTES, sum);
+            write(quad, word);
+        });
         // The unpacked bytes are more than the centred levels by half of this, which the sums start without.
         let excess = (1 << layout.bits) - 1 - 2 * layout.byte_offset();
-        let start = -(excess * warp::team_count::<TEAM>(sum as u32) as i32 / 2);
+        let start = -(excess * warp::team_count::<LANES>(sum as u32) as i32 / 2);
         let (constant, weight) = match metric {
             // Half of the squared distance cannot overflow on the way.
             Metric::L2 => (-0.5 * residual.square, -0.5),
@@ -64,6 +60,28 @@ impl CodeScorer for Estimator {
             Metric::Cosine => (-1.0, residual.share),
         };
         QueryTerms { start: start as u32, terms: [constant, weight, residual.largest / LARGEST_BYTE] }
+    }
+
+    pub(super) fn code(&self, slot: u32) -> Global<u32> {
+        self.codes.row(slot, self.quantizer.layout.words())
+    }
+}
+
+impl CodeScorer for Estimator {
+    const FORMAT: TileFormat = TileFormat::Int8;
+    type Words = [u32; 3];
+
+    fn steps(&self) -> u32 {
+        self.quantizer.layout.steps
+    }
+
+    /// A team holds all of a query of 128 dimensions, and a warp all of one of 1,024.
+    #[inline(always)]
+    fn prepare<const LANES: u32>(&self, query: u32, list: u32, write: impl Fn(u32, u32)) -> QueryTerms {
+        match LANES {
+            TEAM => self.prepare_holding::<LANES, 4>(query, list, write),
+            _ => self.prepare_holding::<LANES, 8>(query, list, write),
+        }
     }
 
     /// Scores that [`Self::cost`] brings to one end of the metric's range all tie.
@@ -75,35 +93,27 @@ impl CodeScorer for Estimator {
         }
     }
 
-    #[inline(always)]
-    fn cursor(&self, slot: u32) -> Global<u32> {
-        self.codes.row(slot, self.quantizer.layout.words())
-    }
-
-    #[inline(always)]
-    fn next_step(&self, cursor: Global<u32>) -> Global<u32> {
-        cursor.skip(self.quantizer.layout.bits)
-    }
-
-    #[inline(always)]
-    fn load(&self, cursor: Global<u32>, pair: u32) -> [u32; 3] {
-        self.quantizer.layout.load(cursor, pair)
-    }
-
     /// Only the start of a long code is fetched. Its loads then run far enough ahead of its products.
     #[inline(always)]
     fn prefetch(&self, slot: u32) {
-        self.cursor(slot).prefetch(0);
+        self.code(slot).prefetch(0);
     }
 
     #[inline(always)]
-    fn unpack(&self, words: [u32; 3], pair: u32) -> [u32; 2] {
+    fn load(&self, slot: u32, step: u32, pair: u32) -> [[u32; 3]; 4] {
+        let layout = self.quantizer.layout;
+        let first = self.codes.skip(u64::from(slot) * u64::from(layout.words())).skip(step * layout.bits);
+        LANE_ROWS.map(|row| layout.load(first.skip(row * layout.words()), pair))
+    }
+
+    #[inline(always)]
+    fn unpack(&self, words: [u32; 3], _: u32, _: u32, pair: u32) -> [u32; 2] {
         self.quantizer.layout.unpack(words, pair)
     }
 
     #[inline(always)]
-    fn factors(&self, cursor: Global<u32>) -> [f32; 2] {
-        let factors = cursor.cast::<f32>();
+    fn factors(&self, slot: u32) -> [f32; 2] {
+        let factors = self.code(slot).skip(self.quantizer.layout.level_words()).cast::<f32>();
         if self.quantizer.layout.bits.is_multiple_of(2) {
             factors.cast().get(0)
         } else {

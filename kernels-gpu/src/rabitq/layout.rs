@@ -12,7 +12,7 @@ use crate::metric::TEAM;
 const STEP_DIMS: u32 = 32;
 const FACTOR_WORDS: u32 = 2;
 /// A 1 in each byte.
-const BYTES: u32 = 0x0101_0101;
+pub(super) const BYTES: u32 = 0x0101_0101;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]

@@ -4,7 +4,7 @@ use nearwarp_simt::math::dot_bytes;
 use nearwarp_simt::{Shared, block, kernel, unroll, warp};
 
 use super::Estimator;
-use crate::code_tile::{CodeEpilogue, CodePass, CodeScorer, CollectCodes, SeedCodes};
+use crate::code_tile::{CodeEpilogue, CodePass, CodeScorer, CollectCodes, QueryTerms, SeedCodes, is_prepared_by_warp};
 use crate::exact::{Candidates, Ranking};
 use crate::ivf::ScanLists;
 use crate::metric::TEAM;
@@ -114,12 +114,11 @@ impl ScanLevels {
     fn prepare(&self, query: u32, list: u32) {
         block::sync();
         if warp::index() == 0 {
-            let is_writing = warp::lane() < TEAM;
-            let prepared = self.estimator.prepare(query, list, |step, word| {
-                if is_writing {
-                    self.bytes().set(step * TEAM + warp::lane(), word);
-                }
-            });
+            let prepared = if is_prepared_by_warp(self.estimator.steps()) {
+                self.prepare_by::<{ warp::LANES }>(query, list)
+            } else {
+                self.prepare_by::<TEAM>(query, list)
+            };
             let [constant, weight, gain] = prepared.terms;
             if warp::lane() == 0 {
                 self.terms().set(0, [constant, weight, gain, f32::from_bits(prepared.start)]);
@@ -128,21 +127,30 @@ impl ScanLevels {
         block::sync();
     }
 
+    /// The first team of `LANES` lanes writes the query's bytes, and any others in its warp only keep it company.
+    #[inline(always)]
+    fn prepare_by<const LANES: u32>(&self, query: u32, list: u32) -> QueryTerms {
+        self.estimator.prepare_holding::<LANES, 0>(query, list, |word, value| {
+            if warp::lane() < LANES {
+                self.bytes().set(word, value);
+            }
+        })
+    }
+
     fn score(&self, slot: u32) -> f32 {
         let estimator = &self.estimator;
-        let mut cursor = estimator.cursor(slot);
+        let layout = estimator.quantizer.layout;
         let [constant, weight, gain, start] = self.terms().get(0);
         let mut sum = start.to_bits() as i32;
         for step in 0..estimator.steps() {
-            let words = [0, 1, 2, 3].map(|pair| estimator.load(cursor, pair));
-            cursor = estimator.next_step(cursor);
+            let words = [0, 1, 2, 3].map(|pair| layout.load(estimator.code(slot).skip(step * layout.bits), pair));
             unroll!(pair in 4 => {
-                let levels = estimator.unpack(words[pair], pair as u32);
+                let levels = layout.unpack(words[pair], pair as u32);
                 let bytes = self.bytes().cast::<[u32; 2]>().get(4 * step + pair as u32);
                 sum = dot_bytes(levels[1], bytes[1], dot_bytes(levels[0], bytes[0], sum));
             });
         }
-        Estimator::score(sum as u32, estimator.factors(cursor), [constant, weight, gain])
+        Estimator::score(sum as u32, estimator.factors(slot), [constant, weight, gain])
     }
 }
 

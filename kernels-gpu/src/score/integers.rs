@@ -1,8 +1,8 @@
-//! How the integer sums of an int8 tile stand for scores, and what an epilogue does with the sums of either format.
+//! How the integer sums of int8 and of bits stand for scores, and what an epilogue does with the sums of any format.
 //!
-//! An int8 accumulator holds the bits of [`ZERO`] plus the score. Products and biases are each within [`LIMIT`], so a
+//! An integer accumulator holds the bits of [`ZERO`] plus the score. Products and biases are each within [`LIMIT`], so a
 //! real score is never below [`LOWEST`]. The bits of minus infinity are a small negative integer, and with any product
-//! added they stay below that. So that one bias rules a row out in both formats.
+//! added they stay below that. So that one bias rules a row out in every format.
 
 use nearwarp_simt::math::round;
 use nearwarp_simt::matrix::TileFormat;
@@ -31,8 +31,8 @@ pub fn ceiling(value: f32) -> f32 {
 pub fn score_of(format: TileFormat, sum: f32) -> f32 {
     match format {
         TileFormat::F16 => sum,
-        TileFormat::Int8 if (sum.to_bits() as i32) < ZERO + LOWEST as i32 => f32::NEG_INFINITY,
-        TileFormat::Int8 => (sum.to_bits() as i32 - ZERO) as f32,
+        _ if (sum.to_bits() as i32) < ZERO + LOWEST as i32 => f32::NEG_INFINITY,
+        _ => (sum.to_bits() as i32 - ZERO) as f32,
     }
 }
 
@@ -47,8 +47,8 @@ pub fn score_below(sum: f32) -> f32 {
 pub fn sum_to_reach(format: TileFormat, threshold: f32) -> f32 {
     match format {
         TileFormat::F16 => threshold,
-        TileFormat::Int8 if threshold <= ALWAYS => to_sum(ceiling(threshold.max(LOWEST))),
-        TileFormat::Int8 => f32::from_bits(i32::MAX as u32),
+        _ if threshold <= ALWAYS => to_sum(ceiling(threshold.max(LOWEST))),
+        _ => f32::from_bits(i32::MAX as u32),
     }
 }
 
@@ -56,7 +56,7 @@ pub fn sum_to_reach(format: TileFormat, threshold: f32) -> f32 {
 pub fn reaches(format: TileFormat, sum: f32, wanted: f32) -> bool {
     match format {
         TileFormat::F16 => sum >= wanted,
-        TileFormat::Int8 => sum.to_bits() as i32 >= wanted.to_bits() as i32,
+        _ => sum.to_bits() as i32 >= wanted.to_bits() as i32,
     }
 }
 
@@ -65,7 +65,7 @@ pub fn reaches(format: TileFormat, sum: f32, wanted: f32) -> bool {
 pub fn greatest(format: TileFormat, [a, b, c, d]: [f32; 4]) -> f32 {
     match format {
         TileFormat::F16 => a.max(b).max(c.max(d)),
-        TileFormat::Int8 => {
+        _ => {
             let [a, b, c, d] = [a, b, c, d].map(|sum| sum.to_bits() as i32);
             f32::from_bits(a.max(b).max(c).max(d) as u32)
         }

@@ -30,7 +30,7 @@ const RUSTFLAGS: &[&str] = &[
 /// registers than they have.
 const UNHOISTED_FAMILIES: &[&str] = &[
     "assign", "brute", "features", "levels1", "levels2", "levels3", "levels4", "levels5", "levels6", "levels7",
-    "levels8", "lists8", "second", "second8", "serve", "step", "walk",
+    "levels8", "lists8", "lookup", "second", "second8", "serve", "step", "walk",
 ];
 const NO_HOISTING: &str = "-Cllvm-args=-opt-disable=licm";
 

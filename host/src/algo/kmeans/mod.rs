@@ -125,6 +125,7 @@ impl KMeans {
 
     /// A model with these centroids, taken as they are.
     pub fn from_centroids<'a>(device: &Device, centroids: impl Into<MatrixView<'a>>, metric: Metric) -> Result<Self> {
+        metric.check_is_for_numbers("k-means")?;
         let centroids = centroids.into();
         at_most("the dimension", centroids.dim(), MAX_DIM)?;
         at_most("the number of clusters", centroids.rows(), MAX_CLUSTERS)?;

@@ -162,6 +162,7 @@ impl KMeansParams {
             |holds: bool, argument, problem: &str| holds.then_some(()).ok_or_else(|| Error::invalid(argument, problem));
         let clusters = self.n_clusters;
         let (lower, upper) = self.size_bounds;
+        self.metric.check_is_for_numbers("k-means")?;
         at_most("the number of clusters", clusters, MAX_CLUSTERS)?;
         require(clusters > 0, "n_clusters", "must be at least 1")?;
         require(clusters <= rows, "n_clusters", &format!("is {clusters}, and there are only {rows} rows"))?;

@@ -73,6 +73,7 @@ fn with_search<T: Real, I: Offset, R>(
 ) -> Result<R> {
     const POINTS: ArgumentNames = ArgumentNames { rows: "points", offsets: "point offsets" };
     const QUERIES: ArgumentNames = ArgumentNames { rows: "queries", offsets: "query offsets" };
+    params.metric.check_is_for_numbers("a segmented search")?;
     let segments = points.checked_count(POINTS)?;
     let query_segments = queries.checked_count(QUERIES)?;
     if query_segments != segments {

@@ -194,15 +194,17 @@ fn copies_and_products_of_small_integers_are_exact() {
 
 /// The sums start near 2^30, where f32 could not hold them, and the values cover the whole range of a byte.
 #[test]
-fn products_of_bytes_are_exact() {
+fn products_of_bytes_and_of_bits_are_exact() {
+    use TileFormat::{Bits, Int8};
+    let cases = [(Int8, 1), (Int8, 2), (Int8, 3), (Int8, 5), (Int8, 6), (Bits, 1), (Bits, 3), (Bits, 6usize)];
     let mut random = fastrand::Rng::with_seed(6);
-    for (device, steps) in devices().iter().flat_map(|device| [1, 2, 3, 5, 6usize].map(|steps| (device, steps))) {
-        let is_unsigned = steps.is_multiple_of(3);
+    for (device, (format, steps)) in devices().iter().flat_map(|device| cases.map(|case| (device, case))) {
+        let is_unsigned = format == Int8 && steps.is_multiple_of(3);
         let [left, right] = [64, 256].map(|rows| Vec::from_iter((0..32 * steps * rows).map(|_| random.i8(..))));
         let before = Vec::from_iter((0..64 * 256).map(|_| (1 << 30) + random.i32(-(1 << 28)..1 << 28)));
         let grid = Grid { blocks: 1, threads: 128, shared_bytes: 128 + 32 * 320 * steps as u32 };
         let multiply = |[left, right, sums]: [Global<u8>; 3]| Multiply {
-            format: TileFormat::Int8,
+            format,
             is_unsigned,
             left: left.cast(),
             right: right.cast(),
@@ -213,8 +215,12 @@ fn products_of_bytes_are_exact() {
         let [.., sums] = run(device, grid, [bytes(&left), bytes(&right), bytes(&before)], multiply);
         let value = |slabs: &[i8], rows, row, dim: usize| i32::from(slabs[(dim / 16 * rows + row) * 16 + dim % 16]);
         for (at, sum) in values::<i32>(&sums).into_iter().enumerate() {
-            let as_read = |value: i32| if is_unsigned { value & 0xff } else { value };
-            let term = |dim| as_read(value(&left, 64, at / 256, dim)) * as_read(value(&right, 256, at % 256, dim));
+            let product = |a: i32, b: i32| match format {
+                Bits => (a & b & 0xff).count_ones() as i32,
+                _ if is_unsigned => (a & 0xff) * (b & 0xff),
+                _ => a * b,
+            };
+            let term = |dim| product(value(&left, 64, at / 256, dim), value(&right, 256, at % 256, dim));
             assert_eq!(sum, before[at] + (0..32 * steps).map(term).sum::<i32>(), "{steps} steps, element {at}");
         }
     }

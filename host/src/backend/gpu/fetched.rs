@@ -89,6 +89,7 @@ impl<'a> FetchedRanking<'a> {
         let refine = Refine {
             queries: rows_view(&self.queries.slice(queries.clone()), work),
             metric: kernel_metric(self.metric),
+            counts_bits: self.metric == Metric::Hamming,
             candidates: work.view(&candidates),
             per_query: width as u32,
             lists: Lists::NONE,

@@ -37,9 +37,12 @@ fn centre_len(dim: usize) -> usize {
     dim.next_multiple_of(TileFormat::Int8.step_dims() as usize)
 }
 
-/// A normalization for f16.
+/// A normalization for f16, or under the Hamming distance for bits.
 pub fn estimate_normalization(device: &Device, rows: MatrixView, metric: Metric) -> Result<Normalization> {
     let unit = Normalization::unit(device, rows.dim(), metric);
+    if metric == Metric::Hamming {
+        return Ok(unit);
+    }
     let centre = device.allocate(centre_len(rows.dim()))?;
     let spread = measure_spread(device, rows, metric, &centre, true)?;
     let typical_square = spread.from_centre;

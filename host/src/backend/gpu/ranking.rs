@@ -1,7 +1,7 @@
 //! The steps that every exact ranking shares, for one batch of queries.
 
 use nearwarp_kernels::crowd::Crowd;
-use nearwarp_kernels::exact::{Candidates, Ids, OnInt8, PrepareQueries, Ranking, Rerank, Scan, Sift, Tighten};
+use nearwarp_kernels::exact::{Candidates, Ids, OnBits, OnInt8, PrepareQueries, Ranking, Rerank, Scan, Sift, Tighten};
 use nearwarp_kernels::metric::Metric;
 use nearwarp_kernels::rows::{Format, SlotRows};
 use nearwarp_kernels::score::pack::{Biases, Normalization};
@@ -62,6 +62,7 @@ impl<'a> QueryBatch<'a> {
             rows: searched.rows,
             row_count: searched.count as u32,
             metric: normalization.metric,
+            counts_bits: normalization.format == TileFormat::Bits,
             inverse_norms: searched.inverse_norms,
             ids: searched.ids,
             queries: plan.exact_queries.of(scratch),
@@ -148,6 +149,25 @@ where
         match format {
             TileFormat::F16 => work.launch(pass, grid),
             TileFormat::Int8 => work.launch(OnInt8(pass), grid),
+            TileFormat::Bits => unreachable!("only an exact search has bits"),
+        }
+    }
+}
+
+/// [`launch_in_format`] for a pass of an exact search, which may be over bits.
+///
+/// # Safety
+/// As for [`Work::launch`].
+pub unsafe fn launch_exact_pass<P: Kernel>(format: TileFormat, pass: P, grid: Grid, work: &mut Work) -> Result<()>
+where
+    OnInt8<P>: Kernel,
+    OnBits<P>: Kernel,
+{
+    // SAFETY: passed on to the caller.
+    unsafe {
+        match format {
+            TileFormat::Bits => work.launch(OnBits(pass), grid),
+            _ => launch_in_format(format, pass, grid, work),
         }
     }
 }

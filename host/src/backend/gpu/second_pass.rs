@@ -1,13 +1,13 @@
 //! Queueing the second pass, for crowded queries.
 
 use nearwarp_kernels::crowd::{CrowdSweep, OrderCrowd, Pairs, ReserveGroups, SecondPass};
-use nearwarp_kernels::exact::{Contest, Enlist, KeepBest, OnInt8, Rerank};
-use nearwarp_kernels::rows::{Format, Rows};
+use nearwarp_kernels::exact::{Contest, Enlist, KeepBest, Rerank};
 use nearwarp_kernels::score::Product;
+use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
-use nearwarp_simt::{Global, Kernel};
+use nearwarp_simt::matrix::TileFormat;
 
-use super::ranking::{QueryBatch, launch_in_format};
+use super::ranking::QueryBatch;
 use crate::backend::gpu::plan::{CandidatesPlan, CrowdPlan, tile_grid, warp_grid};
 use crate::base::Result;
 use crate::device::{Hardware, Work};
@@ -57,7 +57,7 @@ pub fn second_pass_grid(plan: &CrowdPlan, work: &Work) -> Grid {
 }
 
 /// Queues the rounds that follow `rerank`, if the plan has any. `product` and `live` are those of the first pass.
-/// `make_schedule` is called once the crowd has been listed.
+/// `make_schedule` is called once the crowd has been listed, and `launch` picks the kernel for a format.
 ///
 /// # Safety
 /// `rerank` was just launched for this batch and plan, and the schedule covers every row of its crowded queries.
@@ -67,28 +67,18 @@ pub unsafe fn queue_rounds<S: Copy>(
     rerank: Rerank,
     make_schedule: impl FnOnce(&CrowdPlan, &mut Work) -> Result<S>,
     (product, live): (Product, Global<u32>),
+    launch: unsafe fn(TileFormat, SecondPass<S, Contest>, Grid, &mut Work) -> Result<()>,
     work: &mut Work,
-) -> Result<()>
-where
-    SecondPass<S, Contest>: Kernel,
-    OnInt8<SecondPass<S, Contest>>: Kernel,
-{
+) -> Result<()> {
     let Some(second_pass) = &plan.second_pass else { return Ok(()) };
     let Rerank { ranking, tighten, row_of_slot, .. } = rerank;
     let QueryBatch { candidates, crowd, .. } = *batch;
     // SAFETY: each query has a warp, and the plan has room for them all in the crowd.
     unsafe { work.launch(Enlist { ranking, candidates, crowd }, warp_grid(batch.plan.batch)) }?;
     let schedule = make_schedule(&second_pass.crowd, work)?;
-    let queries = Rows {
-        bytes: ranking.queries.cast(),
-        dim: 4 * u64::from(ranking.query_quads),
-        stride: 16 * u64::from(ranking.query_quads),
-        format: Format::F32,
-        in_quads: true,
-    };
     let pairs = Pairs {
         metric: ranking.metric,
-        queries,
+        queries: ranking.query_rows(),
         query_scales: Global::ABSENT,
         rows: ranking.rows,
         row_scales: ranking.inverse_norms,
@@ -110,7 +100,7 @@ where
         let keeping = KeepBest { ranking, candidates, crowd, is_last_round: round == second_pass.rounds };
         // SAFETY: the plan sized both kernels' shared memory, and has a shortlist for each block of the second.
         unsafe {
-            launch_in_format(product.pipeline.format, pass, grid, work)?;
+            launch(product.pipeline.format, pass, grid, work)?;
             work.launch(keeping, keeping_grid)?;
         }
     }

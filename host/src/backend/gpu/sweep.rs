@@ -6,7 +6,7 @@ use nearwarp_kernels::score::{ByteRows, Product};
 use nearwarp_simt::Global;
 
 use super::pack::queue_mask_biases;
-use super::ranking::{QueryBatch, launch_in_format, launch_rerank};
+use super::ranking::{QueryBatch, launch_exact_pass, launch_rerank};
 use super::second_pass::{order_crowd, queue_rounds};
 use super::views::{byte_rows_view, tile_bounds};
 use crate::backend::gpu::plan::{CandidatesPlan, ExactPlan, FirstPassPlan};
@@ -51,7 +51,7 @@ pub fn queue_first_pass(
                 work.launch(Seed { product, schedule: gathering(pass.sweep), candidates, live, per_tile }, pass.grid)?;
             } else {
                 let seed = Seed { product, schedule: pass.sweep, candidates, live, per_tile };
-                launch_in_format(plan.pipeline.format, seed, pass.grid, work)?;
+                launch_exact_pass(plan.pipeline.format, seed, pass.grid, work)?;
             }
             work.launch(Tighten { seeds: true, ..rerank.tighten }, first_pass.candidates.tighten)?;
         }
@@ -64,7 +64,7 @@ pub fn queue_first_pass(
                 work.launch(Collect { product, schedule: gathering(pass.sweep), candidates, live }, pass.grid)?;
             } else {
                 let collect = Collect { product, schedule: pass.sweep, candidates, live };
-                launch_in_format(plan.pipeline.format, collect, pass.grid, work)?;
+                launch_exact_pass(plan.pipeline.format, collect, pass.grid, work)?;
             }
         }
     }
@@ -91,6 +91,6 @@ pub unsafe fn queue_ranking(
         let tile_count = tiles.slots() / PAGE_ROWS;
         let sweep =
             |crowd: &_, work: &mut Work| order_crowd(crowd, batch.scratch, batch.plan.tile_queries, tile_count, work);
-        queue_rounds(batch, plan, rerank, sweep, (product, live), work)
+        queue_rounds(batch, plan, rerank, sweep, (product, live), launch_exact_pass, work)
     }
 }

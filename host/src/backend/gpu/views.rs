@@ -16,9 +16,10 @@ use crate::data::{DeviceMatrix, DeviceNeighbors, Layout};
 use crate::device::Work;
 use crate::store::{Column, DeviceGraph, ListStore, Normalization, RowStore, SlotLayout, SlotMatrix, Tiles};
 
+/// To kernels, the Hamming distance is L2 between rows of bits.
 pub fn kernel_metric(metric: Metric) -> KernelMetric {
     match metric {
-        Metric::L2 => KernelMetric::L2,
+        Metric::L2 | Metric::Hamming => KernelMetric::L2,
         Metric::InnerProduct => KernelMetric::InnerProduct,
         Metric::Cosine => KernelMetric::Cosine,
     }

@@ -38,6 +38,7 @@ macro_rules! family {
 static FAMILIES: &[Family] = &[
     family!("assign", with_hopper),
     family!("assign8", with_hopper),
+    family!("bits", with_hopper),
     family!("brute"),
     family!("bytes", with_hopper),
     family!("crowd"),
@@ -56,6 +57,7 @@ static FAMILIES: &[Family] = &[
     family!("levels7"),
     family!("levels8"),
     family!("lists8", with_hopper),
+    family!("lookup"),
     family!("pq"),
     family!("rabitq"),
     family!("rows"),

@@ -30,6 +30,7 @@ impl Cagra {
         given: Option<&Graph>,
         params: &CagraParams,
     ) -> Result<Self> {
+        params.metric.check_is_for_numbers("a CAGRA index")?;
         at_most("the dimension", base.dim(), MAX_DIM)?;
         at_most("the number of rows in a graph", base.rows(), MAX_GRAPH_ROWS)?;
         let mut params = params.clone();

@@ -38,6 +38,8 @@ impl Flat {
     ) -> Result<Self> {
         at_most("the dimension", base.dim(), MAX_DIM)?;
         at_most("the number of rows", base.rows(), MAX_ROWS)?;
+        metric.check_element("base", base.element_type())?;
+        storage.map(|storage| metric.check_element("storage", storage)).transpose()?;
         let shape = DenseShape { metric, alignment: 1, payload: &Packing::largest_columns(base.dim()) };
         Self::of_unpacked(shape.build(device, base, ids, storage, keep_rows)?, metric)
     }
@@ -120,6 +122,7 @@ impl IndexState for Flat {
             packing.remove(&store, change.removed, work)
         })?;
         if let Some((rows, ids)) = change.added {
+            packing.normalization.metric.check_element("rows", rows.element_type())?;
             let slots = add_rows(&mut store, "rows", rows, ids, |_| Ok(()))?;
             packing.add(&mut store, &slots)?;
         }

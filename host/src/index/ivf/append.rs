@@ -55,7 +55,7 @@ impl Ivf {
         let is_kept = self.file.kept_rows() != KeptRows::None;
         let rows = if is_kept { stored_as("rows", rows, self.file.storage())? } else { rows };
         let labels = match list {
-            None => self.model.predict_on_device(rows.view())?,
+            None => self.lists_for(&rows)?,
             Some(list) => {
                 self.check_list(list as usize)?;
                 self.ops().check_values("rows", &rows, None)?;

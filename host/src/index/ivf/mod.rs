@@ -9,13 +9,15 @@ mod host_ids;
 mod packing;
 mod params;
 mod probing;
+mod routing;
 mod source;
 mod state;
 mod training;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use self::params::{Codes, IvfFlatParams, IvfPqParams, IvfRabitqParams};
+use self::routing::Router;
 pub use self::source::TrainingSource;
 use crate::algo::PackedRows;
 use crate::algo::kmeans::KMeans;
@@ -33,6 +35,8 @@ pub struct Ivf {
     pub model: Arc<KMeans>,
     /// The same centroids, for ranking a query's lists.
     centroids: PackedRows,
+    /// What finds the lists for new rows, if `model` does not. It is made when rows are first added.
+    router: Arc<OnceLock<Option<Router>>>,
     pub file: InvertedFile,
     /// How many rows the index was trained on. It is absent if the index was given all that it needs.
     trained_rows: Option<usize>,
@@ -59,6 +63,7 @@ impl Ivf {
         Ok(Self {
             centroids: PackedRows::new(model.centroids().clone(), None, metric)?,
             model: Arc::new(model),
+            router: Arc::default(),
             file: InvertedFile { store, encoding, normalization },
             trained_rows: None,
             is_for_large_k: false,

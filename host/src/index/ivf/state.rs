@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use std::io::Write;
 
 use super::Ivf;
+use super::routing::Router;
 use crate::algo::{OnProgress, Searchable, search_to_host};
 use crate::base::{Error, ExportFormat, IdStorage, KeptRows, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Neighbors};
@@ -85,7 +86,8 @@ impl IndexState for Ivf {
 
     fn info(&self) -> IndexInfo {
         let file = &self.file;
-        let of_centroids = self.model.memory_size() + self.centroids.extra_bytes();
+        let of_router = self.router.get().and_then(Option::as_ref).map_or(0, Router::device_bytes);
+        let of_centroids = self.model.memory_size() + self.centroids.extra_bytes() + of_router;
         let of_lists = file.normalization.bytes() + file.store.device_bytes() + file.encoding.device_bytes();
         IndexInfo { kind: file.encoding.kind(), device_bytes: of_centroids + of_lists }
     }

@@ -43,6 +43,7 @@ impl Ivf {
         progress: &Reporter,
     ) -> Result<Self> {
         let TrainingSource { device, argument, rows } = source;
+        params.metric.check_is_for_numbers("an IVF index")?;
         at_most("the dimension", rows.dim(), MAX_DIM)?;
         at_most("the number of rows", rows.rows(), MAX_ROWS)?;
         check_place(params.keep_rows, matches!(codes, Codes::None))?;

@@ -17,6 +17,9 @@ impl<'a> FaissWriter<'a> {
         if rows.metric == Metric::Cosine {
             return Err(ExportFormat::Faiss.refuse("the metric `cosine`: scale the rows to unit length, and use `ip`"));
         }
+        if rows.metric == Metric::Hamming {
+            return Err(ExportFormat::Faiss.refuse("the metric `hamming`: add the same rows to an `IndexBinaryFlat`"));
+        }
         Ok(Self { out, rows })
     }
 

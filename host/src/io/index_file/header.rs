@@ -11,7 +11,7 @@ const PIECE_BYTES: usize = 16 << 20;
 /// A value's code in a file is its position in a table like these, so the tables may only ever grow at the end.
 const KINDS: &[IndexKind] =
     &[IndexKind::Flat, IndexKind::IvfFlat, IndexKind::IvfPq, IndexKind::Cagra, IndexKind::IvfRabitq];
-const METRICS: &[Metric] = &[Metric::L2, Metric::InnerProduct, Metric::Cosine];
+const METRICS: &[Metric] = &[Metric::L2, Metric::InnerProduct, Metric::Cosine, Metric::Hamming];
 const ELEMENTS: &[ElementType] =
     &[ElementType::F32, ElementType::F16, ElementType::Bf16, ElementType::I8, ElementType::U8];
 
@@ -65,15 +65,11 @@ impl Header {
         }
         let kind = from_code(KINDS, kind, "kind of index")?;
         let metric = from_code(METRICS, metric, "metric")?;
-        Ok(Self {
-            kind,
-            metric,
-            storage: from_code(ELEMENTS, storage, "element type")?,
-            dim,
-            rows,
-            next_id: next_id as u64,
-            piece_rows,
-        })
+        let storage = from_code(ELEMENTS, storage, "element type")?;
+        if metric == Metric::Hamming && (kind, storage) != (IndexKind::Flat, ElementType::U8) {
+            return Err(corrupt("only a flat index of u8 has the metric `hamming`"));
+        }
+        Ok(Self { kind, metric, storage, dim, rows, next_id: next_id as u64, piece_rows })
     }
 
     pub fn row_bytes(&self) -> usize {

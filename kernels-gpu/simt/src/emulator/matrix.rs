@@ -21,6 +21,7 @@ fn decode(format: TileFormat, is_unsigned: bool, bytes: &[u8]) -> Vec<f32> {
         }
         TileFormat::Int8 if is_unsigned => bytes.iter().copied().map(f32::from).collect(),
         TileFormat::Int8 => bytes.iter().map(|byte| f32::from(*byte as i8)).collect(),
+        TileFormat::Bits => bytes.iter().flat_map(|byte| (0..8).map(move |bit| f32::from(byte >> bit & 1))).collect(),
     }
 }
 
@@ -75,7 +76,7 @@ fn add_fragment(format: TileFormat, sums: &mut [f32], product: &[u32], width: us
         let term = f32::from_bits(product[row as usize * width + column as usize]);
         *sum = match format {
             TileFormat::F16 => *sum + term,
-            TileFormat::Int8 => f32::from_bits(sum.to_bits().wrapping_add_signed(term as i32)),
+            TileFormat::Int8 | TileFormat::Bits => f32::from_bits(sum.to_bits().wrapping_add_signed(term as i32)),
         };
     }
 }
@@ -93,7 +94,7 @@ pub fn load_matrices(row: u32) -> [u32; 4] {
     meet(Scope::Warp, [row; 6], read_rows, |words, lane| std::array::from_fn(|matrix| words[32 * matrix + lane]))
 }
 
-/// `mma.m16n8k16` for f16, and `mma.m16n8k32` for int8. Both take 32 bytes of each row.
+/// `mma.m16n8k16` for f16, `mma.m16n8k32` for int8 and `mma.m16n8k256` for bits. All take 32 bytes of each row.
 #[track_caller]
 pub fn multiply_warp(format: TileFormat, is_unsigned: bool, mut sums: [f32; 4], a: [u32; 4], b: [u32; 2]) -> [f32; 4] {
     let product = |warp: &mut Meeting, _: &mut SharedMemory| {
@@ -105,7 +106,7 @@ pub fn multiply_warp(format: TileFormat, is_unsigned: bool, mut sums: [f32; 4], 
             }
         }
         let values = decode(format, is_unsigned, bytes.as_flattened());
-        let (left, right) = values.split_at(16 * format.step_dims() as usize);
+        let (left, right) = values.split_at(values.len() / bytes.len() * 16);
         let mut product = [[0f32; 8]; 16];
         add_product(&mut product, left, right);
         warp.results.extend(product.as_flattened().iter().map(|sum| sum.to_bits()));

@@ -86,6 +86,7 @@ pub fn multiply_group(format: TileFormat, sums: &mut Accumulators, left: Operand
             TileFormat::F16 => whole_product!("m64n128k16.f32.f16.f16", "1, 1, 1, 0, 0"),
             TileFormat::Int8 if right.is_unsigned => whole_product!("m64n128k32.s32.u8.u8", "1"),
             TileFormat::Int8 => whole_product!("m64n128k32.s32.s8.s8", "1"),
+            TileFormat::Bits => whole_product!("m64n128k256.s32.b1.b1.and.popc", "1"),
         }
     }
 }
@@ -133,6 +134,7 @@ pub fn multiply_warp(format: TileFormat, is_unsigned: bool, mut sums: [f32; 4], 
             TileFormat::F16 => product!("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"),
             TileFormat::Int8 if is_unsigned => product!("mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32"),
             TileFormat::Int8 => product!("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32"),
+            TileFormat::Bits => product!("mma.sync.aligned.m16n8k256.row.col.s32.b1.b1.s32.and.popc"),
         }
     }
     sums

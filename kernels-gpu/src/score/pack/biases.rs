@@ -24,11 +24,19 @@ impl Biases {
         if upper.min(lower) > f32::NEG_INFINITY { doubled / 2 } else { 0 }
     }
 
+    /// Adds to the slack of a slot of f16.
+    pub fn widen(&self, slot: u32, slack: f32) {
+        self.upper.set(slot, self.upper.get(slot) + slack);
+        self.lower.set(slot, self.lower.get(slot) - slack);
+    }
+
     /// A slot's upper bias minus its lower one.
     pub fn width(&self, format: TileFormat, slot: u32) -> f32 {
         let (upper, lower) = (self.upper.get(slot), self.lower.get(slot));
         match format {
-            TileFormat::Int8 if lower > f32::NEG_INFINITY => upper.to_bits().wrapping_sub(lower.to_bits()) as f32,
+            TileFormat::Int8 | TileFormat::Bits if lower > f32::NEG_INFINITY => {
+                upper.to_bits().wrapping_sub(lower.to_bits()) as f32
+            }
             _ => upper - lower,
         }
     }

@@ -11,7 +11,7 @@ pub use biases::{Biases, MaskBiases, RowBounds, is_allowed};
 use nearwarp_simt::matrix::Cell;
 use nearwarp_simt::{Global, block, kernel};
 pub use normalization::{Mapping, Normalization};
-pub use rounding::{Packed, within_f16};
+pub use rounding::{F16_MAX, Packed, within_f16};
 
 use super::{CHUNK_ROWS, Chunks, TILE_ROWS};
 use crate::NONE;

@@ -37,6 +37,8 @@ pub struct Normalization {
     pub scale: f32,
     /// For int8, the length of a typical row after that.
     pub typical_length: f32,
+    /// The Hamming distance is the squared distance between vectors of zeros and ones. So with [`TileFormat::Bits`] the
+    /// metric is L2, there is no centre, and the scale is 1.
     pub format: TileFormat,
     /// Whether int8 scores are to give the exact distances between rounded vectors, as k-means wants. A bias then has
     /// no slack in it, and the length of the row's residual takes the place of the lower one.
@@ -103,6 +105,10 @@ impl Normalization {
         self.format == TileFormat::Int8
     }
 
+    fn has_integer_sums(&self) -> bool {
+        self.format != TileFormat::F16
+    }
+
     /// Where a vector's first cell is, among tiles of `tile_rows` rows.
     pub fn cells_of(&self, tiles: Global<Cell>, tile_rows: u32, slot: u32) -> Global<Cell> {
         tiles.row(slot / tile_rows.max(1), 2 * self.steps * tile_rows).skip(slot % tile_rows.max(1))
@@ -129,8 +135,12 @@ impl Normalization {
                 packed.bad_column = packed.bad_column.min(if allowed { NONE } else { 4 * quad + at as u32 });
                 scaled[at] = (values[at] * mapping.to_unit - centre[at]) * mapping.factor;
             });
-            if self.is_int8() {
-                let bytes = scaled.map(|value| packed.add_byte(value));
+            if self.has_integer_sums() {
+                let bytes = if self.is_int8() {
+                    scaled.map(|value| packed.add_byte(value))
+                } else {
+                    packed.add_bits(values.map(|value| value as u8))
+                };
                 let signs = if mapping.is_unsigned && quad < row.quads() { 0x8080_8080 } else { 0 };
                 if cells.is_present() {
                     cells.skip(quad / 4 * tile_rows).cast().set(quad % 4, u32::from_le_bytes(bytes) ^ signs);
@@ -175,10 +185,12 @@ impl Normalization {
     }
 
     pub fn row_slack(&self, squares: Squares) -> f32 {
-        if self.is_int8() {
-            return int8_slack(squares, self.typical_length, self.padded_dim());
+        let dim = self.padded_dim();
+        match self.format {
+            TileFormat::F16 => row_slack(self.scores_distances, squares, dim) + lift_slack(self.lift, dim),
+            TileFormat::Int8 => int8_slack(squares, self.typical_length, dim),
+            TileFormat::Bits => 0.0,
         }
-        row_slack(self.scores_distances, squares, self.padded_dim()) + lift_slack(self.lift, self.padded_dim())
     }
 
     /// A packed row's upper and lower bias, as scores.
@@ -200,16 +212,14 @@ impl Normalization {
         match self.format {
             TileFormat::F16 if fits => (bias + slack, bias - slack),
             TileFormat::F16 => (ALWAYS, f32::NEG_INFINITY),
-            TileFormat::Int8 if fits && slack - bias < integers::LIMIT => {
-                (ceiling(bias + slack), -ceiling(slack - bias))
-            }
-            TileFormat::Int8 => (integers::ALWAYS, f32::NEG_INFINITY),
+            _ if fits && slack - bias < integers::LIMIT => (ceiling(bias + slack), -ceiling(slack - bias)),
+            _ => (integers::ALWAYS, f32::NEG_INFINITY),
         }
     }
 
     /// The accumulator that starts from a bias.
     pub(super) fn start_of(&self, bias: f32) -> f32 {
-        if self.is_int8() && bias > f32::NEG_INFINITY { to_sum(bias) } else { bias }
+        if self.has_integer_sums() && bias > f32::NEG_INFINITY { to_sum(bias) } else { bias }
     }
 
     /// Packs a row into its cells. Under cosine, it also returns one over the row's length. A team of eight lanes
@@ -244,7 +254,7 @@ impl Normalization {
         let own_gain = f64::from(mapping.to_unit) * f64::from(mapping.factor);
         let gain = row_gain * if self.metric == Metric::Cosine { row_gain } else { own_gain };
         let rounding = match self.format {
-            TileFormat::Int8 => self.row_slack(packed.squares),
+            TileFormat::Int8 | TileFormat::Bits => self.row_slack(packed.squares),
             TileFormat::F16 if self.scores_distances => row_slack(true, packed.squares, dim),
             TileFormat::F16 => 0.0,
         };

@@ -6,7 +6,7 @@ use nearwarp_simt::warp;
 use crate::NONE;
 use crate::score::bound::{Squares, residual_length};
 
-const F16_MAX: f32 = 65504.0;
+pub const F16_MAX: f32 = 65504.0;
 /// A value beyond this is not even clipped to int8, so that the squares of residuals cannot overflow.
 pub(super) const CLIPPED_MAX: f32 = 1e6;
 
@@ -61,6 +61,12 @@ impl Packed {
         self.rounded_square += (whole * whole) as u32;
         self.rounded_sum = self.rounded_sum.wrapping_add_signed(whole);
         whole as u8
+    }
+
+    /// The same for packed bits, which lose nothing. Each bit that is set adds 1 to the squared length.
+    pub(super) fn add_bits(&mut self, bytes: [u8; 4]) -> [u8; 4] {
+        self.squares.vector += u32::from_le_bytes(bytes).count_ones() as f32;
+        bytes
     }
 
     /// A little more than the length of the residual, which is infinite if the vector did not fit.

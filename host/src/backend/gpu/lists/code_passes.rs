@@ -3,9 +3,8 @@
 use std::marker::PhantomData;
 
 use nearwarp_kernels::code_tile::{CodePass, CodeTasks, CollectCodes, MakeCodeTasks, SeedCodes};
-use nearwarp_kernels::exact::{Candidates, Tighten};
+use nearwarp_kernels::exact::Tighten;
 use nearwarp_kernels::ivf::Probes;
-use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
 
 use super::inversion::{COLLECTING, SEEDING};
@@ -23,13 +22,13 @@ pub trait CodeLauncher<E>: Copy {
 }
 
 impl ListSearch<'_> {
-    /// Queues both phases, which leave each query's candidates in the batch.
+    /// Queues both phases, which leave each query's candidates in the batch. Each phase has its own scorer.
     ///
     /// # Safety
-    /// The batch was prepared with this plan, and has these probes. The scorer is that of its queries and this store.
+    /// The batch was prepared with this plan, and has these probes. The scorers are those of its queries and this store.
     pub(super) unsafe fn queue_code_passes<S: CodeLauncher<SeedCodes> + CodeLauncher<CollectCodes>>(
         &self,
-        scorer: S,
+        scorers: [S; 2],
         batch: &QueryBatch,
         plan: &ListsFirstPassPlan,
         probes: Probes,
@@ -38,12 +37,12 @@ impl ListSearch<'_> {
         let ListTile::Code(tile) = &plan.tile else { unreachable!("the plan was made for this encoding") };
         let lists = lists_view(&self.file.store, work);
         let mask = work.view(self.allowed_slots());
-        // The scores are the estimates themselves, so they have no slack.
-        let candidates = Candidates { slacks: Global::ABSENT, ..batch.candidates };
+        let candidates = batch.candidates;
         // SAFETY: the plan has room for every member and task, and for each block's queries.
         unsafe {
             let inversion = self.queue_inversion(batch, plan, probes, work)?;
             for phase in [SEEDING, COLLECTING] {
+                let scorer = scorers[phase];
                 let own = &tile.phases[phase];
                 let tasks = CodeTasks {
                     lists,
@@ -60,7 +59,7 @@ impl ListSearch<'_> {
                     let epilogue = PhantomData::<SeedCodes>;
                     S::launch(CodePass { scorer, tasks, candidates, mask, epilogue }, own.grid, work)?;
                     let tighten = batch.tighten(&plan.candidates, list_bounds(&self.file.store, work).biases);
-                    work.launch(Tighten { seeds: true, candidates, ..tighten }, plan.candidates.tighten)?;
+                    work.launch(Tighten { seeds: true, ..tighten }, plan.candidates.tighten)?;
                 } else {
                     let epilogue = PhantomData::<CollectCodes>;
                     S::launch(CodePass { scorer, tasks, candidates, mask, epilogue }, own.grid, work)?;

@@ -1,22 +1,27 @@
 //! Product quantization: training codebooks, encoding rows, and scoring codes.
 
+use nearwarp_kernels::code_tile::CodePass;
 use nearwarp_kernels::exact::{Collect, Rerank};
 use nearwarp_kernels::ivf::{ListTasks, Probes, ScanLists};
 use nearwarp_kernels::metric::TEAM;
 use nearwarp_kernels::pq::{
-    BoundCodes, Codebooks, Coded, CodewordSums, Decode, Encode, MoveCodewords, RerankCodes, Residuals, SLICE_DIMS,
-    ScanCodes, StoreCodes,
+    BoundCodes, Codebooks, Coded, CodewordSums, Decode, Encode, Lookup, MoveCodewords, RerankCodes, Residuals,
+    SLICE_DIMS, ScanCodes, StoreCodes, TableLayout,
 };
 use nearwarp_kernels::score::TILE_ROWS;
-use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::matrix::Cell;
+use nearwarp_simt::{Global, Kernel};
 
+use super::code_passes::CodeLauncher;
+use super::inversion::{COLLECTING, SEEDING};
 use super::rotation::{chunk_rows, queue_rotate};
 use super::score_passes::PagePiece;
 use super::scorer::ListScorer;
 use super::search::ListSearch;
-use crate::backend::gpu::plan::{ListsFirstPassPlan, ListsPlan, Payload, ScoreTilePlan, ScratchLayout, covering_grid};
+use crate::backend::gpu::plan::{
+    CodeTilePlan, ListTile, ListsFirstPassPlan, ListsPlan, Payload, ScoreTilePlan, ScratchLayout, covering_grid,
+};
 use crate::backend::gpu::{
     QueryBatch, column_view, estimate_normalization, list_bounds, lists_view, normalization_view,
 };
@@ -189,9 +194,47 @@ unsafe fn queue_decode(
     Ok(tiles)
 }
 
+fn table_layout(quantizer: &ProductQuantizer) -> TableLayout {
+    let shape = quantizer.shape;
+    TableLayout::new(shape.subspaces as u32, shape.subspace_dim as u32, shape.bits)
+}
+
+/// The code tile's scorers for the seeding phase and for the collecting phase.
+fn lookups(
+    quantizer: &ProductQuantizer,
+    file: &InvertedFile,
+    batch: &QueryBatch,
+    plan: &CodeTilePlan,
+    work: &mut Work,
+) -> [Lookup; 2] {
+    let layout = table_layout(quantizer);
+    let coded = coded_view(quantizer, &file.store, work);
+    let biases = list_bounds(&file.store, work).biases;
+    [(SEEDING, biases.lower), (COLLECTING, biases.upper)].map(|(phase, biases)| Lookup {
+        coded,
+        normalization: batch.normalization,
+        queries: batch.plan.query_tiles.of(batch.scratch).cast(),
+        biases,
+        inverse_norms: batch.ranking.inverse_norms,
+        layout,
+        table_start: plan.phases[phase].grid.shared_bytes - layout.bytes(),
+    })
+}
+
+impl<E> CodeLauncher<E> for Lookup
+where
+    CodePass<Self, E>: Kernel,
+{
+    unsafe fn launch(pass: CodePass<Self, E>, grid: Grid, work: &mut Work) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { work.launch(pass, grid) }
+    }
+}
+
 impl ListScorer for ProductQuantizer {
     fn payload(&self, _: &InvertedFile) -> Payload {
-        Payload::Codes { subspaces: self.shape.subspaces, bits: self.shape.bits }
+        let table = (!self.shape.is_per_list()).then(|| table_layout(self));
+        Payload::Codes { subspaces: self.shape.subspaces, bits: self.shape.bits, table }
     }
 
     fn query_rotation(&self) -> Option<&Rotation> {
@@ -250,6 +293,11 @@ impl ListScorer for ProductQuantizer {
         probes: Probes,
         work: &mut Work,
     ) -> Result<Option<Collect<ListTasks>>> {
+        if let ListTile::Code(tile) = &plan.tile {
+            let lookups = lookups(self, search.file, batch, tile, work);
+            // SAFETY: passed on to the caller. The plan made room for the table.
+            return unsafe { search.queue_code_passes(lookups, batch, plan, probes, work) }.map(|()| None);
+        }
         // SAFETY: passed on to the caller. The pieces are those of the plan.
         unsafe {
             let tiles_of = |plan: &_, pages, work: &mut Work| queue_decode(self, search.file, batch, plan, pages, work);

@@ -1,7 +1,7 @@
 //! RaBitQ: encoding rows, and scoring their codes.
 
 use nearwarp_kernels::code_tile::{CodePass, CollectCodes, SeedCodes};
-use nearwarp_kernels::exact::{Collect, Rerank};
+use nearwarp_kernels::exact::{Candidates, Collect, Rerank};
 use nearwarp_kernels::ivf::{ListTasks, Probes, ScanLists};
 use nearwarp_kernels::metric::TEAM;
 use nearwarp_kernels::rabitq::{CodeLayout, EncodeLevels, Estimator, KeepEstimates, OfBits, Quantizer, ScanLevels};
@@ -106,8 +106,10 @@ impl ListScorer for RabitqQuantizer {
         work: &mut Work,
     ) -> Result<Option<Collect<ListTasks>>> {
         let estimator = estimator(self, search.file, batch.ranking.queries, work);
+        // The scores are the estimates themselves, so they have no slack.
+        let batch = &QueryBatch { candidates: Candidates { slacks: Global::ABSENT, ..batch.candidates }, ..*batch };
         // SAFETY: passed on to the caller.
-        unsafe { search.queue_code_passes(estimator, batch, plan, probes, work) }.map(|()| None)
+        unsafe { search.queue_code_passes([estimator; 2], batch, plan, probes, work) }.map(|()| None)
     }
 
     unsafe fn rerank(&self, file: &InvertedFile, rerank: Rerank, grid: Grid, work: &mut Work) -> Result<()> {

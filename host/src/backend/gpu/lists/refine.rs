@@ -32,6 +32,7 @@ impl ListSearch<'_> {
         let refine = Refine {
             queries: rows_view(queries, work),
             metric: kernel_metric(file.metric()),
+            counts_bits: false,
             candidates: work.view(&positions),
             per_query: self.shape.candidates as u32,
             lists: lists_view(&file.store, work),

@@ -8,8 +8,8 @@ use super::rotation::queue_rotate;
 use super::scorer::{ListScorer, scorer_of};
 use crate::backend::gpu::plan::{ListsPlan, ListsShape, ProbePlan, ProbeShape};
 use crate::backend::gpu::{
-    FetchedRanking, Gpu, QueryBatch, Searched, ids_view, list_bounds, lists_view, normalization_view, positions_view,
-    queue_rounds, read_candidates, slot_rows_view,
+    FetchedRanking, Gpu, QueryBatch, Searched, ids_view, launch_in_format, list_bounds, lists_view, normalization_view,
+    positions_view, queue_rounds, read_candidates, slot_rows_view,
 };
 use crate::base::{KeptRows, Method, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors, MISSING};
@@ -199,7 +199,8 @@ impl<'a> ListSearch<'a> {
                 // Lists that have a second pass are collected in one piece.
                 if let Some(Collect { product, schedule, live, .. }) = collect {
                     let again = |_: &_, _: &mut Work| Ok(CrowdedLists { tasks: schedule, crowd: batch.crowd });
-                    queue_rounds(&batch, &first_pass.candidates, rerank, again, (product, live), work)?;
+                    let plan = &first_pass.candidates;
+                    queue_rounds(&batch, plan, rerank, again, (product, live), launch_in_format, work)?;
                 }
             }
             if self.scores_file {

@@ -1,7 +1,8 @@
 //! Planning the code tile: the size of its tasks, and its blocks.
 
 use nearwarp_kernels::code_tile::{
-    CodeTileSpace, MAX_TASK_QUERIES, MAX_THREADS, QUERY_GRAIN, RESIDENT_BLOCKS, SEEDS_PER_STRIP, STRIP_ROWS,
+    CodeEpilogue, CodeTileSpace, CollectCodes, MAX_TASK_QUERIES, MAX_THREADS, QUERY_GRAIN, RESIDENT_BLOCKS,
+    SEEDS_PER_STRIP, STRIP_ROWS, SeedCodes,
 };
 use nearwarp_simt::emulator::Grid;
 
@@ -16,9 +17,34 @@ const SEED_SHARE: usize = 48;
 const TASKS_PER_BLOCK: usize = 4;
 /// A shorter task spends most of its time on preparing its queries, and a longer one saves no more of that.
 const TASK_STRIPS: std::ops::RangeInclusive<usize> = 8..=256;
-/// A block whose queries take more bytes than this gets the most threads. Fewer blocks then leave room for the L1
-/// cache.
+/// A block whose queries and table take more bytes than this gets the most threads. Fewer blocks then leave room for
+/// the L1 cache.
 const SMALL_BLOCK_BYTES: u32 = 24 << 10;
+
+/// What an encoding needs of a block's shared memory.
+#[derive(Clone, Copy, Debug)]
+pub struct CodeShape {
+    /// The length of a query.
+    pub steps: u32,
+    /// The size of the scorer's own table, which comes last.
+    pub table_bytes: u32,
+}
+
+impl CodeShape {
+    fn shared_bytes(&self, threads: u32, task_queries: u32) -> u32 {
+        CodeTileSpace::bytes(threads, self.steps, task_queries) + self.table_bytes
+    }
+
+    /// The most queries that a task can have. It is 0 if the code tile has no room for any.
+    pub fn most_queries(&self, hardware: &Hardware) -> u32 {
+        let fitting = |bytes: u32| {
+            let fits = |queries: &u32| self.shared_bytes(MAX_THREADS, *queries) <= bytes;
+            (1..=MAX_TASK_QUERIES / QUERY_GRAIN).map(|grains| grains * QUERY_GRAIN).rfind(fits)
+        };
+        // One block alone would leave the multiprocessor idle while it prepares its queries.
+        fitting(hardware.shared_bytes / RESIDENT_BLOCKS).or_else(|| fitting(hardware.shared_bytes)).unwrap_or(0)
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct CodeTilePlan {
@@ -35,21 +61,12 @@ pub struct CodePhasePlan {
 }
 
 impl CodeTilePlan {
-    /// The most queries of this many steps that a task can have. It is 0 if they are too long for the code tile.
-    pub fn most_queries(steps: u32, hardware: &Hardware) -> u32 {
-        let fitting = |bytes: u32| {
-            let fits = |queries: &u32| CodeTileSpace::bytes(MAX_THREADS, steps, *queries) <= bytes;
-            (1..=MAX_TASK_QUERIES / QUERY_GRAIN).map(|grains| grains * QUERY_GRAIN).rfind(fits)
-        };
-        // One block alone would leave the multiprocessor idle while it prepares its queries.
-        fitting(hardware.shared_bytes / RESIDENT_BLOCKS).or_else(|| fitting(hardware.shared_bytes)).unwrap_or(0)
-    }
-
-    pub fn new(shape: &ListsShape, steps: u32, hardware: &Hardware) -> (Self, TileNeeds) {
+    pub fn new(shape: &ListsShape, code: CodeShape, hardware: &Hardware) -> (Self, TileNeeds) {
         let ListsShape { queries, probes, k, .. } = *shape;
         let seed_rows = (SEED_ROWS_PER_RESULT * k).max(probes * shape.mean_len() / SEED_SHARE).min(shape.rows);
         let seed_lists = probes.min(seed_rows.div_ceil(shape.mean_len()));
-        let phases = [seed_lists, probes].map(|lists| CodePhasePlan::new(shape, queries * lists, steps, hardware));
+        let phases = [(seed_lists, SeedCodes::MOST_QUERIES), (probes, CollectCodes::MOST_QUERIES)]
+            .map(|(lists, most_queries)| CodePhasePlan::new(shape, queries * lists, most_queries, code, hardware));
         let seeds = 2 * seed_lists * shape.mean_len() / (STRIP_ROWS / SEEDS_PER_STRIP) as usize;
         let max_tasks = phases[0].max_tasks.max(phases[1].max_tasks);
         (Self { phases }, TileNeeds { seed_rows, seeds, max_tasks, counters: 2 * phases.len() })
@@ -58,15 +75,14 @@ impl CodeTilePlan {
 
 impl CodePhasePlan {
     /// The phase is expected to have this many pairs of a query and a list.
-    fn new(shape: &ListsShape, pairs: usize, steps: u32, hardware: &Hardware) -> Self {
+    fn new(shape: &ListsShape, pairs: usize, most_queries: u32, code: CodeShape, hardware: &Hardware) -> Self {
         let ListsShape { lists, queries, probes, .. } = *shape;
         // Lists differ in how often they are probed, so the tile is sized for a popular one.
-        let members = (4 * pairs).div_ceil(lists).min(queries).min(MAX_TASK_QUERIES as usize) as u32;
-        let task_queries =
-            members.max(1).next_multiple_of(QUERY_GRAIN).min(CodeTilePlan::most_queries(steps, hardware));
-        let is_small = 32 * steps * task_queries <= SMALL_BLOCK_BYTES;
+        let members = (4 * pairs).div_ceil(lists).min(queries).min(most_queries as usize) as u32;
+        let task_queries = members.max(1).next_multiple_of(QUERY_GRAIN).min(code.most_queries(hardware));
+        let is_small = 32 * code.steps * task_queries + code.table_bytes <= SMALL_BLOCK_BYTES;
         let threads = if is_small { MAX_THREADS / 2 } else { MAX_THREADS };
-        let shared_bytes = CodeTileSpace::bytes(threads, steps, task_queries);
+        let shared_bytes = code.shared_bytes(threads, task_queries);
         let resident = (RESIDENT_BLOCKS * MAX_THREADS / threads).min(hardware.shared_bytes / shared_bytes);
         let blocks = (resident * hardware.multiprocessors) as usize;
 

@@ -1,10 +1,11 @@
 //! Planning a search of inverted lists.
 
+use nearwarp_kernels::pq::TableLayout;
 use nearwarp_kernels::rabitq::{CodeLayout, ScanLevels};
 use nearwarp_kernels::score::TILE_ROWS;
 use nearwarp_simt::matrix::TileFormat;
 
-use super::code_tile::CodeTilePlan;
+use super::code_tile::{CodeShape, CodeTilePlan};
 use super::crowd::CrowdPlan;
 use super::list_score_tile::ScoreTilePlan;
 use super::ranking::{CandidatesPlan, RankingPlan, RankingShape, looseness, plan_largest_batch};
@@ -31,6 +32,8 @@ pub enum Payload {
     Codes {
         subspaces: usize,
         bits: u32,
+        /// The codewords as the code tile would hold them. This is absent if each list has its own.
+        table: Option<TableLayout>,
     },
     /// The codes of RaBitQ.
     Levels(CodeLayout),
@@ -106,6 +109,17 @@ impl ListsShape {
         2 * self.format.steps(self.dim) * TILE_ROWS as usize
     }
 
+    /// The shape for the code tile, if the lists hold codes that it has room for.
+    fn code_shape(&self, hardware: &Hardware) -> Option<CodeShape> {
+        let code = match self.payload {
+            Payload::Rows { .. } | Payload::Codes { table: None, .. } => return None,
+            Payload::Codes { table: Some(table), .. } => CodeShape { steps: table.steps, table_bytes: table.bytes() },
+            Payload::Levels(layout) => CodeShape { steps: layout.steps, table_bytes: 0 },
+        };
+        (code.most_queries(hardware) > 0).then_some(code)
+    }
+
+    /// How many pages the score tile takes at a time.
     pub(super) fn piece_pages(&self) -> usize {
         let most = match self.payload {
             Payload::Rows { .. } | Payload::Levels(_) => self.pages,
@@ -114,21 +128,23 @@ impl ListsShape {
         self.pages.div_ceil(self.pages.div_ceil(most.max(1)).max(1)).max(1)
     }
 
-    fn prefers_tiles(&self) -> bool {
+    fn prefers_tiles(&self, has_code_tile: bool) -> bool {
         let pairs = (self.queries * self.probes) as f64;
         let len = self.mean_len();
         let tile_bytes = len.div_ceil(TILE_ROWS as usize) * 16 * self.page_cells();
         // These are the costs of scanning a list for one query, and of passing it through a tile for all of them.
         let (pair_bytes, list_bytes) = match self.payload {
             Payload::Rows { bytes } => (len * bytes, 3 * tile_bytes / 2),
-            Payload::Codes { subspaces, bits } => {
-                (len * subspaces * LOOKUP_BYTES + ((4 * self.dim) << bits), 4 * tile_bytes)
+            Payload::Codes { subspaces, bits, .. } => {
+                let lookups = len * subspaces * LOOKUP_BYTES;
+                (lookups + ((4 * self.dim) << bits), if has_code_tile { lookups / 2 } else { 4 * tile_bytes })
             }
             Payload::Levels(layout) => {
                 (len * (self.dim + 4 * layout.words() as usize), len * 6 * layout.words() as usize)
             }
         };
-        let launches = LAUNCH_BYTES * self.pages.div_ceil(self.piece_pages()) as f64;
+        let pieces = if has_code_tile { 1 } else { self.pages.div_ceil(self.piece_pages()) };
+        let launches = LAUNCH_BYTES * pieces as f64;
         launches + pairs.min(self.lists as f64) * (list_bytes as f64) < pairs * pair_bytes as f64
     }
 }
@@ -147,7 +163,7 @@ impl ListsPlan {
             RankingShape { dim, format, queries, tile_queries: 1, keep: k.min(rows), scanned_rows, scratch_limit };
         let mut ranking = RankingPlan::new(ranking, hardware, &mut scratch);
         let mut table_start = 0;
-        if let Payload::Codes { subspaces, bits } = shape.payload {
+        if let Payload::Codes { subspaces, bits, .. } = shape.payload {
             // A table pays if each entry is looked up about once, so no list is cut into shorter parts than that.
             let grid = &mut ranking.scan.grid;
             let table_bytes = (4 * subspaces as u32) << bits;
@@ -157,15 +173,17 @@ impl ListsPlan {
                 grid.blocks = grid.blocks.min(hardware.multiprocessors);
             }
         }
+        let has_code_tile = shape.code_shape(hardware).is_some();
         let mut fits_tile = true;
         if let Payload::Levels(layout) = shape.payload {
             table_start = ranking.scan.grid.shared_bytes;
             ranking.scan.grid.shared_bytes += ScanLevels::query_bytes(layout.steps);
-            fits_tile = CodeTilePlan::most_queries(layout.steps, hardware) > 0;
+            fits_tile = has_code_tile;
         }
-        let wants_tiles = shape
-            .method
-            .map_or_else(|| shape.prefers_tiles() && scanned_rows >= 4 * k, |method| method == Method::Tiles);
+        let wants_tiles = shape.method.map_or_else(
+            || shape.prefers_tiles(has_code_tile) && scanned_rows >= 4 * k,
+            |method| method == Method::Tiles,
+        );
         let first_pass = (wants_tiles && fits_tile && rows >= k)
             .then(|| ListsFirstPassPlan::new(shape, room, hardware, &mut scratch));
         Self { ranking, table_start, first_pass, scratch }
@@ -175,8 +193,8 @@ impl ListsPlan {
 impl ListsFirstPassPlan {
     fn new(shape: ListsShape, room: usize, hardware: &Hardware, scratch: &mut ScratchLayout) -> Self {
         let ListsShape { lists, pages, queries, probes, k, .. } = shape;
-        let (tile, needs) = if let Payload::Levels(layout) = shape.payload {
-            let (plan, needs) = CodeTilePlan::new(&shape, layout.steps, hardware);
+        let (tile, needs) = if let Some(code) = shape.code_shape(hardware) {
+            let (plan, needs) = CodeTilePlan::new(&shape, code, hardware);
             (ListTile::Code(plan), needs)
         } else {
             let (plan, needs) = ScoreTilePlan::new(&shape, hardware, scratch);

@@ -24,6 +24,7 @@ mod walk_tests;
 use nearwarp_simt::emulator::Grid;
 
 pub use self::assign::{AssignPlan, AssignShape, CrowdedPointsPlan, assign_pipeline, plan_points};
+pub use self::code_tile::CodeTilePlan;
 pub use self::crowd::CrowdPlan;
 pub use self::exact::{ExactPlan, ExactShape, FirstPassPlan};
 pub use self::list_score_tile::ScoreTilePlan;

@@ -23,7 +23,7 @@ const SCAN_BLOCKS_PER_MULTIPROCESSOR: usize = 3;
 pub fn looseness(format: TileFormat) -> usize {
     match format {
         TileFormat::F16 => 1,
-        TileFormat::Int8 => 4,
+        TileFormat::Int8 | TileFormat::Bits => 4,
     }
 }
 

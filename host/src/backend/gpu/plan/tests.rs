@@ -1,5 +1,6 @@
 //! What every plan must satisfy, over seeded random shapes. Nothing is run.
 
+use nearwarp_kernels::pq::TableLayout;
 use nearwarp_kernels::rabitq::CodeLayout;
 use nearwarp_simt::Target;
 use nearwarp_simt::emulator::Grid;
@@ -145,7 +146,10 @@ fn lists_plans_fit_the_hardware() {
             [31, 20, 14, 24, 12, 12, 32].map(|bits| size(&mut random, bits));
         let mut shape = ListsShape { k, scratch_limit, ..lists_shape(rows, lists, dim, queries, probes.min(lists)) };
         if random.bool() {
-            shape.payload = Payload::Codes { subspaces: random.usize(1..=dim), bits: random.u32(4..=8) };
+            let subspaces = random.usize(1..=dim);
+            let bits = random.u32(4..=8);
+            let table = random.bool().then(|| TableLayout::new(subspaces as u32, dim.div_ceil(subspaces) as u32, bits));
+            shape.payload = Payload::Codes { subspaces, bits, table };
         } else if random.bool() {
             shape.payload = Payload::Levels(CodeLayout { steps: dim.div_ceil(32) as u32, bits: random.u32(1..=8) });
         }

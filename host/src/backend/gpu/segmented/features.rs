@@ -86,6 +86,7 @@ impl SegmentedCall<'_> {
                 rows: rows_view(points, work).into(),
                 row_count: points.rows() as u32,
                 metric: normalization.metric,
+                counts_bits: false,
                 inverse_norms: work.view_if(tiles.inverse_norms.as_ref()),
                 ids: Ids::ROW_NUMBERS,
                 queries: exact,
