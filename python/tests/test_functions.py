@@ -44,6 +44,16 @@ def test_shapes_at_the_edge(base, truth):
     assert_array_equal(nearwarp.knn_graph(base, 4).ids, truth(base, base, 5)[0][:, 1:])
 
 
+def test_hamming_counts_the_bits_that_packbits_packed(random):
+    bits = random.random((50, 77)) < 0.5
+    found = nearwarp.knn(np.packbits(bits, axis=1), np.packbits(bits[:3], axis=1), 50, metric="hamming")
+    counts = (bits[:3, None] != bits).sum(2)
+    assert_array_equal(found.ids, counts.argsort(kind="stable"))
+    assert_array_equal(found.distances, np.sort(counts))
+    with pytest.raises(ValueError, match="packbits"):
+        nearwarp.knn(bits, bits, 1, metric="hamming")
+
+
 def test_select_k():
     values = np.array([[0.5, np.nan, -1, 2]])
     assert nearwarp.select_k(values, 5).ids.tolist() == [[2, 0, 3, 1, -1]]

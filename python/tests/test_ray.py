@@ -50,6 +50,14 @@ def test_exact_search_equals_one_index_with_ties(tmp_path, random, metric, radiu
             assert_array_equal(ours, theirs, strict=True)
 
 
+def test_shards_of_packed_bits(tmp_path, random):
+    base = random.integers(0, 256, (200, 4), np.uint8)
+    np.save(tmp_path / "base.npy", base[:150])
+    with ShardedIndex.build(tmp_path, metric="hamming", n_shards=2) as sharded:
+        sharded.add(base[150:])
+        assert_same(sharded, nearwarp.FlatIndex.build(base, metric="hamming"), base[:9], 7)
+
+
 def test_a_dataset_with_ids_or_without(base, queries):
     rows = ray.data.from_items([{"key": 7 * at, "vector": row} for at, row in enumerate(base)], override_num_blocks=4)
     with ShardedIndex.build(rows, n_shards=3, id_column="key", kind="ivf-flat", n_lists=3) as sharded:

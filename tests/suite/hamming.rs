@@ -155,3 +155,16 @@ fn everything_else_refuses_it_and_says_what_to_use() {
     let index = FlatIndex::build(device(), &base, None, &FlatParams::new(HAMMING)).unwrap();
     assert_fails(index.export(folder.path().join("bits.faiss"), ExportFormat::Faiss), "IndexBinaryFlat");
 }
+
+#[test]
+fn the_file_of_format_version_2_opens_whole() {
+    let index = nearwarp::open_from(device(), &include_bytes!("../fixtures/v2-flat-hamming.nw")[..]).unwrap();
+    let base = Matrix::new(
+        Vec::from_iter((0..40u32).flat_map(|row| [row * 37, row * row, 255 - row].map(|value| value as u8))),
+        3,
+    )
+    .unwrap();
+    let queries = bits(2, 3, 0.5, 11);
+    let found = index.search(&queries, 40, &SearchParams::new()).unwrap();
+    assert_exact(&found, &base, &queries, |_, row| Some(3 * row as u64));
+}

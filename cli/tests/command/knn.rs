@@ -35,6 +35,19 @@ fn flags_reach_the_search() {
 }
 
 #[test]
+fn packed_bits_are_searched_by_the_hamming_distance() {
+    let folder = folder();
+    fs::write(folder.path("bits.u8bin"), [3, 0, 0, 0, 1, 0, 0, 0, 0b1111, 0b0001, 0b0011]).unwrap();
+    folder.succeeds("knn bits.u8bin bits.u8bin -k 1 --exclude-self --metric hamming -o out.csv");
+    assert!(folder.read("out.csv").ends_with("\n0,0,2,2.0\n1,0,2,1.0\n2,0,1,1.0\n"));
+    folder.succeeds("build bits.u8bin --kind flat --metric hamming -o bits.nw");
+    folder.succeeds("search bits.nw bits.u8bin -k 3 -o out.csv");
+    assert!(folder.read("out.csv").contains("\n0,2,1,3.0\n"));
+    folder.fails("knn base.fbin query.fbin -k 1 --metric hamming", "`hamming` takes uint8");
+    folder.fails("build bits.u8bin --kind cagra --metric hamming -o bits.nw", "use a flat index");
+}
+
+#[test]
 fn a_failure_names_its_file_and_keeps_the_old_output() {
     let folder = folder();
     fs::write(folder.path("out.csv"), "precious").unwrap();

@@ -17,6 +17,8 @@ const MIN_ROUTED_LISTS: usize = 100_000;
 /// The search probes enough groups for this share of a sample of the centroids to find their nearest other centroid.
 const MIN_AGREEMENT: f64 = 0.98;
 const SAMPLE_CENTROIDS: usize = 2048;
+/// With fewer groups, rows would be compared with the groups' centres in f32, and not on tensor cores.
+const MIN_GROUPS: usize = 512;
 const MIN_PROBES: usize = 4;
 /// A search of more than one in this many of the groups would save nothing.
 const MAX_PROBED_SHARE: usize = 6;
@@ -30,10 +32,11 @@ pub struct Router {
 impl Router {
     /// A router for these centroids, unless they have too little structure for a few groups to hold the nearest. It
     /// depends on the centroids alone, so an index files a row alike before and after it is saved.
-    fn new(centroids: &PackedRows) -> Result<Option<Self>> {
+    fn new(centroids: &PackedRows, groups: usize) -> Result<Option<Self>> {
         let matrix = &centroids.matrix.first;
         let source = TrainingSource { device: matrix.device(), argument: "centroids", rows: matrix.view().into() };
         let params = IvfFlatParams::new(centroids.normalization.metric)
+            .n_lists(groups)
             .id_storage(IdStorage::Device32)
             .keep_rows(KeptRows::Device);
         let index = Ivf::build(source, &NewIds::new(None, matrix.rows(), 0)?, &params, Codes::None)?;
@@ -44,7 +47,6 @@ impl Router {
             Ok(found.distances().iter().copied().skip(1).step_by(2).collect())
         };
         let truth = second_distances(centroids, &SearchSettings::default())?;
-        let groups = index.file.lists();
         let empty_groups = (0..groups).filter(|group| index.file.store.directory.len(*group) == 0).count();
         // With more probes than there are empty groups, every row finds some list.
         let mut probes = MIN_PROBES + empty_groups;
@@ -80,8 +82,10 @@ impl Router {
 impl Ivf {
     /// The list for each row: its nearest, or with very many lists, nearly always its nearest.
     pub(super) fn lists_for(&self, rows: &DeviceMatrix) -> Result<Buffer<u32>> {
-        let is_routed = self.file.lists() >= MIN_ROUTED_LISTS;
-        let make = || if is_routed { Router::new(&self.centroids) } else { Ok(None) };
+        let make = || match self.file.lists() {
+            lists @ MIN_ROUTED_LISTS.. => Router::new(&self.centroids, lists.isqrt().max(MIN_GROUPS)),
+            _ => Ok(None),
+        };
         let Some(router) = get_or_make(&self.router, make)? else { return self.model.predict_on_device(rows.view()) };
         self.ops().check_values("rows", rows, None)?;
         router.labels(rows)
@@ -103,7 +107,7 @@ mod tests {
     }
 
     fn router(centroids: &DeviceMatrix, metric: Metric) -> Option<Router> {
-        Router::new(&PackedRows::new(centroids.clone(), None, metric).unwrap()).unwrap()
+        Router::new(&PackedRows::new(centroids.clone(), None, metric).unwrap(), 30).unwrap()
     }
 
     #[test]
