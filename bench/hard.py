@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time exact search, k-means and IVF-Flat on each set of hard_data.py; one JSON line a set."""
+"""Time exact search, k-means, IVF-Flat and CAGRA on each set of hard_data.py; one JSON line a set."""
 
 import json
 import statistics
@@ -10,7 +10,7 @@ from typing import Any
 import hard_data
 import torch
 from hundred_million import timed
-from nearwarp import FlatIndex, IvfFlatIndex, KMeans
+from nearwarp import CagraIndex, FlatIndex, IvfFlatIndex, KMeans
 
 ROWS = 1_000_000
 QUERIES = 1_000
@@ -27,17 +27,29 @@ def median_ms(call: Callable[[], Any]) -> float:
     return statistics.median(timed(call)[0] for _ in range(REPEATS))
 
 
+def missed(found: torch.Tensor, true: torch.Tensor, metric: str) -> float:
+    """The share of the distances found that are worse than the true k-th."""
+    is_worse = found < true[:, -1:] if metric == "ip" else found > true[:, -1:]
+    return round(is_worse.float().mean().item(), 4)
+
+
 def measure(base: torch.Tensor, queries: torch.Tensor, metric: Any) -> dict[str, float]:
     flat = FlatIndex.build(base, metric=metric)
     lists = IvfFlatIndex.build(base, metric=metric)
     kmeans = KMeans(CLUSTERS, init=base[:CLUSTERS].cpu().numpy(), max_iter=ROUNDS, tol=0)
     checked = flat.search(queries[:CHECKED_QUERIES], K).ids
-    assert torch.equal(flat.search(queries, K).ids[:CHECKED_QUERIES], checked)
+    truth = flat.search(queries, K)
+    assert torch.equal(truth.ids[:CHECKED_QUERIES], checked)
+    graph_build_ms, graph = timed(lambda: CagraIndex.build(base, metric=metric))
     return {
         "exact_ms": median_ms(lambda: flat.search(queries, K)),
         "kmeans_ms": median_ms(lambda: kmeans.fit(base)),
         "ivf_build_ms": median_ms(lambda: IvfFlatIndex.build(base, metric=metric)),
         "ivf_search_ms": median_ms(lambda: lists.search(queries, K)),
+        "ivf_missed": missed(lists.search(queries, K).distances, truth.distances, metric),
+        "cagra_build_ms": graph_build_ms,
+        "cagra_search_ms": median_ms(lambda: graph.search(queries, K)),
+        "cagra_missed": missed(graph.search(queries, K).distances, truth.distances, metric),
     }
 
 

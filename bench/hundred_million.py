@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time IVF-PQ and IVF-RaBitQ on 100 million rows; one JSON line a case. It needs a GPU with 80 GB.
+"""Time IVF-PQ, IVF-RaBitQ and CAGRA on 100 million rows; one JSON line a case. It needs a GPU with 80 GB.
 
 hundred_million.py nearwarp TRUTH.pt   also times exact search, and writes the true neighbours
 hundred_million.py cuvs TRUTH.pt       reads them
@@ -37,12 +37,12 @@ def report(op: str, **fields: Any) -> None:
 
 
 def sweep(data: str, op: str, search: Callable[[int], Any], truth: torch.Tensor) -> None:
-    for probes in (16, 32, 64, 96, 128, 192, 256):
-        search(probes)
-        ms, ids = timed(lambda: search(probes))
+    for effort in (16, 32, 48, 64, 80, 96, 128, 192, 256):
+        search(effort)
+        ms, ids = timed(lambda: search(effort))
         hits = (torch.as_tensor(ids, device="cuda")[:, :, None] == truth[:, None, :]).any(1)
         recall = round(hits.float().mean().item(), 4)
-        report(op, data=data, setting=probes, ms=ms, recall=recall, candidates=CANDIDATES)
+        report(op, data=data, setting=effort, ms=ms, recall=recall, candidates=ids.shape[1])
         if recall > 0.96:
             break
 
@@ -57,17 +57,30 @@ def exact(base: torch.Tensor, queries: torch.Tensor) -> torch.Tensor:
     return found.ids
 
 
-def nearwarp(base: torch.Tensor, queries: torch.Tensor, truth_path: str) -> None:
+def codes(base: torch.Tensor, queries: torch.Tensor, truth: torch.Tensor) -> None:
     from nearwarp import IvfPqIndex, IvfRabitqIndex
 
-    truth = exact(base, queries)
-    torch.save(truth, truth_path)
     ms, index = timed(lambda: IvfPqIndex.build(base, n_lists=LISTS, pq_dim=CODE_BYTES))
     report("nearwarp_ivf_pq_build", lists=LISTS, code_bytes=CODE_BYTES, ms=ms)
     sweep(DATA, "nearwarp_ivf_pq", lambda probes: index.search(queries, CANDIDATES, n_probes=probes).ids, truth)
     ms, index = timed(lambda: IvfRabitqIndex.build(base, n_lists=LISTS, bits_per_dim=BITS, id_storage="device32"))
     report("nearwarp_rabitq_build", lists=LISTS, bits=BITS, ms=ms, bytes_per_row=index.memory_size / ROWS)
     sweep(DATA, "nearwarp_rabitq", lambda probes: index.search(queries, CANDIDATES, n_probes=probes).ids, truth)
+
+
+def graph(base: torch.Tensor, queries: torch.Tensor, truth: torch.Tensor) -> None:
+    from nearwarp import CagraIndex
+
+    ms, index = timed(lambda: CagraIndex.build(base))
+    report("nearwarp_cagra_build", ms=ms, bytes_per_row=index.memory_size / ROWS)
+    sweep(DATA, "nearwarp_cagra", lambda beam: index.search(queries, 10, itopk_size=beam).ids, truth)
+
+
+def nearwarp(base: torch.Tensor, queries: torch.Tensor, truth_path: str) -> None:
+    truth = exact(base, queries)
+    torch.save(truth, truth_path)
+    codes(base, queries, truth)
+    graph(base, queries, truth)
 
 
 def cuvs(base: torch.Tensor, queries: torch.Tensor, truth_path: str) -> None:

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use nearwarp::{BuildAlgo, CagraIndex, CagraParams, Index, SearchAlgo, SearchParams};
+use nearwarp::{BuildAlgo, CagraIndex, CagraParams, Index, KnnParams, SearchAlgo, SearchParams, knn};
 
 use crate::Bench;
 use crate::data::{Set, SetName};
@@ -59,6 +59,18 @@ pub fn search(bench: &mut Bench, name: SetName, k: usize, recall: f64) -> Result
     let params = |nodes| expanding(nodes, 1, k);
     let truth = Truth { scored: k, ..Truth::of(&set) };
     Curve { k, truth, ..Curve::new(&index, &set, MAX_STEPS, &params) }.time_at(bench, recall)
+}
+
+/// A search for many neighbours at the default settings.
+pub fn large_k(bench: &mut Bench, name: SetName, queries: usize, k: usize) -> Result<Measurement> {
+    let set = bench.sets.load(&bench.device, name)?;
+    let index = index(bench, &set)?.into();
+    let queries = set.queries.view().slice(0..queries)?;
+    let exact = knn(&bench.device, &set.base, queries, k, &KnnParams::new(set.metric))?;
+    let truth = Truth { ids: exact.ids(), columns: k, scored: k };
+    let point = Curve { queries, k, truth, ..curve_of(&index, &set) }.time(bench, &SearchParams::new())?;
+    ensure!(point.recall >= 0.95, "recall with the default settings is {:.3}", point.recall);
+    Ok(Measurement::search(point.milliseconds, queries.rows()).with("recall", point.recall))
 }
 
 pub fn curve(bench: &mut Bench, name: SetName) -> Result<Measurement> {

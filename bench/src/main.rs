@@ -4,6 +4,7 @@ mod cagra;
 mod data;
 mod exact;
 mod ivf;
+mod joins;
 mod kmeans;
 mod living;
 mod recall;

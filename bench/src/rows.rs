@@ -7,7 +7,7 @@ use crate::data::{DEEP, EMBED, GIVEN, SIFT};
 use crate::living::Kind;
 use crate::segmented::Layout;
 use crate::timing::Measurement;
-use crate::{Bench, cagra, exact, ivf, kmeans, living, segmented, select};
+use crate::{Bench, cagra, exact, ivf, joins, kmeans, living, segmented, select};
 
 pub struct Row {
     pub name: &'static str,
@@ -78,6 +78,11 @@ pub const ROWS: &[Row] = &[
     row("cagra/embed-r99", |bench| cagra::search(bench, EMBED, 10, 0.99)),
     row("cagra/deep-build", |bench| cagra::build(bench, DEEP)),
     row("cagra/deep-r95", |bench| cagra::search(bench, DEEP, 10, 0.95)),
+    row("cagra/sift-k1000", |bench| cagra::large_k(bench, SIFT, 1000, 1000)),
+    row("join/sift-graph", |bench| joins::graph(bench, SIFT, None)),
+    row("join/embed-graph", |bench| joins::graph(bench, EMBED, None)),
+    row("join/deep-graph", |bench| joins::graph(bench, DEEP, Some(0.99))),
+    row("join/embed-pairs", |bench| joins::pairs(bench, EMBED)),
     row("segmented/small-3d", |bench| segmented::run(bench, Layout::Uniform, &[1024; 256], 3, 20)),
     row("segmented/small-64d", |bench| segmented::run(bench, Layout::Uniform, &[1024; 256], 64, 20)),
     row("segmented/large-3d", |bench| segmented::run(bench, Layout::Uniform, &[100_000; 8], 3, 16)),
@@ -163,6 +168,8 @@ pub const FOR_ANY_SET: &[Row] = &[
     row("cagra/r95", |bench| cagra::search(bench, GIVEN, 10, 0.95)),
     row("cagra/r99", |bench| cagra::search(bench, GIVEN, 10, 0.99)),
     row("cagra/1q", |bench| cagra::small_batches(bench, GIVEN)),
+    row("join/graph", |bench| joins::graph(bench, GIVEN, None)),
+    row("join/graph-r99", |bench| joins::graph(bench, GIVEN, Some(0.99))),
     row("living/filter", |bench| living::filter(bench, GIVEN)),
     row("living/add-cagra", |bench| living::add(bench, GIVEN, Kind::Cagra)),
     row("living/add-ivf", |bench| living::add(bench, GIVEN, Kind::IvfFlat)),

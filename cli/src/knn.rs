@@ -37,9 +37,8 @@ pub struct Arguments {
     /// How segments are searched: direct, tiled, tensor or spatial [default: by their shape]
     #[arg(long, requires = "base_offsets")]
     method: Option<SegmentedMethod>,
-    /// The most scratch memory to use on the device, in MiB [default: 1024]
-    #[arg(long, value_name = "MIB")]
-    scratch_limit: Option<u32>,
+    #[command(flatten)]
+    scratch: ScratchArgument,
     /// An .npz, .csv, .parquet or .ibin file. Without it, results print as a table
     #[arg(short, long)]
     output: Option<PathBuf>,
@@ -49,6 +48,19 @@ pub struct Arguments {
     reading: Reading,
     #[command(flatten)]
     query_reading: QueryReading,
+}
+
+#[derive(Args)]
+pub struct ScratchArgument {
+    /// The most scratch memory to use on the device, in MiB [default: 1024]
+    #[arg(long, value_name = "MIB")]
+    scratch_limit: Option<u32>,
+}
+
+impl ScratchArgument {
+    pub fn bytes(&self) -> Option<usize> {
+        self.scratch_limit.map(|mebibytes| (mebibytes as usize) << 20)
+    }
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -91,37 +103,39 @@ fn with_ids<T: Real>(mut found: Neighbors<T>, base: &Vectors) -> Neighbors<T> {
     found
 }
 
+/// Calls `search`, and gives its results the base's ids if it has any.
+pub fn search_by_ids(
+    base: &Vectors,
+    params: KnnParams,
+    search: impl FnOnce(&KnnParams) -> nearwarp::Result<Neighbors>,
+) -> nearwarp::Result<Neighbors> {
+    let Some(ids) = &base.ids else { return search(&params) };
+    // Ties go by id, but a column of ids may repeat some. So the search is given each row's rank in their order.
+    let mut by_id = Vec::from_iter(0..ids.len());
+    by_id.sort_by_key(|row| ids[*row]);
+    let mut ranks = vec![0; ids.len()];
+    by_id.iter().enumerate().for_each(|(rank, row)| ranks[*row] = rank as u64);
+    let mut found = search(&params.ids(ranks))?;
+    found.map_ids(|rank| ids[by_id[rank as usize]]);
+    Ok(found)
+}
+
 impl Arguments {
-    fn scratch_bytes(&self) -> Option<usize> {
-        self.scratch_limit.map(|mebibytes| (mebibytes as usize) << 20)
-    }
-
     fn search(&self, base: &Vectors, queries: &Matrix, metric: Metric) -> Result<Neighbors> {
-        // Ties go by id, but a column of ids may repeat some. So the search is given each row's rank in their order.
-        let ids = base.ids.as_deref().unwrap_or_default();
-        let mut by_id = Vec::from_iter(0..ids.len());
-        by_id.sort_by_key(|row| ids[*row]);
-        let mut ranks = vec![0; ids.len()];
-        by_id.iter().enumerate().for_each(|(rank, row)| ranks[*row] = rank as u64);
-
         let params = KnnParams::new(metric)
             .exclude_self(self.exclude_self)
-            .with(base.ids.is_some().then_some(ranks), KnnParams::ids)
-            .with(self.scratch_bytes(), KnnParams::scratch_limit)
+            .with(self.scratch.bytes(), KnnParams::scratch_limit)
             .progress(progress::bar("searching"));
-        let found = nearwarp::knn(&self.device.open()?, &base.rows, queries, self.k, &params);
-        let mut found = found.map_err(|error| self.name_the_file(error))?;
-        if base.ids.is_some() {
-            found.map_ids(|rank| ids[by_id[rank as usize]]);
-        }
-        Ok(found)
+        let device = self.device.open()?;
+        let found = search_by_ids(base, params, |params| nearwarp::knn(&device, &base.rows, queries, self.k, params));
+        found.map_err(|error| self.name_the_file(error))
     }
 
     fn search_segments<T: Real>(&self, [base, queries]: [Segments<T, i64>; 2], metric: Metric) -> Result<Neighbors<T>> {
         let params = SegmentedParams::new(metric)
             .exclude_self(self.exclude_self)
             .with(self.method, SegmentedParams::method)
-            .with(self.scratch_bytes(), SegmentedParams::scratch_limit);
+            .with(self.scratch.bytes(), SegmentedParams::scratch_limit);
         let found = nearwarp::segmented_knn(&self.device.open()?, &base, &queries, self.k, &params);
         Ok(found.map_err(|error| self.name_the_file(error))?.to_host()?)
     }

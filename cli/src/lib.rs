@@ -4,6 +4,7 @@ mod bench;
 mod index;
 mod info;
 mod input;
+mod joins;
 mod kmeans;
 mod knn;
 mod output;
@@ -22,6 +23,10 @@ use nearwarp::{Device, DeviceOptions};
 enum Command {
     /// Find the exact nearest rows of BASE to each row of QUERIES
     Knn(knn::Arguments),
+    /// Find the nearest other rows to each row of BASE
+    Graph(joins::Graph),
+    /// Find the near-duplicates among the rows of BASE, exactly
+    Dedup(joins::Dedup),
     /// Build an index of BASE, and save it
     Build(index::build::Arguments),
     /// Search a saved index for each row of QUERIES
@@ -72,6 +77,8 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     _ = tracing_subscriber::fmt().with_writer(io::stderr).without_time().with_target(false).try_init();
     let outcome = match Command::parse_from(words) {
         Command::Knn(arguments) => knn::run(arguments),
+        Command::Graph(arguments) => joins::graph(arguments),
+        Command::Dedup(arguments) => joins::dedup(arguments),
         Command::Build(arguments) => index::build::run(arguments),
         Command::Search(arguments) => index::search::run(arguments),
         Command::Add(arguments) => index::change::add(arguments),

@@ -4,8 +4,10 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use nearwarp::io::{ResultFormat, write_clusters_with_ids, write_neighbors_with_ids, write_ranges_with_ids};
-use nearwarp::{Matrix, Neighbors, Ranges, Real};
+use nearwarp::io::{
+    ResultFormat, write_clusters_with_ids, write_groups, write_neighbors_with_ids, write_pairs, write_ranges_with_ids,
+};
+use nearwarp::{Matrix, Neighbors, Pairs, Ranges, Real};
 
 use crate::save;
 
@@ -62,6 +64,30 @@ impl<'a> Output<'a> {
         Ok(write_clusters_with_ids(path, centroids, labels, self.ids)?)
     }
 
+    /// Rows are shown by their `ids` if they have any.
+    pub fn write_pairs(&self, pairs: &Pairs, ids: Option<&[u64]>) -> Result<()> {
+        let Some(path) = self.path else {
+            let rows = pairs.first().iter().zip(pairs.second()).zip(pairs.distances());
+            let lines = rows.map(|((first, second), distance)| {
+                (shown(ids, *first), vec![shown(ids, *second).to_string(), format!("{distance:?}")])
+            });
+            return self.print(&["first", "second", "distance"], "", lines);
+        };
+        Ok(write_pairs(path, pairs, ids)?)
+    }
+
+    /// Rows are shown as in [`Self::write_pairs`].
+    pub fn write_groups(&self, groups: &[u64], keep: &[bool], ids: Option<&[u64]>) -> Result<()> {
+        let Some(path) = self.path else {
+            let lines = (0..)
+                .zip(groups)
+                .zip(keep)
+                .map(|((row, group), keep)| (shown(ids, row), vec![shown(ids, *group).to_string(), keep.to_string()]));
+            return self.print(&["id", "group", "keep"], "", lines);
+        };
+        Ok(write_groups(path, groups, keep, ids)?)
+    }
+
     fn print_results<T: Real>(&self, rows: impl Iterator<Item = impl Iterator<Item = (u64, T)>>) -> Result<()> {
         let results = rows.enumerate().flat_map(|(query, row)| row.enumerate().map(move |result| (query, result)));
         // As a signed number, the id that pads a row is -1.
@@ -84,4 +110,8 @@ impl<'a> Output<'a> {
         }
         Ok(out.flush()?)
     }
+}
+
+fn shown(ids: Option<&[u64]>, row: u64) -> usize {
+    ids.map_or(row, |ids| ids[row as usize]) as usize
 }

@@ -30,11 +30,16 @@ pub mod io;
 mod ops;
 mod store;
 
+#[cfg(feature = "unstable")]
+pub use algo::groups_and_keep;
 pub use algo::kmeans::{ClusterSums, Clustering, KMeans, KMeansInit, KMeansParams};
 pub use algo::segmented::{
     EdgeList, SegmentedNeighbors, SegmentedParams, SegmentedRanges, segmented_knn, segmented_range_search,
 };
-pub use algo::{KnnParams, SelectParams, knn, knn_graph, knn_on_device, select_k, select_k_into};
+pub use algo::{
+    JoinParams, KnnParams, SelectParams, deduplicate, duplicate_groups, knn, knn_on_device, pairs_within, select_k,
+    select_k_into,
+};
 pub use api::{
     CagraIndex, FlatIndex, FlatParams, Index, InvertedLists, IvfFlatIndex, IvfPqIndex, IvfRabitqIndex, OpenParams,
     SearchParams, SearchPlan, import, open, open_from, open_with,
@@ -47,10 +52,11 @@ pub use base::{
 };
 pub use data::{
     ArrayView, DeviceArray, DeviceMatrix, DeviceNeighbors, Graph, IdSet, MISSING, Matrix, MatrixView, Neighbors,
-    Number, Offset, Ranges, Real, Segments,
+    Number, Offset, Pairs, Ranges, Real, Segments,
 };
 pub use device::{Device, DeviceInfo, DeviceOptions, Stream};
 pub use half::{bf16, f16};
 pub use index::cagra::CagraParams;
 pub use index::ivf::{IvfFlatParams, IvfPqParams, IvfRabitqParams};
+pub use index::knn_graph::{knn_graph, knn_graph_on_device};
 pub use store::Filter;

@@ -10,6 +10,7 @@ pub mod crowd;
 pub mod exact;
 pub mod graph;
 pub mod ivf;
+pub mod join;
 pub mod kmeans;
 pub mod metric;
 pub mod pq;
@@ -23,6 +24,7 @@ pub mod segmented;
 pub mod select;
 pub mod slots;
 pub mod sort;
+pub mod union_find;
 pub mod walk;
 
 /// Stands for "no such row or column".

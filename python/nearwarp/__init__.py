@@ -13,11 +13,12 @@ from . import _native
 from ._device import Device
 from ._files import read_vectors, read_vectors_and_ids
 from ._filter import Filter
-from ._functions import knn, knn_graph, segmented_knn, segmented_range_search, select_k
+from ._functions import knn, segmented_knn, segmented_range_search, select_k
 from ._index import CagraIndex, FlatIndex, Index, IvfFlatIndex, IvfPqIndex, IvfRabitqIndex, import_faiss, open
+from ._joins import deduplicate, duplicate_groups, knn_graph, pairs_within
 from ._kmeans import KMeans
 from ._lists import InvertedLists
-from ._results import MISSING, Neighbors, Ranges
+from ._results import MISSING, Neighbors, Pairs, Ranges
 
 __version__: str = _native.VERSION
 
@@ -34,11 +35,15 @@ __all__ = [
     "IvfRabitqIndex",
     "KMeans",
     "Neighbors",
+    "Pairs",
     "Ranges",
+    "deduplicate",
+    "duplicate_groups",
     "import_faiss",
     "knn",
     "knn_graph",
     "open",
+    "pairs_within",
     "read_vectors",
     "read_vectors_and_ids",
     "segmented_knn",

@@ -30,22 +30,6 @@ def knn(
     return Neighbors(*map(returning(queries), found))
 
 
-def knn_graph(
-    base: Array,
-    k: int,
-    *,
-    metric: Metric = "l2",
-    exclude_self: bool = True,
-    device: DeviceLike = None,
-    scratch_limit: int | None = None,
-    progress: Progress | None = None,
-) -> Neighbors:
-    """Find the `k` nearest other rows to each row of `base`, exactly. Without `exclude_self`, it finds itself too."""
-    rows = matrix("base", base)
-    settings = {"exclude_self": exclude_self, "scratch_limit": scratch_limit, "progress": progress}
-    return Neighbors(*map(returning(base), _native.knn(resolve(device, rows)._native, rows, None, k, metric, settings)))
-
-
 def select_k(
     values: Array, k: int, *, largest: bool = False, ids: Array | None = None, device: DeviceLike = None
 ) -> Neighbors:

@@ -24,3 +24,14 @@ class Ranges(NamedTuple):
     """int64, query after query, best first."""
     distances: Any
     """One for each id."""
+
+
+class Pairs(NamedTuple):
+    """Pairs of rows, sorted by `first` and then by `second`."""
+
+    first: Any
+    """int64, the lower row of each pair."""
+    second: Any
+    """int64, the higher row."""
+    distances: Any
+    """float32, one for each pair."""

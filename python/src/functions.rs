@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use nearwarp::{DeviceNeighbors, Error, KnnParams, Matrix, Neighbors, SelectParams};
+use nearwarp::{DeviceNeighbors, Error, JoinParams, KnnParams, Matrix, Neighbors, SelectParams};
 use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -32,14 +32,55 @@ pub fn knn(
     let base = base.rows(device)?;
     let rows = asked.rows(device)?;
     if asked.gpu().is_some() {
-        let found = watch.run(py, || nearwarp::knn_on_device(device, base.view(), rows.view(), k, &params))?;
-        return device_neighbors(py, found);
+        let found = watch.run(py, || match queries {
+            Some(_) => nearwarp::knn_on_device(device, base.view(), rows.view(), k, &params),
+            None => nearwarp::knn_graph_on_device(device, base.view(), k, &params),
+        });
+        return device_neighbors(py, found?);
     }
     let found = watch.run(py, || match queries {
         Some(_) => nearwarp::knn(device, base.view(), rows.view(), k, &params),
         None => nearwarp::knn_graph(device, base.view(), k, &params),
     });
     Destination(None).neighbors(py, found?)
+}
+
+#[pyfunction]
+pub fn pairs_within(
+    device: &Device,
+    base: &Tensor,
+    radius: &Bound<PyAny>,
+    metric: &str,
+    keywords: &Bound<PyDict>,
+) -> PyResult<(Object, Object, Object)> {
+    let (params, watch) = of_metric(JoinParams::new, metric, keywords)?;
+    let py = radius.py();
+    let radius = Value::new("radius", radius).get()?;
+    let rows = base.rows(&device.0)?;
+    let pairs = watch.run(py, || nearwarp::pairs_within(&device.0, rows.view(), radius, &params))?;
+    let (first, second, distances) = pairs.into_parts();
+    let to = Destination::like(base, &device.0);
+    let shape = [first.len()];
+    Ok((to.send(py, first, &shape)?, to.send(py, second, &shape)?, to.send(py, distances, &shape)?))
+}
+
+/// Each row's group, and 1 for each row to keep.
+#[pyfunction]
+pub fn groups_and_keep(
+    device: &Device,
+    base: &Tensor,
+    radius: &Bound<PyAny>,
+    metric: &str,
+    keywords: &Bound<PyDict>,
+) -> PyResult<(Object, Object)> {
+    let (params, watch) = of_metric(JoinParams::new, metric, keywords)?;
+    let py = radius.py();
+    let radius = Value::new("radius", radius).get()?;
+    let rows = base.rows(&device.0)?;
+    let (groups, keep) = watch.run(py, || nearwarp::groups_and_keep(&device.0, rows.view(), radius, &params))?;
+    let to = Destination::like(base, &device.0);
+    let shape = [groups.len()];
+    Ok((to.send(py, groups, &shape)?, to.send(py, Vec::from_iter(keep.into_iter().map(i32::from)), &shape)?))
 }
 
 #[pyfunction]

@@ -4,8 +4,8 @@ use std::str::FromStr;
 
 use nearwarp::io::ReadOptions;
 use nearwarp::{
-    CagraParams, Error, FlatParams, IdSet, IvfFlatParams, IvfPqParams, IvfRabitqParams, KMeansInit, KMeansParams,
-    KnnParams, Matrix, Metric, OpenParams, SearchParams, SegmentedParams,
+    CagraParams, Error, FlatParams, IdSet, IvfFlatParams, IvfPqParams, IvfRabitqParams, JoinParams, KMeansInit,
+    KMeansParams, KnnParams, Matrix, Metric, OpenParams, SearchParams, SegmentedParams,
 };
 use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
@@ -152,7 +152,10 @@ settings!(SearchParams, watched by progress, |value| {
     min_iterations(value.get()?), max_iterations(value.get()?), algo(value.named()?), max_queries(value.get()?),
     persistent(value.get()?),
 });
-settings!(KnnParams, watched by progress, |value| { exclude_self(value.get()?), scratch_limit(value.get()?) });
+settings!(KnnParams, watched by progress, |value| {
+    exclude_self(value.get()?), recall(value.get()?), scratch_limit(value.get()?),
+});
+settings!(JoinParams, watched by progress, |value| { result_limit(value.get()?), scratch_limit(value.get()?) });
 settings!(SegmentedParams, |value| { exclude_self(value.get()?), method(value.named()?), scratch_limit(value.get()?) });
 settings!(KMeansParams, watched by progress, |value| {
     max_iter(value.get()?), tol(value.get()?), n_init(value.get()?), seed(value.get()?), balanced(value.get()?),

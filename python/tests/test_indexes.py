@@ -165,7 +165,7 @@ def test_ivf_starts_empty_and_retrains(base, queries):
         (lambda index: index.save("/nowhere/index.nw"), OSError, "nowhere"),
         (lambda index: nearwarp.open("/nowhere/index.nw"), FileNotFoundError, "nowhere"),
         (lambda index: nearwarp.open(__file__), ValueError, "test_indexes.py"),
-        (lambda index: FlatIndex.build(np.ones((2, 2)), metric="l1"), ValueError, "l2, ip and cosine"),
+        (lambda index: FlatIndex.build(np.ones((2, 2)), metric="l1"), ValueError, "l2, ip, cosine and hamming"),
         (lambda index: FlatIndex.build(np.ones((2, 0))), ValueError, "no dimensions"),
         (lambda index: FlatIndex(), TypeError, "build"),
         (lambda index: FlatIndex.build(np.ones((99, 99)), device=nearwarp.Device(memory_limit=99)), MemoryError, "out"),

@@ -67,7 +67,7 @@ fn every_builder_serves_every_metric_on_rows_of_unequal_length() {
             let found = index.search(&queries, 10, &walk().max_iterations(14)).unwrap();
             verify_distances(&found, &base, &queries, metric, |id| id as usize);
             assert!(recall(&found, &truth) >= 0.85, "{algo:?} under {metric}: {}", recall(&found, &truth));
-            assert_eq!((index.params().build_algo, index.params().intermediate_graph_degree), (Some(algo), Some(20)));
+            assert_eq!((index.params().build_algo, index.params().intermediate_graph_degree), (Some(algo), Some(32)));
         }
     }
 }
@@ -78,7 +78,9 @@ fn the_first_edges_are_those_with_the_fewest_detours() {
     let degree = 8;
     let lists = nearwarp::knn_graph(device(), &base, 2 * degree, &nearwarp::KnnParams::new(Metric::L2)).unwrap();
     let list = |row: u64| lists.row(row as usize).map(|(id, _)| id).collect::<Vec<_>>();
-    let graph = build(&base, &CagraParams::new(Metric::L2).graph_degree(degree)).graph().unwrap();
+    let graph = build(&base, &CagraParams::new(Metric::L2).graph_degree(degree).intermediate_graph_degree(2 * degree))
+        .graph()
+        .unwrap();
     let mut reversed = 0;
     for row in 0..200 {
         let own = list(row);
@@ -247,7 +249,7 @@ fn bad_builds_are_refused() {
         assert_fails(CagraIndex::build(device(), base, None, &params), words)
     };
     refused(&base, params.clone().graph_degree(0), "graph_degree: must be at least 1");
-    refused(&base, params.clone().intermediate_graph_degree(64), "must be above graph_degree, 64");
+    refused(&base, params.clone().intermediate_graph_degree(63), "must be at least graph_degree, 64");
     refused(&base, params.clone().graph_degree(513), "the limit is 512");
     refused(
         &map(&base, |row, column, value| if (row, column) == (7, 2) { f32::NAN } else { value }),

@@ -9,19 +9,20 @@ use crate::base::{MAX_DIM, MAX_ROWS, Metric, Progress, Reporter, Result, at_most
 use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView, Neighbors};
 use crate::device::Device;
 use crate::ops::{Request, SearchSettings};
-use crate::store::Tiles;
+use crate::store::{TileOrder, Tiles};
 
 /// A base is cut into this many parts if that hides the search behind the copy.
 const OVERLAPPED_PARTS: usize = 6;
 
-/// The settings of [`knn`] and [`knn_graph`].
+/// The settings of [`knn`] and [`knn_graph`](crate::knn_graph).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct KnnParams {
-    metric: Metric,
-    exclude_self: Option<bool>,
-    ids: Option<Arc<[u64]>>,
-    search: SearchSettings,
+    pub(crate) metric: Metric,
+    pub(crate) exclude_self: Option<bool>,
+    pub(crate) recall: Option<f64>,
+    pub(crate) ids: Option<Arc<[u64]>>,
+    pub(crate) search: SearchSettings,
 }
 
 impl KnnParams {
@@ -30,10 +31,23 @@ impl KnnParams {
         Self { metric, ..Self::default() }
     }
 
-    /// Whether query `i` is kept from finding row `i`. Unless set, it is in [`knn_graph`] and is not in [`knn`].
+    /// Whether query `i` is kept from finding row `i`. Unless set, it is in a graph and is not in [`knn`].
     pub fn exclude_self(mut self, exclude: bool) -> Self {
         self.exclude_self = Some(exclude);
         self
+    }
+
+    /// Lets [`knn_graph`](crate::knn_graph) miss neighbours, as long as it finds this share of them on average. It is
+    /// above 0, and at most 1. Distances stay exact.
+    pub fn recall(mut self, recall: f64) -> Self {
+        self.recall = Some(recall);
+        self
+    }
+
+    fn warn_of_recall(&self) {
+        if self.recall.is_some() {
+            tracing::warn!("`recall` is ignored, since `knn` is always exact");
+        }
     }
 
     /// A distinct id for each row of the base, in place of its number. Ties go by these.
@@ -77,28 +91,11 @@ pub fn knn<'a, 'b>(
     k: usize,
     params: &KnnParams,
 ) -> Result<Neighbors> {
-    search_parts(device, base.into(), Some(queries.into()), k, params, params.exclude_self.unwrap_or(false))
+    params.warn_of_recall();
+    search_parts(device, base.into(), Some(queries.into()), k, params)
 }
 
-/// The `k` nearest other rows to each row of `base`, exactly.
-///
-/// ```
-/// use nearwarp::{Device, KnnParams, Matrix, Metric, knn_graph};
-///
-/// let base = Matrix::new(vec![0.0f32, 5.0, 9.0], 1)?;
-/// assert_eq!(knn_graph(&Device::auto()?, &base, 1, &KnnParams::new(Metric::L2))?.ids(), [1, 2, 1]);
-/// # Ok::<(), nearwarp::Error>(())
-/// ```
-pub fn knn_graph<'a>(
-    device: &Device,
-    base: impl Into<MatrixView<'a>>,
-    k: usize,
-    params: &KnnParams,
-) -> Result<Neighbors> {
-    search_parts(device, base.into(), None, k, params, params.exclude_self.unwrap_or(true))
-}
-
-/// [`knn`], with the results left on the device. For a graph, give the base twice and set `exclude_self`.
+/// [`knn`], with the results left on the device.
 pub fn knn_on_device<'a, 'b>(
     device: &Device,
     base: impl Into<MatrixView<'a>>,
@@ -108,30 +105,32 @@ pub fn knn_on_device<'a, 'b>(
 ) -> Result<DeviceNeighbors> {
     let base = base.into();
     let queries = queries.into();
-    if part_rows(device, base, params)? < base.rows() {
-        return DeviceNeighbors::upload(device, &knn(device, base, queries, k, params)?);
+    params.warn_of_recall();
+    if part_rows(device, base, &params.search)? < base.rows() {
+        return DeviceNeighbors::upload(device, &search_parts(device, base, Some(queries), k, params)?);
     }
     let own_row = params.exclude_self.unwrap_or(false).then_some(0);
     let request = Request { own_row, ..Request::new(&params.search, queries.rows(), k) };
     params.ids.as_deref().map(|ids| check_ids(ids, base.rows())).transpose()?;
-    let rows = PackedRows::build(device, base, params.ids.as_deref(), params.metric, queries.rows())?;
+    let rows =
+        PackedRows::build(device, base, params.ids.as_deref(), params.metric, queries.rows(), TileOrder::Scattered)?;
     search_to_device(&rows, &request, queries, &|done| params.search.progress.report(done, queries.rows()))
 }
 
 /// Searches the base in as many parts as it takes to fit on the device. With no `queries`, it is searched for itself.
-fn search_parts(
+pub fn search_parts(
     device: &Device,
     base: MatrixView,
     queries: Option<MatrixView>,
     k: usize,
     params: &KnnParams,
-    exclude_self: bool,
 ) -> Result<Neighbors> {
+    let exclude_self = params.exclude_self.unwrap_or(queries.is_none());
     at_most("the dimension", base.dim(), MAX_DIM)?;
     let asked = queries.unwrap_or(base);
     asked.check_dim("queries", "the base", base.dim())?;
     params.ids.as_deref().map(|ids| check_ids(ids, base.rows())).transpose()?;
-    let mut part_rows = part_rows(device, base, params)?;
+    let mut part_rows = part_rows(device, base, &params.search)?;
     let mut resident_queries = None;
     if queries.is_some() && is_worth_overlapping(base, asked, k) {
         part_rows = part_rows.min(base.rows().div_ceil(OVERLAPPED_PARTS));
@@ -141,7 +140,7 @@ fn search_parts(
     let parts = base.rows().div_ceil(part_rows).max(1);
     let search = |first: usize, part: MatrixView, asked: MatrixView| {
         let ids = params.ids.as_ref().map(|ids| &ids[first..first + part.rows()]);
-        let rows = PackedRows::build(device, part, ids, params.metric, asked.rows())
+        let rows = PackedRows::build(device, part, ids, params.metric, asked.rows(), TileOrder::Scattered)
             .map_err(|error| error.in_part_from(first))?;
         let report =
             |done| params.search.progress.report(first / part_rows * asked.rows() + done, parts * asked.rows());
@@ -177,10 +176,10 @@ fn is_worth_overlapping(base: MatrixView, queries: MatrixView, k: usize) -> bool
 }
 
 /// How many rows of the base to hold at a time.
-fn part_rows(device: &Device, base: MatrixView, params: &KnnParams) -> Result<usize> {
+pub(super) fn part_rows(device: &Device, base: MatrixView, settings: &SearchSettings) -> Result<usize> {
     // The scratch may be held twice, by the copying stream and the searching one, and a piece of queries and results
     // takes as much again.
-    let reserved = 3 * device.hardware().scratch_limit(params.search.scratch_limit);
+    let reserved = 3 * device.hardware().scratch_limit(settings.scratch_limit);
     let available = device.available_memory()?;
     let room = available.saturating_sub(reserved).max(available / 4) / 10 * 9;
     let copy = if base.is_on_host() { base.dim() * base.element_type().size() } else { 0 };

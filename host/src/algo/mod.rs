@@ -1,24 +1,32 @@
-//! The algorithms that need no index of their own, and the driver of every search.
+//! The algorithms that need no index of their own, and the drivers of every search.
 
 mod hnsw_layers;
-mod join;
 pub mod kmeans;
 mod knn;
 mod packed;
+mod radius;
+mod sample;
 mod search;
 pub mod segmented;
 mod select;
+mod self_join;
+mod self_search;
 mod storage;
 mod tile_format;
 
 pub use self::hnsw_layers::build_upper_layers;
-pub use self::join::SelfJoin;
-pub use self::knn::{KnnParams, knn, knn_graph, knn_on_device};
+pub use self::knn::{KnnParams, knn, knn_on_device, search_parts};
 pub use self::packed::PackedRows;
+pub use self::radius::{FoundPairs, RadiusSearch, RadiusSearchable, max_cost_of};
+pub use self::sample::RecallSample;
 pub use self::search::{
-    OnProgress, Searchable, check_queries, queries_per_piece, queue_search, resolve_filters, search_into,
+    OnProgress, Searchable, check_queries, passed_rows, queries_per_piece, queue_search, resolve_filters, search_into,
     search_to_device, search_to_host,
 };
 pub use self::select::{SelectParams, queue_merge, select_k, select_k_into};
+#[cfg(feature = "unstable")]
+pub use self::self_join::groups_and_keep;
+pub use self::self_join::{JoinParams, SelfJoin, deduplicate, duplicate_groups, pairs_within};
+pub use self::self_search::SelfSearch;
 pub use self::storage::stored_as;
 pub use self::tile_format::{FormatChoice, LooseRows, MIN_QUICKER_INT8_DIM, wants_int8};

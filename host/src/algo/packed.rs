@@ -1,12 +1,13 @@
 //! Rows that are ready for exact search. A flat index is searched as such, and they are a tool of the other algorithms.
 
+use super::radius::RadiusSearchable;
 use super::search::Searchable;
 use super::tile_format::{FormatChoice, LooseRows, MIN_QUICKER_INT8_DIM};
 use crate::backend::ops_of;
 use crate::base::{MAX_DIM, MAX_ROWS, Metric, Result, at_most};
 use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView};
 use crate::device::{Buffer, Device, Work};
-use crate::ops::{ExactRows, Request};
+use crate::ops::{ExactRows, RadiusBatch, RadiusJob, Request};
 use crate::store::{Normalization, RowView, Selection, SlotLayout, SlotMatrix, TileOrder, Tiles};
 
 #[derive(Clone)]
@@ -31,6 +32,7 @@ impl PackedRows {
         ids: Option<&[u64]>,
         metric: Metric,
         queries: usize,
+        order: TileOrder,
     ) -> Result<Self> {
         /// A search of this many multiplications takes several times as long as choosing a format does.
         const MIN_INT8_WORK: usize = 1 << 41;
@@ -43,12 +45,13 @@ impl PackedRows {
         let is_wanted = dim >= MIN_QUICKER_INT8_DIM && queries.saturating_mul(rows * dim) >= MIN_INT8_WORK;
         let choice = FormatChoice { device, metric, rows, dim, is_wanted, has_cells_of_bytes: false };
         if let Some(int8) = choice.int8(|numbers| matrix.gather(numbers))? {
-            let packed = Self::with(matrix.clone(), ids.clone(), int8)?;
+            let packed = Self::in_order(matrix.clone(), ids.clone(), int8, order)?;
             if LooseRows::among(rows, &packed.normalization)? == LooseRows::Few {
                 return Ok(packed);
             }
         }
-        Self::new(matrix, ids, metric)
+        let f16 = ops_of(device).fit_normalization(device, matrix.view(), metric)?;
+        Self::in_order(matrix, ids, f16, order)
     }
 
     /// Checks rows that are on the device, and packs them as f16.
@@ -59,8 +62,17 @@ impl PackedRows {
 
     /// Checks rows that are on the device, and packs them with this normalization.
     pub fn with(matrix: DeviceMatrix, ids: Option<Buffer<u64>>, normalization: Normalization) -> Result<Self> {
+        Self::in_order(matrix, ids, normalization, TileOrder::Scattered)
+    }
+
+    fn in_order(
+        matrix: DeviceMatrix,
+        ids: Option<Buffer<u64>>,
+        normalization: Normalization,
+        order: TileOrder,
+    ) -> Result<Self> {
         assert!(ids.as_ref().is_none_or(|ids| ids.len() == matrix.rows()));
-        let tiles = ops_of(matrix.device()).pack("base", &matrix, &normalization, TileOrder::Scattered)?;
+        let tiles = ops_of(matrix.device()).pack("base", &matrix, &normalization, order)?;
         Ok(Self { len: matrix.rows(), matrix: matrix.into(), ids, live: None, normalization, tiles })
     }
 
@@ -97,5 +109,17 @@ impl Searchable for PackedRows {
         work: &mut Work,
     ) -> Result<usize> {
         ops_of(work.device).top_k(self.exact(request.selection.as_deref()), request, queries, output, work)
+    }
+}
+
+impl RadiusSearchable for PackedRows {
+    fn batch_within(
+        &self,
+        request: &Request,
+        queries: &DeviceMatrix,
+        job: RadiusJob,
+        work: &mut Work,
+    ) -> Result<RadiusBatch> {
+        ops_of(work.device).rows_within(self.exact(request.selection.as_deref()), request, queries, job, work)
     }
 }

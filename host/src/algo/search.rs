@@ -63,7 +63,7 @@ pub fn resolve_filters<'a>(rows: RowView, request: &Request<'a>) -> Result<Reque
 }
 
 /// The rows that pass `filter`, and `batch_filter` too if there is one. They are cached with the filter.
-fn passed_rows(
+pub fn passed_rows(
     rows: RowView,
     request: &Request,
     filter: &Filter,

@@ -9,7 +9,7 @@ use nearwarp_kernels::exact::LEFT_TO_SCAN;
 use super::array::DeviceArray;
 use super::neighbors::Neighbors;
 use crate::base::{Error, MAX_K, Result, at_most, value_out_of_range};
-use crate::device::{Buffer, Device, Event, Stream, Work};
+use crate::device::{Buffer, Device, Event, RowSet, Stream, Work};
 
 /// Device buffers that a search writes into: `u64` ids and `f32` distances, row after row.
 #[derive(Debug)]
@@ -89,6 +89,21 @@ impl DeviceNeighbors {
         let results = rows.start * self.k..rows.end * self.k;
         let ids = self.ids.slice(results.clone());
         Self::over(&self.device, ids, self.distances.slice(results), self.query_status.slice(rows), self.k)
+    }
+
+    /// Queues the copying of each row to the row of `to` that `places` gives.
+    ///
+    /// # Safety
+    /// There is a place for each row, and each is a row of `to`.
+    pub(crate) unsafe fn scatter(&self, places: &Buffer<u32>, to: &Self, work: &mut Work) -> Result<()> {
+        let k = self.k;
+        assert!(to.k == k);
+        // SAFETY: passed on to the caller.
+        unsafe {
+            work.copy_rows(&RowSet::new(&self.ids, k), &RowSet::new(&to.ids, k).at(places), self.rows(), 8 * k)?;
+            let distances = RowSet::new(&to.distances, k).at(places);
+            work.copy_rows(&RowSet::new(&self.distances, k), &distances, self.rows(), 4 * k)
+        }
     }
 
     /// The number of queries.

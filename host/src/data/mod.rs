@@ -6,6 +6,7 @@ mod graph;
 mod id_set;
 mod matrix;
 mod neighbors;
+mod pairs;
 mod ranges;
 mod segments;
 
@@ -15,5 +16,6 @@ pub use self::graph::Graph;
 pub use self::id_set::IdSet;
 pub use self::matrix::{DeviceMatrix, Layout, Matrix, MatrixView, OwnedMatrix};
 pub use self::neighbors::{MISSING, Neighbors};
+pub use self::pairs::Pairs;
 pub use self::ranges::Ranges;
 pub use self::segments::{ArgumentNames, DeviceSegments, Offset, Real, Resident, Segments};

@@ -2,11 +2,13 @@
 
 pub mod cagra;
 mod changes;
+pub mod clusters;
 mod dense;
 pub mod flat;
 mod guarded;
 pub mod ivf;
 mod keeping;
+pub mod knn_graph;
 mod meta;
 mod range;
 mod saving;

@@ -1,118 +1,139 @@
-//! Search by radius. It searches for more and more neighbours, for as long as a query's last one is within the radius.
+//! Search by radius.
+//!
+//! Rows that tensor cores can score are searched in one pass. Any other index is searched for more and more neighbours,
+//! for as long as a query's last one is within the radius.
+
+use std::collections::BTreeMap;
 
 use super::guarded::Snapshot;
 use super::state::IndexState;
-use crate::algo::{check_queries, queries_per_piece, resolve_filters};
-use crate::backend::ops_of;
-use crate::base::{Error, Result, SearchAlgo};
-use crate::data::{IdSet, MISSING, MatrixView, Ranges};
-use crate::ops::{Request, SearchSettings};
-use crate::store::Filter;
+use crate::algo::{FoundPairs, RadiusSearch, RadiusSearchable, check_queries, max_cost_of, queries_per_piece};
+use crate::base::{MAX_ROWS, Result, at_most};
+use crate::data::{MISSING, MatrixView, Ranges};
+use crate::ops::{FoundPair, MaxCosts, SearchSettings};
 
-/// The first search asks for this many neighbours, and each later one for this many times as many.
+/// A query is first searched as for this many neighbours, and then for this many times as many.
 const FIRST_K: usize = 64;
 const GROWTH: usize = 6;
-/// For more results than this, tensor cores scan every row in less time than a graph is walked.
-const MAX_WALKED_K: usize = 512;
-/// The most results of one search, over all its queries.
+/// The most results of one search for neighbours, over all its queries.
 const MAX_PIECE_RESULTS: usize = 1 << 23;
 const RESULT_BYTES: usize = size_of::<u64>() + size_of::<f32>();
-const DEFAULT_RESULT_LIMIT: usize = 4 << 30;
+
+/// One call's search.
+struct RangeSearch<'a> {
+    index: &'a Snapshot<dyn IndexState>,
+    queries: MatrixView<'a>,
+    max_cost: f32,
+    settings: &'a SearchSettings,
+    /// How many queries have all their results.
+    finished: usize,
+}
 
 impl Snapshot<dyn IndexState> {
     pub fn range_search(&self, queries: MatrixView, radius: f32, settings: &SearchSettings) -> Result<Ranges> {
         self.warn_of_ignored(settings);
-        if radius.is_nan() {
-            return Err(Error::invalid("radius", "is NaN"));
-        }
         let rows = self.state.rows();
-        let whole_request = self.request(settings, queries.rows(), 1);
-        check_queries(rows, &whole_request, queries)?;
+        let max_cost = max_cost_of(radius, rows.metric)?;
+        at_most("the number of queries", queries.rows(), MAX_ROWS)?;
+        check_queries(rows, &self.request(settings, queries.rows(), 1), queries)?;
         if settings.start_nodes.is_some() {
             self.meta.warn_once("`start_nodes` is ignored by a search by radius".into());
         }
-        let sign = if rows.metric.largest_first() { -1.0 } else { 1.0 };
-        let is_within = |(id, distance): &(u64, f32)| *id != MISSING && sign * distance <= sign * radius;
-        let limit = settings.result_limit.unwrap_or(DEFAULT_RESULT_LIMIT);
-        let room = limit / RESULT_BYTES;
-        let too_many = |total: u64| {
-            let problem = format!("holds {total} results, and result_limit, {limit} bytes, has room for {room}");
-            Error::invalid("radius", problem)
-        };
-        let pass_all = Filter::deny(IdSet::default());
-
-        let mut results = vec![Vec::new(); queries.rows()];
-        let mut counts = vec![0; queries.rows()];
-        let mut total = 0;
-        let mut unfinished = Vec::from_iter(0..queries.rows() as u32);
-        let mut next_k = FIRST_K;
-        while !unfinished.is_empty() {
-            let k = next_k.min(rows.len).max(1);
-            let finished = queries.rows() - unfinished.len();
-            for piece in std::mem::take(&mut unfinished).chunks((MAX_PIECE_RESULTS / k).max(1)) {
-                let piece_settings = settings_for_round(settings, piece, k, &pass_all);
-                let request = self.request(&piece_settings, piece.len(), k);
-                let on_progress = |_| settings.progress.report(finished, queries.rows());
-                let found = self.state.search(&request, queries.gather(piece)?.view(), &on_progress);
-                let found = found.map_err(|error| error.about("queries", |row| piece[row] as usize))?;
-                for (row, query) in piece.iter().map(|query| *query as usize).enumerate() {
-                    let count = found.row(row).take_while(is_within).count();
-                    total = total + count - std::mem::replace(&mut counts[query], count);
-                    if count == k && k < rows.len {
-                        unfinished.push(query as u32)
-                    } else if total <= room {
-                        results[query] = found.row(row).take(count).collect()
-                    }
-                }
-                // Past the limit only the count matters. Where no scan can give it, the searches go on and keep
-                // nothing.
-                let can_scan = self.state.exact_rows(&whole_request).is_some_and(|rows| !rows.matrix.is_in_file());
-                if total > room && can_scan {
-                    return Err(too_many(self.count_by_scan(&whole_request, queries, sign * radius)?));
-                }
-            }
-            next_k = next_k.saturating_mul(GROWTH);
+        let mut found = FoundPairs::new(queries.rows(), settings.result_limit, RESULT_BYTES);
+        RangeSearch { index: self, queries, max_cost, settings, finished: 0 }.run(&mut found)?;
+        if found.is_overfull {
+            return Err(found.refuse(&format!("{} results", found.total)));
         }
-        settings.progress.report(queries.rows(), queries.rows())?;
-        if total > room {
-            return Err(too_many(total as u64));
-        }
-        let ends = counts.iter().scan(0, |end, count| {
-            *end += *count as u64;
+        let ends = found.counts.iter().scan(0, |end, count| {
+            *end += u64::from(*count);
             Some(*end)
         });
-        let (ids, distances) = results.into_iter().flatten().unzip();
-        Ok(Ranges { offsets: [0].into_iter().chain(ends).collect(), ids, distances })
-    }
-
-    /// The number of pairs of a query and an allowed row that cost at most `max_cost`.
-    fn count_by_scan(&self, request: &Request, queries: MatrixView, max_cost: f32) -> Result<u64> {
-        let rows = self.state.rows();
-        let device = rows.device;
-        let total = device.upload(&[0u64])?;
-        let mut first = 0;
-        while first < queries.rows() {
-            request.settings.progress.report(first, queries.rows())?;
-            let end = queries.rows().min(first + queries_per_piece(&self.state, request));
-            let part = resolve_filters(rows, &request.part(first..end))?;
-            let piece = queries.slice(first..first + part.queries)?.on_device("queries", device)?;
-            let exact = self.state.exact_rows(&part).expect("the index has rows to scan");
-            first += device.blocking(|work| ops_of(device).count_within(exact, &piece, max_cost, &total, work))?;
-        }
-        Ok(device.read(&total)?[0])
+        let offsets = [0].into_iter().chain(ends).collect();
+        let pairs = found.into_sorted(|pair| (pair.query(), pair.rank(), pair.id()));
+        let (ids, distances) = pairs.into_iter().map(|pair| (pair.id(), pair.distance(rows.metric))).unzip();
+        Ok(Ranges { offsets, ids, distances })
     }
 }
 
-/// The settings for finding the `k` nearest rows to the queries with these numbers.
-fn settings_for_round(settings: &SearchSettings, queries: &[u32], k: usize, pass_all: &Filter) -> SearchSettings {
-    let mut settings = SearchSettings { start_nodes: None, ..settings.for_queries(queries) };
-    settings.walk.itopk_size = settings.walk.itopk_size.map(|size| size.max(k));
-    if k > MAX_WALKED_K {
-        settings.walk.algo = Some(SearchAlgo::Scan);
-        // A graph's scan uses tensor cores only under a filter, which is where the packed copy of its rows is cached.
-        if settings.query_filters.is_none() {
-            settings.filter.get_or_insert_with(|| pass_all.clone());
+impl RangeSearch<'_> {
+    /// An approximate index looks further for more neighbours. So each query is searched with the effort for some k, and
+    /// again with more if it turns out to have that many results.
+    fn run(mut self, found: &mut FoundPairs) -> Result<()> {
+        let len = self.index.state.rows().len;
+        let mut waiting = BTreeMap::from([(FIRST_K, Vec::from_iter(0..self.queries.rows() as u32))]);
+        while let Some((k, mut numbers)) = waiting.pop_first() {
+            numbers.sort_unstable();
+            let k = k.min(len).max(1);
+            match self.one_pass(k) {
+                Some((index, _)) => self.search_in_one_pass(index, &numbers, k, found)?,
+                None => self.search_for_neighbors(&numbers, k, found)?,
+            }
+            let mut again = Vec::new();
+            for number in numbers.iter().copied().filter(|number| found.counts[*number as usize] as usize >= k) {
+                let mut wider = std::iter::successors(Some(k), |k| k.checked_mul(GROWTH));
+                let wider = wider.find(|k| *k > found.counts[number as usize] as usize).unwrap_or(len);
+                let reach = |k: usize| self.one_pass(k.min(len)).map(|(_, reach)| reach);
+                if k < len && (reach(k).is_none() || reach(wider) > reach(k)) {
+                    waiting.entry(wider).or_default().push(number);
+                    again.push(number);
+                }
+            }
+            found.forget(&again);
+            self.finished += numbers.len() - again.len();
         }
+        self.settings.progress.report(self.queries.rows(), self.queries.rows())
     }
-    settings
+
+    fn one_pass(&self, k: usize) -> Option<(&dyn RadiusSearchable, usize)> {
+        self.index.state.one_pass(&self.index.request(self.settings, self.queries.rows(), k))
+    }
+
+    fn report(&self) -> Result<()> {
+        self.settings.progress.report(self.finished, self.queries.rows())
+    }
+
+    /// The settings for finding the `k` nearest rows to the queries with these numbers.
+    fn settings_for(&self, numbers: &[u32], k: usize) -> SearchSettings {
+        let mut settings = SearchSettings { start_nodes: None, ..self.settings.for_queries(numbers) };
+        settings.walk.itopk_size = settings.walk.itopk_size.map(|size| size.max(k));
+        settings
+    }
+
+    fn search_in_one_pass(
+        &self,
+        index: &dyn RadiusSearchable,
+        numbers: &[u32],
+        k: usize,
+        found: &mut FoundPairs,
+    ) -> Result<()> {
+        let max_costs = MaxCosts::Common(self.max_cost);
+        let search = RadiusSearch { index, max_costs, own_rows: None, sink: None, on_pass: &|_| self.report() };
+        let whole = self.index.request(self.settings, numbers.len(), k);
+        self.report()?;
+        numbers.chunks(search.most_queries(&whole).min(queries_per_piece(index, &whole))).try_for_each(|numbers| {
+            let settings = self.settings_for(numbers, k);
+            let request = self.index.request(&settings, numbers.len(), k);
+            index.check(&request, true)?;
+            let queries = self.queries.gather(numbers)?.view().on_device("queries", index.rows().device)?;
+            search.run(&request, &queries, numbers, found)
+        })
+    }
+
+    fn search_for_neighbors(&self, numbers: &[u32], k: usize, found: &mut FoundPairs) -> Result<()> {
+        let state = &self.index.state;
+        let sign = if state.rows().metric.largest_first() { -1.0 } else { 1.0 };
+        numbers.chunks((MAX_PIECE_RESULTS / k).max(1)).try_for_each(|numbers| {
+            let settings = self.settings_for(numbers, k);
+            let request = self.index.request(&settings, numbers.len(), k);
+            let nearest = state.search(&request, self.queries.gather(numbers)?.view(), &|_| self.report());
+            let nearest = nearest.map_err(|error| error.about("queries", |row| numbers[row] as usize))?;
+            for (row, number) in numbers.iter().copied().enumerate() {
+                let is_within = |(id, distance): &(u64, f32)| *id != MISSING && sign * distance <= self.max_cost;
+                let count = nearest.row(row).take_while(is_within).count();
+                let pairs = nearest.row(row).take(count).map(|(id, value)| FoundPair::new(number, sign * value, id));
+                found.add([(number, count as u32)].into_iter(), pairs);
+            }
+            Ok(())
+        })
+    }
 }

@@ -3,11 +3,11 @@
 use std::fmt::Debug;
 use std::io::Write;
 
-use crate::algo::{OnProgress, Searchable};
+use crate::algo::{OnProgress, RadiusSearchable, Searchable};
 use crate::base::{ExportFormat, IndexKind, NewIds, Result};
 use crate::data::{Matrix, MatrixView, Neighbors};
 use crate::io::index_file::{Header, Writer};
-use crate::ops::{ExactRows, Request};
+use crate::ops::Request;
 use crate::store::RowStore;
 
 /// What an index says about itself, besides its rows.
@@ -35,8 +35,9 @@ pub trait IndexState: Searchable {
     /// A blocking search. An index overrides this if some of its searches need more than its queued batches.
     fn search(&self, request: &Request, queries: MatrixView, on_progress: OnProgress) -> Result<Neighbors>;
 
-    /// The rows for an exact search, if the index can scan them all.
-    fn exact_rows<'a>(&'a self, request: &'a Request) -> Option<ExactRows<'a>>;
+    /// The index as a search by radius takes it, if one pass would serve a query with up to the request's k results.
+    /// The number grows with how far that pass looks, and is the same for any k if it is exact.
+    fn one_pass(&self, request: &Request) -> Option<(&dyn RadiusSearchable, usize)>;
 
     /// The plan for the first batch of a search, to print.
     #[cfg_attr(not(feature = "unstable"), allow(dead_code))]

@@ -57,6 +57,8 @@ mod tensors;
 #[cfg(feature = "csv")]
 mod text;
 mod write;
+#[cfg(feature = "unstable")]
+mod write_duplicates;
 
 use std::path::Path;
 
@@ -77,6 +79,7 @@ pub use self::{
     shards::is_shard,
     streamed::Shards,
     write::{check_vectors_name, write_clusters_with_ids, write_neighbors_with_ids, write_ranges_with_ids},
+    write_duplicates::{duplicates_format, write_groups, write_pairs},
 };
 
 /// Reads a file of vectors, or a folder of such files in name order. [`ReadOptions`] has the settings.

@@ -13,7 +13,7 @@ use super::{io_error, replace_file};
 use crate::base::{Error, Result};
 use crate::data::{Matrix, Neighbors, Ranges, Real};
 
-type Sink<'a> = BufWriter<&'a File>;
+pub(super) type Sink<'a> = BufWriter<&'a File>;
 
 /// How results are written. Padding has the id -1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -143,7 +143,7 @@ pub fn check_vectors_name(path: impl AsRef<Path>) -> Result<()> {
     }
 }
 
-fn save(path: &Path, content: impl FnOnce(&mut Sink) -> io::Result<()>) -> Result<()> {
+pub(super) fn save(path: &Path, content: impl FnOnce(&mut Sink) -> io::Result<()>) -> Result<()> {
     replace_file(path, |out| content(out).map_err(io_error(path)))
 }
 
@@ -193,7 +193,7 @@ fn write_results<T: Real>(
 
 /// Writes each line's integers under the first N names, its float if there is a further name, and `ids` last. Numbers
 /// need no quoting.
-fn write_table<const N: usize, T: Real>(
+pub(super) fn write_table<const N: usize, T: Real>(
     out: &mut Sink,
     format: ResultFormat,
     names: &[&str],

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use super::request::Request;
-use crate::base::Result;
+use crate::base::{Metric, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors};
 use crate::device::{Buffer, Work};
 use crate::store::{Normalization, Selection, SlotLayout, SlotMatrix, Tiles};
@@ -33,6 +33,19 @@ pub struct Selectable<'a> {
     pub scratch_limit: Option<usize>,
 }
 
+/// The results of an approximate search, to be ranked again.
+#[derive(Clone, Copy)]
+pub struct Refinement<'a> {
+    /// Their ids are the numbers of rows.
+    pub candidates: &'a DeviceNeighbors,
+    pub rows: &'a DeviceMatrix,
+    pub metric: Metric,
+    /// If this is absent, a row's id is its number.
+    pub ids: Option<&'a Buffer<u64>>,
+    /// For each query, a row that it must not get.
+    pub left_out: Option<&'a Buffer<u32>>,
+}
+
 pub trait ExactOps {
     /// Finds the k nearest rows to as many of the first queries as the scratch allows, and returns how many that is.
     /// `queries` and `output` have a row for each query of the request, and k is at least 1. It waits if the rows are
@@ -53,16 +66,17 @@ pub trait ExactOps {
     /// candidates overflow counts more than there is room for. The result is empty if there would be no first pass.
     fn count_candidates(&self, rows: ExactRows, queries: &DeviceMatrix, k: usize) -> Result<Vec<u32>>;
 
-    /// Adds to `total` the number of rows that cost at most `max_cost`, for as many of the first queries as the scratch
-    /// allows. Returns how many queries that is.
-    fn count_within(
+    /// Evaluates each query's candidates exactly, and writes the best to the same row of `output`.
+    ///
+    /// # Safety
+    /// Each candidate is a row or is missing. Any ids cover the rows, and any rows to leave out cover the queries.
+    unsafe fn refine(
         &self,
-        rows: ExactRows,
+        refinement: Refinement,
         queries: &DeviceMatrix,
-        max_cost: f32,
-        total: &Buffer<u64>,
+        output: &DeviceNeighbors,
         work: &mut Work,
-    ) -> Result<usize>;
+    ) -> Result<()>;
 
     /// Writes the best values of each row to the same row of `output`, with ties going by id. With ids, this is also
     /// how results on the device are merged.

@@ -22,6 +22,44 @@ pub struct ListTarget<'a> {
     pub changes: Option<&'a Buffer<u32>>,
 }
 
+/// Nodes in groups of equal rows. The lowest of each group is its *original*, and the others are *copies*.
+pub struct CopyGroups {
+    pub originals: Vec<u32>,
+    pub copies: Vec<u32>,
+    /// All the nodes, group after group.
+    pub members: Vec<u32>,
+    /// For each node, where its group starts among the members, the group's size, the node's place in it, and a 0.
+    pub places: Vec<[u32; 4]>,
+}
+
+impl CopyGroups {
+    /// `original_of` is as [`GraphOps::find_copies`] gives it.
+    pub fn new(original_of: &[u32]) -> Self {
+        let mut places = vec![[0; 4]; original_of.len()];
+        for (node, original) in original_of.iter().enumerate() {
+            let size = &mut places[*original as usize][1];
+            *size += 1;
+            places[node][2] = *size - 1;
+        }
+        let (originals, copies): (Vec<u32>, Vec<u32>) =
+            (0..original_of.len() as u32).partition(|node| original_of[*node as usize] == *node);
+        let mut start = 0;
+        for original in &originals {
+            let [own_start, size, ..] = &mut places[*original as usize];
+            *own_start = start;
+            start += *size;
+        }
+        let mut members = vec![0; original_of.len()];
+        for (node, original) in original_of.iter().enumerate() {
+            let [start, size, ..] = places[*original as usize];
+            let place = places[node][2];
+            places[node] = [start, size, place, 0];
+            members[(start + place) as usize] = node as u32;
+        }
+        Self { originals, copies, members, places }
+    }
+}
+
 /// What a walk of a graph will do.
 #[derive(Clone, Copy, Debug)]
 pub struct WalkSummary {
@@ -61,26 +99,34 @@ pub trait GraphOps {
     fn randomize_lists(&self, device: &Device, lists: &DeviceGraph, seed: u64) -> Result<()>;
 
     /// The `degree` edges of each list that have the fewest detours. Without `onward`, the lists are those of all
-    /// nodes, and `order` may give a permutation to take them in. With it, they are the lists of some nodes of that
-    /// graph.
+    /// nodes, and `nodes` may choose some. With it, they are the lists of some nodes of that graph.
     fn prune(
         &self,
-        lists: DeviceGraph,
+        lists: &DeviceGraph,
         onward: Option<&DeviceGraph>,
-        order: Option<&Buffer<u32>>,
+        nodes: Option<&Buffer<u32>>,
         degree: usize,
         work: &mut Work,
     ) -> Result<DeviceGraph>;
 
-    /// A graph of the first `degree` forward edges and their reverses, in which every node can be reached from every
-    /// other. `order` may give a permutation to take the nodes in.
+    /// Fills `graph` with the first forward edges and their reverses, so that every node can be reached from every
+    /// other. The two may be the same memory. `order` may give a permutation to take the nodes in.
     fn link(
         &self,
         device: &Device,
         forward: &DeviceGraph,
         order: Option<&Buffer<u32>>,
-        degree: usize,
-    ) -> Result<DeviceGraph>;
+        graph: &DeviceGraph,
+    ) -> Result<()>;
+
+    /// For each row, the lowest row that is equal to it. It is `None` unless some row comes at least `min_group` times.
+    fn find_copies(&self, rows: &DeviceMatrix, min_group: usize) -> Result<Option<Vec<u32>>>;
+
+    /// Gives every node forward edges, where only the originals have any.
+    ///
+    /// # Safety
+    /// The groups are those of the graph's nodes, and the originals' edges lead to originals or nowhere.
+    unsafe fn share_edges(&self, forward: &DeviceGraph, groups: &CopyGroups, work: &mut Work) -> Result<()>;
 
     /// Copies the edges of some nodes to the start of `to`, one after another.
     ///

@@ -67,6 +67,9 @@ pub struct SourceRows<'a> {
 pub struct Probing<'a> {
     /// The lists' centroids. Their selection is the lists that may be probed.
     pub centroids: ExactRows<'a>,
+    /// Whether the centroids have four more values, after padding to a multiple of four. The first of those is
+    /// multiplied by the query's length.
+    pub has_lengths: bool,
     /// How many lists each query searches.
     pub probes: usize,
     /// How many of the best estimates are ranked again by the original rows, or 0 if none are.
@@ -79,6 +82,17 @@ pub trait ListOps {
     /// # Safety
     /// There is at least one label, and each is below `lists`.
     unsafe fn group_by_list(&self, device: &Device, labels: &Buffer<u32>, lists: usize) -> Result<Grouping>;
+
+    /// For each list, the least and the greatest length of the rows with its label, if there are any.
+    ///
+    /// # Safety
+    /// There is at least one row, and each has a label below `lists`.
+    unsafe fn measure_lists(
+        &self,
+        rows: &DeviceMatrix,
+        labels: &Buffer<u32>,
+        lists: usize,
+    ) -> Result<Vec<Option<[f32; 2]>>>;
 
     /// The slot of each of the sorted rows.
     ///

@@ -8,18 +8,22 @@ mod encoding;
 mod exact;
 mod graph;
 mod lists;
+mod radius;
 mod request;
 mod rows;
 mod segments;
 
 pub use self::clusters::{ClusterOps, ContenderCounts, Labelling, NearestSeeds, Round};
 pub use self::encoding::{Encoding, PqShape, ProductQuantizer, RabitqQuantizer, RabitqShape, Rotation};
-pub use self::exact::{ExactOps, ExactRows, Selectable};
-pub use self::graph::{GraphOps, ListTarget, QueryServers, WalkSummary};
+pub use self::exact::{ExactOps, ExactRows, Refinement, Selectable};
+pub use self::graph::{CopyGroups, GraphOps, ListTarget, QueryServers, WalkSummary};
 pub use self::lists::{InvertedFile, ListOps, Probing, SourceRows};
+pub use self::radius::{
+    FoundPair, MaxCosts, NearestLists, OwnRows, PairSink, RadiusBatch, RadiusJob, RadiusOps, RowGroups,
+};
 pub use self::request::{Request, SearchSettings, StartNodes};
 pub use self::rows::{Int8Use, RowOps};
 pub use self::segments::{ResultRows, SegmentOps, SegmentResults, SegmentSearch};
 
 /// All that a back end does. It is split by subject, so that each part can be read alone.
-pub trait Ops: RowOps + ExactOps + ClusterOps + ListOps + GraphOps + SegmentOps + Sync {}
+pub trait Ops: RowOps + ExactOps + RadiusOps + ClusterOps + ListOps + GraphOps + SegmentOps + Sync {}

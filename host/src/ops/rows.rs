@@ -75,7 +75,4 @@ pub trait RowOps {
     /// The rows that have one of the ids, or with `denies`, those that have none of them. If `within` is given, only
     /// its rows are considered.
     fn select_slots(&self, rows: RowView, ids: &IdSet, denies: bool, within: Option<&Selection>) -> Result<Selection>;
-
-    /// The positions of the keys in a stable ascending order. Every key is below `end`.
-    fn sorted_order(&self, device: &Device, keys: &Buffer<u32>, end: usize) -> Result<Buffer<u32>>;
 }

@@ -7,7 +7,6 @@ use super::slot_matrix::SlotMatrix;
 use super::tiles::Tiles;
 use super::view::{RowView, SlotLayout};
 use crate::base::{Compression, Metric, Result};
-use crate::data::Graph;
 use crate::device::{Buffer, Device, RowSet};
 
 /// The rows of a graph index, which are checked, and aligned for loads of 16 bytes. A *node* is a slot that holds one.
@@ -57,10 +56,6 @@ impl DeviceGraph {
     /// Room for edges that are yet to be written.
     pub fn allocate(device: &Device, nodes: usize, degree: usize) -> Result<Self> {
         Ok(Self { targets: device.allocate(nodes * degree)?, nodes, degree, patch: None })
-    }
-
-    pub fn upload(device: &Device, graph: &Graph) -> Result<Self> {
-        Ok(Self { targets: device.upload(graph.edges())?, nodes: graph.rows(), degree: graph.degree(), patch: None })
     }
 
     /// Each node's edges in a graph that has no patch, as one side of a copy.
@@ -138,6 +133,8 @@ pub struct SearchGraph {
     pub compact: Option<CompactRows>,
     /// The `itopk_size` that the data needs for a small k.
     pub default_itopk: usize,
+    /// Whether the build found many copies of some row. Walks then keep those from filling the beam.
+    pub has_copies: bool,
 }
 
 impl SearchGraph {
@@ -145,7 +142,7 @@ impl SearchGraph {
 
     /// A graph whose searches give nodes, and that has no compact copy.
     pub fn new(rows: GraphRows, edges: DeviceGraph, landmarks: Landmarks) -> Self {
-        Self { rows, ids: None, edges, landmarks, compact: None, default_itopk: Self::DEFAULT_ITOPK }
+        Self { rows, ids: None, edges, landmarks, compact: None, default_itopk: Self::DEFAULT_ITOPK, has_copies: false }
     }
 
     pub fn view(&self) -> RowView<'_> {

@@ -1,4 +1,4 @@
-//! The centre and the scale with which vectors become f16 or int8. They affect speed alone, and never results.
+//! The centre and the scale with which vectors become f16 or int8. Unless scores are rough, they affect speed alone.
 
 use nearwarp_simt::matrix::TileFormat;
 
@@ -42,6 +42,8 @@ pub struct Int8Range {
     pub scale: f32,
     /// Whether the rows that it was fitted to are whole numbers, which it holds exactly.
     pub is_lossless: bool,
+    /// Whether searches rank by the scores themselves, and so are not exact. Their distances then mean nothing.
+    pub is_rough: bool,
     /// Whether the index's rows are bytes that tensor cores read where they lie, so that it has no packed copy.
     pub is_in_place: bool,
     /// Counts the rows that were packed with so wide a bound that they are candidates for most queries.
@@ -81,6 +83,15 @@ impl Normalization {
 
     pub fn is_in_place(&self) -> bool {
         self.int8.as_ref().is_some_and(|range| range.is_in_place)
+    }
+
+    pub fn is_rough(&self) -> bool {
+        self.int8.as_ref().is_some_and(|range| range.is_rough)
+    }
+
+    /// The same with rough scores, if it is for int8.
+    pub fn roughened(self) -> Self {
+        Self { int8: self.int8.map(|range| Int8Range { is_rough: true, ..range }), ..self }
     }
 
     /// The column for an index's packed copy, if it needs one.

@@ -20,7 +20,7 @@ pub struct Candidates {
     pub thresholds: Global<f32>,
     /// The error bound of each query's scores, as [`crate::score::bound`] works it out. It is absent if they have none.
     pub slacks: Global<f32>,
-    /// If present, each query's [conversion](crate::score::pack::Normalization::conversion) of costs to scores.
+    /// Each query's [conversion](crate::score::pack::Normalization::conversion) of costs to scores.
     pub conversions: Global<f64>,
     /// Present if queries may be shrunk. It has each one's [shrinkage](crate::score::pack::Mapping::shrinkage).
     pub shrinkages: Global<u32>,
@@ -31,7 +31,7 @@ const CONVERSION_ERROR: f64 = 1.0 / 4096.0;
 
 impl Candidates {
     /// The upper score that every row reaches if it costs no more than this.
-    pub(super) fn threshold_of(&self, query: u32, cost: f32) -> f32 {
+    pub fn threshold_of(&self, query: u32, cost: f32) -> f32 {
         let conversion = self.conversions.row(query, 2u32);
         let offset = conversion.get(0);
         let term = conversion.get(1) * f64::from(cost);

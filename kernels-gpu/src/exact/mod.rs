@@ -12,7 +12,6 @@ mod bits;
 mod candidates;
 mod collect;
 mod contest;
-mod count;
 mod first_pass;
 mod prepare;
 mod rank;
@@ -23,11 +22,10 @@ pub use bits::OnBits;
 pub use candidates::{Candidates, Tighten};
 pub use collect::{COLLECT_CELLS, Collect};
 pub use contest::{Contest, Enlist, KeepBest};
-pub use count::CountWithin;
 pub use first_pass::{GatheringSweep, OnInt8, SEEDS_PER_TILE, Seed, Sweep};
 pub use prepare::PrepareQueries;
 pub use rank::{Ids, Ranking, Scan, offer_items, share_of};
-pub use rerank::Rerank;
+pub use rerank::{RankByScores, Rerank};
 pub use sift::Sift;
 
 /// The status of a query that was answered normally. A query that was refused has the number of its first bad column as

@@ -54,6 +54,8 @@ fn prepare(args: PrepareQueries) {
             exact.set(quad, values.map(|value| value * exact_factor));
         }
     });
+    let is_converted = args.candidates.conversions.is_present();
+    let (offset, gain) = if is_converted { normalization.conversion(row, &packed, mapping) } else { (0.0, 0.0) };
     args.crowd.clear();
     if warp::lane() != 0 {
         return;
@@ -64,8 +66,7 @@ fn prepare(args: PrepareQueries) {
     args.candidates.counts.set(query, if needs_rows { 0 } else { u32::MAX });
     if is_real {
         args.candidates.slacks.set(query, normalization.query_slack(&packed, mapping));
-        if args.candidates.conversions.is_present() {
-            let (offset, gain) = normalization.conversion(&packed, mapping);
+        if is_converted {
             args.candidates.conversions.set(2 * query, offset);
             args.candidates.conversions.set(2 * query + 1, gain);
         }

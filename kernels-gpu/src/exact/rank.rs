@@ -182,7 +182,7 @@ kernel!(exact_scan<A>(Scan), threads: 256, blocks: 3, run: |args: Scan| match ar
 });
 
 /// The row at a position of a scan, or [`NONE`] if the mask rules it out.
-pub fn scanned_row(chosen: Global<u32>, mask: Global<u32>, at: u32) -> u32 {
+fn scanned_row(chosen: Global<u32>, mask: Global<u32>, at: u32) -> u32 {
     let row = if chosen.is_present() { chosen.get(at) } else { at };
     if is_allowed(mask, row) { row } else { NONE }
 }

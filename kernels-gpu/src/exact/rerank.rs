@@ -22,6 +22,27 @@ kernel!(exact_rerank<A>(Rerank), threads: 512, blocks: 2, run: |args: Rerank| {
     args.rank(|query, row| args.ranking.cost(query, row))
 });
 
+/// [`Rerank`] for [rough](crate::score::pack::Normalization::is_rough) scores, which take the place of the costs. No
+/// query may have a row of its own to leave out.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct RankByScores(pub Rerank);
+
+kernel!(exact_by_scores<A>(RankByScores), threads: 512, blocks: 2, run: |RankByScores(args): RankByScores| {
+    let query = block::index();
+    let candidates = args.tighten.candidates;
+    let count = candidates.counts.get(query);
+    let entries = args.entries(query);
+    let cost = |at| -f32::from_bits(entries.get(at)[0]);
+    let id = |at| args.ranking.ids.of(args.row_of(entries.get(at)));
+    // A query that goes on to the second pass needs true costs.
+    let is_settled = (1..=candidates.capacity).contains(&count) && candidates.shrinkage(query) == 0;
+    let write = || Shortlist::new(args.ranking.space).write_best_of((count, cost, id), args.ranking.results, query.into());
+    if !(is_settled && write()) {
+        args.rank(|query, row| args.ranking.cost_loading::<2>(query, row));
+    }
+});
+
 impl Rerank {
     pub fn rank(self, cost: impl Fn(u32, u32) -> f32) {
         let Self { ranking, tighten, sample_step, .. } = self;

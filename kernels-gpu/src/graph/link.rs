@@ -17,14 +17,20 @@ pub struct Reverse {
     /// start as all ones.
     pub offers: Global<u64>,
     pub slots: u32,
-    /// If `forward` has a patch, the only nodes with offers are those of its last rows, from this one on.
-    pub first_patch_row: u32,
+    /// Only the nodes in this range take offers. If `forward` has a patch, it is a range of the patch's rows.
+    pub first_taker: u32,
+    pub takers: u32,
 }
 
 impl Reverse {
-    fn offers_to(&self, node: u32) -> Global<u64> {
+    /// Where a node is in the range. For a node outside it, that is at least `takers`.
+    fn taker(&self, node: u32) -> u32 {
         let is_patched = self.forward.patch_rows.is_present();
-        self.offers.row(if is_patched { self.forward.patch_row(node) - self.first_patch_row } else { node }, self.slots)
+        (if is_patched { self.forward.patch_row(node) } else { node }).wrapping_sub(self.first_taker)
+    }
+
+    fn offers_to(&self, node: u32) -> Global<u64> {
+        self.offers.row(self.taker(node), self.slots)
     }
 }
 
@@ -33,7 +39,7 @@ kernel!(graph_reverse<A>(Reverse), threads: 64, blocks: 16, run: |args: Reverse|
     let source = node_at(order, block::index());
     block::for_each(forward.degree, |rank| {
         let target = forward.of(source).get(rank);
-        if target != NONE {
+        if target != NONE && args.taker(target) < args.takers {
             args.offers_to(target).atomic_min(hash(source, slots), u64::from(rank) << 32 | u64::from(source));
         }
     })
@@ -70,11 +76,12 @@ kernel!(graph_targets<A>(ListTargets), threads: 64, blocks: 16, run: |args: List
 #[derive(Clone, Copy)]
 pub struct Link {
     pub reverse: Reverse,
-    /// The nodes to link. For a new graph they are all of them, in the order of the ring.
-    pub nodes: Global<u32>,
-    /// If set, the graph is being updated and already has its ring. The second half of each node's edges then competes
-    /// with the new offers, ranked by position.
-    pub is_update: bool,
+    /// For a new graph, the node that follows each in the ring. The nodes that take offers are then linked.
+    pub ring: Global<u32>,
+    /// For a graph that is being updated, the nodes to link. It has its ring already, and the second half of each
+    /// node's edges competes with the new offers, ranked by position.
+    pub updated: Global<u32>,
+    /// This may be the same memory as the forward edges.
     pub graph: Edges,
 }
 
@@ -92,7 +99,7 @@ impl Link {
         match at {
             _ if at < half => (forward.of(node).get(at), at),
             _ if at < forward.degree => {
-                (forward.of(node).get(at), if self.is_update { ranked(at - half) } else { 2 << 30 | at })
+                (forward.of(node).get(at), if self.updated.is_present() { ranked(at - half) } else { 2 << 30 | at })
             }
             _ if at < forward.degree + slots => {
                 let offer = self.reverse.offers_to(node).get(at - forward.degree);
@@ -106,12 +113,9 @@ impl Link {
 kernel!(graph_link<A>(Link), threads: 256, blocks: 4, run: link);
 
 fn link(args: Link) {
-    let Link { reverse, nodes, is_update, graph } = args;
-    let node = nodes.get(block::index());
-    let next = match is_update {
-        true => graph.of(node).get(graph.degree - 1),
-        false => nodes.get((block::index() + 1) % graph.nodes.max(1)),
-    };
+    let Link { reverse, ring, updated, graph } = args;
+    let node = if updated.is_present() { updated.get(block::index()) } else { reverse.first_taker + block::index() };
+    let next = if updated.is_present() { graph.of(node).get(graph.degree - 1) } else { ring.get(node) };
     let choices = Link::shared_bytes(graph.degree, reverse.slots) / 12;
     let [targets, priorities, survivors] = [0, 1, 2].map(|part| block::shared().cast::<u32>().row(part, choices));
     block::for_each(choices, |at| {

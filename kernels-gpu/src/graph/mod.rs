@@ -4,6 +4,7 @@
 //! [`Reverse`] offers them to their targets, and [`Link`] merges the two.
 
 mod codes;
+mod copies;
 mod entry;
 mod islands;
 mod link;
@@ -14,6 +15,7 @@ mod repair;
 mod set;
 
 pub use codes::{Encode, ScalarQuantizer};
+pub use copies::{HashRows, MatchRows, ShareEdges};
 pub use entry::{BestLandmarks, PackQueries};
 pub use islands::{FindRoots, Unite};
 pub use link::{Link, ListTargets, Reverse};

@@ -13,11 +13,10 @@ use crate::NONE;
 #[derive(Clone, Copy)]
 pub struct Prune {
     pub lists: Edges,
-    /// The edges that give the second step of a detour. When this is not `lists` itself, block `b` takes row `b` of
-    /// `lists` and of `forward`, and `order` must be absent.
+    /// The edges that give the second step of a detour. If they are not `lists` itself, `order` is absent.
     pub onward: Edges,
     pub order: Global<u32>,
-    /// Receives the chosen edges: those with the fewest detours first, and of those, the nearest first.
+    /// Receives each block's chosen edges: those with the fewest detours first, and of those, the nearest first.
     pub forward: Edges,
 }
 
@@ -77,7 +76,7 @@ fn prune(Prune { lists, onward, order, forward }: Prune) {
         let key = keys.get(rank);
         let place = (0..len).map(|other| u32::from(keys.get(other) < key)).sum::<u32>();
         if place < forward.degree {
-            forward.of(node).set(place, list.get(rank));
+            forward.of(block::index()).set(place, list.get(rank));
         }
     });
 }

@@ -4,13 +4,17 @@
 //! *position* is its list and its offset there.
 
 mod append;
+mod inversion;
+mod lengths;
 mod scan;
 mod schedule;
 
 pub use append::{Place, Runs};
+pub use inversion::{Inversion, Invert, InvertByBlock, ReserveMembers};
+pub use lengths::{AppendLengths, MeasureLists};
 use nearwarp_simt::Global;
 pub use scan::{Refine, ScanLists};
-pub use schedule::{CrowdedLists, Inversion, Invert, ListTasks, MakeTasks, ReserveMembers};
+pub use schedule::{CrowdedLists, ListTasks, MakeTasks};
 
 use crate::score::TILE_ROWS;
 

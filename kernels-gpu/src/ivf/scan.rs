@@ -80,6 +80,8 @@ pub struct Refine {
     pub rows: Rows,
     /// Whether `rows` holds a row for each candidate. If not, it holds a row for each slot.
     pub gathered: bool,
+    /// If present, a candidate that each query must not get.
+    pub left_out: Global<u32>,
     pub ids: Ids,
     pub space: ShortlistSpace,
     pub results: Results,
@@ -100,8 +102,9 @@ fn refine(args: Refine) {
         }
         args.lists.slot(args.lists.heads.get(position >> 32)[0], position as u32)
     };
+    let left_out = if args.left_out.is_present() { args.left_out.get(block::index()).into() } else { MISSING };
     let row_at = |at| match first + at {
-        candidate if args.candidates.get(candidate) == MISSING => NONE,
+        candidate if [MISSING, left_out].contains(&args.candidates.get(candidate)) => NONE,
         candidate if args.gathered => candidate,
         candidate => slot_of(candidate),
     };

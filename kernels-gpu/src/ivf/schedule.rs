@@ -1,92 +1,18 @@
-//! Turning each query's lists into each list's queries, its *members*, and those into tasks for the score tile.
+//! Turning each list's members into tasks for the score tile, and the passes that take those tasks.
 //!
-//! [`Invert`] counts, [`ReserveMembers`] makes room, and [`Invert`] fills it. Each does so for two phases: one that
-//! seeds thresholds from a query's nearest lists, and one that collects from all of them. The order of members and
-//! tasks depends on scheduling, and no result depends on that order.
+//! The order of tasks depends on scheduling, and no result depends on that order.
 
 use nearwarp_simt::matrix::TileFormat;
 use nearwarp_simt::warp::{self, LANES};
 use nearwarp_simt::{Global, block, kernel};
 
-use super::{Lists, Probes};
+use super::Lists;
 use crate::crowd::{Crowd, SecondPass};
 use crate::exact::{Collect, Contest, OnInt8, Seed};
 use crate::score::{Chunks, Schedule, TILE_ROWS, Task};
 
 /// A longer task spares gathering its queries again, and a shorter one evens out the blocks' work.
 const MAX_TASK_TILES: u32 = 8;
-
-/// For each list and phase, the queries that probe it.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Inversion {
-    /// For each list in the seeding phase, and then for each in the collecting phase, the number of its members.
-    pub counts: Global<u32>,
-    /// In the same order, where each list's next member goes. After filling, that is where its members end.
-    pub cursors: Global<u32>,
-    pub members: Global<u32>,
-    /// How much of `members` has been reserved.
-    pub len: Global<u32>,
-}
-
-/// Counts each list's members, or with `fills`, writes them. A warp owns a query.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Invert {
-    pub lists: Lists,
-    pub probes: Probes,
-    pub queries: u32,
-    /// A query seeds from its lists until they hold this many rows.
-    pub seed_rows: u32,
-    /// Under a filter, the number of rows in each list that it passes.
-    pub allowed: Global<u32>,
-    pub inversion: Inversion,
-    pub fills: bool,
-}
-
-kernel!(ivf_invert<A>(Invert), threads: 128, blocks: 8, run: invert);
-
-fn invert(Invert { lists, probes, queries, seed_rows, allowed, inversion, fills }: Invert) {
-    let query = block::grid_team::<LANES>();
-    let mut rows = 0;
-    let join = |key: u32| match fills {
-        true => inversion.members.set(inversion.cursors.atomic_add(key, 1), query),
-        false => _ = inversion.counts.atomic_add(key, 1),
-    };
-    for iteration in 0..if query < queries { probes.per_query.div_ceil(LANES) } else { 0 } {
-        let probe = iteration * LANES + warp::lane();
-        let found = if probe < probes.per_query { probes.get(&lists, query, probe) } else { None };
-        let len = found.map_or(0, |(list, [_, len])| if allowed.is_present() { allowed.get(list) } else { len });
-        let through = rows + warp::running_sum(len);
-        rows = warp::shuffle(through, LANES - 1);
-        if let Some((list, _)) = found {
-            join(lists.count + list);
-            if through - len < seed_rows {
-                join(list);
-            }
-        }
-    }
-}
-
-/// Gives each list and phase its range of `members`. It takes any grid.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct ReserveMembers {
-    pub inversion: Inversion,
-    pub lists: u32,
-}
-
-kernel!(
-    ivf_reserve<A>(ReserveMembers), threads: 256, blocks: 4,
-    run: |ReserveMembers { inversion, lists }: ReserveMembers| {
-        block::for_each_in_grid(2 * u64::from(lists), |key| {
-            let count = inversion.counts.get(key);
-            if count > 0 {
-                inversion.cursors.set(key, inversion.len.atomic_add(0, count));
-            }
-        })
-    }
-);
 
 /// The schedule of a search of lists, which [`MakeTasks`] fills in on the device.
 #[repr(C)]

@@ -5,6 +5,7 @@
 
 use nearwarp_simt::{Anywhere, Global, block, warp};
 
+use super::workspace::BINS;
 use super::{Key, MISSING, Workspace, cost_of, rank_of};
 
 /// The size and the place of a shortlist's buffer. It is in shared memory after the [`Workspace`], unless k is too
@@ -201,5 +202,53 @@ impl Shortlist {
             ids.set(at, key.id);
             values.set(at, if results.negated { 0.0 - cost } else { cost });
         });
+    }
+
+    /// Writes the best of the items `0..len` by a counting sort, which takes a fraction of the time that offering them
+    /// would. There is at least one item, and their ids differ. If too many costs are alike for the list to hold them,
+    /// it writes nothing and returns false.
+    pub fn write_best_of(
+        &self,
+        (len, cost, id): (u32, impl Fn(u32) -> f32, impl Fn(u32) -> u64),
+        results: Results,
+        row: u64,
+    ) -> bool {
+        let bins = self.workspace.bins;
+        block::for_each(BINS, |bin| bins.set(bin, 0));
+        let (low, high) = self.workspace.range(len, &|at| Some(rank_of(cost(at))));
+        let (low, high) = (cost_of(low), cost_of(high));
+        let scale = BINS as f32 / (high - low);
+        let bin_of = |cost: f32| (((cost - low) * scale) as u32).min(BINS - 1);
+        block::for_each(len, |at| _ = bins.atomic_add(bin_of(cost(at)), 1));
+        block::sync();
+        let wanted = self.keep.min(len);
+        let (last_bin, _, held) = self.workspace.bin_holding(wanted);
+        self.workspace.sum_bins();
+        if held > self.capacity {
+            return false;
+        }
+        block::for_each(len, |at| {
+            let cost = cost(at);
+            if bin_of(cost) <= last_bin {
+                self.set(bins.atomic_add(bin_of(cost), 1), Key::new(cost, id(at)));
+            }
+        });
+        block::sync();
+        let write = |place: u32, id: u64, cost: f32| {
+            results.ids.row(row, results.width).set(place, id);
+            results.values.row(row, results.width).set(place, if results.negated { 0.0 - cost } else { cost });
+        };
+        // Each bin now holds where its keys end, and a key's place follows from the few that share its bin.
+        block::for_each(held, |at| {
+            let key = self.get(at);
+            let bin = bin_of(cost_of(key.rank));
+            let start = if bin == 0 { 0 } else { bins.get(bin - 1) };
+            let place = start + (start..bins.get(bin)).filter(|other| self.get(*other).is_before(key)).count() as u32;
+            if place < wanted {
+                write(place, key.id, cost_of(key.rank));
+            }
+        });
+        block::for_each(results.width - wanted, |at| write(wanted + at, MISSING, f32::INFINITY));
+        true
     }
 }

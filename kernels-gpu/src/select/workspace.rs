@@ -2,12 +2,12 @@
 
 use nearwarp_simt::{Shared, block, unroll, warp};
 
-const BINS: u32 = 256;
+pub(super) const BINS: u32 = 256;
 
 /// Shared memory: a histogram, each warp's least and greatest word, and counters.
 #[derive(Clone, Copy)]
 pub struct Workspace {
-    bins: Shared<u32>,
+    pub(super) bins: Shared<u32>,
     ranges: Shared<[u32; 2]>,
     kept: Shared<u32>,
     /// Two words that the caller may use.
@@ -86,7 +86,7 @@ impl Workspace {
 
     /// The bin of the `wanted`-th word, and the number of words before it and up to its end. Each warp works this out
     /// for itself, which costs less than a broadcast.
-    fn bin_holding(self, wanted: u32) -> (u32, u32, u32) {
+    pub(super) fn bin_holding(self, wanted: u32) -> (u32, u32, u32) {
         let counts = [0, 1].map(|half| self.bins.cast::<[u32; 4]>().get(2 * warp::lane() + half));
         let counts = counts.as_flattened();
         let total = counts.iter().sum::<u32>();
@@ -102,6 +102,22 @@ impl Workspace {
             }
         });
         (warp::min(bin), warp::max(before), warp::min(through))
+    }
+
+    /// Replaces each bin's count with the sum of those before it.
+    pub(super) fn sum_bins(self) {
+        block::sync();
+        if warp::index() == 0 {
+            let own = self.bins.row(warp::lane(), BINS / warp::LANES);
+            let total = (0..BINS / warp::LANES).map(|at| own.get(at)).sum::<u32>();
+            let mut before = warp::running_sum(total) - total;
+            for at in 0..BINS / warp::LANES {
+                let count = own.get(at);
+                own.set(at, before);
+                before += count;
+            }
+        }
+        block::sync();
     }
 
     /// Moves the entries for which `read` returns `Some` to the front, in any order, and returns their number.

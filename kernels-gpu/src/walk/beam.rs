@@ -16,6 +16,9 @@ pub struct BeamShape {
     pub width: u32,
     /// The most candidates in one round: at least 32, and even.
     pub capacity: u32,
+    /// Unless this is 0, the beam takes no node whose cost this many of its nodes have already. Copies of one row would
+    /// otherwise crowd out all others.
+    pub max_ties: u32,
 }
 
 impl BeamShape {
@@ -83,9 +86,25 @@ impl<const SPACE: u8> Beam<SPACE> {
         block::for_each(COUNTERS, |at| self.counters().set(at, 0));
     }
 
-    /// The worst entry. A node must come before it to enter the beam.
-    pub fn last(&self) -> u64 {
-        self.list().get(self.shape.len - 1)
+    /// Whether an entry may arrive. It must come before the worst, and not tie with too many.
+    pub fn has_room_for(&self, entry: u64) -> bool {
+        let BeamShape { len, max_ties, .. } = self.shape;
+        let list = self.list();
+        if entry >= list.get(len - 1) {
+            return false;
+        }
+        if max_ties == 0 {
+            return true;
+        }
+        let rank_at = |at: u32| list.cast::<u32>().get(2 * at + 1) >> 1;
+        let rank = (entry >> 33) as u32;
+        let mut first_tie = 0;
+        let mut end = len;
+        while first_tie < end {
+            let middle = (first_tie + end) / 2;
+            (first_tie, end) = if rank_at(middle) < rank { (middle + 1, end) } else { (first_tie, middle) };
+        }
+        first_tie + max_ties > len || rank_at(first_tie + max_ties - 1) != rank
     }
 
     /// Adds an entry to this round's arrivals. Its node must not be in the beam, and must not arrive twice.

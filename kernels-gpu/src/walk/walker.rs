@@ -155,7 +155,7 @@ impl<const SPACE: u8> Walker<SPACE> {
                 |at| candidates.get(first + at),
                 |at, node, rank| match entry(rank >> 1, node) {
                     _ if self.is_shared() => self.log().publish(first + at, rank >> 1),
-                    entry if entry < self.beam.last() => self.beam.admit(entry),
+                    entry if self.beam.has_room_for(entry) => self.beam.admit(entry),
                     _ => (),
                 },
             );
@@ -182,7 +182,7 @@ impl<const SPACE: u8> Walker<SPACE> {
             is_late |= node != NONE && rank == NONE;
             if rank != NONE {
                 candidates.set(at, NONE);
-                if entry(rank, node) < self.beam.last() && self.visit(node) {
+                if self.beam.has_room_for(entry(rank, node)) && self.visit(node) {
                     self.beam.admit(entry(rank, node));
                 }
             }

@@ -2,9 +2,9 @@
 
 use std::fmt::Debug;
 
-use nearwarp_kernels::exact::CountWithin;
+use nearwarp_kernels::exact::Ids;
+use nearwarp_kernels::ivf::{Lists, Refine};
 use nearwarp_simt::Global;
-use nearwarp_simt::emulator::Grid;
 
 use super::Gpu;
 use super::fetched::{FetchedRanking, read_candidates};
@@ -12,12 +12,12 @@ use super::pack::pack_selection;
 use super::ranking::{QueryBatch, Searched};
 use super::select::queue_select_batch;
 use super::sweep::{queue_first_pass, queue_ranking};
-use super::views::{ids_view, normalization_view, slot_rows_view};
-use crate::backend::gpu::plan::{ExactPlan, ExactShape};
-use crate::base::{Method, Result, get_or_make};
+use super::views::{ids_view, kernel_metric, normalization_view, results_view, rows_view, slot_rows_view};
+use crate::backend::gpu::plan::{ExactPlan, ExactShape, ScratchLayout, ShortlistPlan};
+use crate::base::{Method, Metric, Result, get_or_make};
 use crate::data::{DeviceMatrix, DeviceNeighbors};
 use crate::device::{Buffer, Work};
-use crate::ops::{ExactOps, ExactRows, Request, SearchSettings, Selectable};
+use crate::ops::{ExactOps, ExactRows, Refinement, Request, SearchSettings, Selectable};
 use crate::store::{Selection, Tiles};
 
 impl ExactOps for Gpu {
@@ -34,10 +34,7 @@ impl ExactOps for Gpu {
         let batch = unsafe { prepare_exact(rows, &plan, request.own_row, queries, output, work) }?;
         let mut candidates = None;
         if let Some(first_pass) = &plan.first_pass {
-            let (tiles, mask) = match repacked_subset(rows) {
-                Some(subset) => (tiles_of_subset(rows, subset)?, None),
-                None => (rows.tiles.expect("rows with no tiles are scanned"), rows.selection.map(|some| &some.mask)),
-            };
+            let (tiles, mask) = tiles_and_mask(rows)?;
             let (rerank, product) =
                 queue_first_pass(rows.matrix, tiles, &batch, &plan, first_pass, work.view_if(mask), work)?;
             if rows.matrix.is_in_file() {
@@ -82,28 +79,34 @@ impl ExactOps for Gpu {
         })
     }
 
-    fn count_within(
+    unsafe fn refine(
         &self,
-        rows: ExactRows,
+        Refinement { candidates, rows, metric, ids, left_out }: Refinement,
         queries: &DeviceMatrix,
-        max_cost: f32,
-        total: &Buffer<u64>,
+        output: &DeviceNeighbors,
         work: &mut Work,
-    ) -> Result<usize> {
-        assert!(!rows.matrix.is_in_file());
-        let settings = SearchSettings { method: Some(Method::Scan), ..SearchSettings::default() };
-        let plan = plan_exact(rows, &Request::new(&settings, queries.rows(), 1));
-        let count = plan.ranking.batch;
-        let unused_output = DeviceNeighbors::new(work.device, count, 1)?;
-        // SAFETY: the plan was just made for these rows and queries.
-        let ranking = unsafe { prepare_exact(rows, &plan, None, queries, &unused_output, work) }?.ranking;
-        let (chosen, mask) = scanned_slots(rows, work);
-        let counting = CountWithin { ranking, chosen, mask, max_cost, total: work.view(total) };
-        let blocks_per_query = (8 * work.device.hardware().multiprocessors as usize).div_ceil(count);
-        let grid = Grid { blocks: (count * blocks_per_query) as u32, threads: 256, shared_bytes: 0 };
-        // SAFETY: the queries were prepared, each has the same number of blocks, and the batch counts the chosen rows.
-        unsafe { work.launch(counting, grid) }?;
-        Ok(count)
+    ) -> Result<()> {
+        assert!(candidates.rows() == queries.rows() && output.rows() == queries.rows());
+        let mut layout = ScratchLayout::default();
+        // A block has about a team for every other candidate.
+        let threads = (crate::index::clusters::tunable("RT", 4) * candidates.k()).next_power_of_two().clamp(32, 256);
+        let plan = ShortlistPlan::new(&mut layout, queries.rows(), threads, output.k(), threads);
+        let refine = Refine {
+            queries: rows_view(queries, work),
+            metric: kernel_metric(metric),
+            counts_bits: metric == Metric::Hamming,
+            candidates: work.view(&candidates.ids),
+            per_query: candidates.k() as u32,
+            lists: Lists::NONE,
+            rows: rows_view(rows, work),
+            gathered: false,
+            left_out: work.view_if(left_out),
+            ids: Ids { wide: work.view_if(ids), ..Ids::ROW_NUMBERS },
+            space: plan.space(work.scratch(layout.bytes)?),
+            results: results_view(output, metric.largest_first(), work),
+        };
+        // SAFETY: each query has a block and a shortlist, and the caller vouches for the rest.
+        unsafe { work.launch(refine, plan.grid) }
     }
 
     fn select_k(&self, input: Selectable, output: &DeviceNeighbors, work: &mut Work) -> Result<()> {
@@ -137,16 +140,28 @@ fn repacked_subset(rows: ExactRows<'_>) -> Option<&Selection> {
     rows.selection.filter(pays).filter(|_| !rows.matrix.is_in_file())
 }
 
+/// The tiles that a first pass goes through, and the mask of those of their rows that it may return.
+pub(super) fn tiles_and_mask(rows: ExactRows<'_>) -> Result<(&Tiles, Option<&Buffer<u32>>)> {
+    Ok(match repacked_subset(rows) {
+        Some(subset) => (tiles_of_subset(rows, subset)?, None),
+        None => (rows.tiles.expect("rows with no tiles are scanned"), rows.selection.map(|some| &some.mask)),
+    })
+}
+
 fn is_read_in_place(rows: ExactRows) -> bool {
     repacked_subset(rows).is_none() && rows.tiles.is_some_and(|tiles| tiles.values.is_none())
 }
 
 pub fn plan_exact(rows: ExactRows, request: &Request) -> ExactPlan {
+    ExactPlan::new(exact_shape(rows, request), rows.matrix.device().hardware())
+}
+
+pub(super) fn exact_shape(rows: ExactRows, request: &Request) -> ExactShape {
     let device = rows.matrix.device();
     let is_repacked = repacked_subset(rows).is_some();
     let masked = rows.selection.is_some() && !is_repacked && rows.tiles.is_some();
     let must_scan = rows.tiles.is_none() && !is_repacked;
-    let shape = ExactShape {
+    ExactShape {
         rows: if masked { rows.slots.count() } else { scanned_count(rows) },
         dim: rows.matrix.dim(),
         format: rows.normalization.format(),
@@ -158,8 +173,8 @@ pub fn plan_exact(rows: ExactRows, request: &Request) -> ExactPlan {
         is_readable: !rows.matrix.is_in_file(),
         method: if must_scan { Some(Method::Scan) } else { request.settings.method },
         scratch_limit: request.scratch_limit(device),
-    };
-    ExactPlan::new(shape, device.hardware())
+        radius_capacity: None,
+    }
 }
 
 /// Queues the check and the conversion of the first queries.
@@ -191,7 +206,7 @@ pub unsafe fn prepare_exact<'a>(
 }
 
 /// The packed copy of the selected rows. It is made on first use, and counts toward the device's cache.
-fn tiles_of_subset<'a>(rows: ExactRows, subset: &'a Selection) -> Result<&'a Tiles> {
+fn tiles_of_subset<'a>(rows: ExactRows<'a>, subset: &'a Selection) -> Result<&'a Tiles> {
     let device = rows.matrix.device();
     get_or_make(&subset.tiles, || {
         // The index has the rows' inverse norms already.

@@ -4,6 +4,7 @@
 use bytemuck::Pod;
 use nearwarp_kernels::exact::{LEFT_TO_SCAN, Rerank};
 use nearwarp_kernels::ivf::{Lists, Refine};
+use nearwarp_simt::Global;
 
 use super::Gpu;
 use super::ranking::QueryBatch;
@@ -95,6 +96,7 @@ impl<'a> FetchedRanking<'a> {
             lists: Lists::NONE,
             rows: rows_view(&rows, work),
             gathered: true,
+            left_out: Global::ABSENT,
             ids: ids_view(self.slots, work),
             space: plan.space(work.scratch(layout.bytes)?),
             results: results_view(&self.output.slice(queries), self.metric.largest_first(), work),

@@ -67,6 +67,7 @@ pub fn estimate_int8(sample: &DeviceMatrix, metric: Metric, usage: Int8Use) -> R
         Ok(Some(Int8Range {
             scale,
             is_lossless,
+            is_rough: false,
             is_in_place: usage == Int8Use::InPlace,
             loose_rows: device.upload(&[0])?,
             longest_rounding: is_for_centroids.then(|| device.upload(&[u64::MAX])).transpose()?,

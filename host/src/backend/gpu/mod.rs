@@ -11,6 +11,7 @@ pub mod lists;
 mod pack;
 pub mod plan;
 mod prefix;
+mod radius;
 mod ranking;
 mod rows;
 mod second_pass;

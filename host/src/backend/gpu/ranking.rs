@@ -1,7 +1,9 @@
 //! The steps that every exact ranking shares, for one batch of queries.
 
 use nearwarp_kernels::crowd::Crowd;
-use nearwarp_kernels::exact::{Candidates, Ids, OnBits, OnInt8, PrepareQueries, Ranking, Rerank, Scan, Sift, Tighten};
+use nearwarp_kernels::exact::{
+    Candidates, Ids, OnBits, OnInt8, PrepareQueries, RankByScores, Ranking, Rerank, Scan, Sift, Tighten,
+};
 use nearwarp_kernels::metric::Metric;
 use nearwarp_kernels::rows::{Format, SlotRows};
 use nearwarp_kernels::score::pack::{Biases, Normalization};
@@ -85,8 +87,7 @@ impl<'a> QueryBatch<'a> {
             counts: plan.counts.of(scratch),
             thresholds: plan.thresholds.of(scratch),
             slacks: plan.slacks.of(scratch),
-            // Reading unsigned bytes in place shifts the scores, so that they stand for no cost.
-            conversions: if searched.is_in_place { Global::ABSENT } else { plan.conversions.of(scratch) },
+            conversions: plan.conversions.of(scratch),
             shrinkages: if may_shrink { plan.shrinkages.of(scratch) } else { Global::ABSENT },
         };
         let prepare = PrepareQueries {
@@ -180,8 +181,11 @@ pub unsafe fn launch_rerank(rerank: Rerank, packed: &store::Normalization, grid:
     /// For fewer queries, one more launch takes longer than the rows that it spares.
     const MIN_SIFTED_QUERIES: u32 = 16;
     let has_wide_bound = packed.int8.as_ref().is_some_and(|range| !range.is_lossless);
-    // SAFETY: passed on to the caller. Both kernels take the same grid.
+    // SAFETY: passed on to the caller. All three kernels take the same grid.
     unsafe {
+        if packed.is_rough() {
+            return work.launch(RankByScores(rerank), grid);
+        }
         if has_wide_bound && grid.blocks >= MIN_SIFTED_QUERIES {
             work.launch(Sift(rerank), grid)?;
         }

@@ -7,7 +7,6 @@ use super::Gpu;
 use super::fit::{estimate_int8, estimate_normalization};
 use super::pack::{pack_again, pack_run, pack_tiles};
 use super::slots::{enter_new, find_ids, mark_slots};
-use super::sort::radix_sort;
 use super::views::{kernel_format, rows_view};
 use crate::backend::gpu::plan::covering_grid;
 use crate::base::{ElementType, Error, Metric, Result, largest_value, value_out_of_range};
@@ -106,10 +105,6 @@ impl RowOps for Gpu {
 
     fn select_slots(&self, rows: RowView, ids: &IdSet, denies: bool, within: Option<&Selection>) -> Result<Selection> {
         rows.device.blocking(|work| mark_slots(rows, ids, denies, within, work))
-    }
-
-    fn sorted_order(&self, device: &Device, keys: &Buffer<u32>, end: usize) -> Result<Buffer<u32>> {
-        Ok(device.blocking(|work| radix_sort(keys, end, work))?.order)
     }
 }
 

@@ -90,6 +90,7 @@ pub fn normalization_view(normalization: &Normalization, work: &mut Work) -> Ker
     KernelNormalization {
         centre: work.view_if(normalization.centre.as_ref()).cast(),
         scores_distances: normalization.centres_queries,
+        is_rough: normalization.is_rough(),
         centre_length: (normalization.centre_square.sqrt() * f64::from(normalization.scale())) as f32,
         scale: normalization.scale(),
         rounds_distances: normalization.is_for_centroids && is_int8,

@@ -47,6 +47,7 @@ static FAMILIES: &[Family] = &[
     family!("graph", with_hopper),
     family!("int8", with_hopper),
     family!("ivf", with_hopper),
+    family!("join"),
     family!("kmeans", with_hopper),
     family!("levels1"),
     family!("levels2"),

@@ -1,25 +1,19 @@
 //! The steps of a build.
 
 use super::Cagra;
-use super::clusters::join_by_clusters;
-use super::descent::join_by_descent;
+use super::edges::EdgePlan;
 use super::params::CagraParams;
-use super::rows::{adopt, choose_landmarks, edge_column, graph_rows};
-use super::sample::RecallSample;
-use super::tuning::{MIN_TUNED_ROWS, TUNING_K, adopt_codes, tune};
-use crate::algo::{PackedRows, SelfJoin};
-use crate::backend::ops_of;
+use super::rows::{choose_landmarks, edge_column, graph_rows};
+use super::tuning::{MIN_TUNED_ROWS, TUNING_K, tune};
+use crate::algo::{PackedRows, RecallSample};
 use crate::base::{BuildAlgo, Error, MAX_DIM, MAX_GRAPH_ROWS, NewIds, Random, Reporter, Result, at_most};
 use crate::data::{Graph, MatrixView};
 use crate::device::Device;
 use crate::index::dense::DenseShape;
-use crate::ops::SearchSettings;
 use crate::store::{Column, DenseStore, DeviceGraph, GraphRows, SearchGraph, packed_row_bytes};
 
-/// Up to this many multiplications, the exact join takes no longer than clustering does.
-const MAX_EXACT_WORK: f64 = 1e13;
-/// A build's progress is counted in hundredths, of which finding the nearest rows takes this many.
-const JOIN_SHARE: usize = 80;
+/// A build warns if its sample's recall at the default settings is below this.
+const POOR_RECALL: f64 = 0.9;
 
 impl Cagra {
     /// Builds an index, or with a `given` graph, takes that as it is.
@@ -60,50 +54,42 @@ impl Cagra {
         assert!(store.is_whole());
         let rows = graph_rows(&store, params.metric);
         let matrix = &rows.matrix.first;
-        let [degree, intermediate] = params.degrees(rows.len)?;
         let device = &rows.device().clone();
-        let ops = ops_of(device);
+        let [degree, intermediate] = params.degrees(rows.len)?;
         let random = &mut Random::new(params.seed);
-        let exact_work = (rows.len as f64).powi(2) * matrix.dim().max(64) as f64;
-        let automatic = if exact_work <= MAX_EXACT_WORK { BuildAlgo::Exact } else { BuildAlgo::Clusters };
-        let algo = params.build_algo.unwrap_or(automatic);
-        let is_clustered = given.is_none() && degree > 0 && matches!(algo, BuildAlgo::Clusters | BuildAlgo::IvfPq);
+        let plan = (given.is_none() && degree > 0).then(|| EdgePlan::new(&rows, params)).transpose()?;
         let is_tuned = rows.len >= MIN_TUNED_ROWS;
         let take_sample = || {
-            let nodes = store.sample(RecallSample::size(rows.len), random);
+            let size = RecallSample::size(rows.len);
+            let nodes = match plan.as_ref().and_then(EdgePlan::originals) {
+                Some(nodes) => random.spread(size, nodes.len()).into_iter().map(|at| nodes[at as usize]).collect(),
+                None => store.sample(size, random),
+            };
+            let queries = matrix.gather(&nodes)?;
             let all = PackedRows::new(matrix.clone(), None, rows.metric)?;
-            RecallSample::new(&rows, nodes, intermediate.max(TUNING_K), &all, &SearchSettings::default())
+            let settings = plan.as_ref().map(EdgePlan::among_originals).unwrap_or_default();
+            RecallSample::new(nodes, queries, intermediate.max(TUNING_K), &all, &settings)
         };
-        let sample = (is_clustered || is_tuned).then(take_sample).transpose()?;
-        let edges = match given {
-            Some(given) => DeviceGraph::upload(device, given)?,
-            None if degree == 0 => DeviceGraph::allocate(device, rows.len, 0)?,
-            None => {
-                let lists = DeviceGraph::allocate(device, rows.len, intermediate)?;
-                let progress = &params.progress.part(0..JOIN_SHARE, 100);
-                let join = SelfJoin { rows: matrix, lists: &lists, progress };
-                let mut order = None;
-                if let Some(sample) = sample.as_ref().filter(|_| is_clustered) {
-                    let is_quantized = algo == BuildAlgo::IvfPq;
-                    let kept = store.rows.format.kept;
-                    order = Some(join_by_clusters(join, rows.metric, is_quantized, kept, sample, random.word())?);
-                } else if algo == BuildAlgo::NnDescent {
-                    join_by_descent(join, &store, &rows, random.word())?;
-                } else {
-                    let all = PackedRows::new(matrix.clone(), None, rows.metric)?;
-                    join.run(&all, &SearchSettings::default(), None, None)?;
-                }
-                let forward = device.blocking(|work| ops.prune(lists, None, order.as_ref(), degree, work))?;
-                ops.link(device, &forward, order.as_ref(), degree)?
-            }
+        let sample = (is_tuned || plan.as_ref().is_some_and(EdgePlan::is_clustered)).then(take_sample).transpose()?;
+
+        let degree = given.map_or(degree, Graph::degree);
+        store.rows.columns.replace(edge_column(degree))?;
+        let edges = DeviceGraph { targets: store.rows.columns.of(Column::Edges), nodes: rows.len, degree, patch: None };
+        let built = match (given, &plan) {
+            (Some(given), _) => device.blocking(|work| work.upload(&edges.targets, given.edges())).map(|()| None)?,
+            (None, Some(plan)) => Some((plan.algo, plan.fill(&edges, &store, sample.as_ref(), random)?)),
+            (None, None) => Some((params.build_algo.unwrap_or(BuildAlgo::Exact), intermediate)),
         };
-        adopt(&mut store, edge_column(edges.degree), &edges.targets)?;
-        let edges = DeviceGraph { targets: store.rows.columns.of(Column::Edges), ..edges };
+        let has_copies = plan.is_some_and(|plan| plan.groups.is_some());
         let landmarks = choose_landmarks(&store, &rows, &edges, random)?;
-        let mut graph = SearchGraph::new(rows, edges, landmarks);
-        tune(&mut graph, &store, params.compression, sample.as_ref().filter(|_| is_tuned))?;
-        adopt_codes(&mut store, &graph)?;
-        let built = given.is_none().then_some((algo, intermediate));
+        let mut graph = SearchGraph { has_copies, ..SearchGraph::new(rows, edges, landmarks) };
+        let recall = tune(&mut graph, &mut store, params.compression, sample.as_ref().filter(|_| is_tuned))?;
+        if let Some(recall) = recall.filter(|recall| *recall < POOR_RECALL) {
+            tracing::warn!(
+                "at its default settings, this graph finds only {recall:.2} of the nearest rows of a sample: raise \
+                 `graph_degree` or `itopk_size`, or use a flat index"
+            );
+        }
         Ok(Self::new(graph, store, built, CagraParams { progress: Reporter::default(), ..params.clone() }))
     }
 }

@@ -4,11 +4,11 @@
 //! scheduling.
 
 use super::tuning::compress;
-use crate::algo::SelfJoin;
+use crate::algo::SelfSearch;
 use crate::backend::ops_of;
 use crate::base::{Compression, Result, SearchAlgo, WalkSettings};
 use crate::ops::{SearchSettings, StartNodes};
-use crate::store::{DenseStore, GraphRows, SearchGraph};
+use crate::store::{DenseStore, DeviceGraph, GraphRows, SearchGraph};
 
 const MAX_ROUNDS: usize = 20;
 /// The edges of each node that a round may follow.
@@ -19,11 +19,16 @@ const STEPS: usize = 8;
 /// The lists have settled when fewer than one in this many changes in its nearer half.
 const SETTLED: usize = 10;
 
-/// Fills in the join's lists. The first rounds walk on 8-bit codes, and the last on the rows themselves.
-pub fn join_by_descent(join: SelfJoin, store: &DenseStore, rows: &GraphRows, seed: u64) -> Result<()> {
+/// Fills in the lists. The first rounds walk on 8-bit codes, and the last on the rows themselves.
+pub fn fill_by_descent(
+    search: SelfSearch,
+    lists: &DeviceGraph,
+    store: &DenseStore,
+    rows: &GraphRows,
+    seed: u64,
+) -> Result<()> {
     let device = rows.device();
     let ops = ops_of(device);
-    let lists = join.lists;
     ops.randomize_lists(device, lists, seed)?;
     let settings = SearchSettings {
         start_nodes: Some(StartNodes { nodes: lists.targets.clone(), per_query: lists.degree, end: lists.nodes }),
@@ -36,13 +41,14 @@ pub fn join_by_descent(join: SelfJoin, store: &DenseStore, rows: &GraphRows, see
         },
         ..SearchSettings::default()
     };
-    let mut graph = SearchGraph::new(rows.clone(), lists.clone(), ops.landmarks_at(rows, &[])?);
-    graph.compact = compress(store, rows, Compression::Bits8)?;
+    let edges = DeviceGraph::allocate(device, lists.nodes, SAMPLED_DEGREE.min(lists.degree))?;
+    let mut graph = SearchGraph::new(rows.clone(), edges, ops.landmarks_at(rows, &[])?);
+    graph.compact = compress(&mut store.clone(), rows, Compression::Bits8)?;
     for round in 0..MAX_ROUNDS {
-        graph.edges = ops.link(device, lists, None, SAMPLED_DEGREE.min(lists.degree))?;
+        ops.link(device, lists, None, &graph.edges)?;
         let changes = device.upload(&[0u32])?;
-        let progress = &join.progress.part(round..round + 1, MAX_ROUNDS);
-        SelfJoin { progress, ..join }.run(&graph, &settings, None, Some(&changes))?;
+        let progress = &search.progress.part(round..round + 1, MAX_ROUNDS);
+        SelfSearch { progress, ..search }.fill_lists((&graph, &settings), lists, Some(&changes))?;
         let has_settled = device.read(&changes)?[0] as usize <= lists.nodes / SETTLED;
         if has_settled && graph.compact.is_none() {
             break;

@@ -3,7 +3,7 @@
 use super::Cagra;
 use super::params::CagraParams;
 use super::rows::{edge_column, graph_rows};
-use super::tuning::{adopt_codes, compress};
+use super::tuning::compress;
 use crate::backend::ops_of;
 use crate::base::{BuildAlgo, Compression, MAX_GRAPH_DEGREE, MAX_GRAPH_ROWS, Result};
 use crate::index::Opening;
@@ -39,6 +39,7 @@ impl Cagra {
             code_of(COMPRESSIONS, Some(graph.compression())),
         ];
         out.section(b"GRPH", &description)?;
+        out.section(b"COPY", &[u64::from(graph.has_copies)])?;
         out.section(b"MARK", &self.numbered_landmarks())?;
         if let Some(compact) = &graph.compact {
             out.section(b"SCAL", &[&[compact.scale], &compact.centre[..header.dim]].concat())?;
@@ -62,6 +63,8 @@ impl Cagra {
         {
             return Err(corrupt("section GRPH describes no graph of these rows"));
         }
+        let [copies] = if input.version >= 3 { input.words(b"COPY")? } else { [0] };
+        let has_copies = from_code(&[false, true], copies, "answer to whether rows have copies")?;
         let landmarks = input.numbers(b"MARK", landmarks, header.rows)?;
         let built = from_code(BUILDERS, algo, "builder")?.map(|algo| (algo, intermediate));
         let compression = from_code(COMPRESSIONS, compression, "compression")?;
@@ -81,15 +84,14 @@ impl Cagra {
         let edges =
             DeviceGraph { targets: store.rows.columns.of(Column::Edges), nodes: header.rows, degree, patch: None };
         let landmarks = ops.landmarks_at(&rows, &landmarks)?;
-        let mut graph = SearchGraph { default_itopk, ..SearchGraph::new(rows, edges, landmarks) };
+        let mut graph = SearchGraph { default_itopk, has_copies, ..SearchGraph::new(rows, edges, landmarks) };
         if let Some((compression, values)) = compression.zip(scale_and_centre) {
             store.rows.columns.replace(code_column)?;
             let codes = store.rows.columns.of(Column::Codes);
             graph.compact = Some(ops.compress(&graph.rows, compression, &values[1..], values[0], codes)?);
         } else if graph.rows.matrix.is_in_file() {
             // A walk cannot read a file, so it needs codes.
-            graph.compact = compress(&store, &graph.rows, Compression::Bits8)?;
-            adopt_codes(&mut store, &graph)?;
+            graph.compact = compress(&mut store, &graph.rows, Compression::Bits8)?;
         }
         let mut index = Self::new(graph, store, built, asked);
         index.drift.changed = untuned;

@@ -42,7 +42,7 @@ impl Cagra {
                 // The nearest nodes are written first, so that detours may pass through these nodes too.
                 write_edges(&lists, &own, damaged.len(), work)?;
                 ops.splice(edges, anchor, &linked.slice(damaged.len()..count), work)?;
-                let chosen = ops.prune(lists, Some(edges), None, edges.degree - 1, work)?;
+                let chosen = ops.prune(&lists, Some(edges), None, edges.degree - 1, work)?;
                 write_edges(&chosen, &own, damaged.len(), work)?;
                 ops.relink(edges, &linked, work)
             }

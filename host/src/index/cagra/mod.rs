@@ -2,13 +2,12 @@
 
 mod build;
 mod changes;
-mod clusters;
 mod descent;
+mod edges;
 mod file;
 mod linking;
 mod params;
 mod rows;
-mod sample;
 mod state;
 mod tuning;
 
@@ -19,10 +18,10 @@ use self::rows::graph_rows;
 use self::tuning::Drift;
 use crate::backend::ops_of;
 use crate::base::{BuildAlgo, Result};
-use crate::data::Graph;
+use crate::data::{Graph, IdSet};
 use crate::device::Device;
 use crate::ops::{Ops, QueryServers};
-use crate::store::{Column, DenseStore, SearchGraph};
+use crate::store::{Column, DenseStore, Filter, SearchGraph};
 
 /// Edges pass through host memory for this many nodes at a time.
 const PIECE_NODES: usize = 1 << 16;
@@ -40,13 +39,16 @@ pub struct Cagra {
     /// The settings with which the index would be built again.
     asked: CagraParams,
     drift: Drift,
+    /// A filter that passes every row. The packed copy that a scan takes is cached with it.
+    pass_all: Filter,
 }
 
 impl Cagra {
     /// An index of a store that has the graph's edges and its codes in columns.
     fn new(graph: SearchGraph, store: DenseStore, built: Option<(BuildAlgo, usize)>, asked: CagraParams) -> Self {
         let servers = ops_of(&store.rows.device).query_servers();
-        let mut index = Self { servers, graph, store, built, asked, drift: Drift::default() };
+        let pass_all = Filter::deny(IdSet::default());
+        let mut index = Self { servers, graph, store, built, asked, drift: Drift::default(), pass_all };
         index.follow_store();
         index
     }

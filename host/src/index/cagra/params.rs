@@ -7,6 +7,8 @@ use crate::base::{
 };
 
 const DEFAULT_DEGREE: usize = 64;
+/// A few edges must be chosen from more rows than twice their number, or none of them would be long.
+const MIN_DEFAULT_INTERMEDIATE: usize = 32;
 
 /// The settings of a [`crate::CagraIndex`].
 #[derive(Clone, Debug)]
@@ -52,8 +54,8 @@ impl CagraParams {
         self
     }
 
-    /// The number of nearest rows that the edges are chosen from: more than `graph_degree`, and by default twice as
-    /// many.
+    /// The number of nearest rows that the edges are chosen from: at least `graph_degree`. By default it is twice as
+    /// many and at least 32, or as many if the device has no room for more.
     pub fn intermediate_graph_degree(mut self, rows: usize) -> Self {
         self.intermediate_graph_degree = Some(rows);
         self
@@ -101,9 +103,10 @@ impl CagraParams {
         if degree == 0 {
             return Err(Error::invalid("graph_degree", "must be at least 1"));
         }
-        let intermediate = self.intermediate_graph_degree.unwrap_or(degree.saturating_mul(2));
-        if intermediate <= degree {
-            let problem = format!("is {intermediate}, and must be above graph_degree, {degree}");
+        let intermediate =
+            self.intermediate_graph_degree.unwrap_or(degree.saturating_mul(2).max(MIN_DEFAULT_INTERMEDIATE));
+        if intermediate < degree {
+            let problem = format!("is {intermediate}, and must be at least graph_degree, {degree}");
             return Err(Error::invalid("intermediate_graph_degree", problem));
         }
         // The limits apply to what was asked for, since the degrees rise to that as rows are added.

@@ -2,7 +2,6 @@
 
 use crate::backend::ops_of;
 use crate::base::{Metric, Random, Result};
-use crate::device::Buffer;
 use crate::store::{Column, ColumnSpec, DenseStore, DeviceGraph, GraphRows, Landmarks, SlotMatrix};
 
 const MAX_ISLANDS: usize = 1 << 16;
@@ -24,12 +23,6 @@ pub fn graph_rows(store: &DenseStore, metric: Metric) -> GraphRows {
 
 pub fn edge_column(degree: usize) -> ColumnSpec {
     Column::Edges.of(degree * size_of::<u32>())
-}
-
-/// Gives the store a new column that starts with these values, so that they can grow with it.
-pub fn adopt<T>(store: &mut DenseStore, spec: ColumnSpec, values: &Buffer<T>) -> Result<()> {
-    store.rows.columns.replace(spec)?;
-    store.rows.device.blocking(|work| work.copy(values, &store.rows.columns.of(spec.column)))
 }
 
 /// A sample of the nodes, and one node of each island, since a walk cannot be relied on to find its way into an island.

@@ -4,16 +4,23 @@ use std::fmt::Debug;
 use std::io::Write;
 
 use super::Cagra;
-use crate::algo::{OnProgress, Searchable, build_upper_layers, check_queries, search_to_host};
-use crate::base::{Error, ExportFormat, IndexKind, MAX_GRAPH_ROWS, Result, SearchAlgo, at_most};
+use crate::algo::{
+    OnProgress, RadiusSearchable, Searchable, build_upper_layers, check_queries, passed_rows, search_to_host,
+};
+use crate::base::{Error, ExportFormat, IndexKind, MAX_GRAPH_ROWS, Result, SearchAlgo, at_most, unless_out_of_memory};
 use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Neighbors};
 use crate::device::Work;
 use crate::index::dense::export_rows;
 use crate::index::{Change, IndexInfo, IndexState};
 use crate::io::hnswlib::{upper_degree, write_hnswlib};
 use crate::io::index_file::{Header, Writer};
-use crate::ops::{ExactRows, Request, SearchSettings, StartNodes};
+use crate::ops::{ExactRows, RadiusBatch, RadiusJob, Request, SearchSettings, StartNodes};
 use crate::store::{RowStore, RowView};
+
+/// A scan of fewer rows is too short to be worth a packed copy.
+const MIN_PACKED_ROWS: usize = 4096;
+/// For more results than this, a search by radius scores every row, in less time than the graph is walked.
+const MAX_WALKED_K: usize = 512;
 
 impl Searchable for Cagra {
     fn rows(&self) -> RowView<'_> {
@@ -40,6 +47,14 @@ impl Searchable for Cagra {
         output: &DeviceNeighbors,
         work: &mut Work,
     ) -> Result<usize> {
+        let is_large = self.graph.rows.len >= MIN_PACKED_ROWS && !self.graph.rows.matrix.is_in_file();
+        if is_large && request.selection.is_none() && self.ops().plan_walk(&self.graph, request)?.is_none() {
+            let scan =
+                self.with_packed_copy(request).and_then(|all| self.graph.queue_batch(&all, queries, output, work));
+            if let Some(count) = unless_out_of_memory(scan)? {
+                return Ok(count);
+            }
+        }
         let numbering = &self.store.numbering;
         let Some(starts) = request.settings.start_nodes.as_ref().filter(|_| !numbering.is_identity()) else {
             return self.graph.queue_batch(request, queries, output, work);
@@ -52,7 +67,27 @@ impl Searchable for Cagra {
     }
 }
 
+impl RadiusSearchable for Cagra {
+    fn batch_within(
+        &self,
+        request: &Request,
+        queries: &DeviceMatrix,
+        job: RadiusJob,
+        work: &mut Work,
+    ) -> Result<RadiusBatch> {
+        let request = &self.with_packed_copy(request)?;
+        self.ops().rows_within(ExactRows::of_graph(&self.graph, request), request, queries, job, work)
+    }
+}
+
 impl Cagra {
+    /// The request with a selection, even if that is of every row. A scan then gets a packed copy of the rows, which is
+    /// cached, and runs on tensor cores.
+    fn with_packed_copy<'a>(&self, request: &Request<'a>) -> Result<Request<'a>> {
+        let all = || passed_rows(self.rows(), request, &self.pass_all, None);
+        Ok(Request { selection: Some(request.selection.clone().map_or_else(all, Ok)?), ..request.clone() })
+    }
+
     fn check_start_nodes(&self, starts: &StartNodes, queries: usize) -> Result<()> {
         let len = self.graph.rows.len;
         let given_queries = starts.nodes.len() / starts.per_query;
@@ -96,8 +131,11 @@ impl IndexState for Cagra {
         search_to_host(self, request, queries, on_progress)
     }
 
-    fn exact_rows<'a>(&'a self, request: &'a Request) -> Option<ExactRows<'a>> {
-        Some(ExactRows::of_graph(&self.graph, request))
+    fn one_pass(&self, request: &Request) -> Option<(&dyn RadiusSearchable, usize)> {
+        let rows = &self.graph.rows;
+        let is_scanned = || self.ops().plan_walk(&self.graph, request).is_ok_and(|walk| walk.is_none());
+        let is_wide = request.k > MAX_WALKED_K || is_scanned();
+        (is_wide && rows.len > 0 && !rows.matrix.is_in_file()).then_some((self, 0))
     }
 
     fn describe(&self, request: &Request) -> Result<Box<dyn Debug>> {

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::Cagra;
-use super::rows::adopt;
-use super::sample::RecallSample;
+use crate::algo::RecallSample;
 use crate::backend::ops_of;
 use crate::base::{Compression, Random, Result, SearchAlgo, unless_out_of_memory};
 use crate::data::IdSet;
@@ -40,33 +39,30 @@ pub struct Drift {
     last_strays: usize,
 }
 
-/// A compact copy whose codes suit a sample of the rows, or `None` if none is asked for.
-pub fn compress(store: &DenseStore, rows: &GraphRows, compression: Compression) -> Result<Option<CompactRows>> {
+/// A compact copy whose codes suit a sample of the rows, or `None` if none is asked for. The codes take the place of any
+/// that the store has.
+pub fn compress(store: &mut DenseStore, rows: &GraphRows, compression: Compression) -> Result<Option<CompactRows>> {
+    store.rows.columns.remove(Column::Codes);
     let Some((_, row_bytes)) = CompactRows::code_size(compression, rows.matrix.dim()) else { return Ok(None) };
     let ops = ops_of(rows.device());
     let sample = rows.matrix.fetch(&store.sample(CODE_SAMPLE_ROWS, &mut Random::new(0)))?;
     let (centre, scale) = ops.fit_codes(&sample, rows.metric, compression);
-    ops.compress(rows, compression, &centre, scale, rows.device().allocate(store.rows.slots * row_bytes)?).map(Some)
-}
-
-/// Moves the codes of a graph's compact copy into a column of the store, or drops that column if it has none.
-pub fn adopt_codes(store: &mut DenseStore, graph: &SearchGraph) -> Result<()> {
-    store.rows.columns.remove(Column::Codes);
-    let Some(compact) = &graph.compact else { return Ok(()) };
-    adopt(store, Column::Codes.of(compact.row_bytes(graph.rows.matrix.dim())), &compact.codes)
+    store.rows.columns.replace(Column::Codes.of(row_bytes))?;
+    ops.compress(rows, compression, &centre, scale, store.rows.columns.of(Column::Codes)).map(Some)
 }
 
 /// Chooses the smallest compact copy that keeps the sample's recall, unless the user `asked` for one. Then chooses the
-/// smallest default `itopk_size` that gives enough recall. The graph's searches must give nodes.
+/// smallest default `itopk_size` that gives enough recall, and returns that recall. The graph's searches must give
+/// nodes.
 pub fn tune(
     graph: &mut SearchGraph,
-    store: &DenseStore,
+    store: &mut DenseStore,
     asked: Option<Compression>,
     sample: Option<&RecallSample>,
-) -> Result<()> {
+) -> Result<Option<f64>> {
     graph.default_itopk = SearchGraph::DEFAULT_ITOPK;
     graph.compact = compress(store, &graph.rows, asked.unwrap_or(Compression::None))?;
-    let Some(sample) = sample else { return Ok(()) };
+    let Some(sample) = sample else { return Ok(None) };
     let mut settings = SearchSettings::default();
     settings.walk.algo = Some(SearchAlgo::SingleCta);
     let mut recall = sample.recall(graph, TUNING_K, &settings)?;
@@ -82,7 +78,7 @@ pub fn tune(
             recall = coded_recall;
             break;
         }
-        graph.compact = None;
+        graph.compact = compress(store, &graph.rows, Compression::None)?;
     }
     for itopk in WIDER_DEFAULTS {
         if recall >= DEFAULT_RECALL {
@@ -91,7 +87,7 @@ pub fn tune(
         graph.default_itopk = itopk;
         recall = sample.recall(graph, TUNING_K, &settings)?;
     }
-    Ok(())
+    Ok(Some(recall))
 }
 
 impl Cagra {
@@ -126,11 +122,11 @@ impl Cagra {
             // Under a filter, even one that passes every row, a scan gets a first pass.
             let mut scan = SearchSettings { filter: Some(Filter::deny(IdSet::default())), ..SearchSettings::default() };
             scan.walk.algo = Some(SearchAlgo::Scan);
-            RecallSample::new(&next.graph.rows, nodes, TUNING_K, &next.graph, &scan)
+            let queries = next.graph.rows.matrix.gather(&nodes)?;
+            RecallSample::new(nodes, queries, TUNING_K, &next.graph, &scan)
         };
         let sample = is_tuned.then(take_sample).transpose()?;
-        tune(&mut next.graph, &self.store, self.asked.compression, sample.as_ref())?;
-        adopt_codes(&mut next.store, &next.graph)?;
+        tune(&mut next.graph, &mut next.store, self.asked.compression, sample.as_ref())?;
         next.follow_store();
         Ok(next)
     }

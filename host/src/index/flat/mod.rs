@@ -9,14 +9,14 @@ use self::packing::Packing;
 use super::dense::{DenseShape, add_rows, export_rows, write_pieces};
 use super::keeping::Opening;
 use super::state::{Change, IndexInfo, IndexState};
-use crate::algo::{OnProgress, PackedRows, Searchable, search_to_host};
+use crate::algo::{OnProgress, PackedRows, RadiusSearchable, Searchable, search_to_host};
 use crate::backend::ops_of;
 use crate::base::{ElementType, ExportFormat, IndexKind, KeptRows, MAX_DIM, MAX_ROWS, Metric, NewIds, Result, at_most};
 use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Neighbors};
 use crate::device::{Device, Work};
 use crate::io::faiss::FaissWriter;
 use crate::io::index_file::{Header, Writer};
-use crate::ops::{ExactRows, Request};
+use crate::ops::Request;
 use crate::store::{Column, DenseStore, RowStore, RowView};
 
 #[derive(Clone)]
@@ -98,8 +98,8 @@ impl IndexState for Flat {
         IndexInfo { kind: IndexKind::Flat, device_bytes: self.store.rows.device_bytes() + self.packing.device_bytes() }
     }
 
-    fn exact_rows<'a>(&'a self, request: &'a Request) -> Option<ExactRows<'a>> {
-        Some(self.packed.exact(request.selection.as_deref()))
+    fn one_pass(&self, _: &Request) -> Option<(&dyn RadiusSearchable, usize)> {
+        (self.packed.len > 0 && !self.packed.matrix.is_in_file()).then_some((&self.packed, 0))
     }
 
     fn search(&self, request: &Request, queries: MatrixView, on_progress: OnProgress) -> Result<Neighbors> {

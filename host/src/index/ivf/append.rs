@@ -62,6 +62,12 @@ impl Ivf {
                 device.upload(&vec![list; rows.rows()])?
             }
         };
+        let ops = self.ops();
+        if let Some(lengths) = &mut self.lengths {
+            // SAFETY: each row has a label, which is a list.
+            let ranges = unsafe { ops.measure_lists(&rows, &labels, self.file.lists()) }?;
+            lengths.widen(ranges.into_iter(), self.model.centroids())?;
+        }
         // SAFETY: each label is a list, and the placement is of these rows.
         unsafe {
             self.place(&labels, ids, first, Some(&rows), |ivf, placement, work| {

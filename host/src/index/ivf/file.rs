@@ -1,5 +1,6 @@
 //! An IVF index in a file: its training, and then its rows, list by list.
 
+use super::lengths::Lengths;
 use super::{Ivf, SearchDefaults, row_format};
 use crate::algo::kmeans::KMeans;
 use crate::backend::ops_of;
@@ -41,6 +42,7 @@ impl Ivf {
         let trained_rows = self.trained_rows.unwrap_or(0) as u64;
         out.section(b"TUNE", &[trained_rows, n_probes.unwrap_or(0) as u64, refine_ratio.map_or(0, f64::to_bits)])?;
         out.section(b"CENT", &self.model.centroids().to_host()?.to_f32_vec())?;
+        Lengths::write(self.lengths.as_ref(), out)?;
         self.file.encoding.write(self.file.kept_rows(), out)?;
         let mut rows =
             (0..directory.lists()).flat_map(|list| directory.slots_of(list).map(move |slot| (list as u32, slot)));
@@ -129,6 +131,7 @@ impl Ivf {
             if input.version >= 2 { input.words(b"TUNE")? } else { [header.rows, 0, 0] };
         let centroids = Matrix::new(input.finite(b"CENT", lists * header.dim)?, header.dim)?;
         let model = KMeans::from_centroids(device, &centroids, header.metric)?;
+        let lengths = if input.version >= 3 { Lengths::read(model.centroids(), header.metric, input)? } else { None };
         let (encoding, kept) = Encoding::read(ops_of(device), &header, model.centroids(), input)?;
         let ratio = f64::from_bits(ratio_bits as u64);
         let can_refine = !encoding.is_exact() && kept != KeptRows::None && (1.0..f64::INFINITY).contains(&ratio);
@@ -152,6 +155,7 @@ impl Ivf {
                 n_probes: (n_probes > 0).then_some(n_probes),
                 refine_ratio: (can_refine && format.kept != KeptRows::None).then_some(ratio),
             },
+            lengths,
             ..Self::empty(model, encoding, format)?
         };
         Ok((ivf, has_rows))

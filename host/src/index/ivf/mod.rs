@@ -6,6 +6,7 @@ mod faiss;
 mod file;
 mod growth;
 mod host_ids;
+mod lengths;
 mod packing;
 mod params;
 mod probing;
@@ -16,9 +17,10 @@ mod training;
 
 use std::sync::{Arc, OnceLock};
 
+use self::lengths::Lengths;
 pub use self::params::{Codes, IvfFlatParams, IvfPqParams, IvfRabitqParams};
 use self::routing::Router;
-pub use self::source::TrainingSource;
+pub use self::source::{BaseRows, TrainingSource};
 use crate::algo::PackedRows;
 use crate::algo::kmeans::KMeans;
 use crate::backend::ops_of;
@@ -35,13 +37,15 @@ pub struct Ivf {
     pub model: Arc<KMeans>,
     /// The same centroids, for ranking a query's lists.
     centroids: PackedRows,
+    /// This is present under the inner product, unless the index came from a file that does not have it.
+    lengths: Option<Lengths>,
     /// What finds the lists for new rows, if `model` does not. It is made when rows are first added.
     router: Arc<OnceLock<Option<Router>>>,
     pub file: InvertedFile,
     /// How many rows the index was trained on. It is absent if the index was given all that it needs.
     trained_rows: Option<usize>,
-    /// Whether the index keeps to f16, because it will be searched for many neighbours.
-    is_for_large_k: bool,
+    /// As in the settings of its training.
+    is_rough: bool,
     defaults: SearchDefaults,
 }
 
@@ -66,7 +70,8 @@ impl Ivf {
             router: Arc::default(),
             file: InvertedFile { store, encoding, normalization },
             trained_rows: None,
-            is_for_large_k: false,
+            is_rough: false,
+            lengths: None,
             defaults: SearchDefaults::default(),
         })
     }

@@ -15,14 +15,14 @@ const MIN_QUICKER_INT8_DIM: usize = 256;
 impl Ivf {
     fn format_choice(&self, rows: usize) -> FormatChoice<'_> {
         let file = &self.file;
-        let is_wanted = !self.is_for_large_k && wants_int8(file.store.rows.format, MIN_QUICKER_INT8_DIM);
+        let is_wanted = self.is_rough || wants_int8(file.store.rows.format, MIN_QUICKER_INT8_DIM);
         FormatChoice {
             device: file.device(),
             metric: file.metric(),
             rows,
             dim: file.dim(),
             is_wanted,
-            has_cells_of_bytes: file.store.rows.has_cells_of_bytes(),
+            has_cells_of_bytes: !self.is_rough && file.store.rows.has_cells_of_bytes(),
         }
     }
 
@@ -121,6 +121,7 @@ impl Ivf {
 
     /// Gives this version columns of its own for the packed rows and their bounds, and fills them.
     fn pack_all(&mut self, normalization: Normalization) -> Result<()> {
+        let normalization = if self.is_rough { normalization.roughened() } else { normalization };
         self.file.store.renew_packed_columns(&normalization)?;
         self.file.normalization = normalization;
         let file = &self.file;

@@ -92,8 +92,8 @@ macro_rules! ivf_params {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Training {
-    /// Whether the index will be searched for so many neighbours that int8 would cost more than it saves.
-    pub is_for_large_k: bool,
+    /// Whether searches may rank by rough int8 scores, if those suit the rows. Their distances then mean nothing.
+    pub is_rough: bool,
     pub centroids: Option<Matrix>,
     pub rounds: Option<usize>,
     pub share: Option<f64>,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Ivf;
+use crate::algo::PackedRows;
 use crate::algo::Searchable;
 use crate::base::{KeptRows, MAX_K, Result, get_or_make};
 use crate::data::IdSet;
@@ -11,6 +12,11 @@ use crate::store::Selection;
 
 /// By default a query probes this many times the square root of the number of lists.
 const PROBES_PER_ROOT: f64 = 2.5;
+/// More neighbours lie in more lists. Above this k, the probes grow with this power of it.
+const USUAL_K: f64 = 10.0;
+const WIDENING_POWER: f64 = 0.25;
+/// So do the neighbours among rows of unequal length.
+const UNEQUAL_WIDENING: f64 = 2.0;
 /// It probes more if it takes that for the lists to hold this many rows in all, and this many for each result.
 const MIN_PROBED_ROWS: usize = 4096;
 const PROBED_ROWS_PER_RESULT: usize = 32;
@@ -21,13 +27,19 @@ impl Ivf {
     pub(super) fn probing<'a>(&'a self, request: &'a Request) -> Result<Probing<'a>> {
         let refined = self.refined_count(request);
         let probes = self.asked_probes(request);
+        let centroids = self.weighted_centroids().unwrap_or(&self.centroids);
+        let has_lengths = self.weighted_centroids().is_some();
         let Some(selection) = request.narrowing(self.file.len()) else {
-            return Ok(Probing { centroids: self.centroids.exact(None), probes, refined });
+            return Ok(Probing { centroids: centroids.exact(None), has_lengths, probes, refined });
         };
         // Under a filter, only lists with allowed rows are probed, and enough of them to hold as many allowed rows.
         let (lists, their_rows) = self.lists_holding(selection)?;
         let probes = (probes * their_rows).div_ceil(selection.len().max(1)).min(lists.len()).max(1);
-        Ok(Probing { centroids: self.centroids.exact(Some(lists)), probes, refined })
+        Ok(Probing { centroids: centroids.exact(Some(lists)), has_lengths, probes, refined })
+    }
+
+    fn weighted_centroids(&self) -> Option<&PackedRows> {
+        self.lengths.as_ref()?.weighted.as_ref()
     }
 
     /// How many lists a query probes if there is no filter.
@@ -79,7 +91,9 @@ impl Ivf {
         let lists = self.file.lists();
         let len = self.file.len();
         let wanted_rows = MIN_PROBED_ROWS.max(PROBED_ROWS_PER_RESULT.saturating_mul(k)).min(len).max(1);
-        let by_lists = (PROBES_PER_ROOT * (lists as f64).sqrt()).ceil() as usize;
+        let widening = (k as f64 / USUAL_K).max(1.0).powf(WIDENING_POWER);
+        let for_lengths = if self.weighted_centroids().is_some() { UNEQUAL_WIDENING } else { 1.0 };
+        let by_lists = (PROBES_PER_ROOT * (lists as f64).sqrt() * widening * for_lengths).ceil() as usize;
         let by_rows = (wanted_rows * lists).div_ceil(len.max(1));
         by_lists.max(by_rows).min(lists)
     }

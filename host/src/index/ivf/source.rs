@@ -10,6 +10,8 @@ pub enum BaseRows<'a> {
     Matrix(MatrixView<'a>),
     /// Files, of which only one is in memory at a time.
     Shards(&'a Shards),
+    /// The rows of a matrix that have these numbers.
+    Chosen(&'a DeviceMatrix, &'a [u32]),
 }
 
 impl<'a> From<MatrixView<'a>> for BaseRows<'a> {
@@ -29,6 +31,7 @@ impl BaseRows<'_> {
         match self {
             Self::Matrix(rows) => rows.rows(),
             Self::Shards(shards) => shards.layout().rows,
+            Self::Chosen(_, numbers) => numbers.len(),
         }
     }
 
@@ -36,6 +39,7 @@ impl BaseRows<'_> {
         match self {
             Self::Matrix(rows) => rows.dim(),
             Self::Shards(shards) => shards.layout().dim,
+            Self::Chosen(matrix, _) => matrix.dim(),
         }
     }
 
@@ -43,6 +47,7 @@ impl BaseRows<'_> {
         match self {
             Self::Matrix(rows) => rows.element_type(),
             Self::Shards(shards) => shards.layout().element,
+            Self::Chosen(matrix, _) => matrix.element_type(),
         }
     }
 
@@ -51,6 +56,13 @@ impl BaseRows<'_> {
         match self {
             Self::Matrix(rows) => body(0, *rows),
             Self::Shards(shards) => shards.for_each(|first, rows| body(first, rows.view())),
+            Self::Chosen(matrix, numbers) => {
+                /// A part is a copy, which takes at most one part in this many of the device's memory.
+                const PART_SHARE: usize = 24;
+                let part_rows = (matrix.device().hardware().memory / PART_SHARE / matrix.view().row_bytes()).max(1);
+                let mut parts = numbers.chunks(part_rows).enumerate();
+                parts.try_for_each(|(part, numbers)| body(part * part_rows, matrix.gather(numbers)?.view()))
+            }
         }
     }
 }
@@ -81,6 +93,9 @@ impl TrainingSource<'_> {
             BaseRows::Matrix(rows) if is_whole => body(rows),
             BaseRows::Matrix(rows) => body(rows.gather(chosen)?.view()),
             BaseRows::Shards(shards) => body(shards.gather(chosen)?.view()),
+            BaseRows::Chosen(matrix, numbers) => {
+                body(matrix.gather(&Vec::from_iter(chosen.iter().map(|at| numbers[*at as usize])))?.view())
+            }
         };
         outcome.map_err(|error| error.about(self.argument, |row| chosen[row] as usize))
     }

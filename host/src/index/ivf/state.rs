@@ -5,8 +5,9 @@ use std::fmt::Debug;
 use std::io::Write;
 
 use super::Ivf;
+use super::lengths::Lengths;
 use super::routing::Router;
-use crate::algo::{OnProgress, Searchable, search_to_host};
+use crate::algo::{OnProgress, RadiusSearchable, Searchable, search_to_host};
 use crate::base::{Error, ExportFormat, IdStorage, KeptRows, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Neighbors};
 use crate::device::Work;
@@ -14,7 +15,7 @@ use crate::index::{Change, IndexInfo, IndexState};
 use crate::io::export::ExportedRows;
 use crate::io::faiss::FaissWriter;
 use crate::io::index_file::{Header, Writer};
-use crate::ops::{ExactRows, Request};
+use crate::ops::{ExactRows, Probing, RadiusBatch, RadiusJob, Request};
 use crate::store::{Column, RowStore, RowView, SlotLayout};
 
 impl Searchable for Ivf {
@@ -60,22 +61,51 @@ impl Searchable for Ivf {
         output: &DeviceNeighbors,
         work: &mut Work,
     ) -> Result<usize> {
+        self.search_by(request, |way| match way {
+            Way::Lists(probing) => self.ops().search_lists(&self.file, probing, request, queries, output, work),
+            Way::Exact(rows) => self.ops().top_k(rows, request, queries, output, work),
+        })
+    }
+}
+
+impl RadiusSearchable for Ivf {
+    fn batch_within(
+        &self,
+        request: &Request,
+        queries: &DeviceMatrix,
+        job: RadiusJob,
+        work: &mut Work,
+    ) -> Result<RadiusBatch> {
+        self.search_by(request, |way| match way {
+            Way::Lists(probing) => self.ops().lists_within((&self.file, probing), request, queries, job, work),
+            Way::Exact(rows) => self.ops().rows_within(rows, request, queries, job, work),
+        })
+    }
+}
+
+/// A search probes lists, unless its filter passes so few rows that an exact search of those is quicker.
+enum Way<'a> {
+    Lists(Probing<'a>),
+    Exact(ExactRows<'a>),
+}
+
+impl Ivf {
+    fn search_by<T>(&self, request: &Request, search: impl FnOnce(Way) -> Result<T>) -> Result<T> {
         let file = &self.file;
         let probing = self.probing(request)?;
         let few_rows = request.narrowing(file.len()).filter(|selection| self.is_scanned(selection, probing.probes));
         let Some((selection, matrix)) = few_rows.zip(file.store.rows.matrix()) else {
-            return self.ops().search_lists(file, probing, request, queries, output, work);
+            return search(Way::Lists(probing));
         };
         let inverse_norms = file.store.rows.columns.get(Column::InverseNorms);
-        let rows = ExactRows {
+        search(Way::Exact(ExactRows {
             matrix: &matrix,
             slots: SlotLayout::Lists(&file.store),
             inverse_norms: inverse_norms.as_ref(),
             normalization: &file.normalization,
             tiles: None,
             selection: Some(selection),
-        };
-        self.ops().top_k(rows, request, queries, output, work)
+        }))
     }
 }
 
@@ -87,7 +117,8 @@ impl IndexState for Ivf {
     fn info(&self) -> IndexInfo {
         let file = &self.file;
         let of_router = self.router.get().and_then(Option::as_ref).map_or(0, Router::device_bytes);
-        let of_centroids = self.model.memory_size() + self.centroids.extra_bytes() + of_router;
+        let of_lengths = self.lengths.as_ref().map_or(0, Lengths::device_bytes);
+        let of_centroids = self.model.memory_size() + self.centroids.extra_bytes() + of_router + of_lengths;
         let of_lists = file.normalization.bytes() + file.store.device_bytes() + file.encoding.device_bytes();
         IndexInfo { kind: file.encoding.kind(), device_bytes: of_centroids + of_lists }
     }
@@ -99,9 +130,10 @@ impl IndexState for Ivf {
         }
     }
 
-    /// A search of lists sees only the rows of those that it probes, so a scan would count others too.
-    fn exact_rows<'a>(&'a self, _: &'a Request) -> Option<ExactRows<'a>> {
-        None
+    fn one_pass(&self, request: &Request) -> Option<(&dyn RadiusSearchable, usize)> {
+        let is_readable = self.file.kept_rows() != KeptRows::File && self.store().format.id_storage != IdStorage::Host;
+        (self.file.encoding.is_exact() && is_readable && self.file.len() > 0)
+            .then(|| (self as _, self.asked_probes(request)))
     }
 
     fn describe(&self, request: &Request) -> Result<Box<dyn Debug>> {

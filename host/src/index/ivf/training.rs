@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
+use super::lengths::Lengths;
 use super::params::{Codes, IvfFlatParams, IvfPqParams};
 use super::source::TrainingSource;
 use super::{Ivf, row_format};
+use crate::algo::PackedRows;
 use crate::algo::kmeans::{KMeans, KMeansParams};
 use crate::backend::ops_of;
 use crate::base::{Error, MAX_DIM, MAX_ROWS, Metric, NewIds, Random, Reporter, Result, at_most, largest_value};
 use crate::data::{Matrix, MatrixView};
 use crate::index::keeping::check_place;
-use crate::ops::{Encoding, PqShape, ProductQuantizer, RabitqQuantizer, RabitqShape, Rotation};
+use crate::ops::{Encoding, Int8Use, PqShape, ProductQuantizer, RabitqQuantizer, RabitqShape, Rotation};
 
 /// A build's progress is counted in thousandths, of which training takes this many.
 const TRAINING_SHARE: usize = 400;
@@ -31,6 +33,12 @@ impl Ivf {
             TrainingSource { rows: resident.as_ref().map_or(source.rows, |rows| rows.view().into()), ..source };
         let mut ivf = Self::train(source, params, codes, source.rows.rows(), &training)?;
         ivf.add(source.argument, source.rows, ids, None, &adding)?;
+        if ivf.file.normalization.is_rough() {
+            // Probes are as rough as the results, since ranking the centroids in f32 would take longer than scoring them.
+            let centroids = ivf.model.centroids();
+            let fitted = ivf.ops().fit_int8(centroids, params.metric, Int8Use::Search)?;
+            ivf.centroids = PackedRows::with(centroids.clone(), None, fitted.roughened())?;
+        }
         Ok(ivf)
     }
 
@@ -77,10 +85,10 @@ impl Ivf {
         };
         let storage = params.storage.unwrap_or(rows.element_type());
         let format = row_format(&model, &encoding, (storage, params.id_storage), params.keep_rows, expected_rows)?;
-        let is_for_large_k = params.training.is_for_large_k;
         Ok(Self {
             trained_rows: is_trained.then_some(rows.rows()),
-            is_for_large_k,
+            is_rough: params.training.is_rough,
+            lengths: Lengths::new(model.centroids(), params.metric),
             ..Self::empty(model, encoding, format)?
         })
     }

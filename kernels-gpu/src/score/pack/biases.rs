@@ -52,7 +52,8 @@ pub struct RowBounds {
 }
 
 impl RowBounds {
-    /// Stores the bounds of a row that was packed into `slot`, and returns their width. `factor` is its inverse norm.
+    /// Stores the bounds of a row that was packed into `slot`, and returns their width, or for rough scores the
+    /// width that they would need. `factor` is its inverse norm.
     pub fn record(&self, slot: u32, row: u32, normalization: &Normalization, packed: &Packed, factor: f32) -> f32 {
         if normalization.rounds_distances {
             let bias = f32::from_bits(integers::ZERO as u32 - packed.rounded_square / 2);
@@ -66,7 +67,11 @@ impl RowBounds {
         if self.inverse_norms.is_present() {
             self.inverse_norms.set(row, factor);
         }
-        upper - lower
+        match normalization.is_rough {
+            true if packed.fits => 2.0 * normalization.row_slack(packed.squares),
+            true => f32::INFINITY,
+            false => upper - lower,
+        }
     }
 }
 

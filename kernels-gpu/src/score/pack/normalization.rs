@@ -30,6 +30,8 @@ pub struct Normalization {
     /// Whether queries are centred too, so that a score stands for a squared distance. Unless the metric is L2, they
     /// are given unit length first. Products of near unit vectors would keep few of the digits that tell them apart.
     pub scores_distances: bool,
+    /// Whether int8 scores are taken as they are, with no slack. Searches then rank by them, and are not exact.
+    pub is_rough: bool,
     /// The centre's length, times the scale.
     pub centre_length: f32,
     /// For f16, a power of two that brings a typical row near unit length. For int8, the factor that brings nearly
@@ -196,7 +198,7 @@ impl Normalization {
     /// A packed row's upper and lower bias, as scores.
     pub(super) fn row_biases(&self, packed: &Packed, inverse_norm: f32) -> (f32, f32) {
         let mut bias = self.lift - if self.scores_distances { 0.5 * packed.squares.vector } else { 0.0 };
-        let mut slack = self.row_slack(packed.squares);
+        let mut slack = if self.is_rough { 0.0 } else { self.row_slack(packed.squares) };
         if self.scores_distances && self.metric != Metric::L2 {
             // A distance stands for a product only once the row's length is allowed for, where that is not 1.
             let square = match self.metric {
@@ -213,6 +215,7 @@ impl Normalization {
             TileFormat::F16 if fits => (bias + slack, bias - slack),
             TileFormat::F16 => (ALWAYS, f32::NEG_INFINITY),
             _ if fits && slack - bias < integers::LIMIT => (ceiling(bias + slack), -ceiling(slack - bias)),
+            _ if self.is_rough => (f32::NEG_INFINITY, f32::NEG_INFINITY),
             _ => (integers::ALWAYS, f32::NEG_INFINITY),
         }
     }
@@ -230,20 +233,37 @@ impl Normalization {
     }
 
     /// The offset and the gain with which a cost stands for the score `offset - gain * cost` of a packed query. The
-    /// offset is minus infinity where it is not known.
-    pub fn conversion(&self, packed: &Packed, mapping: Mapping) -> (f64, f64) {
+    /// offset is minus infinity where it is not known. A whole warp calls.
+    pub fn conversion(&self, query: Row, packed: &Packed, mapping: Mapping) -> (f64, f64) {
         let gain = f64::from(mapping.factor) * f64::from(self.scale);
         let half_square = 0.5 * f64::from(packed.squares.vector);
-        match self.metric {
+        let (offset, gain) = match self.metric {
             Metric::L2 => (half_square * f64::from(self.scale) / f64::from(mapping.factor), 0.5 * gain),
             Metric::Cosine if self.scores_distances => (half_square, gain),
-            Metric::InnerProduct if !self.centre.is_present() => (0.0, gain),
+            Metric::InnerProduct if !self.scores_distances => (-gain * self.product_with_centre(query), gain),
             Metric::Cosine if mapping.inverse_norm > 0.0 => {
                 let gain = gain / f64::from(mapping.inverse_norm);
                 (gain, gain)
             }
             _ => (f64::NEG_INFINITY, 0.0),
+        };
+        // Unsigned rows have 128 added to each value.
+        let shift = if mapping.is_unsigned { 128 * packed.rounded_sum as i32 } else { 0 };
+        (offset + f64::from(shift), gain)
+    }
+
+    /// A whole warp calls.
+    fn product_with_centre(&self, query: Row) -> f64 {
+        if !self.centre.is_present() {
+            return 0.0;
         }
+        let mut product = 0.0;
+        warp::for_each::<{ warp::LANES }>(query.quads(), |quad| {
+            let values = query.quad(quad.into());
+            let centre = self.centre.get(quad);
+            unroll!(at in 4 => { product += f64::from(values[at]) * f64::from(centre[at]) });
+        });
+        warp::team_sum_f64::<{ warp::LANES }>(product)
     }
 
     /// The slack of a packed query. It is infinite if its scores cannot rule any row out.
@@ -254,6 +274,7 @@ impl Normalization {
         let own_gain = f64::from(mapping.to_unit) * f64::from(mapping.factor);
         let gain = row_gain * if self.metric == Metric::Cosine { row_gain } else { own_gain };
         let rounding = match self.format {
+            _ if self.is_rough => 0.0,
             TileFormat::Int8 | TileFormat::Bits => self.row_slack(packed.squares),
             TileFormat::F16 if self.scores_distances => row_slack(true, packed.squares, dim),
             TileFormat::F16 => 0.0,

@@ -1,6 +1,7 @@
 //! Building, changing and searching a graph.
 
 mod codes;
+mod copies;
 mod landmarks;
 mod optimize;
 mod patch;
@@ -10,8 +11,10 @@ mod walk;
 use std::sync::Arc;
 
 use nearwarp_kernels::graph::{FindRoots, RandomLists, StoreLists, Unite};
+use nearwarp_kernels::union_find::DisjointSets;
 
 use self::codes::{compress_rows, fit_codes, queue_encode, suitable_scale, values_to_code};
+use self::copies::{find_copies, share_edges};
 use self::optimize::{link_all, link_changed, prune_lists};
 use self::patch::{apply_patch, detach, gather_edges, repair, splice};
 use self::server::PersistentKernels;
@@ -21,7 +24,7 @@ use crate::backend::gpu::{Gpu, edges_view, estimate_normalization, first_edges};
 use crate::base::{Compression, Metric, NO_SLOT, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix};
 use crate::device::{Buffer, Device, Work};
-use crate::ops::{ExactOps, ExactRows, GraphOps, ListTarget, QueryServers, Request, RowOps, WalkSummary};
+use crate::ops::{CopyGroups, ExactOps, ExactRows, GraphOps, ListTarget, QueryServers, Request, RowOps, WalkSummary};
 use crate::store::{CompactRows, DeviceGraph, GraphRows, Landmarks, SearchGraph, TileOrder};
 
 impl GraphOps for Gpu {
@@ -49,13 +52,13 @@ impl GraphOps for Gpu {
 
     fn prune(
         &self,
-        lists: DeviceGraph,
+        lists: &DeviceGraph,
         onward: Option<&DeviceGraph>,
-        order: Option<&Buffer<u32>>,
+        nodes: Option<&Buffer<u32>>,
         degree: usize,
         work: &mut Work,
     ) -> Result<DeviceGraph> {
-        prune_lists(lists, onward, order, degree, work)
+        prune_lists(lists, onward, nodes, degree, work)
     }
 
     fn link(
@@ -63,9 +66,18 @@ impl GraphOps for Gpu {
         device: &Device,
         forward: &DeviceGraph,
         order: Option<&Buffer<u32>>,
-        degree: usize,
-    ) -> Result<DeviceGraph> {
-        link_all(device, forward, order, degree)
+        graph: &DeviceGraph,
+    ) -> Result<()> {
+        link_all(device, forward, order, graph)
+    }
+
+    fn find_copies(&self, rows: &DeviceMatrix, min_group: usize) -> Result<Option<Vec<u32>>> {
+        find_copies(rows, min_group)
+    }
+
+    unsafe fn share_edges(&self, forward: &DeviceGraph, groups: &CopyGroups, work: &mut Work) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { share_edges(forward, groups, work) }
     }
 
     unsafe fn gather_edges(
@@ -119,7 +131,11 @@ impl GraphOps for Gpu {
             work.fill(&parents, NO_SLOT)?;
             let roots = NodeList::new(graph.nodes, work)?;
             let edges = first_edges(graph, SHORT_EDGES.min(graph.degree / 2), work);
-            let united = Unite { edges, live: work.view_if(rows.live.as_ref()), parents: work.view(&parents) };
+            let united = Unite {
+                edges,
+                live: work.view_if(rows.live.as_ref()),
+                sets: DisjointSets { parents: work.view(&parents) },
+            };
             let finding = FindRoots { united, roots: work.view(&roots.0) };
             // SAFETY: every edge leads to a node, each node has a parent and room among the roots, and any grid will
             // do.

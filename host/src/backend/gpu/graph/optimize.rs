@@ -1,6 +1,7 @@
 //! From each node's nearest nodes to a graph that is quick to search.
 
 use nearwarp_kernels::graph::{Link, ListTargets, Prune, Reverse};
+use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
 
 use super::NodeList;
@@ -12,61 +13,85 @@ use crate::store::DeviceGraph;
 
 /// As [`GraphOps::prune`].
 pub fn prune_lists(
-    lists: DeviceGraph,
+    lists: &DeviceGraph,
     onward: Option<&DeviceGraph>,
-    order: Option<&Buffer<u32>>,
+    nodes: Option<&Buffer<u32>>,
     degree: usize,
     work: &mut Work,
 ) -> Result<DeviceGraph> {
     assert!(degree <= lists.degree);
-    let forward = DeviceGraph::allocate(work.device, lists.nodes, degree)?;
+    let forward = DeviceGraph::allocate(work.device, nodes.map_or(lists.nodes, Buffer::len), degree)?;
     let shared_bytes = Prune::shared_bytes(lists.degree as u32);
     let prune = Prune {
-        lists: edges_view(&lists, work),
-        onward: edges_view(onward.unwrap_or(&lists), work),
-        order: work.view_if(order),
+        lists: edges_view(lists, work),
+        onward: edges_view(onward.unwrap_or(lists), work),
+        order: work.view_if(nodes),
         forward: edges_view(&forward, work),
     };
     // SAFETY: each node has a block, with room for its map.
-    unsafe { work.launch(prune, Grid { blocks: lists.nodes as u32, threads: 128, shared_bytes }) }?;
+    unsafe { work.launch(prune, Grid { blocks: forward.nodes as u32, threads: 128, shared_bytes }) }?;
     Ok(forward)
 }
 
-/// As [`GraphOps::link`].
+/// The node that follows each in a ring through them all.
 ///
-/// The last edge of each node leads to the next node of a ring, so every node can be reached. The ring is sorted by
-/// each node's first neighbour. Nodes that their neighbour has no room to point back to, such as hundreds of
-/// duplicates, therefore form a chain.
+/// The ring is sorted by each node's first neighbour. Nodes that their neighbour has no room to point back to therefore
+/// form a chain.
+fn ring_of(forward: &DeviceGraph, work: &mut Work) -> Result<Buffer<u32>> {
+    let nodes = forward.nodes;
+    let first_neighbours = work.device.allocate::<u32>(nodes)?;
+    let next = work.device.allocate::<u32>(nodes)?;
+    // SAFETY: each node has a first edge, and the sort's order is a permutation of the nodes.
+    unsafe {
+        work.copy_rows(&forward.row_set(), &RowSet::new(&first_neighbours, 1), nodes, 4)?;
+        let order = radix_sort(&first_neighbours, nodes, work)?.order;
+        for (from, to) in [(1..nodes, 0..nodes - 1), (0..1, nodes - 1..nodes)] {
+            let to = RowSet::new(&next, 1).at(&order.slice(to));
+            work.copy_rows(&RowSet::new(&order.slice(from.clone()), 1), &to, from.len(), 4)?;
+        }
+    }
+    Ok(next)
+}
+
+/// As [`GraphOps::link`]. The offers of all nodes would take twice the room of the edges, so a large graph is linked in
+/// ranges of nodes.
 pub fn link_all(
     device: &Device,
     forward: &DeviceGraph,
     order: Option<&Buffer<u32>>,
-    degree: usize,
-) -> Result<DeviceGraph> {
-    assert!((1..=forward.degree).contains(&degree));
-    let nodes = forward.nodes;
-    let offers = device.allocate::<u64>(nodes * degree)?;
-    let first_neighbours = device.allocate::<u32>(nodes)?;
-    let graph = DeviceGraph::allocate(device, nodes, degree)?;
+    graph: &DeviceGraph,
+) -> Result<()> {
+    /// The offers take at most one part in this many of the device's memory.
+    const OFFERS_SHARE: usize = 12;
+    let DeviceGraph { nodes, degree, .. } = *graph;
+    assert!((1..=forward.degree).contains(&degree) && forward.nodes == nodes);
+    assert!(order.is_none_or(|order| order.len() == nodes));
+    let ring = device.blocking(|work| ring_of(forward, work))?;
+    let room = (device.hardware().memory / OFFERS_SHARE).min(device.available_memory()? / 2);
+    let range_nodes = (room / (size_of::<u64>() * degree)).clamp(1, nodes);
+    let offers = device.allocate::<u64>(range_nodes * degree)?;
     device.blocking(|work| {
-        work.fill(&offers, u32::MAX)?;
-        let reverse = Reverse {
-            forward: first_edges(forward, degree, work),
-            order: work.view_if(order),
-            offers: work.view(&offers),
-            slots: degree as u32,
-            first_patch_row: 0,
-        };
-        // SAFETY: each node has a block, a first edge and its slots, and the sort's order is a permutation.
-        unsafe {
-            work.launch(reverse, reverse_grid(nodes))?;
-            work.copy_rows(&forward.row_set(), &RowSet::new(&first_neighbours, 1), nodes, 4)?;
-            let ring = radix_sort(&first_neighbours, nodes, work)?.order;
-            let link = Link { reverse, nodes: work.view(&ring), is_update: false, graph: edges_view(&graph, work) };
-            work.launch(link, link_grid(&link, nodes))
+        for first in (0..nodes).step_by(range_nodes) {
+            let takers = range_nodes.min(nodes - first);
+            work.fill(&offers, u32::MAX)?;
+            let reverse = Reverse {
+                forward: first_edges(forward, degree, work),
+                order: work.view_if(order),
+                offers: work.view(&offers),
+                slots: degree as u32,
+                first_taker: first as u32,
+                takers: takers as u32,
+            };
+            let graph = edges_view(graph, work);
+            let link = Link { reverse, ring: work.view(&ring), updated: Global::ABSENT, graph };
+            // SAFETY: each grid has a block for each of its nodes, and each node of the range has its slots.
+            unsafe {
+                work.launch(reverse, reverse_grid(nodes))?;
+                work.launch(link, link_grid(&link, takers))?;
+            }
         }
-    })?;
-    Ok(graph)
+        Ok(())
+    })
 }
 
 /// # Safety
@@ -100,9 +125,10 @@ pub unsafe fn link_changed(graph: &mut DeviceGraph, nodes: &Buffer<u32>, work: &
         order: work.view(nodes),
         offers: work.view(&offers),
         slots: slots as u32,
-        first_patch_row,
+        first_taker: first_patch_row,
+        takers: linked.len() as u32,
     };
-    let link = Link { reverse, nodes: work.view(&linked), is_update: true, graph: edges_view(graph, work) };
+    let link = Link { reverse, ring: Global::ABSENT, updated: work.view(&linked), graph: edges_view(graph, work) };
     // SAFETY: each grid has a block for each of its nodes, and every target has just been given its slots.
     unsafe {
         work.launch(reverse, reverse_grid(nodes.len()))?;

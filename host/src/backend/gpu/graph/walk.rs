@@ -32,6 +32,8 @@ pub fn walk_plan(graph: &SearchGraph, request: &Request) -> Result<Option<WalkPl
         code: CompactRows::code_size(graph.compression(), dim),
         landmarks: landmarks_for(graph, request)?.len(),
         default_itopk: graph.default_itopk,
+        has_copies: graph.has_copies,
+        is_readable: !graph.rows.matrix.is_in_file(),
         queries: request.queries,
         planned_queries: request.planned_queries,
         k: request.k,

@@ -1,6 +1,6 @@
 //! Turning each query's lists into each list's queries.
 
-use nearwarp_kernels::ivf::{Inversion, Invert, Probes, ReserveMembers};
+use nearwarp_kernels::ivf::{Inversion, Invert, InvertByBlock, Probes, ReserveMembers};
 
 use super::search::ListSearch;
 use crate::backend::gpu::plan::{ListsFirstPassPlan, warp_grid};
@@ -42,13 +42,20 @@ impl ListSearch<'_> {
             inversion,
             fills: false,
         };
-        // SAFETY: the plan has room for every member, and each query has a warp.
+        // SAFETY: the plan has room for every member, and for a block's tally. Otherwise each query has a warp.
+        let invert = |args: Invert, work: &mut Work| unsafe {
+            match plan.inversion_by_block {
+                Some(grid) => work.launch(InvertByBlock(args), grid),
+                None => work.launch(args, warp_grid(batch.plan.batch)),
+            }
+        };
+        // SAFETY: the plan laid out the counters, and the kernel takes any grid.
         unsafe {
             work.fill_view(zeroed, plan.zeroed_words, 0)?;
-            work.launch(counting, warp_grid(batch.plan.batch))?;
+            invert(counting, work)?;
             work.launch(ReserveMembers { inversion, lists: lists.count }, work.device.hardware().strided_grid(keys))?;
-            work.launch(Invert { fills: true, ..counting }, warp_grid(batch.plan.batch))?;
         }
+        invert(Invert { fills: true, ..counting }, work)?;
         Ok(inversion)
     }
 }

@@ -4,6 +4,7 @@ mod code_passes;
 mod inversion;
 mod pq;
 mod rabitq;
+mod radius;
 mod refine;
 mod rotation;
 mod score_passes;
@@ -12,13 +13,15 @@ mod search;
 
 use std::fmt::Debug;
 
-use nearwarp_kernels::ivf::{Place, Runs};
+use nearwarp_kernels::ivf::{MeasureLists, Place, Runs};
+use nearwarp_kernels::metric::TEAM;
 
 use self::pq::train_books;
 use self::rotation::queue_rotate;
 use self::scorer::scorer_of;
-use self::search::ListSearch;
-use crate::backend::gpu::{Gpu, lists_view, radix_sort};
+pub use self::search::ListSearch;
+use crate::backend::gpu::plan::covering_grid;
+use crate::backend::gpu::{Gpu, lists_view, radix_sort, rows_view};
 use crate::base::{Metric, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors};
 use crate::device::{Buffer, Device, Work};
@@ -42,6 +45,31 @@ impl ListOps for Gpu {
         found.sort_unstable();
         let gains = found.array_windows().map(|[[_, start], [list, end]]| (*list, end - start)).collect();
         Ok(Grouping { labels: sorted.keys, order: sorted.order, gains })
+    }
+
+    unsafe fn measure_lists(
+        &self,
+        rows: &DeviceMatrix,
+        labels: &Buffer<u32>,
+        lists: usize,
+    ) -> Result<Vec<Option<[f32; 2]>>> {
+        let extremes = rows.device().allocate::<[u64; 2]>(lists)?;
+        let extremes = rows.device().blocking(|work| {
+            work.fill(&extremes, u32::MAX)?;
+            let measuring = MeasureLists {
+                rows: rows_view(rows, work),
+                count: rows.rows() as u32,
+                labels: work.view(labels),
+                extremes: work.view(&extremes).cast(),
+            };
+            // SAFETY: each row has a team, and the caller vouches for its label.
+            unsafe { work.launch(measuring, covering_grid(rows.rows() * TEAM as usize, 256)) }?;
+            work.read(&extremes)
+        })?;
+        let lengths = |[least, greatest]: [u64; 2]| {
+            (least != u64::MAX).then(|| [least as u32, !greatest as u32].map(f32::from_bits))
+        };
+        Ok(extremes.into_iter().map(lengths).collect())
     }
 
     unsafe fn place_rows(

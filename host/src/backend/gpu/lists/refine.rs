@@ -1,6 +1,7 @@
 //! Ranking the best estimates again, by the original rows.
 
 use nearwarp_kernels::ivf::Refine;
+use nearwarp_simt::Global;
 
 use super::search::ListSearch;
 use crate::backend::gpu::{ids_view, kernel_metric, lists_view, results_view, rows_view};
@@ -38,6 +39,7 @@ impl ListSearch<'_> {
             lists: lists_view(&file.store, work),
             rows: rows_view(&rows.first, work),
             gathered: false,
+            left_out: Global::ABSENT,
             ids: ids_view(SlotLayout::Lists(&file.store), work),
             space: self.plan.refine.space(work.view(scratch)),
             results: results_view(output, file.metric().largest_first(), work),

@@ -56,7 +56,7 @@ impl ListSearch<'_> {
             let biases = self.queue_biases(tile, scratch, work)?;
             let inversion = self.queue_inversion(batch, plan, probes, work)?;
             let mut task_count = inversion.len;
-            for phase in [SEEDING, COLLECTING] {
+            for phase in if plan.seed_rows > 0 { SEEDING } else { COLLECTING }..=COLLECTING {
                 let pipeline = tile.pipelines[phase];
                 let counts = inversion.counts.row(phase, list_count);
                 for first_page in (0..pages).step_by(tile.piece_pages) {

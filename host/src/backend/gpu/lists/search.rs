@@ -1,18 +1,18 @@
 //! Searching inverted lists: find each query's nearest lists, search those, and re-rank if asked.
 
 use nearwarp_kernels::exact::Collect;
-use nearwarp_kernels::ivf::{CrowdedLists, Probes, ScanLists};
+use nearwarp_kernels::ivf::{AppendLengths, CrowdedLists, Probes, ScanLists};
 use nearwarp_simt::Global;
 
 use super::rotation::queue_rotate;
 use super::scorer::{ListScorer, scorer_of};
-use crate::backend::gpu::plan::{ListsPlan, ListsShape, ProbePlan, ProbeShape};
+use crate::backend::gpu::plan::{ListsPlan, ListsShape, ProbePlan, ProbeShape, warp_grid};
 use crate::backend::gpu::{
     FetchedRanking, Gpu, QueryBatch, Searched, ids_view, launch_in_format, list_bounds, lists_view, normalization_view,
-    positions_view, queue_rounds, read_candidates, slot_rows_view,
+    positions_view, queue_rounds, read_candidates, rows_view, slot_rows_view,
 };
-use crate::base::{KeptRows, Method, Result};
-use crate::data::{DeviceMatrix, DeviceNeighbors, MISSING};
+use crate::base::{ElementType, KeptRows, Method, Result, largest_value};
+use crate::data::{DeviceMatrix, DeviceNeighbors, Layout, MISSING};
 use crate::device::{Buffer, Work};
 use crate::ops::{ExactOps, ExactRows, InvertedFile, Probing, Request, SearchSettings};
 use crate::store::{Selection, SlotLayout, SlotMatrix, padded_dim};
@@ -39,6 +39,7 @@ impl<'a> ListSearch<'a> {
             queries: request.queries,
             probes: probing.probes,
             rotated_dim: scorer.query_rotation().map_or(0, |rotation| padded_dim(rotation.dim)),
+            extended_dim: if probing.has_lengths { probing.centroids.matrix.dim() } else { 0 },
             candidates: probing.refined,
             k: request.k,
             scratch_limit: request.scratch_limit(file.device()),
@@ -70,14 +71,19 @@ impl<'a> ListSearch<'a> {
 
     /// The plan for searching the lists of as many of these queries as fit.
     pub fn plan_lists(&self, queries: usize) -> ListsPlan {
+        ListsPlan::new(self.lists_shape(queries), self.file.device().hardware())
+    }
+
+    pub(super) fn lists_shape(&self, queries: usize) -> ListsShape {
         let directory = &self.file.store.directory;
-        let shape = ListsShape {
+        ListsShape {
             rows: self.file.len(),
             lists: directory.lists(),
             pages: directory.pages(),
             longest_pages: directory.longest_pages,
             dim: self.file.normalization.dim,
             format: self.file.normalization.format(),
+            is_rough: self.file.normalization.is_rough(),
             payload: self.scorer.payload(self.file),
             queries,
             probes: self.shape.probes,
@@ -86,8 +92,8 @@ impl<'a> ListSearch<'a> {
             is_readable: self.file.encoding.is_exact() && !self.scores_file,
             method: self.method,
             scratch_limit: self.step_scratch_limit(),
-        };
-        ListsPlan::new(shape, self.file.device().hardware())
+            radius_capacity: None,
+        }
     }
 
     /// As [`ListOps::search_lists`].
@@ -126,13 +132,15 @@ impl<'a> ListSearch<'a> {
     }
 
     /// Queues an exact search of the centroids, and returns each query's lists.
-    fn queue_nearest_lists(
+    pub(super) fn queue_nearest_lists(
         &self,
         queries: &DeviceMatrix,
         output: &DeviceNeighbors,
         scratch: &Buffer<u8>,
         work: &mut Work,
     ) -> Result<Buffer<u64>> {
+        let extended = (self.shape.extended_dim > 0).then(|| self.queue_lengths(queries, scratch, work)).transpose()?;
+        let queries = extended.as_ref().unwrap_or(queries);
         let lists = self.plan.lists.part_of(scratch);
         let distances = self.plan.list_distances.part_of(scratch);
         let nearest =
@@ -147,18 +155,38 @@ impl<'a> ListSearch<'a> {
         Ok(nearest.ids)
     }
 
-    /// Queues the search of the probed lists for as many of the first queries as fit, and returns how many that is.
-    fn queue_probed(
+    /// Queues a copy of the queries that has their lengths, as [`Probing::has_lengths`] asks.
+    fn queue_lengths(&self, queries: &DeviceMatrix, scratch: &Buffer<u8>, work: &mut Work) -> Result<DeviceMatrix> {
+        let dim = self.shape.extended_dim;
+        assert!(dim == queries.dim().next_multiple_of(4) + 4 && queries.rows() <= self.plan.batch);
+        let extended = self.plan.extended.part_of(scratch);
+        let appending = AppendLengths {
+            queries: rows_view(queries, work),
+            count: queries.rows() as u32,
+            limit: largest_value(dim),
+            extended: work.view(&extended),
+        };
+        // SAFETY: the plan has room for these queries at this dimension, and each has a warp.
+        unsafe { work.launch(appending, warp_grid(queries.rows())) }?;
+        Ok(DeviceMatrix::assemble(
+            work.device,
+            extended.cast::<u8>(),
+            Layout::dense(queries.rows(), dim, ElementType::F32),
+        ))
+    }
+
+    /// Queues the check and the conversion of the first queries.
+    ///
+    /// # Safety
+    /// The plan was made for these queries, this store and the k of `output`.
+    pub(super) unsafe fn prepare<'p>(
         &self,
+        plan: &'p ListsPlan,
         queries: &DeviceMatrix,
-        probed_lists: &Buffer<u64>,
         output: &DeviceNeighbors,
         work: &mut Work,
-    ) -> Result<usize> {
+    ) -> Result<QueryBatch<'p>> {
         let file = self.file;
-        let plan = self.plan_lists(queries.rows());
-        let count = plan.ranking.batch;
-        let probes = Probes { lists: work.view(probed_lists), per_query: self.shape.probes as u32 };
         let refines = self.shape.candidates > 0;
         let ids =
             if refines { positions_view(&file.store, work) } else { ids_view(SlotLayout::Lists(&file.store), work) };
@@ -184,9 +212,26 @@ impl<'a> ListSearch<'a> {
             keeps_status: is_rotated,
         };
         let candidates = plan.first_pass.as_ref().map(|first_pass| &first_pass.candidates);
+        // SAFETY: passed on to the caller.
+        unsafe { QueryBatch::prepare(&plan.ranking, candidates, scratch, searched, queries, output, work) }
+    }
+
+    /// Queues the search of the probed lists for as many of the first queries as fit, and returns how many that is.
+    fn queue_probed(
+        &self,
+        queries: &DeviceMatrix,
+        probed_lists: &Buffer<u64>,
+        output: &DeviceNeighbors,
+        work: &mut Work,
+    ) -> Result<usize> {
+        let file = self.file;
+        let plan = self.plan_lists(queries.rows());
+        let count = plan.ranking.batch;
+        let probes = Probes { lists: work.view(probed_lists), per_query: self.shape.probes as u32 };
+        let bounds = list_bounds(&file.store, work);
         // SAFETY: the plan was made for these queries and this store, and sized each block's shared memory.
         unsafe {
-            let batch = QueryBatch::prepare(&plan.ranking, candidates, scratch, searched, queries, output, work)?;
+            let batch = self.prepare(&plan, queries, output, work)?;
             let mut candidates = vec![None; if self.scores_file { count } else { 0 }];
             if let Some(first_pass) = &plan.first_pass {
                 let collect = self.scorer.first_pass(self, &batch, first_pass, probes, work)?;

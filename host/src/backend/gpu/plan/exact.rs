@@ -39,6 +39,8 @@ pub struct ExactShape {
     pub is_readable: bool,
     pub method: Option<Method>,
     pub scratch_limit: usize,
+    /// This is present for a search by radius, and is how many candidates each query has room for.
+    pub radius_capacity: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -74,16 +76,34 @@ impl ExactPlan {
         let tile_queries = if pipeline.gathers { 1 } else { pipeline.tile_queries() as usize };
         let ranking =
             RankingShape { dim, format, queries, tile_queries, keep: k.min(rows), scanned_rows: rows, scratch_limit };
-        Self {
-            pipeline,
-            ranking: RankingPlan::new(ranking, hardware, &mut scratch),
-            first_pass: has_first_pass.then(|| FirstPassPlan::new(shape, &pipeline, room, hardware, &mut scratch)),
-            scratch,
-        }
+        let ranking = RankingPlan::new(ranking, hardware, &mut scratch);
+        let first_pass = match shape.radius_capacity {
+            Some(capacity) => Some(FirstPassPlan::by_radius(shape, &pipeline, capacity, hardware, &mut scratch)),
+            None => has_first_pass.then(|| FirstPassPlan::new(shape, &pipeline, room, hardware, &mut scratch)),
+        };
+        Self { pipeline, ranking, first_pass, scratch }
     }
 }
 
 impl FirstPassPlan {
+    /// A radius gives the thresholds, so there is no seed, and one phase covers all the tiles.
+    fn by_radius(
+        shape: ExactShape,
+        pipeline: &Pipeline,
+        capacity: usize,
+        hardware: &Hardware,
+        scratch: &mut ScratchLayout,
+    ) -> Self {
+        let slots = shape.rows.next_multiple_of(TILE_ROWS as usize);
+        let query_tiles = shape.queries.div_ceil(pipeline.tile_queries() as usize);
+        Self {
+            seed: None,
+            phases: vec![tile::sweep(pipeline, query_tiles, 0..slots / TILE_ROWS as usize, hardware)],
+            masked_biases: [(); 2].map(|()| scratch.reserve(if shape.masked { slots } else { 0 })),
+            candidates: CandidatesPlan::new(shape.queries, 1, capacity.min(slots), hardware, scratch),
+        }
+    }
+
     fn new(
         shape: ExactShape,
         pipeline: &Pipeline,

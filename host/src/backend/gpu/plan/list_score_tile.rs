@@ -10,6 +10,9 @@ use crate::device::Hardware;
 
 /// A query seeds from at least one in this many of its probed rows. More take longer, but let fewer candidates through.
 const SEED_SHARE: usize = 8;
+/// Rough searches are of a set for itself. Those keep the tensor cores busy with every list, so reading less of one would
+/// save nothing, and a few whole lists are better seeds than parts of many.
+const ROUGH_SEED_SHARE: usize = 48;
 /// A large batch seeds from nearly every list, so reading only a part of each saves a share of a pass over the index.
 const MAX_SEED_PARTS: usize = 3;
 
@@ -30,8 +33,10 @@ impl ScoreTilePlan {
         let ListsShape { lists, pages, queries, probes, k, .. } = *shape;
         let pairs = queries * probes;
         let piece_pages = shape.piece_pages();
-        let seed_rows = (SEED_ROWS_PER_RESULT * k).max(probes * shape.mean_len() / SEED_SHARE).min(shape.rows);
-        let seed_parts = (seed_rows / (SEED_ROWS_PER_RESULT * k)).clamp(1, MAX_SEED_PARTS);
+        let rough_share = crate::index::clusters::tunable("SS", ROUGH_SEED_SHARE);
+        let (share, most_parts) = if shape.is_rough { (rough_share, 1) } else { (SEED_SHARE, MAX_SEED_PARTS) };
+        let seed_rows = (SEED_ROWS_PER_RESULT * k).max(probes * shape.mean_len() / share).min(shape.rows);
+        let seed_parts = (seed_rows / (SEED_ROWS_PER_RESULT * k)).clamp(1, most_parts);
         let seed_pairs = pairs.min(queries * seed_rows.div_ceil(shape.mean_len()));
         // Lists differ in how often they are probed, so the tile is sized for a popular one.
         let pipelines = [seed_pairs, pairs].map(|pairs| {

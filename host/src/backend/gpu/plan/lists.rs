@@ -3,6 +3,7 @@
 use nearwarp_kernels::pq::TableLayout;
 use nearwarp_kernels::rabitq::{CodeLayout, ScanLevels};
 use nearwarp_kernels::score::TILE_ROWS;
+use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::matrix::TileFormat;
 
 use super::code_tile::{CodeShape, CodeTilePlan};
@@ -21,6 +22,8 @@ const LOOKUP_BYTES: usize = 8;
 /// A query seeds from this many rows for each result, so that few of the best share a seed.
 pub(super) const SEED_ROWS_PER_RESULT: usize = 32;
 const CANDIDATES_PER_RESULT: usize = 64;
+/// A block counts its own members if it has this many for each list.
+const MIN_BLOCK_MEMBERS: usize = 4;
 
 /// What the lists hold for each row.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +50,8 @@ pub struct ListsShape {
     pub longest_pages: usize,
     pub dim: usize,
     pub format: TileFormat,
+    /// Whether scores stand in for costs, so that no bound widens the candidates.
+    pub is_rough: bool,
     pub payload: Payload,
     pub queries: usize,
     pub probes: usize,
@@ -56,6 +61,8 @@ pub struct ListsShape {
     pub is_readable: bool,
     pub method: Option<Method>,
     pub scratch_limit: usize,
+    /// This is present for a search by radius, and is how many candidates each query has room for.
+    pub radius_capacity: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -87,12 +94,14 @@ pub struct TileNeeds {
 #[derive(Clone, Debug)]
 pub struct ListsFirstPassPlan {
     pub tile: ListTile,
-    /// A query seeds from lists that hold this many rows.
+    /// A query seeds from lists that hold this many rows. A search by radius has no seeding phase, and this is 0.
     pub seed_rows: usize,
     /// The counters that must start at 0: each phase's counts by list, the number of members, and each pass's number of
     /// tasks.
     pub zeroed: Region<u32>,
     pub zeroed_words: usize,
+    /// This is present if the members are so many that each block should count its own.
+    pub inversion_by_block: Option<Grid>,
     pub cursors: Region<u32>,
     pub members: Region<u32>,
     pub tasks: Region<[u32; 4]>,
@@ -200,8 +209,10 @@ impl ListsFirstPassPlan {
             let (plan, needs) = ScoreTilePlan::new(&shape, hardware, scratch);
             (ListTile::Score(plan), needs)
         };
-        let wanted = room.max(CANDIDATES_PER_RESULT * k * looseness(shape.format)).max(needs.seeds);
-        let capacity = wanted.min(pages * TILE_ROWS as usize);
+        let per_result =
+            if shape.is_rough { CANDIDATES_PER_RESULT / 2 } else { CANDIDATES_PER_RESULT * looseness(shape.format) };
+        let wanted = room.max(per_result * k).max(needs.seeds);
+        let capacity = shape.radius_capacity.unwrap_or(wanted).min(pages * TILE_ROWS as usize);
         let zeroed_words = 2 * lists + 1 + needs.counters;
         let mut candidates = CandidatesPlan::new(queries, k, capacity, hardware, scratch);
         if let (ListTile::Score(tile), true) = (&tile, shape.is_readable) {
@@ -212,9 +223,14 @@ impl ListsFirstPassPlan {
             candidates =
                 candidates.with_second_pass(probed_rows, || CrowdPlan::new(pipeline, queries, 0, hardware, scratch));
         }
+        let blocks = hardware.multiprocessors;
+        let tally_bytes = 2 * lists * size_of::<u32>();
+        let is_by_block = queries * probes >= MIN_BLOCK_MEMBERS * lists * blocks as usize
+            && tally_bytes <= hardware.shared_bytes as usize;
         Self {
             tile,
-            seed_rows: needs.seed_rows,
+            inversion_by_block: is_by_block.then_some(Grid { blocks, threads: 1024, shared_bytes: tally_bytes as u32 }),
+            seed_rows: if shape.radius_capacity.is_some() { 0 } else { needs.seed_rows },
             zeroed: scratch.reserve(zeroed_words),
             zeroed_words,
             cursors: scratch.reserve(2 * lists),

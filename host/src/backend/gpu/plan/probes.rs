@@ -9,6 +9,8 @@ pub struct ProbeShape {
     pub probes: usize,
     /// The padded length of a rotated query; 0 if queries are not rotated.
     pub rotated_dim: usize,
+    /// The dimension of a query with its length after it; 0 if lists are not ranked by length.
+    pub extended_dim: usize,
     /// How many candidates each query re-ranks, if any, and how many of them it keeps.
     pub candidates: usize,
     pub k: usize,
@@ -23,6 +25,7 @@ pub struct ProbePlan {
     pub lists: Region<u64>,
     pub list_distances: Region<f32>,
     pub rotated: Region<[f32; 4]>,
+    pub extended: Region<[f32; 4]>,
     pub positions: Region<u64>,
     pub estimates: Region<f32>,
     pub refine: ShortlistPlan,
@@ -42,6 +45,7 @@ impl ProbePlan {
                 lists: scratch.reserve(batch * shape.probes),
                 list_distances: scratch.reserve(batch * shape.probes),
                 rotated: scratch.reserve(batch * shape.rotated_dim / 4),
+                extended: scratch.reserve(batch * shape.extended_dim / 4),
                 positions: scratch.reserve(candidates),
                 estimates: scratch.reserve(candidates),
                 refine: ShortlistPlan::new(&mut scratch, batch, 128, shape.k.min(shape.candidates), 256),

@@ -89,7 +89,7 @@ impl RankingPlan {
             counts: scratch.reserve(padded_batch),
             thresholds: scratch.reserve(padded_batch),
             slacks: scratch.reserve(batch),
-            conversions: scratch.reserve(2 * int8_queries),
+            conversions: scratch.reserve(2 * batch),
             shrinkages: scratch.reserve(int8_queries),
             counters: scratch.reserve(batch + 1),
             fallback_queries: scratch.reserve(batch),
@@ -123,7 +123,13 @@ pub struct SecondPassPlan {
 impl CandidatesPlan {
     pub fn new(queries: usize, k: usize, capacity: usize, hardware: &Hardware, scratch: &mut ScratchLayout) -> Self {
         let capacity = capacity.next_multiple_of(32);
-        let threads = if queries <= 2 * hardware.multiprocessors as usize { 512 } else { 128 };
+        let threads = if queries <= 2 * hardware.multiprocessors as usize {
+            512
+        } else if queries > 16384 {
+            crate::index::clusters::tunable("TH", 128)
+        } else {
+            128
+        };
         Self {
             k,
             capacity,

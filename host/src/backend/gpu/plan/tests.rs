@@ -49,6 +49,7 @@ fn shape(rows: usize, dim: usize, queries: usize, k: usize) -> ExactShape {
         is_in_place: false,
         is_readable: true,
         method: None,
+        radius_capacity: None,
         scratch_limit: 1 << 30,
     }
 }
@@ -127,6 +128,7 @@ fn lists_shape(rows: usize, lists: usize, dim: usize, queries: usize, probes: us
         longest_pages,
         dim,
         format: TileFormat::F16,
+        is_rough: false,
         payload,
         queries,
         probes,
@@ -134,6 +136,7 @@ fn lists_shape(rows: usize, lists: usize, dim: usize, queries: usize, probes: us
         masked: false,
         is_readable: true,
         method: None,
+        radius_capacity: None,
         scratch_limit,
     }
 }

@@ -28,6 +28,14 @@ const RESIDENT_THREADS: usize = 1024;
 const MIN_ALLOWED_EDGES: usize = 12;
 const MIN_REFINED: usize = 16;
 const MAX_BLOCKS: usize = 1 << 22;
+/// Copies of one row may take one part in this many of the beam, or k places if that is more.
+const TIED_SHARE: usize = 6;
+/// Up to this k, a search with no settings always walks.
+const MAX_ALWAYS_WALKED_K: usize = 128;
+/// For a larger k, a step expands one node for every so many of the beam, since merging into it takes so long.
+const BEAM_PER_PARENT: usize = 64;
+/// The packed copy that a scan needs may take one part in this many of the device's memory.
+const PACKED_SHARE: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub struct WalkShape {
@@ -42,6 +50,10 @@ pub struct WalkShape {
     pub landmarks: usize,
     /// The `itopk_size` that the data needs for a small k.
     pub default_itopk: usize,
+    /// Whether some row comes many times.
+    pub has_copies: bool,
+    /// Whether kernels can read the rows, as packing them for a scan must.
+    pub is_readable: bool,
     /// The number of queries to search now, and then the size of batch that the method is chosen for.
     pub queries: usize,
     pub planned_queries: usize,
@@ -93,6 +105,22 @@ impl WalkShape {
         let passed = self.allowed as f64 / self.rows as f64;
         let wider = self.k as f64 / passed + itopk.saturating_sub(self.k) as f64 / passed.sqrt();
         if self.is_filtered() { wider.ceil() as usize } else { itopk }
+    }
+
+    /// Whether tensor cores would score every row sooner than a walk with this beam ends. Both are measured in the bytes
+    /// that the device could read meanwhile.
+    fn is_scan_quicker(&self, itopk: usize, hardware: &Hardware) -> bool {
+        /// Tensor cores multiply a packed row by this many queries in the time that it takes to read.
+        const QUERIES_PER_READ: usize = 160;
+        /// A few walks leave most of the device idle, so they take as long as this many do.
+        const MIN_WALKS: usize = 256;
+        /// A wide beam spends more on merging and on its visited set than on reading.
+        const WALK_OVERHEAD: usize = 4;
+        let packed_bytes = self.rows * 2 * self.dim.max(64);
+        let scan = packed_bytes as f64 * (self.planned_queries as f64 / QUERIES_PER_READ as f64).max(1.0);
+        let each_walk = itopk as f64 * (self.degree * self.walked_bytes().max(128) * WALK_OVERHEAD) as f64;
+        let can_pack = self.is_readable && packed_bytes <= hardware.memory / PACKED_SHARE;
+        can_pack && scan < each_walk * self.planned_queries.max(MIN_WALKS) as f64
     }
 
     /// How many of the beam's best nodes are ranked in f32. Coarser codes need more, and so does a wider beam.
@@ -152,7 +180,12 @@ impl WalkPlan {
         let is_single = settings.algo.map_or(settings.persistent, |algo| algo == SearchAlgo::SingleCta);
         let automatic = if is_single { roomy.min(MAX_SINGLE_CTA_ITOPK).max(shape.k) } else { roomy };
         let asked = settings.itopk_size.unwrap_or(automatic.min(shape.rows));
-        if shape.allowed == 0 || settings.algo == Some(SearchAlgo::Scan) {
+        let is_free = *settings == WalkSettings::default();
+        let may_scan = is_free && shape.k > MAX_ALWAYS_WALKED_K && shape.given_starts.is_none();
+        if shape.allowed == 0
+            || settings.algo == Some(SearchAlgo::Scan)
+            || may_scan && shape.is_scan_quicker(asked, hardware)
+        {
             return Ok(None);
         }
         let walk = |itopk: usize| {
@@ -173,7 +206,6 @@ impl WalkPlan {
         // If the user's settings cannot hold even without the filter, that is an error, and no reason to scan.
         let plain = walk(asked);
         let itopk = shape.widened(asked);
-        let is_free = *settings == WalkSettings::default();
         let plain = match plain {
             Err(_) if is_free => return Ok(None),
             plain => plain?,
@@ -202,7 +234,8 @@ impl WalkPlan {
                 "itopk_size is {asked}, and SingleCta holds at most {MAX_SINGLE_CTA_ITOPK}: use MultiKernel"
             ));
         }
-        let width = settings.search_width.unwrap_or(1).clamp(1, itopk);
+        let usual_width = if shape.k > MAX_ALWAYS_WALKED_K { itopk / BEAM_PER_PARENT } else { 1 };
+        let width = settings.search_width.unwrap_or(usual_width).clamp(1, itopk);
         let depth = shape.depth();
         let cooperation = blocks_per_query(itopk, settings);
         let shared_steps = 16 + 16usize.div_ceil(cooperation) + shape.k.div_ceil(LANES) + depth;
@@ -221,7 +254,8 @@ impl WalkPlan {
             ));
         }
         let capacity = per_round.min(MAX_ROUND_NODES).next_multiple_of(2);
-        let beam = BeamShape { len: itopk as u32, width: width as u32, capacity: capacity as u32 };
+        let max_ties = if shape.has_copies { shape.k.max(itopk / TIED_SHARE).min(itopk) as u32 } else { 0 };
+        let beam = BeamShape { len: itopk as u32, width: width as u32, capacity: capacity as u32, max_ties };
 
         let is_persistent = settings.persistent && algo == SearchAlgo::SingleCta;
         let waves = (batch * blocks).div_ceil(hardware.multiprocessors as usize);

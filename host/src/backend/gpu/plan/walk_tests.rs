@@ -17,6 +17,8 @@ const SHAPE: WalkShape = WalkShape {
     code: Some((8, 128)),
     landmarks: 2000,
     default_itopk: 64,
+    has_copies: false,
+    is_readable: true,
     queries: 10_000,
     planned_queries: 10_000,
     k: 10,

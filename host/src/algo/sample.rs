@@ -1,11 +1,10 @@
-//! A few of the rows as queries, with their true neighbours. A build sets its effort by their recall.
+//! A few of the rows as queries, with their true neighbours. A graph's build sets its effort by their recall.
 
-use crate::algo::{Searchable, search_to_host};
+use super::search::{Searchable, search_to_host};
 use crate::base::Result;
 use crate::data::{DeviceMatrix, Neighbors};
 use crate::device::Buffer;
 use crate::ops::{Request, SearchSettings};
-use crate::store::GraphRows;
 
 /// With this many queries, recall is known to about 0.004.
 const MAX_QUERIES: usize = 512;
@@ -27,19 +26,26 @@ impl RecallSample {
         rows.div_ceil(ROWS_PER_QUERY).min(MAX_QUERIES)
     }
 
-    /// A sample of these nodes, for searches of up to `k` results. With these settings, `exact` gives true neighbours
-    /// as nodes.
+    /// A sample of these nodes, whose rows are the queries, for searches of up to `k` results. With these settings,
+    /// `exact` gives true neighbours as nodes.
     pub fn new(
-        rows: &GraphRows,
         nodes: Vec<u32>,
+        queries: DeviceMatrix,
         k: usize,
         exact: &dyn Searchable,
         settings: &SearchSettings,
     ) -> Result<Self> {
-        let queries = rows.matrix.gather(&nodes)?;
         let truth = search_to_host(exact, &Request::new(settings, nodes.len(), k + 1), queries.view(), &|_| Ok(()))?;
-        let sign = if rows.metric.largest_first() { -1.0 } else { 1.0 };
-        Ok(Self { device_nodes: rows.device().upload(&nodes)?, nodes, queries, truth, sign })
+        let sign = if exact.rows().metric.largest_first() { -1.0 } else { 1.0 };
+        Ok(Self { device_nodes: queries.device().upload(&nodes)?, nodes, queries, truth, sign })
+    }
+
+    pub fn queries(&self) -> &DeviceMatrix {
+        &self.queries
+    }
+
+    pub fn len(&self) -> usize {
+        self.nodes.len()
     }
 
     /// The share of `k` results, besides the query's own row, that are as near as the true k-th. A walk is kept away

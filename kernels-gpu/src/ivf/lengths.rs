@@ -1,0 +1,62 @@
+//! The lengths by which lists are ranked under the inner product: those of their rows, and that of a query.
+
+use nearwarp_simt::warp::{self, LANES};
+use nearwarp_simt::{Global, block, kernel};
+
+use crate::metric::{TEAM, inverse_norm};
+use crate::rows::Rows;
+
+fn length_of(inverse_norm: f32) -> f32 {
+    if inverse_norm > 0.0 { 1.0 / inverse_norm } else { 0.0 }
+}
+
+/// Finds the shortest and the longest of the rows that have each label. A team owns a row.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct MeasureLists {
+    pub rows: Rows,
+    pub count: u32,
+    pub labels: Global<u32>,
+    /// For each list, the bits of the least length, and the complement of the bits of the greatest. All start with
+    /// every bit set.
+    pub extremes: Global<u64>,
+}
+
+kernel!(ivf_measure<A>(MeasureLists), threads: 256, blocks: 4, run: measure_lists);
+
+fn measure_lists(MeasureLists { rows, count, labels, extremes }: MeasureLists) {
+    let number = block::grid_team::<TEAM>().min(count - 1);
+    let bits = length_of(inverse_norm::<TEAM>(rows.row(number.into()), rows.quads())).to_bits();
+    if block::thread().is_multiple_of(TEAM) {
+        let extremes = extremes.row(labels.get(number), 2u32);
+        extremes.atomic_min(0, bits.into());
+        extremes.atomic_min(1, (!bits).into());
+    }
+}
+
+/// Copies each query as f32, followed by a quad that starts with its length. A warp owns a query.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct AppendLengths {
+    pub queries: Rows,
+    pub count: u32,
+    /// A length is held to this, so that the only values to be refused are the query's own.
+    pub limit: f32,
+    pub extended: Global<[f32; 4]>,
+}
+
+kernel!(ivf_extend<A>(AppendLengths), threads: 128, blocks: 8, run: append_lengths);
+
+fn append_lengths(AppendLengths { queries, count, limit, extended }: AppendLengths) {
+    let number = block::grid_team::<LANES>();
+    if number >= count {
+        return;
+    }
+    let query = queries.row(number.into());
+    let quads = queries.quads();
+    let length = length_of(inverse_norm::<LANES>(query, quads)).min(limit);
+    warp::for_each::<LANES>(quads + 1, |quad| {
+        let values = if quad < quads { query.quad(quad.into()) } else { [length, 0.0, 0.0, 0.0] };
+        extended.row(number, quads + 1).set(quad, values);
+    });
+}

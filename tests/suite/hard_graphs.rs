@@ -1,0 +1,116 @@
+//! Recall at the default settings, on the kinds of data that are hard for graphs and for lists.
+
+use nearwarp::{
+    BuildAlgo, CagraIndex, CagraParams, DeviceOptions, Filter, IdSet, IvfFlatIndex, IvfFlatParams, IvfPqIndex,
+    IvfPqParams, KeptRows, Matrix, Metric, Neighbors, SearchParams,
+};
+
+use crate::support::*;
+
+/// The share of the results that are as near as the true k-th.
+fn recall_with_ties(found: &Neighbors, truth: &Neighbors, metric: Metric) -> f64 {
+    let sign = if metric.largest_first() { -1.0 } else { 1.0 };
+    let hits = |query: usize| {
+        let (_, last) = truth.row(query).last().unwrap();
+        found.row(query).filter(|(_, distance)| sign * distance <= sign * last).count()
+    };
+    (0..truth.rows()).map(hits).sum::<usize>() as f64 / truth.ids().len() as f64
+}
+
+fn to_unit_length(rows: &Matrix) -> Matrix {
+    let lengths =
+        Vec::from_iter(rows.to_f32_vec().chunks(rows.dim()).map(|row| row.iter().map(|x| x * x).sum::<f32>().sqrt()));
+    map(rows, |row, _, value| value / lengths[row])
+}
+
+#[test]
+fn rows_that_each_come_many_times() {
+    let distinct = random(60, 8, 1).to_f32_vec();
+    let base = map(&random(2400, 8, 1), |row, column, _| distinct[row * 7 % 60 * 8 + column]);
+    let queries = random(30, 8, 2);
+    let index = CagraIndex::build(device(), &base, None, &CagraParams::new(Metric::L2).graph_degree(16)).unwrap();
+    let found = index.search(&queries, 10, &SearchParams::new()).unwrap();
+    assert!(recall_with_ties(&found, &exact(&base, None, &queries, 10, Metric::L2), Metric::L2) >= 0.95);
+
+    // No group is lost with its first row.
+    let later = SearchParams::new().filter(&Filter::deny(IdSet::range(0..60)));
+    assert_eq!(index.search(&queries, 10, &later).unwrap().distances(), found.distances());
+    let mut file = Vec::new();
+    index.save_to(&mut file).unwrap();
+    assert_eq!(
+        nearwarp::open_from(device(), &file[..]).unwrap().search(&queries, 10, &SearchParams::new()).unwrap(),
+        found
+    );
+}
+
+#[test]
+fn rows_that_are_all_the_same() {
+    let base = matrix(vec![2.0; 300], 1);
+    for algo in [BuildAlgo::Exact, BuildAlgo::Clusters] {
+        let params = CagraParams::new(Metric::L2).graph_degree(8).build_algo(algo);
+        let index = CagraIndex::build(device(), &base, None, &params).unwrap();
+        assert_eq!(index.search(&matrix(vec![1.0], 1), 20, &SearchParams::new()).unwrap().distances(), [1.0; 20]);
+    }
+}
+
+/// A zero row is nearer to each of these rows than any other is, so zeros would fill every list and every beam.
+#[test]
+fn rows_find_themselves_among_zero_rows() {
+    let unit = to_unit_length(&random(1200, 64, 3));
+    let base = map(&unit, |row, _, value| if row % 12 == 0 { 0.0 } else { value });
+    let index = CagraIndex::build(device(), &base, None, &CagraParams::new(Metric::L2)).unwrap();
+    let found = index.search(base.view().slice(0..60).unwrap(), 10, &SearchParams::new()).unwrap();
+    assert!((0..60).filter(|row| row % 12 != 0).all(|row| found.row(row).next() == Some((row as u64, 0.0))));
+}
+
+#[test]
+fn lists_find_long_rows_under_the_inner_product() {
+    // The long rows come after the training, so that no centroid leans toward them.
+    let plain = to_unit_length(&random(3000, 12, 5));
+    let base = map(&plain, |row, _, value| if row % 400 == 0 { 20.0 * value } else { value });
+    let queries = random(30, 12, 6);
+    let truth = exact(&base, None, &queries, 2, Metric::InnerProduct);
+    let few = SearchParams::new().n_probes(8);
+    let flat = IvfFlatParams::new(Metric::InnerProduct).n_lists(40).kmeans_n_iters(4);
+    let index = IvfFlatIndex::train(device(), &plain, &flat).unwrap();
+    index.add(&base, None).unwrap();
+    let found = index.search(&queries, 2, &few).unwrap();
+    assert!(recall(&found, &truth) >= 0.95, "{}", recall(&found, &truth));
+    let mut file = Vec::new();
+    index.save_to(&mut file).unwrap();
+    assert_eq!(nearwarp::open_from(device(), &file[..]).unwrap().search(&queries, 2, &few).unwrap(), found);
+    let spoilt = map(&queries, |row, column, value| if (row, column) == (4, 7) { f32::NAN } else { value });
+    assert_fails(index.search(&spoilt, 2, &few), "queries: row 4, column 7");
+
+    let pq =
+        IvfPqParams::new(Metric::InnerProduct).n_lists(40).kmeans_n_iters(4).pq_bits(4).keep_rows(KeptRows::Device);
+    let index = IvfPqIndex::build(device(), &base, None, &pq).unwrap();
+    let share = recall(&index.search(&queries, 2, &few.refine_ratio(20.0)).unwrap(), &truth);
+    assert!(share >= 0.9, "{share}");
+}
+
+#[test]
+fn a_large_k_is_served_by_a_scan_on_tensor_cores() {
+    let base = random(4200, 4, 7);
+    let queries = random(3, 4, 8);
+    let ring = nearwarp::Graph::new(Vec::from_iter((0..4200).map(|node| (node + 1) % 4200)), 4200).unwrap();
+    // A bare ring is useless for walking, which the build can tell.
+    let build = || CagraIndex::from_graph(device(), &base, None, &ring, &CagraParams::new(Metric::L2));
+    let index = assert_warns("this graph finds only", build);
+    assert_eq!(
+        index.search(&queries, 500, &SearchParams::new()).unwrap(),
+        exact(&base, None, &queries, 500, Metric::L2)
+    );
+}
+
+#[test]
+fn a_build_that_is_short_of_memory_chooses_edges_from_shorter_lists() {
+    let base = random(3000, 6, 9);
+    let queries = random(20, 6, 10);
+    let params = CagraParams::new(Metric::L2).build_algo(BuildAlgo::Clusters);
+    let small = open(DeviceOptions::new().memory_limit(2_800_000));
+    let index = CagraIndex::build(&small, &base, None, &params).unwrap();
+    assert_eq!(index.params().intermediate_graph_degree, Some(64));
+    let found = index.search(&queries, 10, &SearchParams::new()).unwrap();
+    assert!(recall(&found, &exact(&base, None, &queries, 10, Metric::L2)) >= 0.95);
+}
