@@ -1,8 +1,8 @@
 //! Recall at the default settings, on the kinds of data that are hard for graphs and for lists.
 
 use nearwarp::{
-    BuildAlgo, CagraIndex, CagraParams, DeviceOptions, Filter, IdSet, IvfFlatIndex, IvfFlatParams, IvfPqIndex,
-    IvfPqParams, KeptRows, Matrix, Metric, Neighbors, SearchParams,
+    BuildAlgo, CagraIndex, CagraParams, Filter, IdSet, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows,
+    Matrix, Metric, Neighbors, SearchParams,
 };
 
 use crate::support::*;
@@ -90,7 +90,7 @@ fn lists_find_long_rows_under_the_inner_product() {
 }
 
 #[test]
-fn a_large_k_is_served_by_a_scan_on_tensor_cores() {
+fn a_poor_graph_says_so_and_still_serves_a_large_k_and_far_queries() {
     let base = random(4200, 4, 7);
     let queries = random(3, 4, 8);
     let ring = nearwarp::Graph::new(Vec::from_iter((0..4200).map(|node| (node + 1) % 4200)), 4200).unwrap();
@@ -101,16 +101,35 @@ fn a_large_k_is_served_by_a_scan_on_tensor_cores() {
         index.search(&queries, 500, &SearchParams::new()).unwrap(),
         exact(&base, None, &queries, 500, Metric::L2)
     );
+
+    // On a ring, every step that a wider beam allows is one more row, so the second try of a far query shows.
+    let far = map(&queries, |_, _, value| 50.0 * value);
+    let with_beam = |size| index.search(&far, 5, &SearchParams::new().itopk_size(size)).unwrap();
+    assert_eq!(index.search(&far, 5, &SearchParams::new()).unwrap(), with_beam(1024));
+    assert_ne!(with_beam(512), with_beam(1024));
 }
 
+/// The rows lie near a plane, and the last queries far off it.
 #[test]
-fn a_build_that_is_short_of_memory_chooses_edges_from_shorter_lists() {
-    let base = random(3000, 6, 9);
-    let queries = random(20, 6, 10);
-    let params = CagraParams::new(Metric::L2).build_algo(BuildAlgo::Clusters);
-    let small = open(DeviceOptions::new().memory_limit(2_800_000));
-    let index = CagraIndex::build(&small, &base, None, &params).unwrap();
-    assert_eq!(index.params().intermediate_graph_degree, Some(64));
-    let found = index.search(&queries, 10, &SearchParams::new()).unwrap();
-    assert!(recall(&found, &exact(&base, None, &queries, 10, Metric::L2)) >= 0.95);
+fn far_queries_get_more_effort_at_the_default_settings() {
+    let base = map(&random(4200, 8, 11), |_, column, value| if column < 2 { value } else { value / 20.0 });
+    let queries = map(&random(24, 8, 12), |row, column, value| match (row, column) {
+        (_, ..2) => value / 2.0,
+        (..12, _) => value / 20.0,
+        _ => 200.0 * value,
+    });
+    let params = IvfFlatParams::new(Metric::L2).n_lists(64).kmeans_n_iters(2);
+    let index = IvfFlatIndex::build(device(), &base, None, &params).unwrap();
+    // Smaller indexes have all their rows probed.
+    index.add(&base, None).unwrap();
+    index.add(&base, None).unwrap();
+    let truth = index.search(&queries, 9, &SearchParams::new().n_probes(64)).unwrap();
+    let first_try = index.search(&queries, 9, &SearchParams::new().n_probes(index.default_probes(9))).unwrap();
+    assert!(recall(&first_try, &truth) < 0.9);
+    assert_eq!(index.search(&queries, 9, &SearchParams::new()).unwrap(), truth);
+
+    let mut file = Vec::new();
+    index.save_to(&mut file).unwrap();
+    let found = nearwarp::open_from(device(), &file[..]).unwrap().search_on_device(&queries, 9, &SearchParams::new());
+    assert_eq!(found.unwrap().to_host(&device().stream().unwrap()).unwrap(), truth);
 }

@@ -1,11 +1,12 @@
 //! Sizes that only a GPU can take. Each names the small test that reaches the same code on the emulator.
 
+use nearwarp::{CagraIndex, CagraParams};
 use nearwarp::{DeviceOptions, FlatIndex, FlatParams, KnnParams, MAX_DIM, Matrix, Metric, SearchParams, SelectParams};
 use nearwarp::{Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KMeans, KMeansParams, knn, select_k};
 use rayon::prelude::*;
 
 use crate::oracle::check;
-use crate::support::{METRICS, both_targets, device, open, random, require_gpu};
+use crate::support::{METRICS, both_targets, device, exact, open, random, recall, require_gpu};
 use crate::{kmeans, select};
 
 fn random_bytes(len: usize) -> Vec<u8> {
@@ -152,4 +153,19 @@ fn rows_find_their_way_among_more_than_100_000_lists() {
     assert!(at_home >= 9700, "{at_home}");
     let spoilt = Matrix::new(vec![f32::NAN; 8], 8).unwrap();
     assert!(index.add(&spoilt, None).unwrap_err().to_string().contains("rows: row 0, column 0"));
+}
+
+/// It has no twin, since on the emulator a search's scratch would outweigh the lists.
+#[test]
+#[ignore = "it needs a GPU"]
+fn a_graph_whose_lists_do_not_fit_chooses_its_edges_in_place() {
+    require_gpu();
+    let base = random(6_000_000, 8, 1);
+    let queries = random(1000, 8, 2);
+    // The edges take 1.5 GB, and lists of the default length would take twice as much again.
+    let small = open(DeviceOptions::new().memory_limit(4 << 30));
+    let index = CagraIndex::build(&small, &base, None, &CagraParams::new(Metric::L2)).unwrap();
+    assert_eq!(index.params().intermediate_graph_degree, Some(64));
+    let found = index.search(&queries, 10, &SearchParams::new()).unwrap();
+    assert!(recall(&found, &exact(&base, None, &queries, 10, Metric::L2)) >= 0.95);
 }

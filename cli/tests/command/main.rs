@@ -3,6 +3,7 @@
 mod ann;
 mod bench;
 mod index;
+mod joins;
 mod kmeans;
 mod knn;
 mod outputs;

@@ -84,6 +84,18 @@ impl DeviceNeighbors {
         Self { device: device.clone(), ids, distances, query_status, checked_dim: None, written, k }
     }
 
+    /// Each row's distance of one rank.
+    pub(crate) fn distances_at(&self, rank: usize) -> Result<Vec<f32>> {
+        assert!(rank < self.k() && self.rows() > 0);
+        let column = self.device.allocate::<f32>(self.rows())?;
+        let from = RowSet::new(&self.distances.slice(rank..self.distances.len()), self.k());
+        self.device.blocking(|work| {
+            // SAFETY: each row has a distance of this rank.
+            unsafe { work.copy_rows(&from, &RowSet::new(&column, 1), self.rows(), 4) }?;
+            work.read(&column)
+        })
+    }
+
     /// Some of the rows, in the same memory.
     pub(crate) fn slice(&self, rows: Range<usize>) -> Self {
         let results = rows.start * self.k..rows.end * self.k;

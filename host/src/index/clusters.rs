@@ -10,17 +10,15 @@ use crate::ops::{Refinement, Request, SearchSettings};
 use crate::store::{Column, RowView, packed_row_bytes};
 
 /// There are this many times as many clusters as the square root of the number of rows.
-const CLUSTERS_PER_ROOT: usize = 2;
+const CLUSTERS_PER_ROOT: f64 = 1.5;
 /// The probed clusters hold at least this many times the rows that are wanted, so that few results come out short.
 const MIN_PROBED_RATIO: usize = 8;
 /// Probing more than one in this many of the clusters would be no quicker than an exact search.
 const MAX_PROBED_SHARE: usize = 4;
+/// Rough scores are ranked again for at least this many rows more than are wanted.
+const MIN_SPARE: usize = 5;
 /// What each row takes in an index besides its values, with its share of the room that is left empty.
 const OVERHEAD_BYTES: usize = 64;
-
-pub fn tunable(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
 
 /// Some rows in an IVF index whose ids are their numbers. Its order is approximate, and its distances may mean nothing.
 pub struct Clusters<'a> {
@@ -43,10 +41,9 @@ impl<'a> Clusters<'a> {
         let base = chosen.map_or(rows.view().into(), |numbers| BaseRows::Chosen(rows, numbers));
         let count = base.rows();
         let copy_bytes = count * (rows.view().row_bytes() + packed_row_bytes(rows.dim()) + OVERHEAD_BYTES);
-        let has_copy = !is_pq && device.has_room_for(copy_bytes + copy_bytes / 2)? && tunable("NO_COPY", 0) == 0;
+        let has_copy = !is_pq && device.has_room_for(copy_bytes + copy_bytes / 2)?;
         let pq = IvfPqParams::new(metric)
-            .n_lists((tunable("CPR", 10 * CLUSTERS_PER_ROOT) * count.isqrt() / 10).min(count))
-            .kmeans_n_iters(tunable("ITERS", 10))
+            .n_lists(((CLUSTERS_PER_ROOT * (count as f64).sqrt()) as usize).min(count))
             .seed(seed)
             .id_storage(IdStorage::Device32)
             .keep_rows(if has_copy { KeptRows::Device } else { KeptRows::None });
@@ -100,9 +97,6 @@ impl<'a> Clusters<'a> {
             let middle = (too_few + enough) / 2;
             if is_enough(middle)? { enough = middle } else { too_few = middle }
         }
-        if tunable("SAY", 0) > 0 {
-            eprintln!("clusters {clusters} probes {enough} rough {}", self.index.file.normalization.is_rough());
-        }
         Ok((settings(enough), true))
     }
 }
@@ -127,8 +121,10 @@ impl Searchable for Refined<'_> {
         work: &mut Work,
     ) -> Result<usize> {
         let Clusters { index, rows, is_pq, .. } = self.clusters;
-        let spare = if *is_pq { request.k } else { request.k / 8 + tunable("SPARE", 4) };
-        let wider = Request { k: request.k + spare + 1, ..request.clone() };
+        // A row that is left out takes a place too.
+        let wanted = request.k + usize::from(request.left_out.is_some());
+        let spare = if *is_pq { wanted } else { wanted / 8 + MIN_SPARE };
+        let wider = Request { k: wanted + spare, ..request.clone() };
         let candidates = DeviceNeighbors::new(work.device, request.queries, wider.k)?;
         // The queries are checked by the search, whose output is not the caller's.
         let candidates = DeviceNeighbors::over(

@@ -14,7 +14,7 @@ use crate::base::{
     unless_out_of_memory,
 };
 use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView, Neighbors};
-use crate::device::{Buffer, Device, RowSet};
+use crate::device::{Buffer, Device};
 use crate::ops::{FoundPair, MaxCosts, NearestLists, PairSink, Request, SearchSettings};
 use crate::store::TileOrder;
 
@@ -175,16 +175,11 @@ impl GraphJoin<'_> {
             return Ok(None);
         }
         let progress = self.params.search.progress.part(0..RADIUS_SHARE, 100);
-        let recall = super::clusters::tunable("RR", (100.0 * RADIUS_RECALL) as usize) as f64 / 100.0;
-        let Some(graph) = self.approximate((&sample, recall), None, &progress)? else { return Ok(None) };
-        let last = device.allocate::<f32>(count)?;
-        let from = RowSet::new(&graph.distances.slice(self.k - 1..graph.distances.len()), self.k);
-        // SAFETY: each row has k distances.
-        device.blocking(|work| unsafe { work.copy_rows(&from, &RowSet::new(&last, 1), count, 4) })?;
+        let Some(graph) = self.approximate((&sample, RADIUS_RECALL), None, &progress)? else { return Ok(None) };
         let sign = if self.params.metric.largest_first() { -1.0 } else { 1.0 };
         // A row whose clusters held fewer than k others gets no radius, and is searched on its own.
         let cost_of = |distance: f32| if distance.is_finite() { sign * distance } else { f32::NEG_INFINITY };
-        Ok(Some(device.read(&last)?.into_iter().map(cost_of).collect()))
+        Ok(Some(graph.distances_at(self.k - 1)?.into_iter().map(cost_of).collect()))
     }
 
     /// Fills in the graph from the pairs within each row's radius. Returns the rows that had too few or too many.
@@ -220,9 +215,6 @@ impl GraphJoin<'_> {
 
     /// Fills in some rows of the graph by a plain search.
     fn search_alone(&self, rows: &[u32], graph: &DeviceNeighbors) -> Result<()> {
-        if super::clusters::tunable("SAY", 0) > 0 {
-            eprintln!("alone {}", rows.len());
-        }
         if rows.is_empty() {
             return Ok(());
         }

@@ -2,8 +2,9 @@
 
 pub mod cagra;
 mod changes;
-pub mod clusters;
+mod clusters;
 mod dense;
+mod far_queries;
 pub mod flat;
 mod guarded;
 pub mod ivf;

@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::io::Write;
 
+use super::far_queries::SecondTry;
 use crate::algo::{OnProgress, RadiusSearchable, Searchable};
 use crate::base::{ExportFormat, IndexKind, NewIds, Result};
 use crate::data::{Matrix, MatrixView, Neighbors};
@@ -34,6 +35,11 @@ pub trait IndexState: Searchable {
 
     /// A blocking search. An index overrides this if some of its searches need more than its queued batches.
     fn search(&self, request: &Request, queries: MatrixView, on_progress: OnProgress) -> Result<Neighbors>;
+
+    /// How to search far queries again, if the request leaves its effort to the index, and more effort could help.
+    fn second_try(&self, _request: &Request) -> Option<SecondTry> {
+        None
+    }
 
     /// The index as a search by radius takes it, if one pass would serve a query with up to the request's k results.
     /// The number grows with how far that pass looks, and is the same for any k if it is exact.

@@ -88,8 +88,9 @@ impl ExactOps for Gpu {
     ) -> Result<()> {
         assert!(candidates.rows() == queries.rows() && output.rows() == queries.rows());
         let mut layout = ScratchLayout::default();
-        // A block has about a team for every other candidate.
-        let threads = (crate::index::clusters::tunable("RT", 4) * candidates.k()).next_power_of_two().clamp(32, 256);
+        // A block has about a team for every other candidate, unless there are blocks enough to fill the device many times.
+        let is_large = queries.rows() > 256 * work.device.hardware().multiprocessors as usize;
+        let threads = (if is_large { 1 } else { 4 } * candidates.k()).next_power_of_two().clamp(32, 256);
         let plan = ShortlistPlan::new(&mut layout, queries.rows(), threads, output.k(), threads);
         let refine = Refine {
             queries: rows_view(queries, work),

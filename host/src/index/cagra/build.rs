@@ -90,6 +90,8 @@ impl Cagra {
                  `graph_degree` or `itopk_size`, or use a flat index"
             );
         }
-        Ok(Self::new(graph, store, built, CagraParams { progress: Reporter::default(), ..params.clone() }))
+        let mut index = Self::new(graph, store, built, CagraParams { progress: Reporter::default(), ..params.clone() });
+        index.measure_far_limit()?;
+        Ok(index)
     }
 }

@@ -7,7 +7,7 @@ use crate::backend::ops_of;
 use crate::base::{BuildAlgo, Random, Result};
 use crate::data::{DeviceMatrix, IdSet};
 use crate::device::{Buffer, RowSet};
-use crate::index::clusters::{Clusters, tunable};
+use crate::index::clusters::Clusters;
 use crate::ops::{CopyGroups, SearchSettings};
 use crate::store::{DenseStore, DeviceGraph, Filter, GraphRows};
 
@@ -102,7 +102,7 @@ impl<'a> EdgePlan<'a> {
         let [_, intermediate] = self.params.degrees(self.rows.len)?;
         let needed = size_of::<u32>() * edges.nodes * intermediate + Clusters::least_bytes(self.matrix());
         let may_shorten = self.is_clustered() && self.params.intermediate_graph_degree.is_none();
-        if may_shorten && (!device.has_room_for(needed + needed / 8)? || tunable("SHORT", 0) > 0) {
+        if may_shorten && !device.has_room_for(needed + needed / 8)? {
             return Ok(edges.clone());
         }
         DeviceGraph::allocate(device, edges.nodes, intermediate)
@@ -123,8 +123,7 @@ impl<'a> EdgePlan<'a> {
         if let Some(sample) = sample.filter(|_| self.is_clustered()) {
             let is_pq = self.algo == BuildAlgo::IvfPq;
             let clusters = Clusters::new(self.matrix(), self.originals(), metric, is_pq, random.word())?;
-            let recall = tunable("LR", (100.0 * LIST_RECALL) as usize) as f64 / 100.0;
-            let (settings, _) = clusters.settings_for(sample, lists.degree, recall)?;
+            let (settings, _) = clusters.settings_for(sample, lists.degree, LIST_RECALL)?;
             let refined = clusters.refined(None);
             let index = if clusters.is_ordered() { &clusters.index as _ } else { &refined as _ };
             SelfSearch { order: Some(&clusters.order), ..search }.fill_lists((index, &settings), lists, None)?;

@@ -8,6 +8,7 @@ use crate::backend::ops_of;
 use crate::base::{BuildAlgo, Compression, MAX_GRAPH_DEGREE, MAX_GRAPH_ROWS, Result};
 use crate::index::Opening;
 use crate::index::dense::{DenseShape, write_pieces};
+use crate::index::far_queries::FarLimit;
 use crate::io::index_file::{Header, Reader, Writer, code_of, corrupt, from_code};
 use crate::store::{Column, CompactRows, DeviceGraph, GraphRows, SearchGraph};
 
@@ -40,6 +41,7 @@ impl Cagra {
         ];
         out.section(b"GRPH", &description)?;
         out.section(b"COPY", &[u64::from(graph.has_copies)])?;
+        self.far_limit.write(out)?;
         out.section(b"MARK", &self.numbered_landmarks())?;
         if let Some(compact) = &graph.compact {
             out.section(b"SCAL", &[&[compact.scale], &compact.centre[..header.dim]].concat())?;
@@ -65,6 +67,7 @@ impl Cagra {
         }
         let [copies] = if input.version >= 3 { input.words(b"COPY")? } else { [0] };
         let has_copies = from_code(&[false, true], copies, "answer to whether rows have copies")?;
+        let far_limit = FarLimit::read(input)?;
         let landmarks = input.numbers(b"MARK", landmarks, header.rows)?;
         let built = from_code(BUILDERS, algo, "builder")?.map(|algo| (algo, intermediate));
         let compression = from_code(COMPRESSIONS, compression, "compression")?;
@@ -95,6 +98,7 @@ impl Cagra {
         }
         let mut index = Self::new(graph, store, built, asked);
         index.drift.changed = untuned;
+        index.far_limit = far_limit;
         Ok(index)
     }
 }

@@ -20,6 +20,7 @@ use crate::backend::ops_of;
 use crate::base::{BuildAlgo, Result};
 use crate::data::{Graph, IdSet};
 use crate::device::Device;
+use crate::index::far_queries::FarLimit;
 use crate::ops::{Ops, QueryServers};
 use crate::store::{Column, DenseStore, Filter, SearchGraph};
 
@@ -39,6 +40,7 @@ pub struct Cagra {
     /// The settings with which the index would be built again.
     asked: CagraParams,
     drift: Drift,
+    far_limit: FarLimit,
     /// A filter that passes every row. The packed copy that a scan takes is cached with it.
     pass_all: Filter,
 }
@@ -48,7 +50,8 @@ impl Cagra {
     fn new(graph: SearchGraph, store: DenseStore, built: Option<(BuildAlgo, usize)>, asked: CagraParams) -> Self {
         let servers = ops_of(&store.rows.device).query_servers();
         let pass_all = Filter::deny(IdSet::default());
-        let mut index = Self { servers, graph, store, built, asked, drift: Drift::default(), pass_all };
+        let mut index =
+            Self { servers, graph, store, built, asked, drift: Drift::default(), far_limit: FarLimit::NONE, pass_all };
         index.follow_store();
         index
     }

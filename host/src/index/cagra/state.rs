@@ -7,10 +7,13 @@ use super::Cagra;
 use crate::algo::{
     OnProgress, RadiusSearchable, Searchable, build_upper_layers, check_queries, passed_rows, search_to_host,
 };
-use crate::base::{Error, ExportFormat, IndexKind, MAX_GRAPH_ROWS, Result, SearchAlgo, at_most, unless_out_of_memory};
+use crate::base::{
+    Error, ExportFormat, IndexKind, MAX_GRAPH_ROWS, Result, SearchAlgo, WalkSettings, at_most, unless_out_of_memory,
+};
 use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Neighbors};
 use crate::device::Work;
 use crate::index::dense::export_rows;
+use crate::index::far_queries::{FAR_EFFORT, SecondTry};
 use crate::index::{Change, IndexInfo, IndexState};
 use crate::io::hnswlib::{upper_degree, write_hnswlib};
 use crate::io::index_file::{Header, Writer};
@@ -19,6 +22,8 @@ use crate::store::{RowStore, RowView};
 
 /// A scan of fewer rows is too short to be worth a packed copy.
 const MIN_PACKED_ROWS: usize = 4096;
+/// A wider beam would not fit the quickest method.
+const MAX_FAR_ITOPK: usize = 1024;
 /// For more results than this, a search by radius scores every row, in less time than the graph is walked.
 const MAX_WALKED_K: usize = 512;
 
@@ -129,6 +134,14 @@ impl IndexState for Cagra {
             return search_to_host(self, request, queries, &|done| if done == 0 { Ok(()) } else { on_progress(done) });
         }
         search_to_host(self, request, queries, on_progress)
+    }
+
+    fn second_try(&self, request: &Request) -> Option<SecondTry> {
+        let is_free = request.settings.walk == WalkSettings::default() && request.settings.start_nodes.is_none();
+        let walk = is_free.then(|| self.ops().plan_walk(&self.graph, request).ok()).flatten().flatten()?;
+        let mut settings = request.settings.clone();
+        settings.walk.itopk_size = Some((FAR_EFFORT * walk.itopk_size).min(MAX_FAR_ITOPK));
+        (walk.itopk_size < MAX_FAR_ITOPK).then_some(SecondTry { limit: self.far_limit, settings })
     }
 
     fn one_pass(&self, request: &Request) -> Option<(&dyn RadiusSearchable, usize)> {

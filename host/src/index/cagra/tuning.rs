@@ -7,6 +7,7 @@ use crate::algo::RecallSample;
 use crate::backend::ops_of;
 use crate::base::{Compression, Random, Result, SearchAlgo, unless_out_of_memory};
 use crate::data::IdSet;
+use crate::index::far_queries::FarLimit;
 use crate::ops::SearchSettings;
 use crate::store::{Column, CompactRows, DenseStore, Filter, GraphRows, SearchGraph};
 
@@ -17,6 +18,8 @@ pub const TUNING_K: usize = 10;
 const DEFAULT_RECALL: f64 = 0.97;
 /// The values of `itopk_size` to try, in turn, if the usual default falls short.
 const WIDER_DEFAULTS: [usize; 6] = [96, 128, 192, 256, 384, 512];
+/// Copies leave the beam fewer different rows. The sample cannot show it, since each of its rows is one of the graph's.
+const ITOPK_FOR_COPIES: usize = 192;
 /// The most recall that a compact copy may cost.
 const MAX_CODE_LOSS: f64 = 0.015;
 /// Rows shorter than this gain nothing from 4 bits, since even their 8-bit codes are read in one piece.
@@ -60,7 +63,8 @@ pub fn tune(
     asked: Option<Compression>,
     sample: Option<&RecallSample>,
 ) -> Result<Option<f64>> {
-    graph.default_itopk = SearchGraph::DEFAULT_ITOPK;
+    let least_itopk = if graph.has_copies { ITOPK_FOR_COPIES } else { SearchGraph::DEFAULT_ITOPK };
+    graph.default_itopk = least_itopk;
     graph.compact = compress(store, &graph.rows, asked.unwrap_or(Compression::None))?;
     let Some(sample) = sample else { return Ok(None) };
     let mut settings = SearchSettings::default();
@@ -80,7 +84,7 @@ pub fn tune(
         }
         graph.compact = compress(store, &graph.rows, Compression::None)?;
     }
-    for itopk in WIDER_DEFAULTS {
+    for itopk in WIDER_DEFAULTS.into_iter().filter(|itopk| *itopk > least_itopk) {
         if recall >= DEFAULT_RECALL {
             break;
         }
@@ -128,6 +132,16 @@ impl Cagra {
         let sample = is_tuned.then(take_sample).transpose()?;
         tune(&mut next.graph, &mut next.store, self.asked.compression, sample.as_ref())?;
         next.follow_store();
+        next.measure_far_limit()?;
         Ok(next)
+    }
+
+    pub(super) fn measure_far_limit(&mut self) -> Result<()> {
+        let rows = &self.graph.rows;
+        if self.store.rows.len >= MIN_TUNED_ROWS {
+            let sample = rows.matrix.gather(&self.store.sample(FarLimit::SAMPLE_ROWS, &mut Random::new(0)))?;
+            self.far_limit = FarLimit::of(rows.device(), sample.view(), rows.metric)?;
+        }
+        Ok(())
     }
 }

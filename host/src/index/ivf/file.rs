@@ -8,6 +8,7 @@ use crate::base::{Error, IdStorage, KeptRows, MAX_CLUSTERS, NewIds, Result, at_m
 use crate::data::Matrix;
 use crate::device::{Buffer, Device};
 use crate::index::Opening;
+use crate::index::far_queries::FarLimit;
 use crate::io::index_file::{Header, SeenIds, Writer, code_of, corrupt, from_code};
 use crate::ops::Encoding;
 use crate::store::{Column, PAGE_ROWS};
@@ -42,6 +43,7 @@ impl Ivf {
         let trained_rows = self.trained_rows.unwrap_or(0) as u64;
         out.section(b"TUNE", &[trained_rows, n_probes.unwrap_or(0) as u64, refine_ratio.map_or(0, f64::to_bits)])?;
         out.section(b"CENT", &self.model.centroids().to_host()?.to_f32_vec())?;
+        self.far_limit.write(out)?;
         Lengths::write(self.lengths.as_ref(), out)?;
         self.file.encoding.write(self.file.kept_rows(), out)?;
         let mut rows =
@@ -131,6 +133,7 @@ impl Ivf {
             if input.version >= 2 { input.words(b"TUNE")? } else { [header.rows, 0, 0] };
         let centroids = Matrix::new(input.finite(b"CENT", lists * header.dim)?, header.dim)?;
         let model = KMeans::from_centroids(device, &centroids, header.metric)?;
+        let far_limit = FarLimit::read(input)?;
         let lengths = if input.version >= 3 { Lengths::read(model.centroids(), header.metric, input)? } else { None };
         let (encoding, kept) = Encoding::read(ops_of(device), &header, model.centroids(), input)?;
         let ratio = f64::from_bits(ratio_bits as u64);
@@ -156,6 +159,7 @@ impl Ivf {
                 refine_ratio: (can_refine && format.kept != KeptRows::None).then_some(ratio),
             },
             lengths,
+            far_limit,
             ..Self::empty(model, encoding, format)?
         };
         Ok((ivf, has_rows))

@@ -27,6 +27,7 @@ use crate::backend::ops_of;
 use crate::base::{ElementType, Error, IdStorage, KeptRows, Result};
 use crate::data::{Layout, Matrix};
 use crate::index::IndexState;
+use crate::index::far_queries::FarLimit;
 use crate::index::keeping::place_rows;
 use crate::ops::{Encoding, InvertedFile, Ops};
 use crate::store::{Column, ListStore, PAGE_ROWS, RowFormat};
@@ -39,6 +40,7 @@ pub struct Ivf {
     centroids: PackedRows,
     /// This is present under the inner product, unless the index came from a file that does not have it.
     lengths: Option<Lengths>,
+    far_limit: FarLimit,
     /// What finds the lists for new rows, if `model` does not. It is made when rows are first added.
     router: Arc<OnceLock<Option<Router>>>,
     pub file: InvertedFile,
@@ -72,6 +74,7 @@ impl Ivf {
             trained_rows: None,
             is_rough: false,
             lengths: None,
+            far_limit: FarLimit::NONE,
             defaults: SearchDefaults::default(),
         })
     }

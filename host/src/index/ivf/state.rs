@@ -11,11 +11,12 @@ use crate::algo::{OnProgress, RadiusSearchable, Searchable, search_to_host};
 use crate::base::{Error, ExportFormat, IdStorage, KeptRows, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Neighbors};
 use crate::device::Work;
+use crate::index::far_queries::{FAR_EFFORT, SecondTry};
 use crate::index::{Change, IndexInfo, IndexState};
 use crate::io::export::ExportedRows;
 use crate::io::faiss::FaissWriter;
 use crate::io::index_file::{Header, Writer};
-use crate::ops::{ExactRows, Probing, RadiusBatch, RadiusJob, Request};
+use crate::ops::{ExactRows, Probing, RadiusBatch, RadiusJob, Request, SearchSettings};
 use crate::store::{Column, RowStore, RowView, SlotLayout};
 
 impl Searchable for Ivf {
@@ -128,6 +129,13 @@ impl IndexState for Ivf {
             IdStorage::Host => self.search_with_host_ids(request, queries, on_progress),
             _ => search_to_host(self, request, queries, on_progress),
         }
+    }
+
+    fn second_try(&self, request: &Request) -> Option<SecondTry> {
+        let probes = self.asked_probes(request);
+        let settings = || SearchSettings { n_probes: Some(FAR_EFFORT * probes), ..request.settings.clone() };
+        (request.settings.n_probes.is_none() && probes < self.file.lists())
+            .then(|| SecondTry { limit: self.far_limit, settings: settings() })
     }
 
     fn one_pass(&self, request: &Request) -> Option<(&dyn RadiusSearchable, usize)> {

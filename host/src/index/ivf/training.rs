@@ -11,6 +11,7 @@ use crate::algo::kmeans::{KMeans, KMeansParams};
 use crate::backend::ops_of;
 use crate::base::{Error, MAX_DIM, MAX_ROWS, Metric, NewIds, Random, Reporter, Result, at_most, largest_value};
 use crate::data::{Matrix, MatrixView};
+use crate::index::far_queries::FarLimit;
 use crate::index::keeping::check_place;
 use crate::ops::{Encoding, Int8Use, PqShape, ProductQuantizer, RabitqQuantizer, RabitqShape, Rotation};
 
@@ -85,7 +86,10 @@ impl Ivf {
         };
         let storage = params.storage.unwrap_or(rows.element_type());
         let format = row_format(&model, &encoding, (storage, params.id_storage), params.keep_rows, expected_rows)?;
+        let chosen = Random::new(0).spread(FarLimit::SAMPLE_ROWS, rows.rows());
+        let far_limit = source.with_sample(&chosen, |sample| FarLimit::of(device, sample, params.metric))?;
         Ok(Self {
+            far_limit,
             trained_rows: is_trained.then_some(rows.rows()),
             is_rough: params.training.is_rough,
             lengths: Lengths::new(model.centroids(), params.metric),

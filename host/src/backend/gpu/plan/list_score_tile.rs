@@ -33,8 +33,7 @@ impl ScoreTilePlan {
         let ListsShape { lists, pages, queries, probes, k, .. } = *shape;
         let pairs = queries * probes;
         let piece_pages = shape.piece_pages();
-        let rough_share = crate::index::clusters::tunable("SS", ROUGH_SEED_SHARE);
-        let (share, most_parts) = if shape.is_rough { (rough_share, 1) } else { (SEED_SHARE, MAX_SEED_PARTS) };
+        let (share, most_parts) = if shape.is_rough { (ROUGH_SEED_SHARE, 1) } else { (SEED_SHARE, MAX_SEED_PARTS) };
         let seed_rows = (SEED_ROWS_PER_RESULT * k).max(probes * shape.mean_len() / share).min(shape.rows);
         let seed_parts = (seed_rows / (SEED_ROWS_PER_RESULT * k)).clamp(1, most_parts);
         let seed_pairs = pairs.min(queries * seed_rows.div_ceil(shape.mean_len()));

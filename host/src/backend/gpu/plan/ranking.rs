@@ -15,6 +15,8 @@ const MAX_QUERIES: usize = 1 << 22;
 const ROOMY_CANDIDATES: usize = 8192;
 /// A warp of the second pass evaluates sixteen queries at once. For fewer, a scan is about as quick at worst.
 const MIN_SECOND_PASS_QUERIES: usize = 16;
+/// With more queries than this for each multiprocessor, small blocks rank them sooner, since each warp repeats some steps.
+const MAX_QUERIES_OF_WIDE_BLOCKS: usize = 256;
 const MAX_SAMPLE_STEP: usize = 8;
 const SCAN_THREADS: usize = 256;
 const SCAN_BLOCKS_PER_MULTIPROCESSOR: usize = 3;
@@ -123,12 +125,10 @@ pub struct SecondPassPlan {
 impl CandidatesPlan {
     pub fn new(queries: usize, k: usize, capacity: usize, hardware: &Hardware, scratch: &mut ScratchLayout) -> Self {
         let capacity = capacity.next_multiple_of(32);
-        let threads = if queries <= 2 * hardware.multiprocessors as usize {
-            512
-        } else if queries > 16384 {
-            crate::index::clusters::tunable("TH", 128)
-        } else {
-            128
+        let threads = match queries.div_ceil(hardware.multiprocessors as usize) {
+            ..=2 => 512,
+            3..=MAX_QUERIES_OF_WIDE_BLOCKS => 128,
+            _ => 64,
         };
         Self {
             k,
