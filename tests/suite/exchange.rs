@@ -48,10 +48,8 @@ static FILES: LazyLock<Vec<Vec<u8>>> =
 #[test]
 fn a_round_trip_gives_the_same_results_and_takes_more_rows() {
     let queries = random(5, 4, 2);
-    // The format has no place for the lengths by which lists are ranked under the inner product, so all are probed.
-    let probing =
-        |(metric, probes)| indexes(metric).into_iter().zip(std::iter::repeat(SearchParams::new().n_probes(probes)));
-    for (index, params) in [(Metric::L2, 2), (Metric::InnerProduct, 7)].into_iter().flat_map(probing) {
+    let params = SearchParams::new().n_probes(2);
+    for index in [Metric::L2, Metric::InnerProduct].into_iter().flat_map(indexes) {
         let again = import(&export(&index, ExportFormat::Faiss).unwrap()).unwrap();
         for index in [&index, &again] {
             index.add(&random(3, 4, 3), None).unwrap();

@@ -1,8 +1,8 @@
 //! Recall at the default settings, on the kinds of data that are hard for graphs and for lists.
 
 use nearwarp::{
-    BuildAlgo, CagraIndex, CagraParams, Filter, IdSet, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KeptRows,
-    Matrix, Metric, Neighbors, SearchParams,
+    BuildAlgo, CagraIndex, CagraParams, Filter, IdSet, IvfFlatIndex, IvfFlatParams, IvfRabitqIndex, IvfRabitqParams,
+    KeptRows, Matrix, Metric, Neighbors, SearchParams,
 };
 
 use crate::support::*;
@@ -66,31 +66,35 @@ fn rows_find_themselves_among_zero_rows() {
 #[test]
 fn lists_find_long_rows_under_the_inner_product() {
     // The long rows come after the training, so that no centroid leans toward them.
-    let plain = to_unit_length(&random(3000, 12, 5));
-    let base = map(&plain, |row, _, value| if row % 400 == 0 { 20.0 * value } else { value });
+    let plain = to_unit_length(&random(8400, 12, 5));
+    let base = map(&plain, |row, _, value| if row % 840 == 0 { 1000.0 * value } else { value });
+    let sample = plain.view().slice(0..1000).unwrap();
     let queries = random(30, 12, 6);
-    let truth = exact(&base, None, &queries, 2, Metric::InnerProduct);
-    let few = SearchParams::new().n_probes(8);
-    let flat = IvfFlatParams::new(Metric::InnerProduct).n_lists(40).kmeans_n_iters(4);
-    let index = IvfFlatIndex::train(device(), &plain, &flat).unwrap();
+    let truth = exact(&base, None, &queries, 4, Metric::InnerProduct);
+    let flat = IvfFlatParams::new(Metric::InnerProduct).n_lists(100).kmeans_n_iters(2);
+    let index = IvfFlatIndex::train(device(), sample, &flat).unwrap();
     index.add(&base, None).unwrap();
-    let found = index.search(&queries, 2, &few).unwrap();
-    assert!(recall(&found, &truth) >= 0.95, "{}", recall(&found, &truth));
+    let automatic = SearchParams::new();
+    let found = index.search(&queries, 4, &automatic).unwrap();
+    let by_centroids = index.search(&queries, 4, &SearchParams::new().n_probes(index.default_probes(4))).unwrap();
+    let recalls = [&found, &by_centroids].map(|found| recall(found, &truth));
+    assert!(recalls[0] >= 0.97 && recalls[1] < 0.95, "{recalls:?}");
+
     let mut file = Vec::new();
     index.save_to(&mut file).unwrap();
-    assert_eq!(nearwarp::open_from(device(), &file[..]).unwrap().search(&queries, 2, &few).unwrap(), found);
+    assert_eq!(nearwarp::open_from(device(), &file[..]).unwrap().search(&queries, 4, &automatic).unwrap(), found);
     let spoilt = map(&queries, |row, column, value| if (row, column) == (4, 7) { f32::NAN } else { value });
-    assert_fails(index.search(&spoilt, 2, &few), "queries: row 4, column 7");
+    assert_fails(index.search(&spoilt, 4, &automatic), "queries: row 4, column 7");
 
-    let pq =
-        IvfPqParams::new(Metric::InnerProduct).n_lists(40).kmeans_n_iters(4).pq_bits(4).keep_rows(KeptRows::Device);
-    let index = IvfPqIndex::build(device(), &base, None, &pq).unwrap();
-    let share = recall(&index.search(&queries, 2, &few.refine_ratio(20.0)).unwrap(), &truth);
-    assert!(share >= 0.9, "{share}");
+    let codes = IvfRabitqParams::new(Metric::InnerProduct).n_lists(100).kmeans_n_iters(2).keep_rows(KeptRows::Device);
+    let index = IvfRabitqIndex::train(device(), sample, &codes).unwrap();
+    index.add(&base, None).unwrap();
+    let share = recall(&index.search(&queries, 4, &automatic).unwrap(), &truth);
+    assert!(share >= 0.95, "{share}");
 }
 
 #[test]
-fn a_poor_graph_says_so_and_still_serves_a_large_k_and_far_queries() {
+fn a_poor_graph_says_so_and_still_serves_a_large_k() {
     let base = random(4200, 4, 7);
     let queries = random(3, 4, 8);
     let ring = nearwarp::Graph::new(Vec::from_iter((0..4200).map(|node| (node + 1) % 4200)), 4200).unwrap();
@@ -101,12 +105,6 @@ fn a_poor_graph_says_so_and_still_serves_a_large_k_and_far_queries() {
         index.search(&queries, 500, &SearchParams::new()).unwrap(),
         exact(&base, None, &queries, 500, Metric::L2)
     );
-
-    // On a ring, every step that a wider beam allows is one more row, so the second try of a far query shows.
-    let far = map(&queries, |_, _, value| 50.0 * value);
-    let with_beam = |size| index.search(&far, 5, &SearchParams::new().itopk_size(size)).unwrap();
-    assert_eq!(index.search(&far, 5, &SearchParams::new()).unwrap(), with_beam(1024));
-    assert_ne!(with_beam(512), with_beam(1024));
 }
 
 /// The rows lie near a plane, and the last queries far off it.

@@ -200,5 +200,5 @@ fn a_graph_reaches_the_recall_that_is_asked_for() {
     for wrong in [0.0, 1.5, f64::NAN] {
         assert_fails(knn_graph(device(), &base, 6, &params.clone().recall(wrong)), "recall: is");
     }
-    assert_warns("`recall` is ignored", || knn(device(), &base, &random(1, 3, 7), 1, &params));
+    assert_warns("`recall` is ignored", || knn(device(), &base, &random(1, base.dim(), 7), 1, &params));
 }

@@ -6,7 +6,7 @@ use nearwarp::{Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, KMea
 use rayon::prelude::*;
 
 use crate::oracle::check;
-use crate::support::{METRICS, both_targets, device, exact, open, random, recall, require_gpu};
+use crate::support::{METRICS, both_targets, device, exact, map, open, random, recall, require_gpu};
 use crate::{kmeans, select};
 
 fn random_bytes(len: usize) -> Vec<u8> {
@@ -168,4 +168,19 @@ fn a_graph_whose_lists_do_not_fit_chooses_its_edges_in_place() {
     assert_eq!(index.params().intermediate_graph_degree, Some(64));
     let found = index.search(&queries, 10, &SearchParams::new()).unwrap();
     assert!(recall(&found, &exact(&base, None, &queries, 10, Metric::L2)) >= 0.95);
+}
+
+/// Twin: `hard_graphs::far_queries_get_more_effort_at_the_default_settings`.
+#[test]
+#[ignore = "it needs a GPU"]
+fn a_graph_tries_again_for_queries_that_point_away() {
+    require_gpu();
+    let base = map(&random(500_000, 24, 1), |_, _, value| value.abs());
+    let queries = map(&random(1000, 24, 2), |_, _, value| -value.abs());
+    let truth = exact(&base, None, &queries, 10, Metric::Cosine);
+    let index = CagraIndex::build(device(), &base, None, &CagraParams::new(Metric::Cosine)).unwrap();
+    let first_try = index.search_plan(1000, 10, &SearchParams::new()).unwrap().params().clone();
+    let recalls =
+        [SearchParams::new(), first_try].map(|params| recall(&index.search(&queries, 10, &params).unwrap(), &truth));
+    assert!(recalls[0] >= 0.95 && recalls[0] > recalls[1], "{recalls:?}");
 }

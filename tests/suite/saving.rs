@@ -13,7 +13,7 @@ use crate::support::*;
 
 /// Files of each kind in each format version. Each has 40 rows, and its metadata is what [`result_bits`] gave when it
 /// was saved. They are never written again.
-const FIXTURES: [&[u8]; 9] = [
+const FIXTURES: [&[u8]; 14] = [
     include_bytes!("../fixtures/v1-flat.nw"),
     include_bytes!("../fixtures/v1-ivf-flat.nw"),
     include_bytes!("../fixtures/v1-ivf-pq.nw"),
@@ -23,8 +23,14 @@ const FIXTURES: [&[u8]; 9] = [
     include_bytes!("../fixtures/v2-ivf-pq.nw"),
     include_bytes!("../fixtures/v2-cagra.nw"),
     include_bytes!("../fixtures/v2-ivf-rabitq.nw"),
+    include_bytes!("../fixtures/v3-flat.nw"),
+    include_bytes!("../fixtures/v3-ivf-flat.nw"),
+    include_bytes!("../fixtures/v3-ivf-pq.nw"),
+    include_bytes!("../fixtures/v3-cagra.nw"),
+    include_bytes!("../fixtures/v3-ivf-rabitq.nw"),
 ];
 const VERSION_1_KINDS: usize = 4;
+const FIRST_OF_VERSION_3: usize = 9;
 
 fn result_bits(index: &Index) -> Vec<u8> {
     let queries = matrix((0..2 * DIM).map(|at| (at * 5 % 7) as f32 / 3.0 - 1.0).collect(), DIM);
@@ -51,13 +57,23 @@ fn the_files_of_format_version_1_open_whole() {
 
 #[test]
 fn the_files_of_format_version_2_open_whole() {
-    for file in FIXTURES[VERSION_1_KINDS..].iter().copied() {
+    for file in FIXTURES[VERSION_1_KINDS..FIRST_OF_VERSION_3].iter().copied() {
         let index = open_from(device(), file).unwrap();
         assert_eq!((index.len(), result_bits(&index)), (40, index.metadata()));
         assert_eq!(index.column_names(), ["a", "b", "c", "d", "é", ""]);
         if let Index::IvfPq(imported) = &index {
             assert_eq!(imported.default_probes(10), 1);
         }
+    }
+}
+
+#[test]
+fn the_files_of_format_version_3_open_whole() {
+    for file in FIXTURES[FIRST_OF_VERSION_3..].iter().copied() {
+        let index = open_from(device(), file).unwrap();
+        assert_eq!((index.len(), result_bits(&index)), (40, index.metadata()));
+        // Only the version may differ, so the sections that tune a search have come through too.
+        assert!(bytes_of(&index)[12..] == file[12..]);
     }
 }
 

@@ -82,7 +82,8 @@ impl<'a> Clusters<'a> {
     /// the most probes that are of use.
     pub fn settings_for(&self, sample: &RecallSample, k: usize, recall: f64) -> Result<(SearchSettings, bool)> {
         let clusters = self.index.file.lists();
-        let settings = |probes| SearchSettings { n_probes: Some(probes), ..SearchSettings::default() };
+        let settings =
+            |probes| SearchSettings { n_probes: Some(probes), has_own_probes: true, ..SearchSettings::default() };
         let is_enough = |probes| sample.recall(&self.refined(None), k, &settings(probes)).map(|own| own >= recall);
         let mut too_few = (MIN_PROBED_RATIO * k * clusters).div_ceil(self.order.len()).max(4) - 1;
         let mut enough = too_few + 1;
@@ -93,7 +94,7 @@ impl<'a> Clusters<'a> {
             too_few = enough;
             enough = (2 * enough).min(clusters / MAX_PROBED_SHARE);
         }
-        while enough - too_few > 1 + enough / 24 {
+        while enough - too_few > 1 + enough / 48 {
             let middle = (too_few + enough) / 2;
             if is_enough(middle)? { enough = middle } else { too_few = middle }
         }

@@ -5,10 +5,12 @@
 
 use std::collections::BTreeMap;
 
+use rayon::prelude::*;
+
 use super::guarded::Snapshot;
 use super::state::IndexState;
 use crate::algo::{FoundPairs, RadiusSearch, RadiusSearchable, check_queries, max_cost_of, queries_per_piece};
-use crate::base::{MAX_ROWS, Result, at_most};
+use crate::base::{MAX_ROWS, Result, at_most, parallel};
 use crate::data::{MISSING, MatrixView, Ranges};
 use crate::ops::{FoundPair, MaxCosts, SearchSettings};
 
@@ -50,7 +52,9 @@ impl Snapshot<dyn IndexState> {
         });
         let offsets = [0].into_iter().chain(ends).collect();
         let pairs = found.into_sorted(|pair| (pair.query(), pair.rank(), pair.id()));
-        let (ids, distances) = pairs.into_iter().map(|pair| (pair.id(), pair.distance(rows.metric))).unzip();
+        let metric = rows.metric;
+        let split = || pairs.par_iter().with_min_len(1 << 14).map(|pair| (pair.id(), pair.distance(metric))).unzip();
+        let (ids, distances) = parallel::install(split);
         Ok(Ranges { offsets, ids, distances })
     }
 }
@@ -64,24 +68,36 @@ impl RangeSearch<'_> {
         while let Some((k, mut numbers)) = waiting.pop_first() {
             numbers.sort_unstable();
             let k = k.min(len).max(1);
-            match self.one_pass(k) {
-                Some((index, _)) => self.search_in_one_pass(index, &numbers, k, found)?,
-                None => self.search_for_neighbors(&numbers, k, found)?,
-            }
-            let mut again = Vec::new();
-            for number in numbers.iter().copied().filter(|number| found.counts[*number as usize] as usize >= k) {
-                let mut wider = std::iter::successors(Some(k), |k| k.checked_mul(GROWTH));
-                let wider = wider.find(|k| *k > found.counts[number as usize] as usize).unwrap_or(len);
-                let reach = |k: usize| self.one_pass(k.min(len)).map(|(_, reach)| reach);
-                if k < len && (reach(k).is_none() || reach(wider) > reach(k)) {
-                    waiting.entry(wider).or_default().push(number);
-                    again.push(number);
+            let mut wait_for_more = |number: u32, count: u32| {
+                let wider = self.wider_k(k, count as usize);
+                wider.inspect(|wider| waiting.entry(*wider).or_default().push(number)).is_some()
+            };
+            if let Some((index, _)) = self.one_pass(k) {
+                if self.wider_k(k, len).is_some() {
+                    // Counting is far quicker than fetching results that a wider search would replace.
+                    let mut counted = FoundPairs::counting(self.queries.rows());
+                    self.search_in_one_pass(index, &numbers, k, &mut counted)?;
+                    numbers.retain(|number| !wait_for_more(*number, counted.counts[*number as usize]));
                 }
+                self.search_in_one_pass(index, &numbers, k, found)?;
+                self.finished += numbers.len();
+            } else {
+                self.search_for_neighbors(&numbers, k, found)?;
+                let searched = numbers.len();
+                numbers.retain(|number| wait_for_more(*number, found.counts[*number as usize]));
+                found.forget(&numbers);
+                self.finished += searched - numbers.len();
             }
-            found.forget(&again);
-            self.finished += numbers.len() - again.len();
         }
         self.settings.progress.report(self.queries.rows(), self.queries.rows())
+    }
+
+    /// The k to search with next, if a search with this one found so many rows that more effort might find others.
+    fn wider_k(&self, k: usize, count: usize) -> Option<usize> {
+        let len = self.index.state.rows().len;
+        let wider = std::iter::successors(Some(k), |k| k.checked_mul(GROWTH)).find(|k| *k > count).unwrap_or(len);
+        let reach = |k: usize| self.one_pass(k.min(len)).map(|(_, reach)| reach);
+        (count >= k && k < len && (reach(k).is_none() || reach(wider) > reach(k))).then_some(wider)
     }
 
     fn one_pass(&self, k: usize) -> Option<(&dyn RadiusSearchable, usize)> {

@@ -11,6 +11,8 @@ use crate::store::{Filter, Selection};
 #[derive(Clone, Debug, Default)]
 pub struct SearchSettings {
     pub n_probes: Option<usize>,
+    /// Whether the library chose `n_probes`, and may therefore choose the lists as it does by default.
+    pub has_own_probes: bool,
     pub refine_ratio: Option<f64>,
     pub scratch_limit: Option<usize>,
     pub result_limit: Option<usize>,

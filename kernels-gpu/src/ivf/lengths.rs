@@ -1,13 +1,17 @@
 //! The lengths by which lists are ranked under the inner product: those of their rows, and that of a query.
 
+use nearwarp_simt::math::sqrt;
 use nearwarp_simt::warp::{self, LANES};
 use nearwarp_simt::{Global, block, kernel};
 
-use crate::metric::{TEAM, inverse_norm};
-use crate::rows::Rows;
+use crate::metric::TEAM;
+use crate::rows::{Row, Rows};
 
-fn length_of(inverse_norm: f32) -> f32 {
-    if inverse_norm > 0.0 { 1.0 / inverse_norm } else { 0.0 }
+/// A team of lanes calls. The limit on values keeps the squares from overflowing.
+fn length_of<const LANES: u32>(row: Row, quads: u32) -> f32 {
+    let mut sum = 0.0;
+    warp::for_each::<LANES>(quads, |quad| sum += row.quad(quad.into()).map(|value| value * value).iter().sum::<f32>());
+    sqrt(warp::team_sum::<LANES>(sum))
 }
 
 /// Finds the shortest and the longest of the rows that have each label. A team owns a row.
@@ -26,7 +30,7 @@ kernel!(ivf_measure<A>(MeasureLists), threads: 256, blocks: 4, run: measure_list
 
 fn measure_lists(MeasureLists { rows, count, labels, extremes }: MeasureLists) {
     let number = block::grid_team::<TEAM>().min(count - 1);
-    let bits = length_of(inverse_norm::<TEAM>(rows.row(number.into()), rows.quads())).to_bits();
+    let bits = length_of::<TEAM>(rows.row(number.into()), rows.quads()).to_bits();
     if block::thread().is_multiple_of(TEAM) {
         let extremes = extremes.row(labels.get(number), 2u32);
         extremes.atomic_min(0, bits.into());
@@ -54,7 +58,7 @@ fn append_lengths(AppendLengths { queries, count, limit, extended }: AppendLengt
     }
     let query = queries.row(number.into());
     let quads = queries.quads();
-    let length = length_of(inverse_norm::<LANES>(query, quads)).min(limit);
+    let length = length_of::<LANES>(query, quads).min(limit);
     warp::for_each::<LANES>(quads + 1, |quad| {
         let values = if quad < quads { query.quad(quad.into()) } else { [length, 0.0, 0.0, 0.0] };
         extended.row(number, quads + 1).set(quad, values);

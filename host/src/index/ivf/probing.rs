@@ -27,8 +27,11 @@ impl Ivf {
     pub(super) fn probing<'a>(&'a self, request: &'a Request) -> Result<Probing<'a>> {
         let refined = self.refined_count(request);
         let probes = self.asked_probes(request);
-        let centroids = self.weighted_centroids().unwrap_or(&self.centroids);
-        let has_lengths = self.weighted_centroids().is_some();
+        // A user's `n_probes` means the lists of the nearest centroids, as it does in other libraries.
+        let is_free = request.settings.n_probes.is_none() || request.settings.has_own_probes;
+        let weighted = self.weighted_centroids().filter(|_| is_free);
+        let centroids = weighted.unwrap_or(&self.centroids);
+        let has_lengths = weighted.is_some();
         let Some(selection) = request.narrowing(self.file.len()) else {
             return Ok(Probing { centroids: centroids.exact(None), has_lengths, probes, refined });
         };

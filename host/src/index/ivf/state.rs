@@ -133,7 +133,8 @@ impl IndexState for Ivf {
 
     fn second_try(&self, request: &Request) -> Option<SecondTry> {
         let probes = self.asked_probes(request);
-        let settings = || SearchSettings { n_probes: Some(FAR_EFFORT * probes), ..request.settings.clone() };
+        let settings =
+            || SearchSettings { n_probes: Some(FAR_EFFORT * probes), has_own_probes: true, ..request.settings.clone() };
         (request.settings.n_probes.is_none() && probes < self.file.lists())
             .then(|| SecondTry { limit: self.far_limit, settings: settings() })
     }
