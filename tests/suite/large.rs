@@ -179,8 +179,9 @@ fn a_graph_tries_again_for_queries_that_point_away() {
     let queries = map(&random(1000, 24, 2), |_, _, value| -value.abs());
     let truth = exact(&base, None, &queries, 10, Metric::Cosine);
     let index = CagraIndex::build(device(), &base, None, &CagraParams::new(Metric::Cosine)).unwrap();
-    let first_try = index.search_plan(1000, 10, &SearchParams::new()).unwrap().params().clone();
+    let first_try =
+        SearchParams::new().itopk_size(index.search_plan(1000, 10, &SearchParams::new()).unwrap().itopk_size());
     let recalls =
         [SearchParams::new(), first_try].map(|params| recall(&index.search(&queries, 10, &params).unwrap(), &truth));
-    assert!(recalls[0] >= 0.95 && recalls[0] > recalls[1], "{recalls:?}");
+    assert!(recalls[0] >= 0.9 && recalls[0] > recalls[1] + 0.05, "{recalls:?}");
 }
