@@ -90,23 +90,27 @@ fn packed_bits_are_joined_too() {
     check(device(), &base, 5.0, &JoinParams::new(Metric::Hamming), &truth);
 }
 
-/// Points on a line, of which every tenth is a quarter from the one 1,003 rows before it.
-fn line(rows: usize, dim: usize) -> (Matrix, Vec<Pair>) {
-    let is_near = |row: usize| row >= 1003 && row.is_multiple_of(10);
-    let place = |row: usize| if is_near(row) { (row - 1003) as f32 + 0.25 } else { row as f32 };
-    let values = (0..rows * dim).map(|at| if at % dim == 0 { place(at / dim) } else { 0.0 });
-    let pairs = (0..rows).filter(|row| is_near(*row)).map(|row| (row as u64 - 1003, row as u64, 0.0625));
-    (matrix(values.collect(), dim), pairs.collect())
+/// Rows of whole numbers, of which every tenth is a quarter from the one 503 rows before it.
+fn with_near_copies(rows: usize, dim: usize) -> (Matrix, Vec<Pair>) {
+    let is_near = |row: usize| row >= 503 && row.is_multiple_of(10);
+    let plain = random(rows, dim, 8);
+    let values = plain.to_f32_vec();
+    let base = map(&plain, |row, column, value| match is_near(row) {
+        true => values[(row - 503) * dim + column].round() + if column == 0 { 0.25 } else { 0.0 },
+        false => value.round(),
+    });
+    let pairs = (0..rows).filter(|row| is_near(*row)).map(|row| (row as u64 - 503, row as u64, 0.0625));
+    (base, pairs.collect())
 }
 
 #[test]
 fn rows_that_do_not_fit_are_joined_in_parts() {
-    let (base, truth) = line(2500, 128);
+    let (base, truth) = with_near_copies(1250, 256);
     let small = open(DeviceOptions::new().memory_limit(1_250_000));
     assert_fails(DeviceMatrix::new(&small, &base), "out of device memory");
     check(&small, &base, 0.1, &JoinParams::new(Metric::L2), &truth);
-    let spoilt = map(&base, |row, column, value| if (row, column) == (2400, 5) { f32::NAN } else { value });
-    assert_fails(deduplicate(&small, &spoilt, 0.1, &JoinParams::new(Metric::L2)), "base: row 2400, column 5");
+    let spoilt = map(&base, |row, column, value| if (row, column) == (1200, 5) { f32::NAN } else { value });
+    assert_fails(deduplicate(&small, &spoilt, 0.1, &JoinParams::new(Metric::L2)), "base: row 1200, column 5");
 }
 
 /// The scratch is small, so that a query has room for far fewer candidates than the groups have rows.

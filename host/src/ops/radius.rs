@@ -1,7 +1,5 @@
 //! Finding every row within a radius in one pass, and what is done with the pairs that it finds.
 
-use nearwarp_kernels::select::{cost_of, rank_of};
-
 use super::{ExactRows, InvertedFile, Probing, Request};
 use crate::base::{Metric, NO_SLOT, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors};
@@ -51,9 +49,13 @@ pub struct RadiusJob<'a> {
 #[derive(Clone, Copy)]
 pub struct FoundPair(pub [u32; 4]);
 
+const SIGN: u32 = 1 << 31;
+
 impl FoundPair {
     pub fn new(query: u32, cost: f32, id: u64) -> Self {
-        Self([query, rank_of(cost), id as u32, (id >> 32) as u32])
+        let bits = (cost + 0.0).to_bits();
+        let rank = if bits & SIGN == 0 { bits | SIGN } else { !bits };
+        Self([query, rank, id as u32, (id >> 32) as u32])
     }
 
     pub fn query(self) -> u32 {
@@ -70,7 +72,8 @@ impl FoundPair {
     }
 
     pub fn distance(self, metric: Metric) -> f32 {
-        if metric.largest_first() { 0.0 - cost_of(self.rank()) } else { cost_of(self.rank()) }
+        let cost = f32::from_bits(if self.rank() & SIGN == 0 { !self.rank() } else { self.rank() ^ SIGN });
+        if metric.largest_first() { 0.0 - cost } else { cost }
     }
 }
 
