@@ -31,7 +31,7 @@ pub struct PrepareQueries {
     pub crowd: Crowd,
 }
 
-kernel!(exact_prepare<A>(PrepareQueries), threads: 128, blocks: 4, run: prepare);
+kernel!(exact_prepare<A>(PrepareQueries), threads: 128, blocks: 9, run: prepare);
 
 fn prepare(args: PrepareQueries) {
     let normalization = args.normalization;

@@ -1,6 +1,6 @@
 //! Passing lists through the score tile, each against the queries that probe it.
 
-use nearwarp_kernels::exact::{Collect, SEEDS_PER_TILE, Seed, Tighten};
+use nearwarp_kernels::exact::{Collect, Seed, Tighten};
 use nearwarp_kernels::ivf::{ListTasks, MakeTasks, Probes};
 use nearwarp_kernels::score::pack::{Biases, MaskBiases};
 use nearwarp_kernels::score::{ByteRows, Product, TILE_ROWS};
@@ -90,7 +90,7 @@ impl ListSearch<'_> {
                     };
                     let grid = tile_grid(&pipeline, plan.max_tasks, work.device.hardware());
                     if phase == SEEDING {
-                        let per_tile = SEEDS_PER_TILE[1];
+                        let per_tile = tile.seeds_per_tile;
                         let seed = Seed { product: product(biases.lower), schedule, candidates, live, per_tile };
                         launch_in_format(pipeline.format, seed, grid, work)?;
                     } else {

@@ -13,6 +13,8 @@ const SEED_SHARE: usize = 8;
 /// Rough searches are of a set for itself. Those keep the tensor cores busy with every list, so reading less of one would
 /// save nothing, and a few whole lists are better seeds than parts of many.
 const ROUGH_SEED_SHARE: usize = 48;
+/// They also write fewer seeds for each tile, if that leaves this many for each result.
+const MIN_SEEDS_PER_RESULT: usize = 3;
 /// A large batch seeds from nearly every list, so reading only a part of each saves a share of a pass over the index.
 const MAX_SEED_PARTS: usize = 3;
 
@@ -22,6 +24,7 @@ pub struct ScoreTilePlan {
     pub pipelines: [Pipeline; 2],
     /// A query seeds from one of this many parts of a list.
     pub seed_parts: usize,
+    pub seeds_per_tile: u32,
     /// Codes are decoded this many pages at a time.
     pub piece_pages: usize,
     pub decoded: Region<Cell>,
@@ -45,11 +48,15 @@ impl ScoreTilePlan {
         let tile_queries = pipelines[0].tile_queries().min(pipelines[1].tile_queries()) as usize;
         let max_tasks = (pairs / tile_queries * shape.longest_pages + piece_pages)
             .min(queries.div_ceil(tile_queries) * piece_pages);
-        let seeds = 2 * seed_rows / seed_parts / (TILE_ROWS / SEEDS_PER_TILE[1]) as usize;
+        let seeds_of = |per_tile: u32| seed_rows / seed_parts / (TILE_ROWS / per_tile) as usize;
+        let [few, many] = SEEDS_PER_TILE;
+        let seeds_per_tile = if shape.is_rough && seeds_of(few) >= MIN_SEEDS_PER_RESULT * k { few } else { many };
+        let seeds = 2 * seeds_of(seeds_per_tile);
         let decodes = matches!(shape.payload, Payload::Codes { .. });
         let plan = Self {
             pipelines,
             seed_parts,
+            seeds_per_tile,
             piece_pages,
             decoded: scratch.reserve(if decodes { piece_pages * shape.page_cells() } else { 0 }),
             masked_biases: [(); 2].map(|()| scratch.reserve(if shape.masked { pages * TILE_ROWS as usize } else { 0 })),
