@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 __all__ = ["VERSION", "Array", "Device", "Filter", "Index", "KMeans", "Lists", "Resident", "Tensor"]
 __all__ += ["check_rounding", "command", "knn", "merge", "read_vectors", "segmented", "select_k", "shard_files"]
-__all__ += ["write_file"]
+__all__ += ["groups_and_keep", "pairs_within", "write_file"]
 
 VERSION: Final[str]
 
