@@ -58,5 +58,7 @@ pub use device::{Device, DeviceInfo, DeviceOptions, Stream};
 pub use half::{bf16, f16};
 pub use index::cagra::CagraParams;
 pub use index::ivf::{IvfFlatParams, IvfPqParams, IvfRabitqParams};
+#[cfg(feature = "unstable")]
+pub use index::knn_at_recall::knn_at_recall;
 pub use index::knn_graph::{knn_graph, knn_graph_on_device};
 pub use store::Filter;

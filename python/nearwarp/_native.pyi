@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 __all__ = ["VERSION", "Array", "Device", "Filter", "Index", "KMeans", "Lists", "Resident", "Tensor"]
 __all__ += ["check_rounding", "command", "knn", "merge", "read_vectors", "segmented", "select_k", "shard_files"]
-__all__ += ["groups_and_keep", "pairs_within", "write_file"]
+__all__ += ["groups_and_keep", "knn_at_recall", "pairs_within", "write_file"]
 
 VERSION: Final[str]
 
@@ -120,6 +120,9 @@ class Resident:
 
 def knn(
     device: Device, base: Tensor, queries: Tensor | None, k: int, metric: str, keywords: _Keywords
+) -> tuple[Any, Any]: ...
+def knn_at_recall(
+    device: Device, base: Tensor, queries: Tensor, k: int, metric: str, keywords: _Keywords
 ) -> tuple[Any, Any]: ...
 def pairs_within(
     device: Device, base: Tensor, radius: float, metric: str, keywords: _Keywords

@@ -45,6 +45,25 @@ pub fn knn(
     Destination(None).neighbors(py, found?)
 }
 
+/// As [`knn`], but it heeds `recall`, and its results come to the host.
+#[pyfunction]
+pub fn knn_at_recall(
+    device: &Device,
+    base: &Tensor,
+    queries: &Tensor,
+    k: &Bound<PyAny>,
+    metric: &str,
+    keywords: &Bound<PyDict>,
+) -> PyResult<(Object, Object)> {
+    let (params, watch) = of_metric(KnnParams::new, metric, keywords)?;
+    let py = k.py();
+    let k = Value::new("k", k).get()?;
+    let base = base.rows(&device.0)?;
+    let queries = queries.rows(&device.0)?;
+    let found = watch.run(py, || nearwarp::knn_at_recall(&device.0, base.view(), Some(queries.view()), k, &params));
+    Destination(None).neighbors(py, found?)
+}
+
 #[pyfunction]
 pub fn pairs_within(
     device: &Device,

@@ -25,7 +25,9 @@ mod _native {
     #[pymodule_export]
     use crate::files::{read_vectors, shard_files, write_file};
     #[pymodule_export]
-    use crate::functions::{check_rounding, command, groups_and_keep, knn, merge, pairs_within, select_k};
+    use crate::functions::{
+        check_rounding, command, groups_and_keep, knn, knn_at_recall, merge, pairs_within, select_k,
+    };
     #[pymodule_export]
     use crate::index::Index;
     #[pymodule_export]

@@ -155,7 +155,9 @@ settings!(SearchParams, watched by progress, |value| {
 settings!(KnnParams, watched by progress, |value| {
     exclude_self(value.get()?), recall(value.get()?), scratch_limit(value.get()?),
 });
-settings!(JoinParams, watched by progress, |value| { result_limit(value.get()?), scratch_limit(value.get()?) });
+settings!(JoinParams, watched by progress, |value| {
+    result_limit(value.get()?), scratch_limit(value.get()?), across(value.get()?),
+});
 settings!(SegmentedParams, |value| { exclude_self(value.get()?), method(value.named()?), scratch_limit(value.get()?) });
 settings!(KMeansParams, watched by progress, |value| {
     max_iter(value.get()?), tol(value.get()?), n_init(value.get()?), seed(value.get()?), balanced(value.get()?),

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nearwarp
+import nearwarp.ray
 import numpy as np
 import pytest
 import ray
@@ -230,3 +231,26 @@ def test_a_save_removes_what_a_killed_one_left(folder, tmp_path):
         sharded.save(saved)
     kept = {"notes.txt", "manifest.json", *json.loads((saved / "manifest.json").read_text())["files"]}
     assert {path.name for path in saved.iterdir()} == kept
+
+
+@pytest.mark.parametrize(("metric", "radius"), [("l2", 1), ("ip", 9)])
+def test_joins_equal_those_of_one_device(tmp_path, random, metric, radius):
+    rows = random.integers(-2, 3, (130, 4)).astype(np.float32)
+    for at, part in enumerate(np.split(rows, [10, 90])):
+        np.save(tmp_path / f"{at}.npy", part)
+    shared = {"metric": metric, "n_shards": 2}
+    for verb, size in [("knn_graph", 40), ("pairs_within", radius)]:
+        ours = getattr(nearwarp.ray, verb)(tmp_path, size, **shared)
+        for own, single in zip(ours, getattr(nearwarp, verb)(rows, size, metric=metric)):
+            assert_array_equal(own, single, strict=True)
+    groups = nearwarp.ray.duplicate_groups(tmp_path, radius, **shared)
+    assert_array_equal(groups, nearwarp.duplicate_groups(rows, radius, metric=metric), strict=True)
+    assert 1 < len(set(groups)) < 100
+    keep = nearwarp.ray.deduplicate(tmp_path, radius, **shared)
+    assert_array_equal(keep, nearwarp.deduplicate(rows, radius, metric=metric), strict=True)
+
+
+def test_pairs_that_fit_in_each_part_but_not_together_are_refused(tmp_path):
+    np.save(tmp_path / "rows.npy", np.ones((40, 2), np.float32))
+    with pytest.raises(ValueError, match="holds at least 200 pairs, and result_limit, 3000 bytes"):
+        nearwarp.ray.pairs_within(tmp_path, 0, result_limit=3000, n_shards=2)

@@ -43,6 +43,18 @@ fn rows_that_each_come_many_times() {
     );
 }
 
+/// Each list holds little but its own crowd, so a walk has to start in the right one.
+#[test]
+fn rows_that_come_in_crowds_of_near_copies() {
+    let distinct = random(120, 8, 1).to_f32_vec();
+    let base = map(&random(3600, 8, 3), |row, column, noise| distinct[row % 120 * 8 + column] + 1e-3 * noise);
+    let queries = random(40, 8, 2);
+    let index = CagraIndex::build(device(), &base, None, &CagraParams::new(Metric::L2).graph_degree(16)).unwrap();
+    let found = index.search(&queries, 10, &SearchParams::new()).unwrap();
+    let share = recall(&found, &exact(&base, None, &queries, 10, Metric::L2));
+    assert!(share >= 0.95, "{share}");
+}
+
 #[test]
 fn rows_that_are_all_the_same() {
     let base = matrix(vec![2.0; 300], 1);
@@ -94,17 +106,19 @@ fn lists_find_long_rows_under_the_inner_product() {
 }
 
 #[test]
-fn a_poor_graph_says_so_and_still_serves_a_large_k() {
+fn a_poor_graph_says_so_and_is_scanned() {
     let base = random(4200, 4, 7);
     let queries = random(3, 4, 8);
     let ring = nearwarp::Graph::new(Vec::from_iter((0..4200).map(|node| (node + 1) % 4200)), 4200).unwrap();
     // A bare ring is useless for walking, which the build can tell.
     let build = || CagraIndex::from_graph(device(), &base, None, &ring, &CagraParams::new(Metric::L2));
     let index = assert_warns("this graph finds only", build);
-    assert_eq!(
-        index.search(&queries, 500, &SearchParams::new()).unwrap(),
-        exact(&base, None, &queries, 500, Metric::L2)
-    );
+    for k in [5, 500] {
+        assert_eq!(
+            index.search(&queries, k, &SearchParams::new()).unwrap(),
+            exact(&base, None, &queries, k, Metric::L2)
+        );
+    }
 }
 
 /// The rows lie near a plane, and the last queries far off it.

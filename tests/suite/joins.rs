@@ -113,6 +113,15 @@ fn rows_that_do_not_fit_are_joined_in_parts() {
     assert_fails(deduplicate(&small, &spoilt, 0.1, &JoinParams::new(Metric::L2)), "base: row 1200, column 5");
 }
 
+#[test]
+fn a_join_across_two_sets_leaves_out_the_pairs_within_each() {
+    let base = random(300, 3, 9);
+    let mut truth = true_pairs(&all_distances(&base, Metric::L2), 0.1, Metric::L2);
+    truth.retain(|(first, second, _)| *first < 120 && *second >= 120);
+    assert!(truth.len() > 10);
+    check(device(), &base, 0.1, &JoinParams::new(Metric::L2).across(120), &truth);
+}
+
 /// The scratch is small, so that a query has room for far fewer candidates than the groups have rows.
 #[test]
 fn large_groups_overflow_the_candidates_and_stay_whole() {
@@ -205,4 +214,14 @@ fn a_graph_reaches_the_recall_that_is_asked_for() {
         assert_fails(knn_graph(device(), &base, 6, &params.clone().recall(wrong)), "recall: is");
     }
     assert_warns("`recall` is ignored", || knn(device(), &base, &random(1, base.dim(), 7), 1, &params));
+}
+
+#[test]
+fn a_search_in_parts_reaches_the_recall_that_is_asked_for() {
+    let base = clustered_rows(0);
+    let params = KnnParams::new(Metric::L2).ids(Vec::from_iter((0..base.rows() as u64).rev()));
+    let truth = knn(device(), &base, &base, 6, &params.clone().exclude_self(true)).unwrap();
+    let graph = nearwarp::knn_at_recall(device(), base.view(), None, 6, &params.recall(0.9)).unwrap();
+    assert!((0.9..1.0).contains(&recall(&graph, &truth)), "{}", recall(&graph, &truth));
+    assert!((0..base.rows()).all(|row| graph.row(row).all(|(id, _)| id != (base.rows() - 1 - row) as u64)));
 }

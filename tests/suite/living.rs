@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nearwarp::{
-    CagraIndex, CagraParams, Compression, Device, DeviceOptions, Error, Filter, FlatIndex, FlatParams, IdSet,
-    IdStorage, Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, IvfRabitqIndex, IvfRabitqParams, KeptRows,
-    MISSING, Matrix, MatrixView, Metric, SearchParams,
+    CagraIndex, CagraParams, CodebookKind, Compression, Device, DeviceOptions, Error, Filter, FlatIndex, FlatParams,
+    IdSet, IdStorage, Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, IvfRabitqIndex, IvfRabitqParams,
+    KeptRows, MISSING, Matrix, MatrixView, Metric, SearchParams,
 };
 
 use crate::graph::{assert_connected, assert_sound};
@@ -179,6 +179,34 @@ fn filters_of_every_form_and_selectivity_keep_recall() {
         let found = search(thorough().filters(&each));
         assert!((0..14).all(|query| found.row(query).eq(truths[3 + query / 2 % 3].row(query))), "kind {kind}");
         assert_fails(index.search(&queries, k, &params.filters(&each[1..])), "there are 13 for 14 queries");
+    }
+}
+
+/// The lists are all probed, so a search for every row gives each one's estimate.
+#[test]
+fn a_radius_over_codes_holds_the_rows_whose_estimates_it_does() {
+    let base = random(400, 16, 1);
+    let ids = scattered_ids(400);
+    let queries = map(&random(3, 16, 2), |row, _, value| value * row as f32);
+    for (metric, device) in METRICS.into_iter().zip(both_targets().into_iter().cycle()) {
+        let pq = IvfPqParams::new(metric).n_lists(3).pq_bits(4).keep_rows(KeptRows::None);
+        let per_list = pq.clone().codebook_kind(CodebookKind::PerCluster).id_storage(IdStorage::Host);
+        let rabitq = IvfRabitqParams::new(metric).n_lists(3).keep_rows(KeptRows::None);
+        let indexes: [Index; 3] = [
+            IvfPqIndex::build(device, &base, Some(&ids), &pq).unwrap().into(),
+            IvfPqIndex::build(device, &base, Some(&ids), &per_list).unwrap().into(),
+            IvfRabitqIndex::build(device, &base, Some(&ids), &rabitq).unwrap().into(),
+        ];
+        for (kind, index) in indexes.iter().enumerate() {
+            let all = index.search(&queries, 400, &SearchParams::new()).unwrap();
+            for held in [2, 400] {
+                let (_, radius) = all.row(1).nth(held - 1).unwrap();
+                let sign = if metric.largest_first() { -1.0 } else { 1.0 };
+                let within = |query| all.row(query).filter(move |(_, distance)| sign * distance <= sign * radius);
+                let found = index.range_search(&queries, radius, &SearchParams::new()).unwrap();
+                assert!((0..3).all(|query| found.row(query).eq(within(query))), "kind {kind}, {metric}, {held} rows");
+            }
+        }
     }
 }
 

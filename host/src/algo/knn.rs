@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::packed::PackedRows;
-use super::search::{search_to_device, search_to_host};
+use super::search::{OnProgress, search_to_device, search_to_host};
 use crate::base::{MAX_DIM, MAX_ROWS, Metric, Progress, Reporter, Result, at_most, check_ids};
 use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView, Neighbors};
 use crate::device::Device;
@@ -92,7 +92,7 @@ pub fn knn<'a, 'b>(
     params: &KnnParams,
 ) -> Result<Neighbors> {
     params.warn_of_recall();
-    search_parts(device, base.into(), Some(queries.into()), k, params)
+    search_parts(device, base.into(), Some(queries.into()), k, params, |part| part.exactly())
 }
 
 /// [`knn`], with the results left on the device.
@@ -107,7 +107,8 @@ pub fn knn_on_device<'a, 'b>(
     let queries = queries.into();
     params.warn_of_recall();
     if part_rows(device, base, &params.search)? < base.rows() {
-        return DeviceNeighbors::upload(device, &search_parts(device, base, Some(queries), k, params)?);
+        let found = search_parts(device, base, Some(queries), k, params, |part| part.exactly())?;
+        return DeviceNeighbors::upload(device, &found);
     }
     let own_row = params.exclude_self.unwrap_or(false).then_some(0);
     let request = Request { own_row, ..Request::new(&params.search, queries.rows(), k) };
@@ -117,15 +118,47 @@ pub fn knn_on_device<'a, 'b>(
     search_to_device(&rows, &request, queries, &|done| params.search.progress.report(done, queries.rows()))
 }
 
-/// Searches the base in as many parts as it takes to fit on the device. With no `queries`, it is searched for itself.
+/// The search of one part of a base for all the queries.
+#[derive(Clone, Copy)]
+pub struct PartSearch<'a> {
+    pub device: &'a Device,
+    pub params: &'a KnnParams,
+    pub rows: MatrixView<'a>,
+    /// If this is absent, the results are the numbers of rows within the part.
+    pub ids: Option<&'a [u64]>,
+    pub queries: MatrixView<'a>,
+    pub k: usize,
+    /// The number of the part's first row, and whether query `q` is kept from finding row `q` of the base.
+    pub first_row: usize,
+    pub excludes_self: bool,
+    pub on_progress: OnProgress<'a>,
+}
+
+impl PartSearch<'_> {
+    /// The part's rows, as packed for this many queries.
+    pub fn packed(&self, ids: Option<&[u64]>, queries: usize) -> Result<PackedRows> {
+        PackedRows::build(self.device, self.rows, ids, self.params.metric, queries, TileOrder::Scattered)
+            .map_err(|error| error.in_part_from(self.first_row))
+    }
+
+    pub fn exactly(self) -> Result<Neighbors> {
+        let own_row = self.excludes_self.then_some(-(self.first_row as i64));
+        let request = Request { own_row, ..Request::new(&self.params.search, self.queries.rows(), self.k) };
+        search_to_host(&self.packed(self.ids, self.queries.rows())?, &request, self.queries, self.on_progress)
+    }
+}
+
+/// Searches the base in as many parts as it takes to fit on the device, and merges what `search_part` finds in each.
+/// With no `queries`, the base is searched for itself.
 pub fn search_parts(
     device: &Device,
     base: MatrixView,
     queries: Option<MatrixView>,
     k: usize,
     params: &KnnParams,
+    search_part: impl Fn(PartSearch) -> Result<Neighbors>,
 ) -> Result<Neighbors> {
-    let exclude_self = params.exclude_self.unwrap_or(queries.is_none());
+    let excludes_self = params.exclude_self.unwrap_or(queries.is_none());
     at_most("the dimension", base.dim(), MAX_DIM)?;
     let asked = queries.unwrap_or(base);
     asked.check_dim("queries", "the base", base.dim())?;
@@ -138,14 +171,11 @@ pub fn search_parts(
     }
     let asked = resident_queries.as_ref().map_or(asked, DeviceMatrix::view);
     let parts = base.rows().div_ceil(part_rows).max(1);
-    let search = |first: usize, part: MatrixView, asked: MatrixView| {
-        let ids = params.ids.as_ref().map(|ids| &ids[first..first + part.rows()]);
-        let rows = PackedRows::build(device, part, ids, params.metric, asked.rows(), TileOrder::Scattered)
-            .map_err(|error| error.in_part_from(first))?;
-        let report =
-            |done| params.search.progress.report(first / part_rows * asked.rows() + done, parts * asked.rows());
-        let own_row = exclude_self.then_some(-(first as i64));
-        search_to_host(&rows, &Request { own_row, ..Request::new(&params.search, asked.rows(), k) }, asked, &report)
+    let search = |first_row: usize, rows: MatrixView, queries: MatrixView| {
+        let ids = params.ids.as_ref().map(|ids| &ids[first_row..first_row + rows.rows()]);
+        let earlier = first_row / part_rows * queries.rows();
+        let on_progress = &|done| params.search.progress.report(earlier + done, parts * queries.rows());
+        search_part(PartSearch { device, params, rows, ids, queries, k, first_row, excludes_self, on_progress })
     };
     if parts == 1 {
         let resident = base.on_device("base", device)?;

@@ -15,7 +15,7 @@ mod storage;
 mod tile_format;
 
 pub use self::hnsw_layers::build_upper_layers;
-pub use self::knn::{KnnParams, knn, knn_on_device, search_parts};
+pub use self::knn::{KnnParams, PartSearch, knn, knn_on_device, search_parts};
 pub use self::packed::PackedRows;
 pub use self::radius::{FoundPairs, RadiusSearch, RadiusSearchable, max_cost_of};
 pub use self::sample::RecallSample;

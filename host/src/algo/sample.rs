@@ -11,7 +11,7 @@ const MAX_QUERIES: usize = 512;
 const ROWS_PER_QUERY: usize = 128;
 
 pub struct RecallSample {
-    /// The node that each query is, on the host and on the device.
+    /// The node that each query is, or `NO_SLOT`, on the host and on the device.
     nodes: Vec<u32>,
     device_nodes: Buffer<u32>,
     queries: DeviceMatrix,

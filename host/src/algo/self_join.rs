@@ -28,6 +28,7 @@ const ESTIMATING_ROWS: usize = 256;
 pub struct JoinParams {
     metric: Metric,
     search: SearchSettings,
+    split: Option<usize>,
 }
 
 impl JoinParams {
@@ -48,6 +49,13 @@ impl JoinParams {
         self
     }
 
+    /// Looks only at the pairs of one of the first `rows` and one of the others. Several devices can then share a join.
+    #[cfg(feature = "unstable")]
+    pub fn across(mut self, rows: usize) -> Self {
+        self.split = Some(rows);
+        self
+    }
+
     /// Calls `callback` before the first piece of work and after each.
     pub fn progress(mut self, callback: impl Fn(Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
         self.search.progress = Reporter::new(callback);
@@ -63,6 +71,8 @@ pub struct SelfJoin<'a> {
     pub metric: Metric,
     pub settings: &'a SearchSettings,
     pub max_costs: MaxCosts<'a>,
+    /// If present, the rows before this one meet only the others, and those meet only them.
+    pub split: Option<usize>,
 }
 
 impl SelfJoin<'_> {
@@ -77,7 +87,7 @@ impl SelfJoin<'_> {
         on_pass: &dyn Fn(&FoundPairs) -> Result<()>,
     ) -> Result<()> {
         let rows = self.rows.rows();
-        let all_pairs = rows * (rows + 1) / 2;
+        let all_pairs = self.split.map_or(rows * (rows + 1) / 2, |split| split * (rows - split));
         let scored = Cell::new(0);
         let report = || self.settings.progress.report(scored.get(), all_pairs);
         let on_pass = &|found: &FoundPairs| on_pass(found).and_then(|()| report());
@@ -95,9 +105,11 @@ impl SelfJoin<'_> {
                 scored.set(scored.get() + numbers.iter().map(met).sum::<usize>());
                 report()
             };
-            let own = part.matrix.first.view();
-            own.for_each_on_device("base", self.device, batch_rows, |first, piece| join(first_row + first, piece))?;
-            let end = first_row + part.len;
+            if self.split.is_none() {
+                let own = part.matrix.first.view();
+                own.for_each_on_device("base", self.device, batch_rows, |first, piece| join(first_row + first, piece))?;
+            }
+            let end = self.split.unwrap_or(first_row + part.len);
             let later = self.rows.slice(end..rows)?;
             later.for_each_on_device("base", self.device, batch_rows, |first, piece| join(end + first, piece))
         })
@@ -107,8 +119,9 @@ impl SelfJoin<'_> {
     fn for_each_part(&self, queries: usize, mut body: impl FnMut(usize, &PackedRows) -> Result<()>) -> Result<()> {
         at_most("the dimension", self.rows.dim(), MAX_DIM)?;
         self.metric.check_element("base", self.rows.element_type())?;
-        let part_rows = part_rows(self.device, self.rows, self.settings)?;
-        self.rows.pieces(part_rows).try_for_each(|(first_row, part)| {
+        let held = self.rows.slice(0..self.split.unwrap_or(self.rows.rows()))?;
+        let part_rows = part_rows(self.device, held, self.settings)?;
+        held.pieces(part_rows).try_for_each(|(first_row, part)| {
             let packed = PackedRows::build(self.device, part, None, self.metric, queries, TileOrder::Kept);
             let packed = packed.map_err(|error| error.in_part_from(first_row))?;
             body(first_row, &packed).map_err(|error| error.about("base", |row| row))
@@ -117,8 +130,9 @@ impl SelfJoin<'_> {
 
     /// About how many pairs are within the radius.
     fn estimate_pairs(&self) -> Result<f64> {
-        let chosen = Random::new(0).spread(ESTIMATING_ROWS, self.rows.rows());
-        let sample = self.rows.gather(&chosen)?.view().on_device("base", self.device)?;
+        let queries = self.rows.slice(self.split.unwrap_or(0)..self.rows.rows())?;
+        let chosen = Random::new(0).spread(ESTIMATING_ROWS, queries.rows());
+        let sample = queries.gather(&chosen)?.view().on_device("base", self.device)?;
         let numbers = Vec::from_iter(0..chosen.len() as u32);
         let mut found = FoundPairs::counting(chosen.len());
         self.for_each_part(chosen.len(), |_, part| {
@@ -126,9 +140,10 @@ impl SelfJoin<'_> {
             let search = RadiusSearch { index: part, max_costs: self.max_costs, own_rows: None, sink: None, on_pass };
             search.run(&Request::new(self.settings, chosen.len(), 1), &sample, &numbers, &mut found)
         })?;
-        // Each pair is seen from both its rows, and a row nearly always finds itself.
-        let others = found.total.saturating_sub(chosen.len());
-        Ok(others as f64 / 2.0 * self.rows.rows() as f64 / chosen.len() as f64)
+        let per_query = found.total as f64 / chosen.len() as f64;
+        // With no split, each pair is seen from both its rows, and a row nearly always finds itself.
+        let own_pairs = if self.split.is_some() { per_query } else { (per_query - 1.0).max(0.0) / 2.0 };
+        Ok(own_pairs * queries.rows() as f64)
     }
 }
 
@@ -140,7 +155,8 @@ fn join_within<'a>(
 ) -> Result<SelfJoin<'a>> {
     at_most("the number of rows", rows.rows(), MAX_ROWS)?;
     let max_costs = MaxCosts::Common(max_cost_of(radius, params.metric)?);
-    Ok(SelfJoin { device, rows, metric: params.metric, settings: &params.search, max_costs })
+    let split = params.split.map(|split| split.min(rows.rows()));
+    Ok(SelfJoin { device, rows, metric: params.metric, settings: &params.search, max_costs, split })
 }
 
 /// Every pair of rows that are within `radius` of each other, exactly.

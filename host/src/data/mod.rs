@@ -15,7 +15,7 @@ pub use self::device_neighbors::DeviceNeighbors;
 pub use self::graph::Graph;
 pub use self::id_set::IdSet;
 pub use self::matrix::{DeviceMatrix, Layout, Matrix, MatrixView, OwnedMatrix};
-pub use self::neighbors::{MISSING, Neighbors};
+pub use self::neighbors::{MISSING, Neighbors, cost_of, rank_of};
 pub use self::pairs::Pairs;
 pub use self::ranges::Ranges;
 pub use self::segments::{ArgumentNames, DeviceSegments, Offset, Real, Resident, Segments};

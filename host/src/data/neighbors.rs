@@ -1,6 +1,7 @@
 //! Results on the host, and the host's one merge of them.
 
 use nearwarp_kernels::select::Key;
+pub use nearwarp_kernels::select::{cost_of, rank_of};
 use rayon::prelude::*;
 
 use super::device_neighbors::DeviceNeighbors;

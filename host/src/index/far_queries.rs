@@ -33,7 +33,7 @@ impl FarLimit {
             return Ok(Self::NONE);
         }
         let sample = sample.on_device("base", device)?;
-        let nearest = search_parts(device, sample.view(), None, 1, &KnnParams::new(metric))?;
+        let nearest = search_parts(device, sample.view(), None, 1, &KnnParams::new(metric), |part| part.exactly())?;
         let mut costs = costs_of(nearest.distances(), || Ok(sample.clone()), metric)?;
         costs.sort_unstable_by(f32::total_cmp);
         Ok(Self(costs[costs.len() / 2]))

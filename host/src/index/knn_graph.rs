@@ -5,27 +5,22 @@
 //! the self-join finds them all, and scores each pair once where a search would score it twice.
 
 use super::clusters::Clusters;
+use super::knn_at_recall::{RECALL_SAMPLE_ROWS, aim_for, check_recall, knn_at_recall, suits_clusters};
 use crate::algo::{
-    FoundPairs, KnnParams, PackedRows, RecallSample, SelfJoin, SelfSearch, knn_on_device, search_parts, search_to_host,
+    FoundPairs, KnnParams, PackedRows, RecallSample, SelfJoin, SelfSearch, knn_on_device, search_to_host,
 };
 use crate::backend::ops_of;
-use crate::base::{
-    Error, MAX_DIM, MAX_GRAPH_ROWS, Metric, Random, Reporter, Result, at_most, check_ids, parallel,
-    unless_out_of_memory,
-};
-use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView, Neighbors};
+use crate::base::{MAX_DIM, Random, Reporter, Result, at_most, check_ids, parallel, unless_out_of_memory};
+use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView, Neighbors, rank_of};
 use crate::device::{Buffer, Device};
-use crate::ops::{FoundPair, MaxCosts, NearestLists, PairSink, Request, SearchSettings};
+use crate::ops::{MaxCosts, NearestLists, PairSink, Request, SearchSettings};
 use crate::store::TileOrder;
 
-/// Clustering pays if a plain search would take at least this many times the work between two reports of progress.
-const MIN_CLUSTERED_PIECES: f64 = 0.5;
 /// For more neighbours than this, evaluating them takes longer than scoring the pairs that a self-join spares.
 const MAX_JOINED_K: usize = 64;
-/// A recall that is asked for is measured on this many rows, and the one for the radii on the second number.
-const RECALL_SAMPLE_ROWS: usize = 4096;
+/// The recall of the graph that gives the radii is measured on this many rows.
 const RADIUS_SAMPLE_ROWS: usize = 256;
-/// The recall of the graph that gives the radii. With less, more pairs are evaluated in vain.
+/// That recall. With less, more pairs are evaluated in vain.
 const RADIUS_RECALL: f64 = 0.75;
 /// A row has room for this many times k rows within its radius. One that has more is searched on its own.
 const ROOM_PER_NEIGHBOR: usize = 8;
@@ -36,7 +31,7 @@ const RADIUS_SHARE: usize = 20;
 
 /// The `k` nearest other rows to each row of `base`. It is exact unless [`KnnParams::recall`] is set.
 ///
-/// The rows need not fit on the device, though the graph is then always exact.
+/// The rows need not fit on the device.
 ///
 /// ```
 /// use nearwarp::{Device, KnnParams, Matrix, Metric, knn_graph};
@@ -52,7 +47,9 @@ pub fn knn_graph<'a>(
     params: &KnnParams,
 ) -> Result<Neighbors> {
     let base = base.into();
-    let Some(graph) = by_clusters(device, base, k, params)? else { return search_parts(device, base, None, k, params) };
+    let Some(graph) = by_clusters(device, base, k, params)? else {
+        return knn_at_recall(device, base, None, k, params);
+    };
     let mut found = Neighbors::missing(base.rows(), k, params.metric.largest_first())?;
     device.blocking(|work| found.download(0, &graph, work))?;
     Ok(found)
@@ -69,21 +66,19 @@ pub fn knn_graph_on_device<'a>(
     if let Some(graph) = by_clusters(device, base, k, params)? {
         return Ok(graph);
     }
-    let plain = KnnParams { exclude_self: params.exclude_self.or(Some(true)), recall: None, ..params.clone() };
+    if params.recall.is_some() {
+        return DeviceNeighbors::upload(device, &knn_at_recall(device, base, None, k, params)?);
+    }
+    let plain = KnnParams { exclude_self: params.exclude_self.or(Some(true)), ..params.clone() };
     knn_on_device(device, base, base, k, &plain)
 }
 
-/// The graph, unless a plain search is the better way to it or the only one that fits.
+/// The graph, unless a search in parts is the better way to it or the only one that fits.
 fn by_clusters(device: &Device, base: MatrixView, k: usize, params: &KnnParams) -> Result<Option<DeviceNeighbors>> {
-    if let Some(recall) = params.recall.filter(|recall| !(*recall > 0.0 && *recall <= 1.0)) {
-        return Err(Error::invalid("recall", format!("is {recall}, and must be above 0 and at most 1")));
-    }
+    check_recall(params)?;
     at_most("the dimension", base.dim(), MAX_DIM)?;
     let rows = base.rows();
-    let work = (rows as f64).powi(2) * base.dim().max(64) as f64;
-    let is_large = work >= MIN_CLUSTERED_PIECES * device.hardware().work_per_piece as f64;
-    let is_sparse = (1..=rows / 64).contains(&k) && rows <= MAX_GRAPH_ROWS;
-    if !is_large || !is_sparse || params.metric == Metric::Hamming {
+    if !suits_clusters(device, base, rows, k, params.metric) {
         return Ok(None);
     }
     params.ids.as_deref().map(|ids| check_ids(ids, rows)).transpose()?;
@@ -142,11 +137,7 @@ impl GraphJoin<'_> {
 
     fn at_recall(&self, recall: f64) -> Result<Option<DeviceNeighbors>> {
         let sample = self.sample(RECALL_SAMPLE_ROWS, &self.packed(None, RECALL_SAMPLE_ROWS)?)?;
-        // The aim is two standard errors high. A row's misses go together, which about doubles their variance.
-        let aim = recall + 2.0 * (2.0 * recall * (1.0 - recall) / (sample.len() * self.k) as f64).sqrt();
-        if aim >= 1.0 {
-            return Ok(None);
-        }
+        let Some(aim) = aim_for(recall, sample.len() * self.k) else { return Ok(None) };
         let ids = self.params.ids.as_deref().map(|ids| self.device().upload(ids)).transpose()?;
         self.approximate((&sample, aim), ids.as_ref(), &self.params.search.progress)
     }
@@ -186,7 +177,7 @@ impl GraphJoin<'_> {
     fn join(&self, max_costs: &[f32], graph: &DeviceNeighbors) -> Result<Vec<u32>> {
         let device = self.device();
         let metric = self.params.metric;
-        let key = |(row, cost): (u64, &f32)| u64::from(FoundPair::new(0, *cost, 0).rank()) << 32 | row;
+        let key = |(row, cost): (u64, &f32)| u64::from(rank_of(*cost)) << 32 | row;
         let mut keys = Vec::from_iter((0..).zip(max_costs).map(key));
         parallel::sort(&mut keys);
         let order = Vec::from_iter(keys.into_iter().map(|key| key as u32));
@@ -196,8 +187,14 @@ impl GraphJoin<'_> {
         let lists = NearestLists::new(device, order.len(), ROOM_PER_NEIGHBOR * (self.k + 1))?;
         let progress = self.params.search.progress.part(RADIUS_SHARE..100, 100);
         let settings = &SearchSettings { progress, ..self.params.search.clone() };
-        let join =
-            SelfJoin { device, rows: sorted.view(), metric, settings, max_costs: MaxCosts::ByNumber(&sorted_costs) };
+        let join = SelfJoin {
+            device,
+            rows: sorted.view(),
+            metric,
+            settings,
+            max_costs: MaxCosts::ByNumber(&sorted_costs),
+            split: None,
+        };
         join.run(Some(PairSink::Nearest(&lists)), &mut FoundPairs::counting(0), &|_| Ok(()))?;
 
         let ids = device.upload(&Vec::from_iter(order.iter().map(|row| self.id_of(*row))))?;

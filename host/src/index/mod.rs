@@ -9,6 +9,7 @@ pub mod flat;
 mod guarded;
 pub mod ivf;
 mod keeping;
+pub mod knn_at_recall;
 pub mod knn_graph;
 mod meta;
 mod range;

@@ -1,7 +1,7 @@
 //! Search by radius.
 //!
-//! Rows that tensor cores can score are searched in one pass. Any other index is searched for more and more neighbours,
-//! for as long as a query's last one is within the radius.
+//! Rows and codes that tensor cores can score are searched in one pass. A walk or a re-ranking takes a number of rows and
+//! not a radius, so those look for more and more neighbours, for as long as a query's last one is within the radius.
 
 use std::collections::BTreeMap;
 

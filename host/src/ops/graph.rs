@@ -98,7 +98,7 @@ pub trait GraphOps {
     /// Fills each list with distinct random nodes other than its own. A list must be shorter than the number of nodes.
     fn randomize_lists(&self, device: &Device, lists: &DeviceGraph, seed: u64) -> Result<()>;
 
-    /// The `degree` edges of each list that have the fewest detours. Without `onward`, the lists are those of all
+    /// The `degree` edges of each list that are short or have the fewest detours. Without `onward`, the lists are those of all
     /// nodes, and `nodes` may choose some. With it, they are the lists of some nodes of that graph.
     fn prune(
         &self,

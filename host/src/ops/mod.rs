@@ -19,7 +19,8 @@ pub use self::exact::{ExactOps, ExactRows, Refinement, Selectable};
 pub use self::graph::{CopyGroups, GraphOps, ListTarget, QueryServers, WalkSummary};
 pub use self::lists::{InvertedFile, ListOps, Probing, SourceRows};
 pub use self::radius::{
-    FoundPair, MaxCosts, NearestLists, OwnRows, PairSink, RadiusBatch, RadiusJob, RadiusOps, RowGroups,
+    FoundPair, MAX_RADIUS_CODE_DIM, MaxCosts, NearestLists, OwnRows, PairSink, RadiusBatch, RadiusJob, RadiusOps,
+    RowGroups,
 };
 pub use self::request::{Request, SearchSettings, StartNodes};
 pub use self::rows::{Int8Use, RowOps};

@@ -2,8 +2,11 @@
 
 use super::{ExactRows, InvertedFile, Probing, Request};
 use crate::base::{Metric, NO_SLOT, Result};
-use crate::data::{DeviceMatrix, DeviceNeighbors};
+use crate::data::{DeviceMatrix, DeviceNeighbors, cost_of, rank_of};
 use crate::device::{Buffer, Device, Work};
+
+/// With more dimensions, a few queries would not fit beside each other in a block's shared memory on every card.
+pub const MAX_RADIUS_CODE_DIM: usize = 8192;
 
 /// The most that a row may cost.
 #[derive(Clone, Copy)]
@@ -49,13 +52,9 @@ pub struct RadiusJob<'a> {
 #[derive(Clone, Copy)]
 pub struct FoundPair(pub [u32; 4]);
 
-const SIGN: u32 = 1 << 31;
-
 impl FoundPair {
     pub fn new(query: u32, cost: f32, id: u64) -> Self {
-        let bits = (cost + 0.0).to_bits();
-        let rank = if bits & SIGN == 0 { bits | SIGN } else { !bits };
-        Self([query, rank, id as u32, (id >> 32) as u32])
+        Self([query, rank_of(cost), 0, 0]).with_id(id)
     }
 
     pub fn query(self) -> u32 {
@@ -71,8 +70,12 @@ impl FoundPair {
         u64::from(self.0[3]) << 32 | u64::from(self.0[2])
     }
 
+    pub fn with_id(self, id: u64) -> Self {
+        Self([self.query(), self.rank(), id as u32, (id >> 32) as u32])
+    }
+
     pub fn distance(self, metric: Metric) -> f32 {
-        let cost = f32::from_bits(if self.rank() & SIGN == 0 { !self.rank() } else { self.rank() ^ SIGN });
+        let cost = cost_of(self.rank());
         if metric.largest_first() { 0.0 - cost } else { cost }
     }
 }
@@ -137,7 +140,8 @@ pub trait RadiusOps {
         work: &mut Work,
     ) -> Result<RadiusBatch>;
 
-    /// The same for the probed lists of an exact encoding, whose ids are on the device. It is no self-join.
+    /// The same for the probed lists, with no re-ranking and no self-join. Codes have at most
+    /// [`MAX_RADIUS_CODE_DIM`] dimensions. If the ids are on the host, the pairs have positions in their place.
     fn lists_within(
         &self,
         lists: (&InvertedFile, Probing),

@@ -48,6 +48,11 @@ impl Use {
 }
 
 impl Filter {
+    /// A filter that passes every row.
+    pub(crate) fn everything() -> Self {
+        Self::deny(IdSet::default())
+    }
+
     /// Passes only the given ids.
     pub fn allow(ids: IdSet) -> Self {
         Self(Arc::new(Shared { ids, denies: false, uses: Mutex::default() }))

@@ -58,6 +58,17 @@ impl DeviceGraph {
         Ok(Self { targets: device.allocate(nodes * degree)?, nodes, degree, patch: None })
     }
 
+    /// How many of a node's first edges lead to its very nearest nodes, whatever detours they have. These *short* edges
+    /// do not leave a crowd of near-copies, which is how such crowds are found.
+    pub fn short_edges(degree: usize) -> usize {
+        degree.div_ceil(4).min(3)
+    }
+
+    /// The edges that hold an island together. With fewer than two, most rows would form small islands.
+    pub fn island_edges(degree: usize) -> usize {
+        Self::short_edges(degree).max(2).min(degree / 2)
+    }
+
     /// Each node's edges in a graph that has no patch, as one side of a copy.
     pub fn row_set(&self) -> RowSet {
         assert!(self.patch.is_none());
@@ -139,6 +150,8 @@ pub struct SearchGraph {
 
 impl SearchGraph {
     pub const DEFAULT_ITOPK: usize = 64;
+    /// A graph gets this default if no narrower beam gives it a good recall. Searches with no settings then scan it.
+    pub const WIDEST_ITOPK: usize = 1024;
 
     /// A graph whose searches give nodes, and that has no compact copy.
     pub fn new(rows: GraphRows, edges: DeviceGraph, landmarks: Landmarks) -> Self {
@@ -149,6 +162,15 @@ impl SearchGraph {
         let GraphRows { matrix, metric, live, len, .. } = &self.rows;
         let slots = SlotLayout::Dense { count: matrix.slots(), ids: self.ids.as_ref(), live: live.as_ref() };
         RowView { device: matrix.device(), metric: *metric, dim: matrix.dim(), len: *len, slots }
+    }
+
+    /// Whether a scan may keep a packed copy of the rows, and so run on tensor cores.
+    pub fn can_be_packed(&self) -> bool {
+        /// The copy may take one part in this many of the device's memory.
+        const PACKED_SHARE: usize = 8;
+        let GraphRows { matrix, len, .. } = &self.rows;
+        let room = matrix.device().hardware().memory / PACKED_SHARE;
+        !matrix.is_in_file() && len * Tiles::bytes_per_row(matrix.dim()) <= room
     }
 
     pub fn compression(&self) -> Compression {

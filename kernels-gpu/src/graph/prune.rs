@@ -16,6 +16,8 @@ pub struct Prune {
     /// The edges that give the second step of a detour. If they are not `lists` itself, `order` is absent.
     pub onward: Edges,
     pub order: Global<u32>,
+    /// This many of a list's first nodes count as having no detour.
+    pub short_edges: u32,
     /// Receives each block's chosen edges: those with the fewest detours first, and of those, the nearest first.
     pub forward: Edges,
 }
@@ -34,7 +36,7 @@ impl Prune {
 
 kernel!(graph_prune<A>(Prune), threads: 128, blocks: 12, run: prune);
 
-fn prune(Prune { lists, onward, order, forward }: Prune) {
+fn prune(Prune { lists, onward, order, short_edges, forward }: Prune) {
     const DETOUR: u32 = 1 << 16;
     let node = node_at(order, block::index());
     let len = lists.degree;
@@ -62,7 +64,7 @@ fn prune(Prune { lists, onward, order, forward }: Prune) {
             let targets =
                 [0, 1, 2, 3].map(|at| first + at * LANES).map(|at| if at < degree { onward.get(at) } else { NONE });
             unroll!(at in 4 => {
-                let is_detour = |rank: &u32| *rank > via.max(first + at as u32 * LANES);
+                let is_detour = |rank: &u32| *rank >= short_edges.max(via.max(first + at as u32 * LANES) + 1);
                 if let Some(rank) = map.find(targets[at]).map(|slot| ranks.get(slot)).filter(is_detour) {
                     keys.atomic_add(rank, DETOUR);
                 }

@@ -12,4 +12,5 @@ mod verify;
 
 pub use radii::{Radii, SetRadii};
 pub use sinks::{Grouping, KeepNearest, Listing, MaskGroup, Nearest};
+pub(crate) use verify::by_teams;
 pub use verify::{PART_CANDIDATES, Sink, Verify};

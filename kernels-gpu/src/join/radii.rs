@@ -5,6 +5,7 @@ use nearwarp_simt::{Global, block, kernel};
 
 use crate::exact::{Candidates, Ranking};
 use crate::metric::Metric;
+use crate::rabitq::Estimator;
 use crate::score::integers::LIMIT;
 
 /// The queries of a batch, and the most that a row may cost for each.
@@ -24,7 +25,8 @@ impl Radii {
     }
 }
 
-/// Follows [`crate::exact::PrepareQueries`], in place of seeding. A warp owns a query.
+/// Follows [`crate::exact::PrepareQueries`], in place of seeding. A warp owns a query. Candidates that have no slacks are
+/// those of RaBitQ, whose scores are its estimates.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct SetRadii {
@@ -49,7 +51,10 @@ fn set_radii(SetRadii { ranking, candidates, radii }: SetRadii) {
     // The scores of a zero query rule nothing out, but all rows cost it the same.
     let zero_cost = if ranking.metric == Metric::Cosine { 1.0 } else { 0.0 };
     // A row that the format cannot hold passes any threshold up to the limit.
-    let threshold = candidates.threshold_of(query, max_cost).min(LIMIT);
+    let threshold = match candidates.slacks.is_present() {
+        true => candidates.threshold_of(query, max_cost).min(LIMIT),
+        false => Estimator::score_of(ranking.metric, max_cost),
+    };
     candidates.thresholds.set(query, if is_zero && zero_cost > max_cost { f32::INFINITY } else { threshold });
 }
 

@@ -50,6 +50,12 @@ pub struct Verify<S> {
 impl<S: Sink> Verify<S> {
     #[inline(always)]
     pub(super) fn run(self) {
+        self.run_with(|query, row, _| by_teams(row, |row| self.ranking.cost(query, row)))
+    }
+
+    /// Each lane calls `cost_of` with the query, its own row, which may be [`NONE`], and that row's score.
+    #[inline(always)]
+    pub(crate) fn run_with(&self, cost_of: impl Fn(u32, u32, f32) -> f32) {
         let Candidates { entries, capacity, counts, .. } = self.candidates;
         let query = block::grid_team::<LANES>() / self.parts.max(1);
         let part = block::grid_team::<LANES>() % self.parts.max(1);
@@ -62,40 +68,42 @@ impl<S: Sink> Verify<S> {
         let mut first = part * PART_CANDIDATES;
         while first < end {
             let mut row = NONE;
+            let mut score = 0.0;
             if warp::lane() < end - first {
-                let [_, slot] = entries.row(query, capacity).get(first + warp::lane());
+                let [score_bits, slot] = entries.row(query, capacity).get(first + warp::lane());
+                score = f32::from_bits(score_bits);
                 let own = if self.row_of_slot.is_present() { self.row_of_slot.get(slot) } else { slot };
                 row = if self.sink.wants(number, self.first_row + own) { own } else { NONE };
             }
-            let cost = self.cost_of_own_row(query, row);
+            let cost = cost_of(query, row, score);
             let is_within = row != NONE && cost <= max_cost;
-            self.sink.take(&self, query, is_within.then(|| Pair { query: number, row: self.first_row + row, cost }));
+            self.sink.take(self, query, is_within.then(|| Pair { query: number, row: self.first_row + row, cost }));
             first += LANES;
         }
     }
+}
 
-    /// The cost of each lane's row, which may be [`NONE`]. The warp's teams take the real ones in turn.
-    #[inline(always)]
-    fn cost_of_own_row(&self, query: u32, row: u32) -> f32 {
-        let mut waiting = warp::ballot(row != NONE);
-        let mut rows_before_own = warp::rank_in(waiting);
-        let mut own_cost = 0.0;
-        while waiting != 0 {
-            let mut owner = LANES;
-            unroll!(team in 4 => {
-                if team as u32 == warp::lane() / TEAM {
-                    owner = waiting.trailing_zeros();
-                }
-                waiting &= waiting.wrapping_sub(1);
-            });
-            let teams_row = warp::shuffle(row, owner % LANES);
-            let cost = self.ranking.cost(query, if owner < LANES { teams_row } else { NONE });
-            let offered = warp::shuffle_f32(cost, rows_before_own % WARP_TEAMS * TEAM);
-            if rows_before_own < WARP_TEAMS {
-                own_cost = offered;
+/// The cost of each lane's row, which may be [`NONE`]. The warp's teams take the real ones in turn.
+#[inline(always)]
+pub(crate) fn by_teams(row: u32, team_cost: impl Fn(u32) -> f32) -> f32 {
+    let mut waiting = warp::ballot(row != NONE);
+    let mut rows_before_own = warp::rank_in(waiting);
+    let mut own_cost = 0.0;
+    while waiting != 0 {
+        let mut owner = LANES;
+        unroll!(team in 4 => {
+            if team as u32 == warp::lane() / TEAM {
+                owner = waiting.trailing_zeros();
             }
-            rows_before_own = rows_before_own.wrapping_sub(WARP_TEAMS);
+            waiting &= waiting.wrapping_sub(1);
+        });
+        let teams_row = warp::shuffle(row, owner % LANES);
+        let cost = team_cost(if owner < LANES { teams_row } else { NONE });
+        let offered = warp::shuffle_f32(cost, rows_before_own % WARP_TEAMS * TEAM);
+        if rows_before_own < WARP_TEAMS {
+            own_cost = offered;
         }
-        own_cost
+        rows_before_own = rows_before_own.wrapping_sub(WARP_TEAMS);
     }
+    own_cost
 }

@@ -10,6 +10,7 @@ use super::{Codebooks, Coded};
 use crate::NONE;
 use crate::exact::{Ranking, Rerank};
 use crate::ivf::ScanLists;
+use crate::join::{Listing, Verify, by_teams};
 use crate::metric::{Metric, TEAM};
 
 fn term(books: &Codebooks, ranking: &Ranking, query: u32, list: u32, subspace: u32, code: u32) -> f32 {
@@ -59,6 +60,13 @@ fn estimate(coded: &Coded, ranking: &Ranking, slot: u32, term: impl Fn(u32, u32)
     }
 }
 
+/// [`estimate`], with each term worked out from its codeword.
+#[inline(always)]
+fn direct_estimate(coded: &Coded, ranking: &Ranking, query: u32, slot: u32) -> f32 {
+    let list = if slot == NONE { 0 } else { coded.lists.list_of(slot) };
+    estimate(coded, ranking, slot, |subspace, code| term(&coded.books, ranking, query, list, subspace, code))
+}
+
 /// [`Rerank`] for candidates that are codes.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -68,10 +76,19 @@ pub struct RerankCodes {
 }
 
 kernel!(pq_rerank<A>(RerankCodes), threads: 512, blocks: 1, run: |RerankCodes { rerank, coded }: RerankCodes| {
-    rerank.rank(|query, slot| {
-        let list = if slot == NONE { 0 } else { coded.lists.list_of(slot) };
-        estimate(&coded, &rerank.ranking, slot, |subspace, code| term(&coded.books, &rerank.ranking, query, list, subspace, code))
-    })
+    rerank.rank(|query, slot| direct_estimate(&coded, &rerank.ranking, query, slot))
+});
+
+/// [`Verify`] for candidates that are codes.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct VerifyCodes {
+    pub verify: Verify<Listing>,
+    pub coded: Coded,
+}
+
+kernel!(pq_within<A>(VerifyCodes), threads: 128, blocks: 4, run: |VerifyCodes { verify, coded }: VerifyCodes| {
+    verify.run_with(|query, slot, _| by_teams(slot, |slot| direct_estimate(&coded, &verify.ranking, query, slot)))
 });
 
 /// [`ScanLists`] for lists of codes.

@@ -33,6 +33,11 @@ impl Estimator {
         }
     }
 
+    /// The inverse of [`Self::cost`], within the metric's range.
+    pub(crate) fn score_of(metric: Metric, cost: f32) -> f32 {
+        if metric == Metric::L2 { -0.5 * cost } else { -cost }
+    }
+
     /// [`CodeScorer::prepare`], with a choice of how many quads each lane keeps in registers.
     #[inline(always)]
     pub(super) fn prepare_holding<const LANES: u32, const HELD: usize>(

@@ -7,6 +7,7 @@ use super::Estimator;
 use crate::code_tile::{CodeEpilogue, CodePass, CodeScorer, CollectCodes, QueryTerms, SeedCodes, is_prepared_by_warp};
 use crate::exact::{Candidates, Ranking};
 use crate::ivf::ScanLists;
+use crate::join::{Listing, Verify};
 use crate::metric::TEAM;
 use crate::select::Shortlist;
 
@@ -83,6 +84,18 @@ fn keep_estimates(KeepEstimates { estimator, ranking, candidates }: KeepEstimate
     list.offer_all(count, estimate, |slot| ranking.ids.of(slot));
     list.write(ranking.results, query.into());
 }
+
+/// [`Verify`] for these codes, whose candidates' scores are their estimates already.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct VerifyLevels {
+    pub verify: Verify<Listing>,
+    pub estimator: Estimator,
+}
+
+kernel!(rabitq_within<A>(VerifyLevels), threads: 128, blocks: 6, run: |VerifyLevels { verify, estimator }: VerifyLevels| {
+    verify.run_with(|_, _, score| estimator.cost(score))
+});
 
 /// [`ScanLists`] for these codes. A thread takes one row at a time.
 #[repr(C)]

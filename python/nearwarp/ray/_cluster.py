@@ -36,6 +36,12 @@ def options_for(actors: int, given: Mapping[str, Any] | None) -> dict[str, Any]:
     return {"num_cpus": 0, "num_gpus": min(gpus(), 1), **(given or {})}
 
 
+def restartable(actors: int | None, given: Mapping[str, Any] | None) -> tuple[int, dict[str, Any]]:
+    """The number of actors, one for each GPU unless it is given, and options with which Ray repeats their lost calls."""
+    count = max(gpus(), 1) if actors is None else actors
+    return count, {"max_restarts": 3, "max_task_retries": 3, **options_for(count, given)}
+
+
 class Reply(NamedTuple):
     """A worker's value, with the warnings that it met."""
 

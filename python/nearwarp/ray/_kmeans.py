@@ -79,8 +79,7 @@ def kmeans(
     The settings are those of `KMeans` and of `ShardedIndex.build`. Unless `init` gives the centres, they are seeded
     from a sample of 64 rows for each. A cluster that loses all its rows keeps its centre.
     """
-    shards = max(_cluster.gpus(), 1) if n_shards is None else n_shards
-    options = {"max_restarts": 3, "max_task_retries": 3, **_cluster.options_for(shards, actor_options)}
+    shards, options = _cluster.restartable(n_shards, actor_options)
     blocks = _source.read(source, column, None, metric, numeric_order)
     metric = blocks.metric
     model = KMeans(n_clusters, init=init, max_iter=max_iter, tol=tol, random_state=seed_of(random_state), metric=metric)

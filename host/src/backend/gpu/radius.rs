@@ -6,6 +6,7 @@ use nearwarp_kernels::join::{
 };
 use nearwarp_kernels::union_find::{DisjointSets, FindSets};
 use nearwarp_simt::Global;
+use nearwarp_simt::emulator::Grid;
 
 use super::exact::{exact_shape, prepare_exact, tiles_and_mask};
 use super::lists::ListSearch;
@@ -48,7 +49,7 @@ impl RadiusOps for Gpu {
         let pass = RadiusPass::begin(batch, job, rows.slots.count(), work)?;
         let (rerank, _) = queue_first_pass(rows.matrix, &tiles, &batch, &plan, first_pass, work.view_if(mask), work)?;
         // SAFETY: the first pass has just listed slots of these tiles.
-        unsafe { pass.end(rerank.row_of_slot, &status, work) }
+        unsafe { pass.end(rerank.row_of_slot, &status, |verify, grid, work| work.launch(verify, grid), work) }
     }
 
     fn lists_within(
@@ -166,7 +167,7 @@ impl<'a> RadiusPass<'a> {
         Ok(Self { batch, job, radii })
     }
 
-    /// Evaluates the candidates, and waits.
+    /// Evaluates the candidates, and waits. `list` launches the evaluation if its pairs are to be listed.
     ///
     /// # Safety
     /// The candidates have been collected, `row_of_slot` is that of their tiles, and the batch's scratch is the
@@ -175,6 +176,7 @@ impl<'a> RadiusPass<'a> {
         self,
         row_of_slot: Global<u32>,
         status: &DeviceNeighbors,
+        list: impl FnOnce(Verify<Listing>, Grid, &mut Work) -> Result<()>,
         work: &mut Work,
     ) -> Result<RadiusBatch> {
         let QueryBatch { plan, ranking, candidates, .. } = self.batch;
@@ -189,23 +191,28 @@ impl<'a> RadiusPass<'a> {
         let grid = warp_grid(plan.batch * parts as usize);
         let first_row = self.job.own_rows.map_or(0, |own| own.first_row as u32);
         macro_rules! verify {
-            ($sink:expr) => {{
-                let verify =
-                    Verify { ranking, candidates, row_of_slot, first_row, radii: self.radii, parts, sink: $sink };
-                // SAFETY: each part of each list has a warp, and `begin` checked that the sink covers the rows.
-                unsafe { work.launch(verify, grid) }?
-            }};
+            ($sink:expr) => {
+                Verify { ranking, candidates, row_of_slot, first_row, radii: self.radii, parts, sink: $sink }
+            };
         }
         match self.job.sink {
-            PairSink::Group(groups) => verify!(grouping_view(groups, work)),
-            PairSink::Nearest(lists) => verify!(nearest_view(lists, work)),
+            PairSink::Group(groups) => {
+                let verify = verify!(grouping_view(groups, work));
+                // SAFETY: each part of each list has a warp, and `begin` checked that the sink covers the rows.
+                unsafe { work.launch(verify, grid) }?
+            }
+            PairSink::Nearest(lists) => {
+                let verify = verify!(nearest_view(lists, work));
+                // SAFETY: as above.
+                unsafe { work.launch(verify, grid) }?
+            }
             PairSink::List { room } => {
                 let most: usize = counts.iter().filter(fits).map(|count| *count as usize).sum();
                 let pairs = work.device.allocate::<[u32; 4]>(if room > 0 { most } else { 0 })?;
                 let found = work.upload_new(&vec![0u32; plan.batch + 1])?;
                 let listed = work.view_if(Some(&pairs).filter(|pairs| !pairs.is_empty()));
                 let is_self_join = self.job.own_rows.is_some();
-                verify!(Listing { is_self_join, pairs: listed, counts: work.view(&found) });
+                list(verify!(Listing { is_self_join, pairs: listed, counts: work.view(&found) }), grid, work)?;
                 outcome.counts = work.read(&found.slice(0..plan.batch))?;
                 let len = outcome.counts.iter().map(|count| *count as usize).sum();
                 if len <= room {

@@ -4,16 +4,13 @@ use super::Cagra;
 use super::edges::EdgePlan;
 use super::params::CagraParams;
 use super::rows::{choose_landmarks, edge_column, graph_rows};
-use super::tuning::{MIN_TUNED_ROWS, TUNING_K, tune};
+use super::tuning::{MIN_TUNED_ROWS, POOR_RECALL, TUNING_K, tune};
 use crate::algo::{PackedRows, RecallSample};
 use crate::base::{BuildAlgo, Error, MAX_DIM, MAX_GRAPH_ROWS, NewIds, Random, Reporter, Result, at_most};
 use crate::data::{Graph, MatrixView};
 use crate::device::Device;
 use crate::index::dense::DenseShape;
 use crate::store::{Column, DenseStore, DeviceGraph, GraphRows, SearchGraph, packed_row_bytes};
-
-/// A build warns if its sample's recall at the default settings is below this.
-const POOR_RECALL: f64 = 0.9;
 
 impl Cagra {
     /// Builds an index, or with a `given` graph, takes that as it is.
@@ -85,9 +82,10 @@ impl Cagra {
         let mut graph = SearchGraph { has_copies, ..SearchGraph::new(rows, edges, landmarks) };
         let recall = tune(&mut graph, &mut store, params.compression, sample.as_ref().filter(|_| is_tuned))?;
         if let Some(recall) = recall.filter(|recall| *recall < POOR_RECALL) {
+            let effect = if graph.can_be_packed() { ", so searches with no settings scan every row" } else { "" };
             tracing::warn!(
-                "at its default settings, this graph finds only {recall:.2} of the nearest rows of a sample: raise \
-                 `graph_degree` or `itopk_size`, or use a flat index"
+                "even with a wide beam, this graph finds only {recall:.2} of the nearest rows of a sample{effect}: \
+                 raise `graph_degree`, or use a flat index"
             );
         }
         let mut index = Self::new(graph, store, built, CagraParams { progress: Reporter::default(), ..params.clone() });

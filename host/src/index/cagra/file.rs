@@ -61,7 +61,7 @@ impl Cagra {
             || degree > MAX_GRAPH_DEGREE
             || header.rows > MAX_GRAPH_ROWS
             || (header.rows > 0) != (landmarks > 0)
-            || !(1..=1024).contains(&default_itopk)
+            || !(1..=SearchGraph::WIDEST_ITOPK).contains(&default_itopk)
         {
             return Err(corrupt("section GRPH describes no graph of these rows"));
         }

@@ -18,7 +18,7 @@ use self::rows::graph_rows;
 use self::tuning::Drift;
 use crate::backend::ops_of;
 use crate::base::{BuildAlgo, Result};
-use crate::data::{Graph, IdSet};
+use crate::data::Graph;
 use crate::device::Device;
 use crate::index::far_queries::FarLimit;
 use crate::ops::{Ops, QueryServers};
@@ -49,7 +49,7 @@ impl Cagra {
     /// An index of a store that has the graph's edges and its codes in columns.
     fn new(graph: SearchGraph, store: DenseStore, built: Option<(BuildAlgo, usize)>, asked: CagraParams) -> Self {
         let servers = ops_of(&store.rows.device).query_servers();
-        let pass_all = Filter::deny(IdSet::default());
+        let pass_all = Filter::everything();
         let mut index =
             Self { servers, graph, store, built, asked, drift: Drift::default(), far_limit: FarLimit::NONE, pass_all };
         index.follow_store();

@@ -4,7 +4,10 @@ use crate::backend::ops_of;
 use crate::base::{Metric, Random, Result};
 use crate::store::{Column, ColumnSpec, DenseStore, DeviceGraph, GraphRows, Landmarks, SlotMatrix};
 
-const MAX_ISLANDS: usize = 1 << 16;
+/// Every query is compared with every landmark, so at most one row in this many stands for an island. The number of such
+/// rows may always reach the lower of these bounds, and never passes the higher.
+const ISLAND_SHARE: usize = 8;
+const MAX_ISLANDS: [usize; 2] = [1 << 16, 1 << 20];
 
 /// The store's rows as a graph takes them.
 pub fn graph_rows(store: &DenseStore, metric: Metric) -> GraphRows {
@@ -35,7 +38,8 @@ pub fn choose_landmarks(
     let ops = ops_of(rows.device());
     let islands = ops.find_islands(rows, edges)?;
     let mut nodes = store.sample(Landmarks::sample_size(rows.len), random);
-    nodes.extend(random.spread(MAX_ISLANDS, islands.len()).into_iter().map(|island| islands[island as usize]));
+    let most_islands = (rows.len / ISLAND_SHARE).clamp(MAX_ISLANDS[0], MAX_ISLANDS[1]);
+    nodes.extend(random.spread(most_islands, islands.len()).into_iter().map(|island| islands[island as usize]));
     nodes.sort_unstable();
     nodes.dedup();
     ops.landmarks_at(rows, &nodes)

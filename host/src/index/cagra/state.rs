@@ -18,12 +18,10 @@ use crate::index::{Change, IndexInfo, IndexState};
 use crate::io::hnswlib::{upper_degree, write_hnswlib};
 use crate::io::index_file::{Header, Writer};
 use crate::ops::{ExactRows, RadiusBatch, RadiusJob, Request, SearchSettings, StartNodes};
-use crate::store::{RowStore, RowView};
+use crate::store::{RowStore, RowView, SearchGraph};
 
 /// A scan of fewer rows is too short to be worth a packed copy.
 const MIN_PACKED_ROWS: usize = 4096;
-/// A wider beam would not fit the quickest method.
-const MAX_FAR_ITOPK: usize = 1024;
 /// For more results than this, a search by radius scores every row, in less time than the graph is walked.
 const MAX_WALKED_K: usize = 512;
 
@@ -52,7 +50,7 @@ impl Searchable for Cagra {
         output: &DeviceNeighbors,
         work: &mut Work,
     ) -> Result<usize> {
-        let is_large = self.graph.rows.len >= MIN_PACKED_ROWS && !self.graph.rows.matrix.is_in_file();
+        let is_large = self.graph.rows.len >= MIN_PACKED_ROWS && self.graph.can_be_packed();
         if is_large && request.selection.is_none() && self.ops().plan_walk(&self.graph, request)?.is_none() {
             let scan =
                 self.with_packed_copy(request).and_then(|all| self.graph.queue_batch(&all, queries, output, work));
@@ -140,15 +138,14 @@ impl IndexState for Cagra {
         let is_free = request.settings.walk == WalkSettings::default() && request.settings.start_nodes.is_none();
         let walk = is_free.then(|| self.ops().plan_walk(&self.graph, request).ok()).flatten().flatten()?;
         let mut settings = request.settings.clone();
-        settings.walk.itopk_size = Some((FAR_EFFORT * walk.itopk_size).min(MAX_FAR_ITOPK));
-        (walk.itopk_size < MAX_FAR_ITOPK).then_some(SecondTry { limit: self.far_limit, settings })
+        settings.walk.itopk_size = Some((FAR_EFFORT * walk.itopk_size).min(SearchGraph::WIDEST_ITOPK));
+        (walk.itopk_size < SearchGraph::WIDEST_ITOPK).then_some(SecondTry { limit: self.far_limit, settings })
     }
 
     fn one_pass(&self, request: &Request) -> Option<(&dyn RadiusSearchable, usize)> {
-        let rows = &self.graph.rows;
         let is_scanned = || self.ops().plan_walk(&self.graph, request).is_ok_and(|walk| walk.is_none());
         let is_wide = request.k > MAX_WALKED_K || is_scanned();
-        (is_wide && rows.len > 0 && !rows.matrix.is_in_file()).then_some((self, 0))
+        (is_wide && self.graph.rows.len > 0 && self.graph.can_be_packed()).then_some((self, 0))
     }
 
     fn describe(&self, request: &Request) -> Result<Box<dyn Debug>> {

@@ -6,7 +6,6 @@ use super::Cagra;
 use crate::algo::RecallSample;
 use crate::backend::ops_of;
 use crate::base::{Compression, Random, Result, SearchAlgo, unless_out_of_memory};
-use crate::data::IdSet;
 use crate::index::far_queries::FarLimit;
 use crate::ops::SearchSettings;
 use crate::store::{Column, CompactRows, DenseStore, Filter, GraphRows, SearchGraph};
@@ -16,6 +15,8 @@ pub const MIN_TUNED_ROWS: usize = 4096;
 pub const TUNING_K: usize = 10;
 /// The recall that the default `itopk_size` must give the sample, so that other queries get 0.95.
 const DEFAULT_RECALL: f64 = 0.97;
+/// A graph is poor if none of the beams below gives the sample this recall.
+pub const POOR_RECALL: f64 = 0.95;
 /// The values of `itopk_size` to try, in turn, if the usual default falls short.
 const WIDER_DEFAULTS: [usize; 6] = [96, 128, 192, 256, 384, 512];
 /// Copies leave the beam fewer different rows. The sample cannot show it, since each of its rows is one of the graph's.
@@ -91,6 +92,9 @@ pub fn tune(
         graph.default_itopk = itopk;
         recall = sample.recall(graph, TUNING_K, &settings)?;
     }
+    if recall < POOR_RECALL {
+        graph.default_itopk = SearchGraph::WIDEST_ITOPK;
+    }
     Ok(Some(recall))
 }
 
@@ -124,7 +128,7 @@ impl Cagra {
         let is_tuned = self.store.rows.len >= MIN_TUNED_ROWS && !nodes.is_empty();
         let take_sample = || {
             // Under a filter, even one that passes every row, a scan gets a first pass.
-            let mut scan = SearchSettings { filter: Some(Filter::deny(IdSet::default())), ..SearchSettings::default() };
+            let mut scan = SearchSettings { filter: Some(Filter::everything()), ..SearchSettings::default() };
             scan.walk.algo = Some(SearchAlgo::Scan);
             let queries = next.graph.rows.matrix.gather(&nodes)?;
             RecallSample::new(nodes, queries, TUNING_K, &next.graph, &scan)

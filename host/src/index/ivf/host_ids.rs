@@ -52,10 +52,15 @@ impl Ivf {
             found.ids()[last] != MISSING && found.distances()[last] == found.distances()[row * width + k - 1]
         };
         let tied = Vec::from_iter((0..found.rows()).filter(|_| k > 0).filter(is_tied).map(|row| row as u32));
+        found.map_ids(self.id_at_position());
+        Ok((found.best(k, self.file.metric().largest_first())?, tied))
+    }
+
+    /// Gives the id of the row at a position that a search returned.
+    pub(super) fn id_at_position(&self) -> impl Fn(u64) -> u64 + Sync {
         let store = &self.file.store;
         let ids = store.rows.columns.of::<u64>(Column::Ids);
         // SAFETY: the column is on the host, and no change writes to a slot that holds a row of this version.
-        found.map_ids(|position| unsafe { ids.read_on_host(store.directory.slot(position) as usize) });
-        Ok((found.best(k, self.file.metric().largest_first())?, tied))
+        move |position| unsafe { ids.read_on_host(store.directory.slot(position) as usize) }
     }
 }

@@ -16,7 +16,7 @@ use crate::index::{Change, IndexInfo, IndexState};
 use crate::io::export::ExportedRows;
 use crate::io::faiss::FaissWriter;
 use crate::io::index_file::{Header, Writer};
-use crate::ops::{ExactRows, Probing, RadiusBatch, RadiusJob, Request, SearchSettings};
+use crate::ops::{ExactRows, MAX_RADIUS_CODE_DIM, Probing, RadiusBatch, RadiusJob, Request, SearchSettings};
 use crate::store::{Column, RowStore, RowView, SlotLayout};
 
 impl Searchable for Ivf {
@@ -77,10 +77,15 @@ impl RadiusSearchable for Ivf {
         job: RadiusJob,
         work: &mut Work,
     ) -> Result<RadiusBatch> {
-        self.search_by(request, |way| match way {
+        let mut batch = self.search_by(request, |way| match way {
             Way::Lists(probing) => self.ops().lists_within((&self.file, probing), request, queries, job, work),
             Way::Exact(rows) => self.ops().rows_within(rows, request, queries, job, work),
-        })
+        })?;
+        if self.store().format.id_storage == IdStorage::Host {
+            let id_at = self.id_at_position();
+            batch.pairs.iter_mut().for_each(|pair| *pair = pair.with_id(id_at(pair.id())));
+        }
+        Ok(batch)
     }
 }
 
@@ -140,9 +145,12 @@ impl IndexState for Ivf {
     }
 
     fn one_pass(&self, request: &Request) -> Option<(&dyn RadiusSearchable, usize)> {
-        let is_readable = self.file.kept_rows() != KeptRows::File && self.store().format.id_storage != IdStorage::Host;
-        (self.file.encoding.is_exact() && is_readable && self.file.len() > 0)
-            .then(|| (self as _, self.asked_probes(request)))
+        let is_scored_in_place = match self.file.encoding.is_exact() {
+            true => self.file.kept_rows() != KeptRows::File,
+            // No bound ties an estimate to the true distance, so a radius cannot say which rows to re-rank.
+            false => self.refined_count(request) == 0 && self.file.normalization.dim <= MAX_RADIUS_CODE_DIM,
+        };
+        (is_scored_in_place && self.file.len() > 0).then(|| (self as _, self.asked_probes(request)))
     }
 
     fn describe(&self, request: &Request) -> Result<Box<dyn Debug>> {

@@ -87,7 +87,11 @@ impl Ivf {
         let storage = params.storage.unwrap_or(rows.element_type());
         let format = row_format(&model, &encoding, (storage, params.id_storage), params.keep_rows, expected_rows)?;
         let chosen = Random::new(0).spread(FarLimit::SAMPLE_ROWS, rows.rows());
-        let far_limit = source.with_sample(&chosen, |sample| FarLimit::of(device, sample, params.metric))?;
+        // A rough index serves a join, which sets its own probes.
+        let far_limit = match params.training.is_rough {
+            true => FarLimit::NONE,
+            false => source.with_sample(&chosen, |sample| FarLimit::of(device, sample, params.metric))?,
+        };
         Ok(Self {
             far_limit,
             trained_rows: is_trained.then_some(rows.rows()),

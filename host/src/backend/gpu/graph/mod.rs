@@ -122,15 +122,13 @@ impl GraphOps for Gpu {
     }
 
     fn find_islands(&self, rows: &GraphRows, graph: &DeviceGraph) -> Result<Vec<u32>> {
-        /// A node's first edges are its short ones.
-        const SHORT_EDGES: usize = 8;
         let device = rows.device();
         let grid = device.hardware().strided_grid(graph.nodes);
         let parents = device.allocate::<u32>(graph.nodes)?;
         device.blocking(|work| {
             work.fill(&parents, NO_SLOT)?;
             let roots = NodeList::new(graph.nodes, work)?;
-            let edges = first_edges(graph, SHORT_EDGES.min(graph.degree / 2), work);
+            let edges = first_edges(graph, DeviceGraph::island_edges(graph.degree), work);
             let united = Unite {
                 edges,
                 live: work.view_if(rows.live.as_ref()),

@@ -26,6 +26,7 @@ pub fn prune_lists(
         lists: edges_view(lists, work),
         onward: edges_view(onward.unwrap_or(lists), work),
         order: work.view_if(nodes),
+        short_edges: DeviceGraph::short_edges(degree) as u32,
         forward: edges_view(&forward, work),
     };
     // SAFETY: each node has a block, with room for its map.

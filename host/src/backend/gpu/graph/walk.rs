@@ -33,7 +33,7 @@ pub fn walk_plan(graph: &SearchGraph, request: &Request) -> Result<Option<WalkPl
         landmarks: landmarks_for(graph, request)?.len(),
         default_itopk: graph.default_itopk,
         has_copies: graph.has_copies,
-        is_readable: !graph.rows.matrix.is_in_file(),
+        can_be_packed: graph.can_be_packed(),
         queries: request.queries,
         planned_queries: request.planned_queries,
         k: request.k,

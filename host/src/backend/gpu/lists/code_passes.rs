@@ -7,7 +7,7 @@ use nearwarp_kernels::exact::Tighten;
 use nearwarp_kernels::ivf::Probes;
 use nearwarp_simt::emulator::Grid;
 
-use super::inversion::{COLLECTING, SEEDING};
+use super::inversion::SEEDING;
 use super::search::ListSearch;
 use crate::backend::gpu::plan::{ListTile, ListsFirstPassPlan, warp_grid};
 use crate::backend::gpu::{QueryBatch, list_bounds, lists_view};
@@ -41,7 +41,7 @@ impl ListSearch<'_> {
         // SAFETY: the plan has room for every member and task, and for each block's queries.
         unsafe {
             let inversion = self.queue_inversion(batch, plan, probes, work)?;
-            for phase in [SEEDING, COLLECTING] {
+            for phase in plan.phases() {
                 let scorer = scorers[phase];
                 let own = &tile.phases[phase];
                 let tasks = CodeTasks {

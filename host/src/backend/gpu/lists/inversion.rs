@@ -1,5 +1,7 @@
 //! Turning each query's lists into each list's queries.
 
+use std::ops::RangeInclusive;
+
 use nearwarp_kernels::ivf::{Inversion, Invert, InvertByBlock, Probes, ReserveMembers};
 
 use super::search::ListSearch;
@@ -11,6 +13,13 @@ use crate::device::Work;
 /// The first phase seeds each query's threshold from its nearest lists, and the second collects from all its lists.
 pub const SEEDING: usize = 0;
 pub const COLLECTING: usize = 1;
+
+impl ListsFirstPassPlan {
+    /// A search by radius has its thresholds already, and so needs no seeds.
+    pub(super) fn phases(&self) -> RangeInclusive<usize> {
+        (if self.seed_rows > 0 { SEEDING } else { COLLECTING })..=COLLECTING
+    }
+}
 
 impl ListSearch<'_> {
     /// Queues the inversion for both phases. The plan's other counters follow its `len`, and are left at 0.

@@ -3,10 +3,11 @@
 use nearwarp_kernels::code_tile::CodePass;
 use nearwarp_kernels::exact::{Collect, Rerank};
 use nearwarp_kernels::ivf::{ListTasks, Probes, ScanLists};
+use nearwarp_kernels::join::{Listing, Verify};
 use nearwarp_kernels::metric::TEAM;
 use nearwarp_kernels::pq::{
     BoundCodes, Codebooks, Coded, CodewordSums, Decode, Encode, Lookup, MoveCodewords, RerankCodes, Residuals,
-    SLICE_DIMS, ScanCodes, StoreCodes, TableLayout,
+    SLICE_DIMS, ScanCodes, StoreCodes, TableLayout, VerifyCodes,
 };
 use nearwarp_kernels::score::TILE_ROWS;
 use nearwarp_simt::emulator::Grid;
@@ -309,6 +310,18 @@ impl ListScorer for ProductQuantizer {
         let coded = coded_view(self, &file.store, work);
         // SAFETY: passed on to the caller.
         unsafe { work.launch(RerankCodes { rerank, coded }, grid) }
+    }
+
+    unsafe fn list_within(
+        &self,
+        file: &InvertedFile,
+        verify: Verify<Listing>,
+        grid: Grid,
+        work: &mut Work,
+    ) -> Result<()> {
+        let coded = coded_view(self, &file.store, work);
+        // SAFETY: passed on to the caller.
+        unsafe { work.launch(VerifyCodes { verify, coded }, grid) }
     }
 
     unsafe fn scan(&self, file: &InvertedFile, scan: ScanLists, plan: &ListsPlan, work: &mut Work) -> Result<()> {

@@ -1,10 +1,13 @@
 //! RaBitQ: encoding rows, and scoring their codes.
 
 use nearwarp_kernels::code_tile::{CodePass, CollectCodes, SeedCodes};
-use nearwarp_kernels::exact::{Candidates, Collect, Rerank};
+use nearwarp_kernels::exact::{Collect, Rerank};
 use nearwarp_kernels::ivf::{ListTasks, Probes, ScanLists};
+use nearwarp_kernels::join::{Listing, Verify};
 use nearwarp_kernels::metric::TEAM;
-use nearwarp_kernels::rabitq::{CodeLayout, EncodeLevels, Estimator, KeepEstimates, OfBits, Quantizer, ScanLevels};
+use nearwarp_kernels::rabitq::{
+    CodeLayout, EncodeLevels, Estimator, KeepEstimates, OfBits, Quantizer, ScanLevels, VerifyLevels,
+};
 use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
 
@@ -106,8 +109,6 @@ impl ListScorer for RabitqQuantizer {
         work: &mut Work,
     ) -> Result<Option<Collect<ListTasks>>> {
         let estimator = estimator(self, search.file, batch.ranking.queries, work);
-        // The scores are the estimates themselves, so they have no slack.
-        let batch = &QueryBatch { candidates: Candidates { slacks: Global::ABSENT, ..batch.candidates }, ..*batch };
         // SAFETY: passed on to the caller.
         unsafe { search.queue_code_passes([estimator; 2], batch, plan, probes, work) }.map(|()| None)
     }
@@ -117,6 +118,22 @@ impl ListScorer for RabitqQuantizer {
         let keeping = KeepEstimates { estimator, ranking: rerank.ranking, candidates: rerank.tighten.candidates };
         // SAFETY: passed on to the caller.
         unsafe { work.launch(keeping, grid) }
+    }
+
+    unsafe fn list_within(
+        &self,
+        file: &InvertedFile,
+        verify: Verify<Listing>,
+        grid: Grid,
+        work: &mut Work,
+    ) -> Result<()> {
+        let estimator = estimator(self, file, verify.ranking.queries, work);
+        // SAFETY: passed on to the caller.
+        unsafe { work.launch(VerifyLevels { verify, estimator }, grid) }
+    }
+
+    fn scores_are_estimates(&self) -> bool {
+        true
     }
 
     unsafe fn scan(&self, file: &InvertedFile, scan: ScanLists, plan: &ListsPlan, work: &mut Work) -> Result<()> {

@@ -14,7 +14,7 @@ use crate::ops::{RadiusBatch, RadiusJob};
 impl ListSearch<'_> {
     /// As [`crate::ops::RadiusOps::lists_within`]. The index has some rows.
     pub fn within(&self, queries: &DeviceMatrix, job: RadiusJob, work: &mut Work) -> Result<RadiusBatch> {
-        assert!(self.file.encoding.is_exact() && job.own_rows.is_none());
+        assert!(self.shape.candidates == 0 && job.own_rows.is_none());
         let shape = ListsShape {
             method: Some(Method::Tiles),
             is_readable: false,
@@ -28,12 +28,18 @@ impl ListSearch<'_> {
         let scratch = work.outer_scratch(self.plan.scratch.bytes)?;
         let lists = self.queue_nearest_lists(&queries, &status, &scratch, work)?;
         let probes = Probes { lists: work.view(&lists), per_query: self.shape.probes as u32 };
+        let queries = self.queue_rotation(&queries, &scratch, work)?;
         // SAFETY: the plan was just made for these queries and this store, whose candidates are slots of its rows.
         unsafe {
             let batch = self.prepare(&plan, &queries, &status, work)?;
             let pass = RadiusPass::begin(batch, job, 0, work)?;
             self.scorer.first_pass(self, &batch, first_pass, probes, work)?;
-            pass.end(Global::ABSENT, &status, work)
+            pass.end(
+                Global::ABSENT,
+                &status,
+                |verify, grid, work| self.scorer.list_within(self.file, verify, grid, work),
+                work,
+            )
         }
     }
 }

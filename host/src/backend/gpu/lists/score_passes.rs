@@ -56,7 +56,7 @@ impl ListSearch<'_> {
             let biases = self.queue_biases(tile, scratch, work)?;
             let inversion = self.queue_inversion(batch, plan, probes, work)?;
             let mut task_count = inversion.len;
-            for phase in if plan.seed_rows > 0 { SEEDING } else { COLLECTING }..=COLLECTING {
+            for phase in plan.phases() {
                 let pipeline = tile.pipelines[phase];
                 let counts = inversion.counts.row(phase, list_count);
                 for first_page in (0..pages).step_by(tile.piece_pages) {
@@ -64,7 +64,8 @@ impl ListSearch<'_> {
                     let first_page = first_page as u32;
                     // A single piece is decoded once for both phases, so it must cover the lists of the wider one.
                     let members = if is_one_piece { inversion.counts.row(COLLECTING, list_count) } else { counts };
-                    let piece = PagePiece { first_page, end_page, members, is_repeat: is_one_piece && phase > SEEDING };
+                    let is_repeat = is_one_piece && phase > *plan.phases().start();
+                    let piece = PagePiece { first_page, end_page, members, is_repeat };
                     let rows = tiles_of(tile, piece, work)?;
 
                     // Each pass has its own word, already zeroed, in which to count its tasks.

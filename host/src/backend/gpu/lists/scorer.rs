@@ -2,6 +2,7 @@
 
 use nearwarp_kernels::exact::{Collect, Rerank};
 use nearwarp_kernels::ivf::{ListTasks, Probes, ScanLists};
+use nearwarp_kernels::join::{Listing, Verify};
 use nearwarp_simt::emulator::Grid;
 
 use super::search::ListSearch;
@@ -63,6 +64,23 @@ pub trait ListScorer {
     /// As for [`Work::launch`].
     unsafe fn rerank(&self, file: &InvertedFile, rerank: Rerank, grid: Grid, work: &mut Work) -> Result<()>;
 
+    /// Queues the listing of those of the first pass's candidates that are within the radius.
+    ///
+    /// # Safety
+    /// As for [`Work::launch`].
+    unsafe fn list_within(
+        &self,
+        file: &InvertedFile,
+        verify: Verify<Listing>,
+        grid: Grid,
+        work: &mut Work,
+    ) -> Result<()>;
+
+    /// Whether the first pass's scores are the estimates themselves, and so have no slack.
+    fn scores_are_estimates(&self) -> bool {
+        false
+    }
+
     /// Queues the scan of the probed lists.
     ///
     /// # Safety
@@ -123,6 +141,11 @@ impl ListScorer for FlatScorer {
     unsafe fn rerank(&self, file: &InvertedFile, rerank: Rerank, grid: Grid, work: &mut Work) -> Result<()> {
         // SAFETY: passed on to the caller.
         unsafe { launch_rerank(rerank, &file.normalization, grid, work) }
+    }
+
+    unsafe fn list_within(&self, _: &InvertedFile, verify: Verify<Listing>, grid: Grid, work: &mut Work) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { work.launch(verify, grid) }
     }
 
     unsafe fn scan(&self, _: &InvertedFile, scan: ScanLists, plan: &ListsPlan, work: &mut Work) -> Result<()> {

@@ -104,13 +104,8 @@ impl<'a> ListSearch<'a> {
         let output = output.slice(0..plan.batch);
         let probed_lists = self.queue_nearest_lists(&queries, &output, &scratch, work)?;
 
-        let mut scored_queries = queries.clone();
+        let scored_queries = self.queue_rotation(&queries, &scratch, work)?;
         let query_status = output.query_status.clone();
-        if let Some(rotation) = self.scorer.query_rotation() {
-            let rotated = plan.rotated.part_of(&scratch).cast();
-            // SAFETY: no order is given.
-            scored_queries = unsafe { queue_rotate(rotation, &queries, None, false, &rotated, work) }?;
-        }
         let refines = self.shape.candidates > 0;
         let found = if refines {
             let positions = plan.positions.part_of(&scratch);
@@ -129,6 +124,18 @@ impl<'a> ListSearch<'a> {
             self.queue_refine(&queries, &output, &scratch, work)?;
         }
         Ok(plan.batch)
+    }
+
+    /// The queries as the lists are scored by them. Any rotated copy goes to the outer scratch.
+    pub(super) fn queue_rotation(
+        &self,
+        queries: &DeviceMatrix,
+        scratch: &Buffer<u8>,
+        work: &mut Work,
+    ) -> Result<DeviceMatrix> {
+        let Some(rotation) = self.scorer.query_rotation() else { return Ok(queries.clone()) };
+        // SAFETY: no order is given.
+        unsafe { queue_rotate(rotation, queries, None, false, &self.plan.rotated.part_of(scratch).cast(), work) }
     }
 
     /// Queues an exact search of the centroids, and returns each query's lists.
@@ -213,7 +220,12 @@ impl<'a> ListSearch<'a> {
         };
         let candidates = plan.first_pass.as_ref().map(|first_pass| &first_pass.candidates);
         // SAFETY: passed on to the caller.
-        unsafe { QueryBatch::prepare(&plan.ranking, candidates, scratch, searched, queries, output, work) }
+        let mut batch =
+            unsafe { QueryBatch::prepare(&plan.ranking, candidates, scratch, searched, queries, output, work) }?;
+        if self.scorer.scores_are_estimates() {
+            batch.candidates.slacks = Global::ABSENT;
+        }
+        Ok(batch)
     }
 
     /// Queues the search of the probed lists for as many of the first queries as fit, and returns how many that is.

@@ -12,6 +12,7 @@ use super::walk_space::{Entry, EntryPlan, WalkSpace};
 use crate::base::{Error, HashmapMode, Result, SearchAlgo, WalkSettings};
 use crate::device::Hardware;
 use crate::ops::WalkSummary;
+use crate::store::SearchGraph;
 
 const LANES: usize = warp::LANES as usize;
 const MAX_SINGLE_CTA_ITOPK: usize = 1024;
@@ -30,12 +31,10 @@ const MIN_REFINED: usize = 16;
 const MAX_BLOCKS: usize = 1 << 22;
 /// Copies of one row may take one part in this many of the beam, or k places if that is more.
 const TIED_SHARE: usize = 6;
-/// Up to this k, a search with no settings always walks.
+/// Up to this k, a search with no settings walks any graph that has a good recall.
 const MAX_ALWAYS_WALKED_K: usize = 128;
 /// For a larger k, a step expands one node for every so many of the beam, since merging into it takes so long.
 const BEAM_PER_PARENT: usize = 64;
-/// The packed copy that a scan needs may take one part in this many of the device's memory.
-const PACKED_SHARE: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub struct WalkShape {
@@ -52,8 +51,8 @@ pub struct WalkShape {
     pub default_itopk: usize,
     /// Whether some row comes many times.
     pub has_copies: bool,
-    /// Whether kernels can read the rows, as packing them for a scan must.
-    pub is_readable: bool,
+    /// Whether a scan may keep a packed copy of the rows.
+    pub can_be_packed: bool,
     /// The number of queries to search now, and then the size of batch that the method is chosen for.
     pub queries: usize,
     pub planned_queries: usize,
@@ -109,7 +108,7 @@ impl WalkShape {
 
     /// Whether tensor cores would score every row sooner than a walk with this beam ends. Both are measured in the bytes
     /// that the device could read meanwhile.
-    fn is_scan_quicker(&self, itopk: usize, hardware: &Hardware) -> bool {
+    fn is_scan_quicker(&self, itopk: usize) -> bool {
         /// Tensor cores multiply a packed row by this many queries in the time that it takes to read.
         const QUERIES_PER_READ: usize = 160;
         /// A few walks leave most of the device idle, so they take as long as this many do.
@@ -119,8 +118,7 @@ impl WalkShape {
         let packed_bytes = self.rows * 2 * self.dim.max(64);
         let scan = packed_bytes as f64 * (self.planned_queries as f64 / QUERIES_PER_READ as f64).max(1.0);
         let each_walk = itopk as f64 * (self.degree * self.walked_bytes().max(128) * WALK_OVERHEAD) as f64;
-        let can_pack = self.is_readable && packed_bytes <= hardware.memory / PACKED_SHARE;
-        can_pack && scan < each_walk * self.planned_queries.max(MIN_WALKS) as f64
+        scan < each_walk * self.planned_queries.max(MIN_WALKS) as f64
     }
 
     /// How many of the beam's best nodes are ranked in f32. Coarser codes need more, and so does a wider beam.
@@ -181,11 +179,10 @@ impl WalkPlan {
         let automatic = if is_single { roomy.min(MAX_SINGLE_CTA_ITOPK).max(shape.k) } else { roomy };
         let asked = settings.itopk_size.unwrap_or(automatic.min(shape.rows));
         let is_free = *settings == WalkSettings::default();
-        let may_scan = is_free && shape.k > MAX_ALWAYS_WALKED_K && shape.given_starts.is_none();
-        if shape.allowed == 0
-            || settings.algo == Some(SearchAlgo::Scan)
-            || may_scan && shape.is_scan_quicker(asked, hardware)
-        {
+        let may_scan = is_free && shape.can_be_packed && shape.given_starts.is_none();
+        let is_poor = shape.default_itopk == SearchGraph::WIDEST_ITOPK;
+        let prefers_scan = is_poor || shape.k > MAX_ALWAYS_WALKED_K && shape.is_scan_quicker(asked);
+        if shape.allowed == 0 || settings.algo == Some(SearchAlgo::Scan) || may_scan && prefers_scan {
             return Ok(None);
         }
         let walk = |itopk: usize| {

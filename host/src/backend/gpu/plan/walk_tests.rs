@@ -18,7 +18,7 @@ const SHAPE: WalkShape = WalkShape {
     landmarks: 2000,
     default_itopk: 64,
     has_copies: false,
-    is_readable: true,
+    can_be_packed: true,
     queries: 10_000,
     planned_queries: 10_000,
     k: 10,
