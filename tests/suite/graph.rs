@@ -73,7 +73,7 @@ fn every_builder_serves_every_metric_on_rows_of_unequal_length() {
 }
 
 #[test]
-fn the_first_edges_are_those_with_the_fewest_detours() {
+fn the_first_edges_are_the_shortest_and_then_those_with_the_fewest_detours() {
     let base = random(200, 4, 1);
     let degree = 8;
     let lists = nearwarp::knn_graph(device(), &base, 2 * degree, &nearwarp::KnnParams::new(Metric::L2)).unwrap();
@@ -86,7 +86,8 @@ fn the_first_edges_are_those_with_the_fewest_detours() {
         let own = list(row);
         let edges = graph.row(row as usize);
         let mut ranks = Vec::from_iter(0..own.len());
-        ranks.sort_by_key(|rank| own[..*rank].iter().filter(|via| list(**via)[..*rank].contains(&own[*rank])).count());
+        // The short edges stay first.
+        ranks[2..].sort_by_key(|rank| own[..*rank].iter().filter(|via| list(**via)[..*rank].contains(&own[*rank])).count());
         assert!(
             ranks[..degree / 2]
                 .iter()

@@ -8,7 +8,7 @@ use crate::backend::ops_of;
 use crate::base::{Compression, Random, Result, SearchAlgo, unless_out_of_memory};
 use crate::index::far_queries::FarLimit;
 use crate::ops::SearchSettings;
-use crate::store::{Column, CompactRows, DenseStore, Filter, GraphRows, SearchGraph};
+use crate::store::{Column, CompactRows, DenseStore, Filter, GraphRows, Landmarks, SearchGraph};
 
 /// A graph with fewer rows is not tuned, since it fits in the L2 cache and a default walk meets most of it.
 pub const MIN_TUNED_ROWS: usize = 4096;
@@ -19,7 +19,7 @@ const DEFAULT_RECALL: f64 = 0.97;
 pub const POOR_RECALL: f64 = 0.95;
 /// The values of `itopk_size` to try, in turn, if the usual default falls short.
 const WIDER_DEFAULTS: [usize; 6] = [96, 128, 192, 256, 384, 512];
-/// Copies leave the beam fewer different rows. The sample cannot show it, since each of its rows is one of the graph's.
+/// Copies and near-copies leave the beam fewer different rows. The sample cannot show it, since each of its rows is one of the graph's.
 const ITOPK_FOR_COPIES: usize = 192;
 /// The most recall that a compact copy may cost.
 const MAX_CODE_LOSS: f64 = 0.015;
@@ -64,7 +64,9 @@ pub fn tune(
     asked: Option<Compression>,
     sample: Option<&RecallSample>,
 ) -> Result<Option<f64>> {
-    let least_itopk = if graph.has_copies { ITOPK_FOR_COPIES } else { SearchGraph::DEFAULT_ITOPK };
+    // A graph has many more landmarks than its sample of nodes if its rows come in crowds.
+    let has_crowds = graph.has_copies || graph.landmarks.len() > 2 * Landmarks::sample_size(graph.rows.len);
+    let least_itopk = if has_crowds { ITOPK_FOR_COPIES } else { SearchGraph::DEFAULT_ITOPK };
     graph.default_itopk = least_itopk;
     graph.compact = compress(store, &graph.rows, asked.unwrap_or(Compression::None))?;
     let Some(sample) = sample else { return Ok(None) };
