@@ -33,7 +33,7 @@ struct Arguments {
     /// The metric of a single set
     #[arg(long, default_value = "l2")]
     metric: Metric,
-    /// auto, emulator or cuda:N
+    /// auto, cpu, emulator or cuda:N
     #[arg(long, default_value = "auto")]
     device: String,
     /// Keep to the shared memory of a consumer card

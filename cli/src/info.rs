@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use nearwarp::{Index, InvertedLists};
+use nearwarp::{Device, Index, InvertedLists};
 
 use crate::DeviceArgument;
 use crate::input::Reading;
@@ -28,17 +28,22 @@ pub fn run(arguments: Arguments) -> Result<()> {
             let vectors = arguments.reading.first().read_vectors(file)?.rows;
             format!("rows: {}\ndimension: {}\ntype: {}", vectors.rows(), vectors.dim(), vectors.element_type())
         }
-        None => {
-            let device = arguments.device.open()?;
-            let kernels = device.info().architecture;
-            let gibibytes = device.info().memory as f64 / f64::from(1 << 30);
-            format!(
-                "version: {}\ndevice: {device}\nkernels: {kernels}\nmemory: {gibibytes:.1} GiB",
-                env!("CARGO_PKG_VERSION")
-            )
-        }
+        None => describe_device(&arguments.device.open()?),
     };
     Ok(writeln!(io::stdout(), "{facts}")?)
+}
+
+fn describe_device(device: &Device) -> String {
+    let info = device.info();
+    let lines = [
+        Some(format!("version: {}", env!("CARGO_PKG_VERSION"))),
+        Some(format!("device: {device}")),
+        Some(format!("kernels: {}", info.architecture)),
+        Some(format!("memory: {:.1} GiB", info.memory as f64 / f64::from(1 << 30))),
+        info.threads.map(|threads| format!("threads: {threads}")),
+        info.reason.map(|reason| format!("chosen because: {reason}")),
+    ];
+    Vec::from_iter(lines.into_iter().flatten()).join("\n")
 }
 
 fn is_index(path: &Path) -> bool {

@@ -49,14 +49,17 @@ enum Command {
 
 #[derive(Args)]
 struct DeviceArgument {
-    /// auto, emulator or cuda:N. `auto` obeys NEARWARP_DEVICE, and else takes the first GPU
+    /// auto, cpu, emulator or cuda:N. `auto` obeys NEARWARP_DEVICE, and else takes the first GPU, or with none, the CPU
     #[arg(long, default_value = "auto")]
     device: String,
+    /// The most threads that the CPU works on [default: NEARWARP_THREADS, or one for each core]
+    #[arg(long)]
+    threads: Option<usize>,
 }
 
 impl DeviceArgument {
     fn open(&self) -> nearwarp::Result<Device> {
-        Device::open(&self.device, &DeviceOptions::new())
+        Device::open(&self.device, &DeviceOptions::new().with(self.threads, DeviceOptions::threads))
     }
 }
 

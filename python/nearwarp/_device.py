@@ -1,36 +1,37 @@
 """Devices, and the choice of one for a call."""
 
 import functools
-import os
 import sys
 from typing import Any, TypeAlias
 
 from . import _native
-from ._warnings import warn
 
 
 class Device:
-    """A GPU, or the emulator, which runs the same kernels on the CPU and is for tests and small data.
+    """A GPU, the CPU, or the emulator, which runs the GPU's kernels very slowly and is for testing them.
 
     Wherever a device is taken, its name or a `torch.device` will do too.
     """
 
-    def __init__(self, name: str = "auto", *, memory_limit: int | None = None) -> None:
-        """Open `auto`, `emulator` or `cuda:N`, to allocate at most `memory_limit` bytes.
+    def __init__(self, name: str = "auto", *, memory_limit: int | None = None, threads: int | None = None) -> None:
+        """Open `auto`, `cpu`, `emulator` or `cuda:N`, to allocate at most `memory_limit` bytes.
 
-        `auto` obeys NEARWARP_DEVICE, and else takes the first GPU. With no GPU it gives the emulator, and warns.
+        `auto` obeys NEARWARP_DEVICE, and else takes the first GPU, or with none, the CPU. That works on at most
+        `threads`, which is by default NEARWARP_THREADS or else one for each core.
         """
-        self._native = _native.Device(name, memory_limit)
-        self._memory_limit = memory_limit
+        self._native = _native.Device(name, memory_limit, threads)
+        self._options = {"memory_limit": memory_limit, "threads": threads}
         self.name: str
-        """The card's name, or `emulator`."""
+        """The card's name, `cpu` or `emulator`."""
         self.ordinal: int | None
-        """The GPU's number; None for the emulator."""
+        """The GPU's number; None for the CPU and the emulator."""
         self.memory: int
         """Its memory, in bytes."""
-        self.name, self.ordinal, self.memory = self._native.info()
-        if name == "auto" and self.ordinal is None and os.environ.get("NEARWARP_DEVICE") != "emulator":
-            warn("no GPU found: using the emulator, which is for small data only")
+        self.threads: int | None
+        """How many threads the CPU works on; None for a GPU and the emulator."""
+        self.architecture: str
+        """The kernels in use, such as `sm_90a` or `avx2`."""
+        self.name, self.ordinal, self.memory, self.threads, self.architecture = self._native.info()
 
     @property
     def memory_in_use(self) -> int:
@@ -42,13 +43,13 @@ class Device:
         self._native.release_scratch()
 
     def __str__(self) -> str:
-        return "emulator" if self.ordinal is None else f"cuda:{self.ordinal}"
+        return self.name if self.ordinal is None else f"cuda:{self.ordinal}"
 
     def __repr__(self) -> str:
         return f"Device('{self}')"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(Device, memory_limit=self._memory_limit), (str(self),)
+        return functools.partial(Device, **self._options), (str(self),)
 
 
 DeviceLike: TypeAlias = Device | str | None

@@ -6,7 +6,7 @@ use nearwarp::{DeviceOptions, Stream};
 use pyo3::prelude::*;
 
 use crate::call::{detached, detached_ok};
-use crate::warnings;
+use crate::settings::Value;
 
 #[pyclass(frozen, module = "nearwarp._native")]
 pub struct Device(pub nearwarp::Device, OnceLock<Stream>);
@@ -21,16 +21,16 @@ impl Device {
 #[pymethods]
 impl Device {
     #[new]
-    fn new(py: Python, name: &str, memory_limit: Option<usize>) -> PyResult<Self> {
+    fn new(py: Python, name: &str, memory_limit: Option<usize>, threads: &Bound<PyAny>) -> PyResult<Self> {
+        let threads: Option<usize> = Value::new("threads", threads).get()?;
         let options = memory_limit.into_iter().fold(DeviceOptions::new(), DeviceOptions::memory_limit);
-        // The library warns only of the first fall to the emulator. The Python class warns of each, in its place.
-        let device = detached(py, || warnings::collect(|| nearwarp::Device::open(name, &options)).0)?;
-        Ok(Self(device, OnceLock::new()))
+        let options = threads.into_iter().fold(options, DeviceOptions::threads);
+        Ok(Self(detached(py, || nearwarp::Device::open(name, &options))?, OnceLock::new()))
     }
 
-    fn info(&self) -> (String, Option<usize>, usize) {
+    fn info(&self) -> (String, Option<usize>, usize, Option<usize>, &'static str) {
         let info = self.0.info();
-        (info.name.clone(), info.ordinal, info.memory)
+        (info.name.clone(), info.ordinal, info.memory, info.threads, info.architecture)
     }
 
     fn memory_in_use(&self) -> usize {

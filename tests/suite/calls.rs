@@ -76,7 +76,7 @@ fn wrong_arguments_are_named() {
     assert_fails(Matrix::new(vec![0u8; 7], 0), "dim");
     assert_fails(base.view().slice(2..4), "rows");
     assert_fails("euclid".parse::<Metric>(), "l2, ip, cosine and hamming");
-    assert_fails(Device::open("cpu", &DeviceOptions::new()), "auto, emulator and cuda:N");
+    assert_fails(Device::open("tpu", &DeviceOptions::new()), "auto, cpu, emulator and cuda:N");
     assert_fails(Device::cuda(99), "cannot use the GPU");
     let narrow = FlatParams::new(Metric::L2).storage(ElementType::F16);
     assert_fails(

@@ -87,7 +87,8 @@ fn the_first_edges_are_the_shortest_and_then_those_with_the_fewest_detours() {
         let edges = graph.row(row as usize);
         let mut ranks = Vec::from_iter(0..own.len());
         // The short edges stay first.
-        ranks[2..].sort_by_key(|rank| own[..*rank].iter().filter(|via| list(**via)[..*rank].contains(&own[*rank])).count());
+        ranks[2..]
+            .sort_by_key(|rank| own[..*rank].iter().filter(|via| list(**via)[..*rank].contains(&own[*rank])).count());
         assert!(
             ranks[..degree / 2]
                 .iter()

@@ -1,4 +1,5 @@
-//! One suite for both back ends: it runs on a GPU if there is one, and else on the emulator.
+//! One suite for every device. It runs on the one that `NEARWARP_DEVICE` names, or else on a GPU if there is one, or else on
+//! the emulator.
 
 mod calls;
 mod combined_filters;

@@ -11,6 +11,8 @@ use crate::store::DeviceGraph;
 /// The search takes this much scratch if the device has it free, since longer pieces keep the tensor cores busier.
 const MAX_SCRATCH: usize = 6 << 30;
 const MAX_PIECE_ROWS: usize = 1 << 17;
+/// Choosing and evaluating a result takes about as long as scoring this many rows.
+const SCORES_PER_RESULT: usize = 256;
 
 /// A search of some rows for themselves.
 #[derive(Clone, Copy)]
@@ -67,9 +69,10 @@ impl SelfSearch<'_> {
         let count = order.map_or(rows.rows(), Buffer::len);
         let row_bytes = rows.view().row_bytes();
         let scratch_limit = settings.scratch_limit.unwrap_or(MAX_SCRATCH.min(device.available_memory()? / 4));
-        let piece_rows = (scratch_limit / 4 / (row_bytes + 12 * k)).min(MAX_PIECE_ROWS).clamp(1, count);
         let settings = SearchSettings { scratch_limit: Some(scratch_limit), ..settings.clone() };
         let request = Request { left_out, ..Request::new(&settings, count, k) };
+        let by_work = device.items_per_piece((index.scored_rows(&request) + SCORES_PER_RESULT * k) * rows.dim());
+        let piece_rows = (scratch_limit / 4 / (row_bytes + 12 * k)).min(by_work).min(MAX_PIECE_ROWS).clamp(1, count);
         let found = DeviceNeighbors::new(device, piece_rows, k)?;
         let gathered = device.allocate::<u8>(if order.is_some() { piece_rows * row_bytes } else { 0 })?;
         // The large scratch is freed with this stream. A stream from the device's pool would keep it.

@@ -10,7 +10,7 @@ use crate::backend::ops_of;
 use crate::base::{Error, KeptRows, Metric, Random, Result};
 use crate::data::DeviceMatrix;
 use crate::device::Device;
-use crate::ops::Int8Use;
+use crate::ops::{Int8Use, NarrowingOps};
 use crate::store::{Int8Range, Normalization, RowFormat};
 
 /// From this dimension on, a pass over all the rows is bound by its products, so int8 makes it quicker.
@@ -60,9 +60,9 @@ pub struct FormatChoice<'a> {
 impl FormatChoice<'_> {
     /// A normalization for int8, if that format is to be used. `gather` copies the rows with the given numbers.
     pub fn int8(&self, gather: impl FnOnce(&[u32]) -> Result<DeviceMatrix>) -> Result<Option<Normalization>> {
-        if self.metric == Metric::Hamming {
+        let Some(ops) = ops_of(self.device).narrowing().filter(|_| self.metric != Metric::Hamming) else {
             return Ok(None);
-        }
+        };
         let forced = self.device.forces_int8();
         let is_long_enough = self.dim > MAX_ONE_STEP_DIM;
         let may_pay = self.is_wanted && self.rows >= MIN_ROWS && is_long_enough;
@@ -74,8 +74,8 @@ impl FormatChoice<'_> {
         let sample = gather(&Random::new(0).spread(count, self.rows))?;
         let usages = [(Int8Use::InPlace, may_be_in_place), (Int8Use::Search, may_pay || forced.is_some())];
         for (usage, _) in usages.into_iter().filter(|(_, is_possible)| *is_possible) {
-            let normalization = ops_of(self.device).fit_int8(&sample, self.metric, usage)?;
-            if forced.is_some() || passes_trial(sample.clone(), &normalization, self.rows)? {
+            let normalization = ops.fit_int8(&sample, self.metric, usage)?;
+            if forced.is_some() || passes_trial(ops, sample.clone(), &normalization, self.rows)? {
                 return Ok(Some(normalization));
             }
         }
@@ -89,7 +89,12 @@ impl FormatChoice<'_> {
     }
 }
 
-fn passes_trial(sample: DeviceMatrix, normalization: &Normalization, rows: usize) -> Result<bool> {
+fn passes_trial(
+    ops: &dyn NarrowingOps,
+    sample: DeviceMatrix,
+    normalization: &Normalization,
+    rows: usize,
+) -> Result<bool> {
     let device = &normalization.device;
     let queries = sample.gather(&Random::new(1).spread(TRIAL_QUERIES, sample.rows()))?;
     // The trial counts its loose rows apart from those of the index, and packs its sample.
@@ -101,7 +106,7 @@ fn passes_trial(sample: DeviceMatrix, normalization: &Normalization, rows: usize
         packed => packed?,
     };
     // Each query also finds itself.
-    let counts = ops_of(device).count_candidates(packed.exact(None), &queries, TRIAL_K + 1)?;
+    let counts = ops.count_candidates(packed.exact(None), &queries, TRIAL_K + 1)?;
     let total: usize = counts.iter().map(|count| *count as usize).sum();
     let (least, most) = MAX_TRIAL_CANDIDATES.into_inner();
     let limit = (least * rows.isqrt() / 1000).clamp(least, most);

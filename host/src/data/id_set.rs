@@ -20,6 +20,11 @@ impl IdSet {
         Self { listed, ..Self::default() }
     }
 
+    pub(crate) fn contains(&self, id: u64) -> bool {
+        let has_bit = || self.bits.is_empty() || self.bits[(id / 64) as usize] >> (id % 64) & 1 == 1;
+        self.range.contains(&id) && has_bit() || self.listed.binary_search(&id).is_ok()
+    }
+
     /// Every id in a range.
     pub fn range(range: Range<u64>) -> Self {
         Self { range, ..Self::default() }

@@ -2,18 +2,19 @@
 
 use std::env;
 use std::path::Path;
-use std::sync::Once;
 
 use nearwarp_simt::Target;
 
+use super::cpu::{self, Instructions, Processor};
 use super::{Opened, emulator};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, parallel};
 
 /// Settings for [`crate::Device::open`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct DeviceOptions {
     portable: Option<bool>,
+    threads: Option<usize>,
     pub(super) memory_limit: Option<usize>,
     pub(super) without_pool: bool,
     #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
@@ -29,7 +30,13 @@ impl DeviceOptions {
         Self::default()
     }
 
-    /// Whether to use the `sm_80` kernels even on Hopper. Unless set here, `NEARWARP_PORTABLE=1` asks for them.
+    /// The most threads that the CPU works on. Unless set here, it is `NEARWARP_THREADS`, or else one for each core.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
+    /// Whether to use the `sm_80` kernels even on Hopper, and plain code on the CPU. Unless set here, `NEARWARP_PORTABLE=1` asks for them.
     pub fn portable(mut self, portable: bool) -> Self {
         self.portable = Some(portable);
         self
@@ -81,6 +88,7 @@ impl DeviceOptions {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Choice {
     Auto,
+    Cpu,
     Emulator,
     Cuda(usize),
 }
@@ -89,35 +97,59 @@ impl Choice {
     pub fn parse(argument: &'static str, name: &str) -> Result<Self> {
         match (name, name.strip_prefix("cuda:").map(str::parse)) {
             ("auto", _) => Ok(Self::Auto),
+            ("cpu", _) => Ok(Self::Cpu),
             ("emulator", _) => Ok(Self::Emulator),
             ("cuda", _) => Ok(Self::Cuda(0)),
             (_, Some(Ok(ordinal))) => Ok(Self::Cuda(ordinal)),
-            _ => Err(Error::invalid(argument, format!("`{name}` is not one of auto, emulator and cuda:N"))),
+            _ => Err(Error::invalid(argument, format!("`{name}` is not one of auto, cpu, emulator and cuda:N"))),
         }
     }
 
     pub fn open(self, options: &DeviceOptions) -> Result<Opened> {
-        let setting = |name| env::var(name).ok().filter(|value| !value.is_empty());
         let portable =
             options.portable.unwrap_or_else(|| setting("NEARWARP_PORTABLE").is_some_and(|value| value != "0"));
-        let emulator =
-            || emulator::open(if portable { Target::Portable } else { Target::Hopper }, options.schedule_seed);
-        let choice = match (self, setting("NEARWARP_DEVICE")) {
-            (Self::Auto, Some(name)) => Self::parse("NEARWARP_DEVICE", &name)?,
-            _ => self,
+        let because = |reason, mut opened: Opened| {
+            opened.info.reason = Some(reason);
+            opened
         };
-        match choice {
-            Self::Emulator => Ok(emulator()),
-            Self::Cuda(ordinal) => {
+        match (self, setting("NEARWARP_DEVICE").map(|name| Self::parse("NEARWARP_DEVICE", &name))) {
+            (Self::Auto, None | Some(Ok(Self::Auto))) => match open_gpu(0, portable, options)? {
+                Some(gpu) => Ok(gpu),
+                None => Ok(because("no GPU was found", open_cpu(portable, options)?)),
+            },
+            (Self::Auto, Some(named)) => Ok(because("NEARWARP_DEVICE names it", named?.open(options)?)),
+            (Self::Cpu, _) => open_cpu(portable, options),
+            (Self::Emulator, _) => {
+                Ok(emulator::open(if portable { Target::Portable } else { Target::Hopper }, options.schedule_seed))
+            }
+            (Self::Cuda(ordinal), _) => {
                 open_gpu(ordinal, portable, options)?.ok_or_else(|| unavailable("this machine has none"))
             }
-            Self::Auto => Ok(open_gpu(0, portable, options)?.unwrap_or_else(|| {
-                static WARNING: Once = Once::new();
-                WARNING.call_once(|| tracing::warn!("no GPU found: using the emulator, which is for small data only"));
-                emulator()
-            })),
         }
     }
+}
+
+fn setting(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn open_cpu(portable: bool, options: &DeviceOptions) -> Result<Opened> {
+    let (argument, asked) = match (options.threads, setting("NEARWARP_THREADS")) {
+        (None, Some(text)) => ("NEARWARP_THREADS", text.parse().ok()),
+        (threads, _) => ("threads", Some(threads.unwrap_or(usize::MAX))),
+    };
+    let refuse = || Error::invalid(argument, "must be a whole number, and at least 1");
+    let threads = asked.filter(|threads| *threads > 0).ok_or_else(refuse)?.min(parallel::cores());
+    let available = Instructions::available();
+    let instructions = match setting("NEARWARP_SIMD") {
+        _ if portable => available[0],
+        None => available[available.len() - 1],
+        Some(name) => *available.iter().find(|set| set.name() == name).ok_or_else(|| {
+            let names = Vec::from_iter(available.iter().map(|set| set.name())).join(", ");
+            Error::invalid("NEARWARP_SIMD", format!("is `{name}`, and this processor has {names}"))
+        })?,
+    };
+    cpu::open(Processor::of(instructions, threads))
 }
 
 pub fn unavailable(problem: impl Into<String>) -> Error {
@@ -143,7 +175,7 @@ use super::cuda::open as open_gpu;
 #[cfg(not(feature = "cuda"))]
 fn open_gpu(_ordinal: usize, _portable: bool, _options: &DeviceOptions) -> Result<Option<Opened>> {
     if machine_has_gpu() {
-        return Err(unavailable("this build lacks the `cuda` feature; turn it on, or set NEARWARP_DEVICE=emulator"));
+        return Err(unavailable("this build lacks the `cuda` feature; turn it on, or set NEARWARP_DEVICE=cpu"));
     }
     Ok(None)
 }

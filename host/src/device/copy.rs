@@ -1,7 +1,7 @@
 //! Filling device memory, and gathering and scattering rows of bytes within it.
 //!
-//! These are the device's `memset` and `memcpy`. They know nothing of vectors, and are kernels only because the driver
-//! has no call that gathers rows.
+//! These are the device's `memset` and `memcpy`. They know nothing of vectors. On a GPU they are kernels only because
+//! the driver has no call that gathers rows, and on the CPU they are plain loops.
 
 use std::ops::Range;
 
@@ -11,8 +11,9 @@ use nearwarp_kernels::slots::Count;
 use nearwarp_simt::{Global, Word};
 
 use super::buffer::Buffer;
+use super::cpu::Processor;
 use super::stream::Work;
-use crate::base::Result;
+use crate::base::{NO_SLOT, Result};
 
 /// The rows on one side of a copy.
 #[derive(Clone)]
@@ -34,6 +35,13 @@ impl RowSet {
         Self { chosen: Some(chosen.clone()), ..self }
     }
 
+    /// The first `row_bytes` of an item's row on the CPU, unless the item is not to be copied.
+    fn pointer(&self, processor: &Processor, item: usize, row_bytes: usize) -> Option<*mut u8> {
+        let row = self.chosen.as_ref().map_or(item as u32, |chosen| processor.memory(chosen).get(item));
+        let start = row as usize * self.stride;
+        (row != NO_SLOT).then(|| processor.memory(&self.bytes).pointer(start..start + row_bytes))
+    }
+
     fn view(&self, work: &mut Work) -> Side {
         Side { bytes: work.view(&self.bytes), stride: self.stride as u64, rows: work.view_if(self.chosen.as_ref()) }
     }
@@ -45,6 +53,15 @@ impl Work<'_> {
     /// # Safety
     /// Each side has `items` rows of at least `row_bytes`, or has chosen that many rows that it does have.
     pub unsafe fn copy_rows(&mut self, from: &RowSet, to: &RowSet, items: usize, row_bytes: usize) -> Result<()> {
+        if let Some(processor) = self.device.processor() {
+            processor.for_each(items, 8 + row_bytes / 8, |item| {
+                if let [Some(from), Some(to)] = [from, to].map(|side| side.pointer(processor, item, row_bytes)) {
+                    // SAFETY: both rows are within their buffers, and no other item is copied to this one.
+                    unsafe { from.copy_to(to, row_bytes) }
+                }
+            });
+            return Ok(());
+        }
         let alignment =
             [from, to].iter().fold(row_bytes, |bits, side| bits | side.stride | side.bytes.address() as usize);
         let word_bytes = [16, 4].into_iter().find(|word| alignment.is_multiple_of(*word)).unwrap_or(1);
@@ -90,6 +107,14 @@ impl Work<'_> {
     /// # Safety
     /// The numbers are within `words`.
     pub unsafe fn flip_bits(&mut self, words: &Buffer<u32>, bits: &Buffer<u32>, sets: bool) -> Result<()> {
+        if let Some(processor) = self.device.processor() {
+            let words = processor.memory(words);
+            for bit in processor.memory(bits).all().iter().map(|bit| *bit as usize) {
+                // SAFETY: a mask is changed only before it is published.
+                unsafe { words.set(bit / 32, words.get(bit / 32) ^ 1 << (bit % 32)) }
+            }
+            return Ok(());
+        }
         let flip = FlipBits { words: self.view(words), bits: self.view(bits), len: bits.len() as u32, sets };
         // SAFETY: the caller vouches for the numbers, and the kernel takes any grid.
         unsafe { self.launch(flip, self.device.hardware().strided_grid(bits.len())) }
@@ -123,6 +148,12 @@ impl Work<'_> {
     /// Queues the setting of every 32-bit word of a buffer to `word`, whatever its element type.
     pub fn fill<T>(&mut self, buffer: &Buffer<T>, word: u32) -> Result<()> {
         let words = buffer.cast::<u32>();
+        if let Some(processor) = self.device.processor() {
+            // SAFETY: each task has words of its own.
+            processor
+                .for_ranges(words.len(), 1, |range| unsafe { processor.memory(&words).part_mut(range) }.fill(word));
+            return Ok(());
+        }
         let view = self.view(&words);
         // SAFETY: the view has this many words.
         unsafe { self.fill_view(view, words.len(), word) }
@@ -138,8 +169,15 @@ impl Work<'_> {
     /// Queues the writing of `first, first + 1, ..` over a buffer of `u32` or `u64`.
     pub fn fill_counting<T: Word + Into<u64>>(&mut self, numbers: &Buffer<T>, first: u64) -> Result<()> {
         const { assert!(matches!(size_of::<T>(), 4 | 8)) };
-        let view = self.view(numbers);
         let is_wide = size_of::<T>() == 8;
+        if self.device.processor().is_some() {
+            let values = first..first + numbers.len() as u64;
+            return match is_wide {
+                true => self.upload(&numbers.cast(), &Vec::from_iter(values)),
+                false => self.upload(&numbers.cast(), &Vec::from_iter(values.map(|value| value as u32))),
+            };
+        }
+        let view = self.view(numbers);
         let count = Count {
             wide: if is_wide { view.cast() } else { Global::ABSENT },
             narrow: if is_wide { Global::ABSENT } else { view.cast() },

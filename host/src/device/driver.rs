@@ -1,4 +1,4 @@
-//! All that differs between a GPU and the emulator: allocating, copying and launching.
+//! All that differs between a GPU, the CPU and the emulator: allocating, copying and launching.
 
 use std::any::Any;
 use std::sync::Arc;

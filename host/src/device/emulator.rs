@@ -25,7 +25,8 @@ pub fn open(target: Target, seed: u64) -> Opened {
     Opened {
         driver: Box::new(Emulator { target, seed }),
         hardware: Hardware { target, multiprocessors: 3, shared_bytes, memory: MEMORY, work_per_piece: 1 << 28 },
-        info: DeviceInfo { name: "emulator".into(), ordinal: None, architecture: target.name(), memory: MEMORY },
+        info: DeviceInfo::new("emulator", target.name(), MEMORY),
+        processor: None,
     }
 }
 

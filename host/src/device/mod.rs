@@ -1,10 +1,11 @@
-//! Devices, their memory, their streams, and copies of bytes. Nothing above this layer knows whether it has a GPU or
-//! the emulator.
+//! Devices, their memory, their streams, and copies of bytes. Nothing above this layer knows whether kernels run on a
+//! GPU or on the emulator.
 
 mod buffer;
 mod cache;
 mod choice;
 mod copy;
+mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod driver;
@@ -26,6 +27,7 @@ pub use self::cache::{Cached, Evictable};
 use self::choice::Choice;
 pub use self::choice::DeviceOptions;
 pub use self::copy::RowSet;
+pub use self::cpu::{InstructionSet, Instructions, Memory, Processor};
 use self::driver::Driver;
 pub use self::driver::{Event, PinnedWords, Side};
 pub use self::growable::Growable;
@@ -41,23 +43,35 @@ const CACHE_SHARE: usize = 8;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DeviceInfo {
-    /// The card's name, or `emulator`.
+    /// The card's name, `cpu` or `emulator`.
     pub name: String,
-    /// The GPU's number; `None` for the emulator.
+    /// The GPU's number; `None` for the CPU and the emulator.
     pub ordinal: Option<usize>,
-    /// The kernels in use: `sm_90a` or `sm_80`.
+    /// The kernels in use: `sm_90a` or `sm_80`, or on the CPU, `avx512-vnni`, `avx-vnni`, `avx2` or `plain`.
     pub architecture: &'static str,
     /// Its memory, in bytes.
     pub memory: usize,
+    /// How many threads the CPU works on; `None` for a GPU and the emulator.
+    pub threads: Option<usize>,
+    /// Why `auto` took this device, unless that is the first GPU.
+    pub reason: Option<&'static str>,
+}
+
+impl DeviceInfo {
+    fn new(name: &str, architecture: &'static str, memory: usize) -> Self {
+        Self { name: name.into(), ordinal: None, architecture, memory, threads: None, reason: None }
+    }
 }
 
 struct Opened {
     driver: Box<dyn Driver>,
     hardware: Hardware,
     info: DeviceInfo,
+    /// This is present if the device is the CPU.
+    processor: Option<&'static Processor>,
 }
 
-/// A GPU, or the emulator. Clones are the same device, and are cheap.
+/// A GPU, the CPU or the emulator. Clones are the same device, and are cheap.
 ///
 /// ```
 /// use nearwarp::{Device, DeviceOptions};
@@ -76,14 +90,14 @@ struct Shared {
     heap: Arc<Heap>,
     hardware: Hardware,
     info: DeviceInfo,
+    processor: Option<&'static Processor>,
     forces_int8: Option<bool>,
 }
 
 impl Device {
     /// The device that `NEARWARP_DEVICE` names, or else the first GPU.
     ///
-    /// On a machine with no GPU this gives the emulator, and warns once through `tracing`. A GPU that cannot be used
-    /// is an error.
+    /// On a machine with no GPU this gives the CPU. A GPU that cannot be used is an error.
     pub fn auto() -> Result<Self> {
         Self::open("auto", &DeviceOptions::new())
     }
@@ -93,18 +107,23 @@ impl Device {
         Self::choose(Choice::Cuda(ordinal), &DeviceOptions::new())
     }
 
-    /// The emulator, which runs the kernels on the CPU. It is for development, tests and small data.
+    /// The CPU, on all its cores unless `NEARWARP_THREADS` asks for fewer.
+    pub fn cpu() -> Result<Self> {
+        Self::choose(Choice::Cpu, &DeviceOptions::new())
+    }
+
+    /// The emulator, which runs the GPU's kernels on the CPU, very slowly. It is for testing them.
     pub fn emulator() -> Result<Self> {
         Self::choose(Choice::Emulator, &DeviceOptions::new())
     }
 
-    /// The device called `auto`, `emulator` or `cuda:N`.
+    /// The device called `auto`, `cpu`, `emulator` or `cuda:N`.
     pub fn open(name: &str, options: &DeviceOptions) -> Result<Self> {
         Self::choose(Choice::parse("device", name)?, options)
     }
 
     fn choose(choice: Choice, options: &DeviceOptions) -> Result<Self> {
-        let Opened { driver, mut hardware, info } = choice.open(options)?;
+        let Opened { driver, mut hardware, info, processor } = choice.open(options)?;
         hardware.memory = hardware.memory.min(options.memory_limit.unwrap_or(usize::MAX));
         if options.has_least_shared_memory {
             hardware.shared_bytes = Hardware::LEAST_SHARED_BYTES;
@@ -112,7 +131,7 @@ impl Device {
         let heap = Heap::new(driver, hardware.memory);
         let cache = Cache::new(hardware.memory / CACHE_SHARE);
         let forces_int8 = options.forces_int8;
-        Ok(Self(Arc::new(Shared { idle: Mutex::default(), cache, heap, hardware, info, forces_int8 })))
+        Ok(Self(Arc::new(Shared { idle: Mutex::default(), cache, heap, hardware, info, processor, forces_int8 })))
     }
 
     /// What this device is.
@@ -236,6 +255,23 @@ impl Device {
         self.0.forces_int8
     }
 
+    /// This is present if the device is the CPU.
+    pub(crate) fn processor(&self) -> Option<&'static Processor> {
+        self.0.processor
+    }
+
+    pub(crate) fn is_cpu(&self) -> bool {
+        self.0.processor.is_some()
+    }
+
+    /// The most items that a build takes between two reports of progress, if each is like this many multiplications. A
+    /// GPU ends even the largest piece that memory allows in about a second, and gains from large ones.
+    pub(crate) fn items_per_piece(&self, work_per_item: usize) -> usize {
+        /// A build is watched less closely than a search is.
+        const SEARCH_PIECES: usize = 4;
+        if self.is_cpu() { self.hardware().queries_per_piece(work_per_item / SEARCH_PIECES) } else { usize::MAX }
+    }
+
     pub(crate) fn hardware(&self) -> &Hardware {
         &self.0.hardware
     }
@@ -244,9 +280,10 @@ impl Device {
         buffer.is_from(&self.0.heap)
     }
 
-    /// Two handles on one GPU share its memory, so they count as the same.
+    /// Two handles on one GPU, or on the CPU, share its memory, so they count as the same.
     pub(crate) fn check_same(&self, argument: &'static str, other: &Self) -> Result<()> {
-        if Arc::ptr_eq(&self.0, &other.0) || self.info().ordinal.is_some_and(|own| other.info().ordinal == Some(own)) {
+        let is_same_gpu = self.info().ordinal.is_some_and(|own| other.info().ordinal == Some(own));
+        if Arc::ptr_eq(&self.0, &other.0) || is_same_gpu || self.is_cpu() && other.is_cpu() {
             return Ok(());
         }
         Err(Error::invalid(argument, format!("belongs to another device ({other})")))

@@ -114,6 +114,10 @@ impl Searchable for Refined<'_> {
         self.clusters.index.rows()
     }
 
+    fn scored_rows(&self, request: &Request) -> usize {
+        self.clusters.index.scored_rows(request)
+    }
+
     fn queue_batch(
         &self,
         request: &Request,

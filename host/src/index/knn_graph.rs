@@ -159,7 +159,10 @@ impl GraphJoin<'_> {
         let count = self.rows.rows();
         let packed = self.packed(None, count)?;
         let sample = self.sample(RADIUS_SAMPLE_ROWS, &packed)?;
-        let candidates = ops_of(device).count_candidates(packed.exact(None), sample.queries(), self.k + 1)?;
+        let candidates = match ops_of(device).narrowing() {
+            Some(ops) => ops.count_candidates(packed.exact(None), sample.queries(), self.k + 1)?,
+            None => Vec::new(),
+        };
         let total: usize = candidates.iter().map(|count| *count as usize).sum();
         drop(packed);
         if total > MAX_CANDIDATES_PER_NEIGHBOR * (self.k + 1) * candidates.len() {

@@ -40,14 +40,6 @@ pub struct Round<'a> {
     pub weight_bounds: [f64; 2],
 }
 
-/// What the scores of some points left to the f32 evaluation.
-pub struct ContenderCounts {
-    /// The pairs of a point and a centroid that were evaluated one by one.
-    pub evaluated: usize,
-    /// The points that needed the second pass.
-    pub crowded_points: usize,
-}
-
 pub trait ClusterOps {
     /// How to cut these points into pieces, given the device's free memory.
     fn lay_out_points(&self, device: &Device, rows: MatrixView) -> Result<PointLayout>;
@@ -83,9 +75,6 @@ pub trait ClusterOps {
         previous: Option<&Buffer<[u64; 2]>>,
         work: &mut Work,
     ) -> Result<()>;
-
-    /// Labels a piece, only to learn how much work that takes.
-    fn count_contenders(&self, piece: &PointPiece, centroids: &Centroids) -> Result<ContenderCounts>;
 
     /// Makes the centroids' tiles from their values as those are now.
     fn repack_centroids(&self, centroids: &Centroids) -> Result<()>;

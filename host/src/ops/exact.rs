@@ -62,10 +62,6 @@ pub trait ExactOps {
     /// How [`Self::top_k`] would go about a request, to print.
     fn describe_top_k(&self, rows: ExactRows, request: &Request) -> Box<dyn Debug>;
 
-    /// How many rows the first pass over these tiles leaves to be ranked, for each of a few queries. A query whose
-    /// candidates overflow counts more than there is room for. The result is empty if there would be no first pass.
-    fn count_candidates(&self, rows: ExactRows, queries: &DeviceMatrix, k: usize) -> Result<Vec<u32>>;
-
     /// Evaluates each query's candidates exactly, and writes the best to the same row of `output`.
     ///
     /// # Safety

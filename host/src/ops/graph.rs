@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::exact::ExactRows;
 use super::request::Request;
-use crate::base::{Compression, HashmapMode, Metric, Result, SearchAlgo};
-use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Neighbors};
-use crate::device::{Buffer, Device, Work};
-use crate::store::{CompactRows, DeviceGraph, GraphRows, Landmarks, SearchGraph};
+use super::rows::RowOps;
+use crate::base::{HashmapMode, Random, Result, SearchAlgo, get_or_make};
+use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView, Neighbors};
+use crate::device::{Buffer, Device, RowSet, Work};
+use crate::store::{CompactRows, DeviceGraph, GraphRows, Landmarks, SearchGraph, TileOrder};
 
 /// Which lists some search results become.
 #[derive(Clone, Copy)]
@@ -88,7 +89,7 @@ pub trait QueryServers: Send + Sync {
     fn stop(&self) -> Result<()>;
 }
 
-pub trait GraphOps {
+pub trait GraphOps: RowOps {
     /// Stores search results as lists, leaving each node out of its own.
     ///
     /// # Safety
@@ -145,7 +146,21 @@ pub trait GraphOps {
     ///
     /// # Safety
     /// The nodes are the graph's, and it has a patch whose `rows` no other version shares.
-    unsafe fn detach(&self, graph: &mut DeviceGraph, nodes: &Buffer<u32>, work: &mut Work) -> Result<DeviceGraph>;
+    unsafe fn detach(&self, graph: &mut DeviceGraph, nodes: &Buffer<u32>, work: &mut Work) -> Result<DeviceGraph> {
+        let mut patch = graph.patch.clone().expect("the caller gave the graph a patch");
+        let degree = graph.degree;
+        let rows = patch.targets.len() / degree..patch.targets.len() / degree + nodes.len();
+        patch.targets = work.copy_new(&patch.targets, rows.end * degree)?;
+        let targets = patch.targets.slice(rows.start * degree..rows.end * degree);
+        let numbers = work.counting::<u32>(rows)?;
+        // SAFETY: the caller vouches for the nodes, and the patch has an entry for each.
+        unsafe {
+            self.gather_edges(graph, nodes, &targets, work)?;
+            work.copy_rows(&RowSet::new(&numbers, 1), &RowSet::new(&patch.rows, 1).at(nodes), nodes.len(), 4)?;
+        }
+        graph.patch = Some(patch);
+        Ok(DeviceGraph { targets, nodes: nodes.len(), degree, patch: None })
+    }
 
     /// Writes the patch's edges over those that they stand for.
     fn apply_patch(&self, graph: &DeviceGraph, work: &mut Work) -> Result<()>;
@@ -180,20 +195,27 @@ pub trait GraphOps {
     fn find_islands(&self, rows: &GraphRows, graph: &DeviceGraph) -> Result<Vec<u32>>;
 
     /// Makes these nodes landmarks.
-    fn landmarks_at(&self, rows: &GraphRows, nodes: &[u32]) -> Result<Landmarks>;
+    fn landmarks_at(&self, rows: &GraphRows, nodes: &[u32]) -> Result<Landmarks> {
+        let device = rows.device();
+        let chosen = rows.matrix.gather(nodes)?;
+        let normalization = self.fit_normalization(device, chosen.view(), rows.metric)?;
+        let tiles = self.pack("base", &chosen, &normalization, TileOrder::Kept)?;
+        Ok(Landmarks { nodes: device.upload(nodes)?, host_nodes: nodes.into(), normalization, tiles })
+    }
 
-    /// A centre and a scale for codes that suit a sample of the rows. `compression` is not `None`.
-    fn fit_codes(&self, sample: &Matrix, metric: Metric, compression: Compression) -> (Vec<f32>, f32);
-
-    /// A compact copy with this centre and scale, whose codes go to `codes`. `compression` is not `None`.
-    fn compress(
-        &self,
-        rows: &GraphRows,
-        compression: Compression,
-        centre: &[f32],
-        scale: f32,
-        codes: Buffer<u8>,
-    ) -> Result<CompactRows>;
+    /// The landmarks for a request. Under a filter they are a sample of the nodes that it passes, which is cached with it.
+    fn landmarks_for<'a>(&self, graph: &'a SearchGraph, request: &'a Request) -> Result<&'a Landmarks> {
+        let Some(selection) = request.narrowing(graph.rows.len) else { return Ok(&graph.landmarks) };
+        get_or_make(&selection.landmarks, || {
+            let device = graph.rows.device();
+            let allowed = device.read(&selection.chosen)?;
+            let picks = Random::new(0).spread(Landmarks::sample_size(graph.rows.len), allowed.len());
+            let nodes = Vec::from_iter(picks.into_iter().map(|pick| allowed[pick as usize]));
+            let landmarks = self.landmarks_at(&graph.rows, &nodes)?;
+            device.cache().charge(landmarks.bytes());
+            Ok(landmarks)
+        })
+    }
 
     /// Writes the codes that a compact copy gives some rows to the start of `codes`. `inverse_norms` is for cosine.
     fn encode_compact(
@@ -204,9 +226,6 @@ pub trait GraphOps {
         codes: &Buffer<u8>,
         work: &mut Work,
     ) -> Result<()>;
-
-    /// Whether a sample of rows lies well beyond what a compact copy's codes can stand for.
-    fn is_out_of_range(&self, compact: &CompactRows, sample: &Matrix, metric: Metric) -> bool;
 
     /// The walk that a request leads to, or `None` if the rows would be scanned. Settings that cannot hold are an
     /// error.

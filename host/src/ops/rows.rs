@@ -5,15 +5,6 @@ use crate::data::{DeviceMatrix, IdSet, MatrixView};
 use crate::device::{Buffer, Device, Work};
 use crate::store::{Normalization, RowStore, RowView, Selection, SlotMatrix, TileOrder, TileRun, Tiles};
 
-/// What a normalization for int8 is for.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Int8Use {
-    Search,
-    /// A search that reads rows of bytes where they lie. The metric is not cosine.
-    InPlace,
-    Clustering,
-}
-
 pub trait RowOps {
     /// A copy of the rows as `element`, with each value rounded to the nearest. A value that is out of the type's range
     /// is an error about `argument`.
@@ -28,11 +19,8 @@ pub trait RowOps {
         inverse_norms: Option<&Buffer<f32>>,
     ) -> Result<()>;
 
-    /// A centre and a scale with which f16 suits a sample of the rows.
+    /// A centre and a scale with which the back end's usual format suits a sample of the rows.
     fn fit_normalization(&self, device: &Device, rows: MatrixView, metric: Metric) -> Result<Normalization>;
-
-    /// The same for int8, from a sample of at least one row.
-    fn fit_int8(&self, sample: &DeviceMatrix, metric: Metric, usage: Int8Use) -> Result<Normalization>;
 
     /// Makes the copy of the rows that the first pass reads, and refuses the values that [`Self::check_values`] does.
     fn pack(

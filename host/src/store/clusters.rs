@@ -32,7 +32,7 @@ pub struct PointPiece {
     pub range: Range<usize>,
     pub rows: DeviceMatrix,
     pub tiles: Buffer<u8>,
-    /// The error bound of each point's scores.
+    /// The error bound of each point's scores. On the CPU, it is all the terms that go with each point's bytes.
     pub slacks: Buffer<f32>,
     /// In int8, the squared length of each packed point.
     pub squares: Option<Buffer<u32>>,

@@ -133,9 +133,13 @@ impl Columns {
         self.find(column).map_or(0, |(spec, _)| spec.page_bytes / PAGE_ROWS)
     }
 
+    pub fn bytes(&self, column: Column) -> Option<&Buffer<u8>> {
+        self.find(column).map(|(_, memory)| memory.buffer())
+    }
+
     /// A column as values of type `T`, if there is one. Kernels can reach it on either side.
     pub fn get<T>(&self, column: Column) -> Option<Buffer<T>> {
-        self.find(column).map(|(_, memory)| memory.buffer().cast())
+        self.bytes(column).map(Buffer::cast)
     }
 
     /// A column that the caller knows to be there.

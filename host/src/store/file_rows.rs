@@ -32,7 +32,7 @@ impl FileRows {
         rows
     }
 
-    fn row(&self, slot: usize) -> &[u8] {
+    pub fn row(&self, slot: usize) -> &[u8] {
         let number =
             self.page_starts.as_ref().map_or(slot, |starts| starts[slot / PAGE_ROWS] as usize + slot % PAGE_ROWS);
         let start = self.piece_starts[number / self.piece_rows] + number % self.piece_rows * self.row_bytes;

@@ -35,7 +35,7 @@ pub use self::graph::{CompactRows, DeviceGraph, EdgePatch, GraphRows, Landmarks,
 pub use self::id_map::IdTable;
 pub use self::lists::{Destinations, Grouping, ListStore, Placement};
 pub use self::mask::SlotMask;
-pub use self::normalization::{Int8Range, Normalization, padded_dim};
+pub use self::normalization::{Int8Range, Normalization, STRIP_TERM_BYTES, padded_dim};
 pub use self::rows::{RowFormat, RowStore};
 pub use self::selection::Selection;
 pub use self::slot_matrix::SlotMatrix;

@@ -1,4 +1,6 @@
 //! The centre and the scale with which vectors become f16 or int8. Unless scores are rough, they affect speed alone.
+//!
+//! The CPU has one format, in which each vector has a scale of its own. It takes only the centre from here.
 
 use nearwarp_simt::matrix::TileFormat;
 
@@ -8,6 +10,9 @@ use crate::device::{Buffer, Device};
 
 /// The bytes of a row that one step of a product takes, in either format.
 const STEP_BYTES: usize = 32;
+
+/// On the CPU, a packed row is a byte for each value, and then these bytes of terms.
+pub const STRIP_TERM_BYTES: usize = 16;
 
 /// The dimension rounded up to the 16 values of f16 that tensor cores take at a time.
 pub fn padded_dim(dim: usize) -> usize {
@@ -78,7 +83,12 @@ impl Normalization {
 
     /// The bytes that one row takes in a tile.
     pub fn row_bytes(&self) -> usize {
-        self.format().steps(self.dim) * STEP_BYTES
+        match self.format() {
+            // The CPU counts the bits of rows where they lie.
+            TileFormat::Bits if self.device.is_cpu() => 0,
+            _ if self.device.is_cpu() => self.dim.next_multiple_of(4) + STRIP_TERM_BYTES,
+            format => format.steps(self.dim) * STEP_BYTES,
+        }
     }
 
     pub fn is_in_place(&self) -> bool {
@@ -96,7 +106,7 @@ impl Normalization {
 
     /// The column for an index's packed copy, if it needs one.
     pub fn tiles_column(&self) -> Option<ColumnSpec> {
-        (!self.is_in_place()).then(|| Column::Tiles.of(self.row_bytes()))
+        (!self.is_in_place() && self.row_bytes() > 0).then(|| Column::Tiles.of(self.row_bytes()))
     }
 
     /// For f16, the power of two that brings the median row near unit length. f16 then holds rows from a thousandth of

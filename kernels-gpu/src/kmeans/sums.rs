@@ -31,7 +31,7 @@ pub struct Sums {
 impl Sums {
     /// A term of at least this many units is already as precise as an f32, so its fraction is dropped, which saves an
     /// atomic.
-    const PRECISE: f64 = (1 << 27) as f64;
+    pub const PRECISE: f64 = (1 << 27) as f64;
 
     /// Where a dimension is within a cluster's words.
     pub fn place(quads: u32, quad: u32, element: u32) -> u32 {

@@ -14,6 +14,7 @@ use self::costs::{all_distances, label_and_total};
 use self::fit::{fit_centroids, normalization_for};
 pub use self::params::{KMeansInit, KMeansParams};
 use self::points::Points;
+use self::rounds::RoundCount;
 use crate::backend::ops_of;
 use crate::base::{Error, MAX_CLUSTERS, MAX_DIM, Metric, NO_SLOT, Random, Result, at_most};
 use crate::data::{DeviceMatrix, Matrix, MatrixView};
@@ -89,17 +90,17 @@ impl KMeans {
         let rows = rows.into();
         let normalization = normalization_for(device, rows, params)?;
         params.warn_of_ignored();
-        let points = Points::new(&normalization, rows, weights)?;
+        let fits = if params.given_centroids().is_some() { 1 } else { params.n_init };
+        let progress = RoundCount::new(&params.progress, fits.saturating_mul(params.rounds()));
+        let poll = || progress.repeat();
+        let mut points = Points::new(&normalization, rows, weights)?;
+        points.poll = &poll;
         if points.total_weight() == 0.0 {
             return Err(Error::invalid("weights", "are all 0"));
         }
         let mut random = Random::new(params.seed);
-        let fits = if params.given_centroids().is_some() { 1 } else { params.n_init };
-        let total = fits.saturating_mul(params.rounds());
         let mut fit_once = |number: usize| -> Result<Clustering> {
-            let report = |done: usize| {
-                params.progress.report(number.saturating_mul(params.rounds()).saturating_add(done), total)
-            };
+            let report = |done: usize| progress.report(number.saturating_mul(params.rounds()).saturating_add(done));
             let labelling = Labelling::allocate(points.device(), points.len())?;
             let label = |points: &Points, centroids: &Centroids| label_and_total(points, centroids, &labelling);
             let (centroids, n_iter, inertia) = fit_centroids(&points, &labelling, params, &mut random, &report, label)?;
@@ -115,8 +116,11 @@ impl KMeans {
     /// The centroids of one fit, without its labels.
     pub(crate) fn train(device: &Device, rows: MatrixView, params: &KMeansParams) -> Result<Self> {
         let normalization = normalization_for(device, rows, params)?;
-        let points = Points::new(&normalization, rows, None)?;
-        let report = |done| params.progress.report(done, params.rounds());
+        let progress = RoundCount::new(&params.progress, params.rounds());
+        let poll = || progress.repeat();
+        let mut points = Points::new(&normalization, rows, None)?;
+        points.poll = &poll;
+        let report = |done| progress.report(done);
         let random = &mut Random::new(params.seed);
         let labelling = Labelling::allocate(points.device(), points.len())?;
         let (centroids, ..) = fit_centroids(&points, &labelling, params, random, &report, |_, _| Ok(()))?;

@@ -24,6 +24,7 @@ const MAX_SCALE: f32 = (1u64 << 40) as f32;
 
 /// A normalization for int8, if this many rounds from these centroids would be quicker with it.
 pub fn int8_normalization(points: &Points, centroids: &Centroids, rounds: usize) -> Result<Option<Normalization>> {
+    let Some(narrowing) = points.ops().narrowing() else { return Ok(None) };
     let dim = points.normalization.dim;
     let work = (points.len() * centroids.len()).saturating_mul(dim).saturating_mul(rounds);
     let may_pay = centroids.len() >= MIN_CENTROIDS && dim >= MIN_DIM && rounds >= MIN_ROUNDS && work >= MIN_WORK;
@@ -37,7 +38,7 @@ pub fn int8_normalization(points: &Points, centroids: &Centroids, rounds: usize)
     // The rounds take their tolerance from the typical square, and so must see the same one in both formats.
     let typical_square = points.normalization.typical_square;
     let normalization =
-        Normalization { typical_square, ..points.ops().fit_int8(&sample, Metric::L2, Int8Use::Clustering)? };
+        Normalization { typical_square, ..narrowing.fit_int8(&sample, Metric::L2, Int8Use::Clustering)? };
     if normalization.scale() > MAX_SCALE {
         return Ok(None);
     }
@@ -48,7 +49,7 @@ pub fn int8_normalization(points: &Points, centroids: &Centroids, rounds: usize)
     let layout = ops.lay_out_points(points.device(), sample.view())?;
     let budget = sample.rows() * centroids.len() / CENTROIDS_PER_CONTENDER;
     let piece = ops.pack_points(&normalization, layout, 0, sample, None)?;
-    let counts = ops.count_contenders(&piece, &repacked(points, centroids, &normalization)?)?;
+    let counts = narrowing.count_contenders(&piece, &repacked(points, centroids, &normalization)?)?;
     let suits = counts.evaluated + CONTENDERS_PER_CROWDED_POINT * counts.crowded_points <= budget;
     Ok(suits.then_some(normalization))
 }

@@ -40,6 +40,8 @@ pub struct Points<'a> {
     largest: f32,
     /// The packed pieces, if the layout keeps them on the device.
     pieces: Vec<PointPiece>,
+    /// It is called between two pieces of a pass, and may cancel the work.
+    pub poll: &'a dyn Fn() -> Result<()>,
 }
 
 impl<'a> Points<'a> {
@@ -49,7 +51,8 @@ impl<'a> Points<'a> {
         at_most("the number of rows", rows.rows(), MAX_ROWS)?;
         let weights = weights.map(|weights| Weights::new(device, weights, rows.rows())).transpose()?;
         let layout = ops_of(device).lay_out_points(device, rows)?;
-        let mut points = Self { rows, normalization, layout, weights, largest: 0.0, pieces: Vec::new() };
+        let mut points =
+            Self { rows, normalization, layout, weights, largest: 0.0, pieces: Vec::new(), poll: &|| Ok(()) };
         rows.for_each_on_device("rows", device, layout.piece_rows, |first, rows| {
             let piece = points.pack(first, rows)?;
             points.largest = points.largest.max(piece.largest);
@@ -78,6 +81,12 @@ impl<'a> Points<'a> {
     /// Has `queue` add the work for each piece. That runs after what is already in `work`, and before what is added
     /// later.
     pub fn visit(&self, work: &mut Work, mut queue: impl FnMut(&PointPiece, &mut Work) -> Result<()>) -> Result<()> {
+        let mut queue = |piece: &PointPiece, work: &mut Work| {
+            if piece.range.start > 0 {
+                (self.poll)()?;
+            }
+            queue(piece, work)
+        };
         if self.layout.is_resident {
             return self.pieces.iter().try_for_each(|piece| queue(piece, work));
         }

@@ -1,18 +1,40 @@
 //! Lloyd's rounds. They are queued ahead, and the device stops them. The host steps in only to rebalance clusters.
 
+use std::cell::Cell;
+
 use super::points::Points;
 use super::rebalance::Rebalancer;
-use crate::base::{NO_SLOT, Result};
+use crate::base::{NO_SLOT, Reporter, Result};
 use crate::device::{Buffer, Work};
 use crate::ops::{Labelling, Round};
 use crate::store::{Centroids, RoundReport, RunningSums};
 
 /// The most rounds that are queued at a time.
 const MAX_AHEAD: usize = 16;
-/// Progress is reported after about this many multiplications, which take 0.05 s on an H100.
-const WORK_AHEAD: usize = 1 << 44;
 /// A round of this many multiplications costs more than all the skipped rounds that can be queued behind the last.
 const LONG_ROUND: usize = 1 << 36;
+
+/// The progress of a call, in rounds. A long round repeats the last report, so that it can be cancelled too.
+pub struct RoundCount<'a> {
+    reporter: &'a Reporter,
+    done: Cell<usize>,
+    total: usize,
+}
+
+impl<'a> RoundCount<'a> {
+    pub fn new(reporter: &'a Reporter, total: usize) -> Self {
+        Self { reporter, done: Cell::new(0), total }
+    }
+
+    pub fn report(&self, done: usize) -> Result<()> {
+        self.done.set(done);
+        self.repeat()
+    }
+
+    pub fn repeat(&self) -> Result<()> {
+        self.reporter.report(self.done.get(), self.total)
+    }
+}
 
 /// One run of rounds.
 pub struct Run<'a> {
@@ -36,7 +58,11 @@ impl Run<'_> {
         })?;
         let reports = device.allocate::<[u64; 2]>(MAX_AHEAD)?;
         let round_work = (points.len() * centroids.len()).saturating_mul(points.normalization.dim);
-        let max_ahead = if points.layout.is_resident { (WORK_AHEAD / round_work).clamp(1, MAX_AHEAD) } else { 1 };
+        let max_ahead = if points.layout.is_resident {
+            (device.hardware().work_per_piece / round_work).clamp(1, MAX_AHEAD)
+        } else {
+            1
+        };
         let mut ahead = if round_work >= LONG_ROUND { MAX_AHEAD } else { 2 };
         let mut done = 0;
         while done < rounds {

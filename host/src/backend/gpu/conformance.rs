@@ -11,7 +11,7 @@ use nearwarp_simt::{Global, Kernel};
 use crate::device::{Device, DeviceOptions};
 
 fn devices() -> [Device; 2] {
-    [false, true].map(|portable| Device::open("auto", &DeviceOptions::new().portable(portable)).unwrap())
+    [false, true].map(|portable| super::device_with_kernels(&DeviceOptions::new().portable(portable)))
 }
 
 /// Launches a kernel on copies of the buffers, and returns what they hold afterwards.

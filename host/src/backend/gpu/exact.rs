@@ -17,7 +17,7 @@ use crate::backend::gpu::plan::{ExactPlan, ExactShape, ScratchLayout, ShortlistP
 use crate::base::{Method, Metric, Result, get_or_make};
 use crate::data::{DeviceMatrix, DeviceNeighbors};
 use crate::device::{Buffer, Work};
-use crate::ops::{ExactOps, ExactRows, Refinement, Request, SearchSettings, Selectable};
+use crate::ops::{ExactOps, ExactRows, Refinement, Request, Selectable};
 use crate::store::{Selection, Tiles};
 
 impl ExactOps for Gpu {
@@ -61,22 +61,6 @@ impl ExactOps for Gpu {
 
     fn describe_top_k(&self, rows: ExactRows, request: &Request) -> Box<dyn Debug> {
         Box::new(plan_exact(rows, request))
-    }
-
-    fn count_candidates(&self, rows: ExactRows, queries: &DeviceMatrix, k: usize) -> Result<Vec<u32>> {
-        let device = queries.device();
-        let plan = plan_exact(rows, &Request::new(&SearchSettings::default(), queries.rows(), k));
-        let (Some(first_pass), Some(tiles)) = (&plan.first_pass, rows.tiles) else { return Ok(Vec::new()) };
-        let unused_output = DeviceNeighbors::new(device, queries.rows(), k)?;
-        device.blocking(|work| {
-            // SAFETY: the plan was just made for these rows and queries.
-            let batch = unsafe { prepare_exact(rows, &plan, None, queries, &unused_output, work) }?;
-            let (rerank, _) = queue_first_pass(rows.matrix, tiles, &batch, &plan, first_pass, Global::ABSENT, work)?;
-            // SAFETY: the plan made this grid for this kernel.
-            unsafe { work.launch(rerank.tighten, first_pass.candidates.tighten) }?;
-            let counts = plan.ranking.counts.part_of(&work.last_scratch());
-            work.read(&counts.slice(0..plan.ranking.batch))
-        })
     }
 
     unsafe fn refine(

@@ -6,8 +6,9 @@ use nearwarp_simt::matrix::TileFormat;
 use nearwarp_simt::warp::LANES;
 
 use super::views::rows_view;
+use crate::backend::centring::{SAMPLE_ROWS, Spread, pick_sample};
 use crate::backend::gpu::plan::{covering_grid, warp_grid};
-use crate::base::{ElementType, MAX_ROWS, Metric, Random, Result};
+use crate::base::{ElementType, Metric, Result};
 use crate::data::{DeviceMatrix, MatrixView};
 use crate::device::{Buffer, Device};
 use crate::ops::Int8Use;
@@ -20,8 +21,6 @@ const RANGE_ROWS: usize = 4096;
 const SEARCH_RANGE: RangeRule = RangeRule { outlier_share: 1000, headroom: 1.15 };
 /// A point that k-means clips costs only its own evaluations, so a finer scale is worth more.
 const CLUSTERING_RANGE: RangeRule = RangeRule { outlier_share: 50, headroom: 1.0 };
-/// Under inner product and cosine, rows are centred if that leaves at most this share of their squared length.
-const NARROW_CONE: f64 = 1.0 / 4.0;
 const INT8_MAX: f32 = 127.0;
 
 #[derive(Clone, Copy)]
@@ -44,19 +43,7 @@ pub fn estimate_normalization(device: &Device, rows: MatrixView, metric: Metric)
         return Ok(unit);
     }
     let centre = device.allocate(centre_len(rows.dim()))?;
-    let spread = measure_spread(device, rows, metric, &centre, true)?;
-    let typical_square = spread.from_centre;
-    Ok(match spread.from_origin {
-        None => Normalization { typical_square, centre: Some(centre), ..unit },
-        Some((from_origin, centre_square)) if typical_square <= NARROW_CONE * from_origin => {
-            // The f32 evaluation cannot tell apart rows that are closer than this, so a finer scale would gain nothing.
-            let typical_square = typical_square.max(f64::from(f32::EPSILON) * from_origin);
-            let centres_queries = metric == Metric::Cosine;
-            Normalization { typical_square, centre: Some(centre), centres_queries, centre_square, ..unit }
-        }
-        Some(_) if metric == Metric::Cosine => unit,
-        Some((typical_square, _)) => Normalization { typical_square, ..unit },
-    })
+    Ok(measure_spread(device, rows, metric, &centre, true)?.normalization(unit, centre))
 }
 
 /// A normalization for int8. The sample has at least one row.
@@ -148,13 +135,6 @@ fn measure_extremes(rows: &DeviceMatrix, normalization: &Normalization) -> Resul
     })
 }
 
-/// The median squared distances of a sample of rows, which under cosine are taken at unit length.
-struct Spread {
-    from_centre: f64,
-    /// That from the origin, and the centre's own. They are absent under L2, to which the origin means nothing.
-    from_origin: Option<(f64, f64)>,
-}
-
 /// Measures a sample of the rows. With `finds_centre`, the centre is filled in first.
 fn measure_spread(
     device: &Device,
@@ -163,23 +143,13 @@ fn measure_spread(
     centre: &Buffer<f32>,
     finds_centre: bool,
 ) -> Result<Spread> {
-    let len = Sample::LEN as usize;
+    let len = SAMPLE_ROWS;
     let quads = centre_len(rows.dim()) / 4;
     let needs_origin = metric != Metric::L2;
-    let mut chosen = Random::new(0).spread(len, rows.rows().min(MAX_ROWS));
-    if chosen.is_empty() {
+    let Some((rows, picks)) = pick_sample(device, rows)? else {
         device.blocking(|work| work.fill(centre, 0))?;
-        return Ok(Spread { from_centre: 1.0, from_origin: needs_origin.then_some((1.0, 0.0)) });
-    }
-    let rows = if rows.is_on_host() {
-        let gathered = rows.gather(&chosen)?;
-        chosen = Vec::from_iter(0..chosen.len() as u32);
-        gathered.view().on_device("rows", device)?
-    } else {
-        rows.resident("rows", device)?
+        return Ok(Spread::of_no_rows(metric));
     };
-    // The kernels take a sample of a fixed size, so rows are repeated if they are too few.
-    let picks = Vec::from_iter((0..len).map(|pick| chosen[pick * chosen.len() / len]));
     let factors = device.allocate::<f32>(if needs_origin { len } else { 0 })?;
     let from_origin = device.allocate::<f64>(factors.len())?;
     let from_centre = device.allocate::<f64>(len)?;
@@ -202,20 +172,9 @@ fn measure_spread(
             }
             work.launch(centred, grid)?;
         }
-        let from_centre = median(work.read(&from_centre)?);
-        if !needs_origin {
-            return Ok(Spread { from_centre, from_origin: None });
-        }
-        let centre_square = work.read(centre)?.iter().map(|value| f64::from(*value).powi(2)).sum();
-        Ok(Spread { from_centre, from_origin: Some((median(work.read(&from_origin)?), centre_square)) })
+        let [from_centre, from_origin] = [work.read(&from_centre)?, work.read(&from_origin)?];
+        Ok(Spread::new(metric, from_centre, from_origin, &if needs_origin { work.read(centre)? } else { Vec::new() }))
     })
-}
-
-/// The median of those squares that say something about a scale, or 1 if none do.
-fn median(mut squares: Vec<f64>) -> f64 {
-    squares.retain(|square| square.is_normal());
-    squares.sort_unstable_by(f64::total_cmp);
-    squares.get(squares.len().saturating_sub(1) / 2).copied().unwrap_or(1.0)
 }
 
 #[cfg(test)]

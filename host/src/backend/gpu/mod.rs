@@ -8,6 +8,7 @@ mod fit;
 pub mod graph;
 pub mod kmeans;
 pub mod lists;
+mod narrowing;
 mod pack;
 pub mod plan;
 mod prefix;
@@ -35,8 +36,19 @@ pub use self::views::{
     byte_rows_view, chunks_view, column_view, edges_view, first_edges, ids_view, kernel_metric, list_bounds,
     lists_view, normalization_view, positions_view, results_view, rows_view, slot_rows_view, tile_bounds,
 };
-use crate::ops::Ops;
+use crate::ops::{NarrowingOps, Ops};
 
 pub struct Gpu;
 
-impl Ops for Gpu {}
+/// The GPU if there is one, and else the emulator.
+#[cfg(test)]
+fn device_with_kernels(options: &crate::device::DeviceOptions) -> crate::device::Device {
+    let open = |name| crate::device::Device::open(name, options).unwrap();
+    Some(open("auto")).filter(|device| !device.is_cpu()).unwrap_or_else(|| open("emulator"))
+}
+
+impl Ops for Gpu {
+    fn narrowing(&self) -> Option<&dyn NarrowingOps> {
+        Some(self)
+    }
+}

@@ -33,11 +33,10 @@ fn sum_in_place(values: &Buffer<u64>, work: &mut Work) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use crate::device::Device;
 
     #[test]
     fn offsets_are_running_sums_at_every_depth() {
-        let device = Device::auto().unwrap();
+        let device = crate::backend::gpu::device_with_kernels(&Default::default());
         let mut random = fastrand::Rng::with_seed(1);
         for len in [1, 33, 512, 513, 512 * 512 + 1] {
             let counts: Vec<u64> = (0..len).map(|_| random.u64(..1 << 40)).collect();

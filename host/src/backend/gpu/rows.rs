@@ -4,7 +4,7 @@ use nearwarp_kernels::metric::TEAM;
 use nearwarp_kernels::rows::{Convert, Inspect};
 
 use super::Gpu;
-use super::fit::{estimate_int8, estimate_normalization};
+use super::fit::estimate_normalization;
 use super::pack::{pack_again, pack_run, pack_tiles};
 use super::slots::{enter_new, find_ids, mark_slots};
 use super::views::{kernel_format, rows_view};
@@ -12,7 +12,7 @@ use crate::backend::gpu::plan::covering_grid;
 use crate::base::{ElementType, Error, Metric, Result, largest_value, value_out_of_range};
 use crate::data::{DeviceMatrix, IdSet, Layout, MatrixView};
 use crate::device::{Buffer, Device, Work};
-use crate::ops::{Int8Use, RowOps};
+use crate::ops::RowOps;
 use crate::store::{Normalization, RowStore, RowView, Selection, SlotMatrix, TileOrder, TileRun, Tiles};
 
 impl RowOps for Gpu {
@@ -48,10 +48,6 @@ impl RowOps for Gpu {
 
     fn fit_normalization(&self, device: &Device, rows: MatrixView, metric: Metric) -> Result<Normalization> {
         estimate_normalization(device, rows, metric)
-    }
-
-    fn fit_int8(&self, sample: &DeviceMatrix, metric: Metric, usage: Int8Use) -> Result<Normalization> {
-        estimate_int8(sample, metric, usage)
     }
 
     fn pack(

@@ -71,11 +71,10 @@ impl Sorter {
 
 #[cfg(test)]
 mod tests {
-    use crate::device::Device;
 
     #[test]
     fn equal_keys_keep_their_order() {
-        let device = Device::auto().unwrap();
+        let device = crate::backend::gpu::device_with_kernels(&Default::default());
         let mut random = fastrand::Rng::with_seed(1);
         for (len, end) in [(1, 1), (33, 2), (1024, 256), (5000, 257), (3000, 1 << 20), (140_000, 3)] {
             let keys: Vec<u32> = (0..len).map(|_| random.u32(..end)).collect();

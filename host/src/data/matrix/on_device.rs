@@ -63,6 +63,11 @@ impl DeviceMatrix {
         self.layout
     }
 
+    /// The memory that [`Self::layout`] describes.
+    pub(crate) fn buffer(&self) -> &Buffer<u8> {
+        &self.buffer
+    }
+
     /// The bytes from the start of the first row to the end of the last.
     pub(crate) fn bytes(&self) -> Buffer<u8> {
         let start = self.layout.offset.min(self.buffer.len());

@@ -99,7 +99,8 @@ pub(super) fn open(ordinal: usize, portable: bool, options: &DeviceOptions) -> R
             memory,
             work_per_piece: Hardware::GPU_WORK_PER_PIECE,
         },
-        info: DeviceInfo { name, ordinal: Some(ordinal), architecture: target.name(), memory },
+        info: DeviceInfo { ordinal: Some(ordinal), ..DeviceInfo::new(&name, target.name(), memory) },
+        processor: None,
     }))
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Cagra;
 use super::rows::{choose_landmarks, edge_column};
 use super::tuning::CODE_SAMPLE_ROWS;
-use crate::backend::ops_of;
+use crate::backend::{is_out_of_range, ops_of};
 use crate::base::{MAX_GRAPH_ROWS, NO_SLOT, NewIds, Random, Result, at_most};
 use crate::data::MatrixView;
 use crate::device::{Buffer, RowSet, Work};
@@ -109,7 +109,7 @@ impl Cagra {
         let nodes = Vec::from_iter((0..slots.len()).map(|row| slots.slot(row)));
         if let Some(compact) = compact {
             let sample = rows.gather_to_host(&Random::new(0).spread(CODE_SAMPLE_ROWS, rows.rows()))?;
-            if self.ops().is_out_of_range(compact, &sample, self.asked.metric) {
+            if is_out_of_range(compact, &sample, self.asked.metric) {
                 Arc::make_mut(&mut self.drift.strays).extend(&nodes);
             }
         }

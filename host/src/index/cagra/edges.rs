@@ -13,6 +13,7 @@ use crate::store::{DenseStore, DeviceGraph, Filter, GraphRows};
 
 /// Up to this many multiplications, an exact search takes no longer than clustering does.
 const MAX_EXACT_WORK: f64 = 1e13;
+const MAX_EXACT_WORK_ON_CPU: f64 = 1e11;
 /// The share of a row's true nearest rows that its list should hold. Beyond this, more probes slow the build and barely
 /// speed a search up.
 const LIST_RECALL: f64 = 0.85;
@@ -20,8 +21,12 @@ const LIST_RECALL: f64 = 0.85;
 const MIN_COPIES: usize = 8;
 /// Edges are chosen for this many nodes at a time.
 const PRUNED_NODES: usize = 1 << 20;
-/// A build's progress is counted in hundredths, of which finding the nearest rows takes this many.
+/// Looking for one detour takes about as long as this many multiplications.
+const WORK_PER_DETOUR: usize = 256;
+/// A build's progress is counted in hundredths, of which finding the nearest rows takes this many. Choosing among them
+/// brings it to the second number.
 const SEARCH_SHARE: usize = 80;
+const LINKING_START: usize = 95;
 
 /// What a build has settled before it takes the memory for the edges.
 pub struct EdgePlan<'a> {
@@ -41,7 +46,8 @@ impl<'a> EdgePlan<'a> {
         let groups = originals.flatten().map(|original_of| CopyGroups::new(&original_of));
         let searched = groups.as_ref().map_or(rows.len, |groups| groups.originals.len());
         let exact_work = (searched as f64).powi(2) * matrix.dim().max(64) as f64;
-        let automatic = if exact_work <= MAX_EXACT_WORK { BuildAlgo::Exact } else { BuildAlgo::Clusters };
+        let max_exact_work = if rows.device().is_cpu() { MAX_EXACT_WORK_ON_CPU } else { MAX_EXACT_WORK };
+        let automatic = if exact_work <= max_exact_work { BuildAlgo::Exact } else { BuildAlgo::Clusters };
         Ok(Self { rows, params, algo: params.build_algo.unwrap_or(automatic), groups })
     }
 
@@ -76,8 +82,11 @@ impl<'a> EdgePlan<'a> {
         let ops = ops_of(device);
         let lists = self.allocate_lists(edges)?;
         let order = self.fill_lists(&lists, store, sample, random)?;
-        for first in (0..order.len()).step_by(PRUNED_NODES) {
-            let nodes = order.slice(first..order.len().min(first + PRUNED_NODES));
+        let progress = self.params.progress.part(SEARCH_SHARE..LINKING_START, 100);
+        let piece_nodes = PRUNED_NODES.min(device.items_per_piece(WORK_PER_DETOUR * lists.degree * lists.degree));
+        for first in (0..order.len()).step_by(piece_nodes) {
+            progress.report(first, order.len())?;
+            let nodes = order.slice(first..order.len().min(first + piece_nodes));
             device.blocking(|work| {
                 let forward = ops.prune(&lists, None, Some(&nodes), edges.degree, work)?;
                 let to = RowSet::new(&edges.targets, edges.degree).at(&nodes);

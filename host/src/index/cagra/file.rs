@@ -4,7 +4,7 @@ use super::Cagra;
 use super::params::CagraParams;
 use super::rows::{edge_column, graph_rows};
 use super::tuning::compress;
-use crate::backend::ops_of;
+use crate::backend::{compress_rows, ops_of};
 use crate::base::{BuildAlgo, Compression, MAX_GRAPH_DEGREE, MAX_GRAPH_ROWS, Result};
 use crate::index::Opening;
 use crate::index::dense::{DenseShape, write_pieces};
@@ -91,7 +91,7 @@ impl Cagra {
         if let Some((compression, values)) = compression.zip(scale_and_centre) {
             store.rows.columns.replace(code_column)?;
             let codes = store.rows.columns.of(Column::Codes);
-            graph.compact = Some(ops.compress(&graph.rows, compression, &values[1..], values[0], codes)?);
+            graph.compact = Some(compress_rows(&graph.rows, compression, &values[1..], values[0], codes)?);
         } else if graph.rows.matrix.is_in_file() {
             // A walk cannot read a file, so it needs codes.
             graph.compact = compress(&mut store, &graph.rows, Compression::Bits8)?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Cagra;
 use crate::algo::RecallSample;
-use crate::backend::ops_of;
+use crate::backend::{compress_rows, fit_codes};
 use crate::base::{Compression, Random, Result, SearchAlgo, unless_out_of_memory};
 use crate::index::far_queries::FarLimit;
 use crate::ops::SearchSettings;
@@ -48,11 +48,10 @@ pub struct Drift {
 pub fn compress(store: &mut DenseStore, rows: &GraphRows, compression: Compression) -> Result<Option<CompactRows>> {
     store.rows.columns.remove(Column::Codes);
     let Some((_, row_bytes)) = CompactRows::code_size(compression, rows.matrix.dim()) else { return Ok(None) };
-    let ops = ops_of(rows.device());
     let sample = rows.matrix.fetch(&store.sample(CODE_SAMPLE_ROWS, &mut Random::new(0)))?;
-    let (centre, scale) = ops.fit_codes(&sample, rows.metric, compression);
+    let (centre, scale) = fit_codes(&sample, rows.metric, compression);
     store.rows.columns.replace(Column::Codes.of(row_bytes))?;
-    ops.compress(rows, compression, &centre, scale, store.rows.columns.of(Column::Codes)).map(Some)
+    compress_rows(rows, compression, &centre, scale, store.rows.columns.of(Column::Codes)).map(Some)
 }
 
 /// Chooses the smallest compact copy that keeps the sample's recall, unless the user `asked` for one. Then chooses the

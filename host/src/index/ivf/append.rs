@@ -13,6 +13,8 @@ use crate::store::{Column, PAGE_ROWS, Placement, packed_row_bytes};
 const MAX_PIECE_ROWS: usize = 1 << 24;
 /// Rows that need at most one part in this many of the device's memory go in as one piece.
 const SMALL_SHARE: usize = 1024;
+/// Comparing a row with a codeword takes about as long as scoring it against this many centroids.
+const SCORES_PER_CODEWORD: usize = 16;
 
 impl Ivf {
     /// Adds rows to a version that has not been published. They go to their nearest lists, unless a `list` is given.
@@ -28,6 +30,7 @@ impl Ivf {
         self.file.store.rows.check_ids(ids)?;
         // A piece is held twice while the next is copied, and once more packed.
         let bytes_per_row = 3 * rows.dim() * rows.element_type().size() + packed_row_bytes(rows.dim()) + 64;
+        let work_per_row = (self.file.lists() + SCORES_PER_CODEWORD * self.file.encoding.codewords()) * rows.dim();
         let least_pages = (self.file.len() + rows.rows()) / PAGE_ROWS;
         rows.for_each_part(|first_of_part, part| {
             let before = self.file.len();
@@ -35,7 +38,7 @@ impl Ivf {
             // Asking how much memory is free takes longer than adding a few rows does.
             let is_small = part.rows() * bytes_per_row <= device.hardware().memory / SMALL_SHARE;
             let piece_rows = if is_small { part.rows() } else { device.available_memory()? / 8 / bytes_per_row };
-            let piece_rows = piece_rows.clamp(1, MAX_PIECE_ROWS);
+            let piece_rows = piece_rows.min(device.items_per_piece(work_per_row)).clamp(1, MAX_PIECE_ROWS);
             if rows.rows() > piece_rows {
                 // Rows that cannot fit are refused at once, and not after most of them have gone in.
                 self.file.store.rows.grow(least_pages, least_pages)?;

@@ -30,7 +30,7 @@ use crate::index::IndexState;
 use crate::index::far_queries::FarLimit;
 use crate::index::keeping::place_rows;
 use crate::ops::{Encoding, InvertedFile, Ops};
-use crate::store::{Column, ListStore, PAGE_ROWS, RowFormat};
+use crate::store::{Column, ListStore, PAGE_ROWS, RowFormat, packed_row_bytes};
 
 #[derive(Clone)]
 pub struct Ivf {
@@ -64,8 +64,12 @@ impl Ivf {
         let device = model.device();
         let metric = model.metric();
         let normalization = encoding.normalization(ops_of(device), model.centroids(), metric)?;
-        let store =
-            ListStore::new(device, model.n_clusters(), format, &encoding.searched_columns(model.dim(), metric))?;
+        let store = ListStore::new(
+            device,
+            model.n_clusters(),
+            format,
+            &encoding.searched_columns(normalization.row_bytes(), metric),
+        )?;
         Ok(Self {
             centroids: PackedRows::new(model.centroids().clone(), None, metric)?,
             model: Arc::new(model),
@@ -131,7 +135,7 @@ fn row_format(
     rows: usize,
 ) -> Result<RowFormat> {
     let format = RowFormat { dim: model.dim(), element, alignment: 1, kept: KeptRows::Device, id_storage };
-    let payload = ListStore::payload_columns(&encoding.searched_columns(model.dim(), model.metric()));
+    let payload = ListStore::payload_columns(&encoding.searched_columns(packed_row_bytes(model.dim()), model.metric()));
     // On average, half of each list's last page is empty.
     let slots = rows + model.n_clusters().min(rows) * PAGE_ROWS / 2;
     place_rows(model.device(), format, keep_rows, &payload, slots)

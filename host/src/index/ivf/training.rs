@@ -34,10 +34,10 @@ impl Ivf {
             TrainingSource { rows: resident.as_ref().map_or(source.rows, |rows| rows.view().into()), ..source };
         let mut ivf = Self::train(source, params, codes, source.rows.rows(), &training)?;
         ivf.add(source.argument, source.rows, ids, None, &adding)?;
-        if ivf.file.normalization.is_rough() {
+        if let Some(ops) = ivf.ops().narrowing().filter(|_| ivf.file.normalization.is_rough()) {
             // Probes are as rough as the results, since ranking the centroids in f32 would take longer than scoring them.
             let centroids = ivf.model.centroids();
-            let fitted = ivf.ops().fit_int8(centroids, params.metric, Int8Use::Search)?;
+            let fitted = ops.fit_int8(centroids, params.metric, Int8Use::Search)?;
             ivf.centroids = PackedRows::with(centroids.clone(), None, fitted.roughened())?;
         }
         Ok(ivf)

@@ -16,7 +16,7 @@ use crate::base::{IndexKind, KeptRows, Metric, Result};
 use crate::data::{DeviceMatrix, Matrix};
 use crate::io::index_file::{Header, Reader, Writer, code_of, from_code};
 use crate::ops::Ops;
-use crate::store::{Column, ColumnSpec, ListStore, Normalization, packed_row_bytes};
+use crate::store::{Column, ColumnSpec, ListStore, Normalization};
 
 #[derive(Clone)]
 pub enum Encoding {
@@ -53,10 +53,10 @@ impl Encoding {
         matches!(self, Self::Flat)
     }
 
-    /// The columns that a search reads, for rows of this dimension.
-    pub fn searched_columns(&self, dim: usize, metric: Metric) -> Vec<ColumnSpec> {
+    /// The columns that a search reads, if a packed row takes this many bytes.
+    pub fn searched_columns(&self, packed_bytes: usize, metric: Metric) -> Vec<ColumnSpec> {
         let values = match self {
-            Self::Flat => Column::Tiles.of(packed_row_bytes(dim)),
+            Self::Flat => Column::Tiles.of(packed_bytes),
             Self::Pq(quantizer) => Column::Codes.of(quantizer.shape.code_bytes()),
             // These codes hold all that their estimates need.
             Self::Rabitq(quantizer) => return vec![Column::Codes.of(quantizer.shape.code_bytes())],

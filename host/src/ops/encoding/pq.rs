@@ -29,6 +29,9 @@ pub struct PqShape {
 }
 
 impl PqShape {
+    /// The rounds of k-means that train a codebook.
+    pub const TRAINING_ROUNDS: usize = 10;
+
     /// With no number of subspaces given, there is one for 2 dimensions, or above 128 dimensions, one for 4.
     pub fn new(dim: usize, subspaces: Option<usize>, bits: u32, kind: CodebookKind) -> Result<Self> {
         let subspaces = subspaces.unwrap_or(dim.div_ceil(if dim <= 128 { 2 } else { 4 }));

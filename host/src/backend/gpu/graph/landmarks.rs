@@ -6,26 +6,11 @@ use nearwarp_kernels::score::{ByteRows, Product, Schedule};
 use nearwarp_simt::Global;
 
 use crate::backend::gpu::plan::{EntryPlan, WalkSpace, tile_grid, warp_grid};
-use crate::backend::gpu::{Gpu, normalization_view, rows_view};
-use crate::base::{Random, Result, get_or_make};
+use crate::backend::gpu::{normalization_view, rows_view};
+use crate::base::Result;
 use crate::data::DeviceMatrix;
 use crate::device::Work;
-use crate::ops::{GraphOps, Request};
-use crate::store::{Landmarks, SearchGraph};
-
-/// The landmarks for a request. Under a filter they are a sample of the nodes that it passes, which is cached with it.
-pub fn landmarks_for<'a>(graph: &'a SearchGraph, request: &'a Request) -> Result<&'a Landmarks> {
-    let Some(selection) = request.narrowing(graph.rows.len) else { return Ok(&graph.landmarks) };
-    get_or_make(&selection.landmarks, || {
-        let device = graph.rows.device();
-        let allowed = device.read(&selection.chosen)?;
-        let picks = Random::new(0).spread(Landmarks::sample_size(graph.rows.len), allowed.len());
-        let nodes = Vec::from_iter(picks.into_iter().map(|pick| allowed[pick as usize]));
-        let landmarks = Gpu.landmarks_at(&graph.rows, &nodes)?;
-        device.cache().charge(landmarks.bytes());
-        Ok(landmarks)
-    })
-}
+use crate::store::Landmarks;
 
 /// Queues the scoring of the landmarks on tensor cores, which fills in the space's start nodes.
 ///

@@ -13,19 +13,19 @@ use std::sync::Arc;
 use nearwarp_kernels::graph::{FindRoots, RandomLists, StoreLists, Unite};
 use nearwarp_kernels::union_find::DisjointSets;
 
-use self::codes::{compress_rows, fit_codes, queue_encode, suitable_scale, values_to_code};
+use self::codes::queue_encode;
 use self::copies::{find_copies, share_edges};
 use self::optimize::{link_all, link_changed, prune_lists};
-use self::patch::{apply_patch, detach, gather_edges, repair, splice};
+use self::patch::{apply_patch, gather_edges, repair, splice};
 use self::server::PersistentKernels;
 use self::walk::{queue_walks, walk_plan};
 use crate::backend::gpu::plan::{WalkPlan, warp_grid};
-use crate::backend::gpu::{Gpu, edges_view, estimate_normalization, first_edges};
-use crate::base::{Compression, Metric, NO_SLOT, Result};
-use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix};
+use crate::backend::gpu::{Gpu, edges_view, first_edges};
+use crate::base::{NO_SLOT, Result};
+use crate::data::{DeviceMatrix, DeviceNeighbors};
 use crate::device::{Buffer, Device, Work};
-use crate::ops::{CopyGroups, ExactOps, ExactRows, GraphOps, ListTarget, QueryServers, Request, RowOps, WalkSummary};
-use crate::store::{CompactRows, DeviceGraph, GraphRows, Landmarks, SearchGraph, TileOrder};
+use crate::ops::{CopyGroups, ExactOps, ExactRows, GraphOps, ListTarget, QueryServers, Request, WalkSummary};
+use crate::store::{CompactRows, DeviceGraph, GraphRows, SearchGraph};
 
 impl GraphOps for Gpu {
     unsafe fn store_lists(&self, found: &DeviceNeighbors, target: ListTarget, work: &mut Work) -> Result<()> {
@@ -91,11 +91,6 @@ impl GraphOps for Gpu {
         unsafe { gather_edges(graph, nodes, to, work) }
     }
 
-    unsafe fn detach(&self, graph: &mut DeviceGraph, nodes: &Buffer<u32>, work: &mut Work) -> Result<DeviceGraph> {
-        // SAFETY: passed on to the caller.
-        unsafe { detach(graph, nodes, work) }
-    }
-
     fn apply_patch(&self, graph: &DeviceGraph, work: &mut Work) -> Result<()> {
         apply_patch(graph, work)
     }
@@ -145,29 +140,6 @@ impl GraphOps for Gpu {
         })
     }
 
-    fn landmarks_at(&self, rows: &GraphRows, nodes: &[u32]) -> Result<Landmarks> {
-        let device = rows.device();
-        let chosen = rows.matrix.gather(nodes)?;
-        let normalization = estimate_normalization(device, chosen.view(), rows.metric)?;
-        let tiles = RowOps::pack(self, "base", &chosen, &normalization, TileOrder::Kept)?;
-        Ok(Landmarks { nodes: device.upload(nodes)?, host_nodes: nodes.into(), normalization, tiles })
-    }
-
-    fn fit_codes(&self, sample: &Matrix, metric: Metric, compression: Compression) -> (Vec<f32>, f32) {
-        fit_codes(&values_to_code(sample, metric), sample.dim(), compression)
-    }
-
-    fn compress(
-        &self,
-        rows: &GraphRows,
-        compression: Compression,
-        centre: &[f32],
-        scale: f32,
-        codes: Buffer<u8>,
-    ) -> Result<CompactRows> {
-        compress_rows(rows, compression, centre, scale, codes)
-    }
-
     fn encode_compact(
         &self,
         compact: &CompactRows,
@@ -177,11 +149,6 @@ impl GraphOps for Gpu {
         work: &mut Work,
     ) -> Result<()> {
         queue_encode(compact, rows, inverse_norms, codes, work)
-    }
-
-    fn is_out_of_range(&self, compact: &CompactRows, sample: &Matrix, metric: Metric) -> bool {
-        let centre = &compact.centre[..sample.dim()];
-        suitable_scale(compact.compression, &values_to_code(sample, metric), centre) < compact.scale / 2.0
     }
 
     fn plan_walk(&self, graph: &SearchGraph, request: &Request) -> Result<Option<WalkSummary>> {

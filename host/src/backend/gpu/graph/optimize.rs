@@ -5,10 +5,10 @@ use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
 
 use super::NodeList;
-use super::patch::detach;
-use crate::backend::gpu::{edges_view, first_edges, radix_sort};
+use crate::backend::gpu::{Gpu, edges_view, first_edges, radix_sort};
 use crate::base::{NO_SLOT, Result};
 use crate::device::{Buffer, Device, RowSet, Work};
+use crate::ops::GraphOps;
 use crate::store::DeviceGraph;
 
 /// As [`GraphOps::prune`].
@@ -117,7 +117,7 @@ pub unsafe fn link_changed(graph: &mut DeviceGraph, nodes: &Buffer<u32>, work: &
 
     let first_patch_row = graph.patch.as_ref().map_or(0, |patch| patch.targets.len() / graph.degree) as u32;
     // SAFETY: the kernel listed nodes of this graph, and the caller vouches for the patch.
-    unsafe { detach(graph, &linked, work) }?;
+    unsafe { Gpu.detach(graph, &linked, work) }?;
     let slots = graph.degree / 2;
     let offers = work.device.allocate::<u64>(linked.len() * slots)?;
     work.fill(&offers, u32::MAX)?;

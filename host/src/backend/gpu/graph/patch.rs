@@ -3,10 +3,11 @@
 use nearwarp_kernels::graph::{ApplyPatch, FindBereft, GatherEdges, Repair, Splice};
 
 use super::NodeList;
-use crate::backend::gpu::edges_view;
 use crate::backend::gpu::plan::{covering_grid, warp_grid};
+use crate::backend::gpu::{Gpu, edges_view};
 use crate::base::Result;
-use crate::device::{Buffer, RowSet, Work};
+use crate::device::{Buffer, Work};
+use crate::ops::GraphOps;
 use crate::store::DeviceGraph;
 
 /// # Safety
@@ -17,24 +18,6 @@ pub unsafe fn gather_edges(graph: &DeviceGraph, nodes: &Buffer<u32>, to: &Buffer
     let gather = GatherEdges { graph: edges_view(graph, work), nodes: work.view(nodes), count, to: work.view(to) };
     // SAFETY: each node has a warp and room for its edges, and the caller vouches for the nodes.
     unsafe { work.launch(gather, warp_grid(nodes.len())) }
-}
-
-/// # Safety
-/// As for [`GraphOps::detach`].
-pub unsafe fn detach(graph: &mut DeviceGraph, nodes: &Buffer<u32>, work: &mut Work) -> Result<DeviceGraph> {
-    let mut patch = graph.patch.clone().expect("the caller gave the graph a patch");
-    let degree = graph.degree;
-    let rows = patch.targets.len() / degree..patch.targets.len() / degree + nodes.len();
-    patch.targets = work.copy_new(&patch.targets, rows.end * degree)?;
-    let targets = patch.targets.slice(rows.start * degree..rows.end * degree);
-    let numbers = work.counting::<u32>(rows)?;
-    // SAFETY: the caller vouches for the nodes, and the patch has an entry for each.
-    unsafe {
-        gather_edges(graph, nodes, &targets, work)?;
-        work.copy_rows(&RowSet::new(&numbers, 1), &RowSet::new(&patch.rows, 1).at(nodes), nodes.len(), 4)?;
-    }
-    graph.patch = Some(patch);
-    Ok(DeviceGraph { targets, nodes: nodes.len(), degree, patch: None })
 }
 
 pub fn apply_patch(graph: &DeviceGraph, work: &mut Work) -> Result<()> {
@@ -60,7 +43,7 @@ pub unsafe fn repair(
     unsafe { work.launch(finding, covering_grid(graph.nodes * FindBereft::TEAM as usize, 256)) }?;
     let bereft = bereft.nodes(work)?;
     // SAFETY: the kernel listed nodes of this graph, and the caller vouches for the patch.
-    unsafe { detach(graph, &bereft, work) }?;
+    unsafe { Gpu.detach(graph, &bereft, work) }?;
     let damaged = NodeList::new(bereft.len(), work)?;
     let repair = Repair {
         graph: edges_view(graph, work),

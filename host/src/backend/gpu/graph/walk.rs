@@ -5,43 +5,22 @@ use nearwarp_kernels::walk::{Cooperation, Finish, Nodes, Sets, Starts, Step, Wal
 use nearwarp_simt::Global;
 
 use super::codes::quantizer_view;
-use super::landmarks::{landmarks_for, queue_best_landmarks};
-use crate::backend::gpu::plan::{Entry, WalkPlan, WalkShape, WalkSpace};
+use super::landmarks::queue_best_landmarks;
+use crate::backend::gpu::plan::{Entry, WalkPlan, WalkSpace};
 use crate::backend::gpu::{
-    FetchedRanking, edges_view, ids_view, kernel_metric, plan_exact, prepare_exact, results_view, rows_view,
+    FetchedRanking, Gpu, edges_view, ids_view, kernel_metric, plan_exact, prepare_exact, results_view, rows_view,
     slot_rows_view,
 };
-use crate::base::{MAX_K, Method, Result, SearchAlgo, at_most, largest_value};
+use crate::backend::walk_shape::WalkShape;
+use crate::base::{Method, Result, SearchAlgo, largest_value};
 use crate::data::{DeviceMatrix, DeviceNeighbors, MISSING};
 use crate::device::{Buffer, Work};
-use crate::ops::{ExactRows, Request, SearchSettings};
-use crate::store::{CompactRows, SearchGraph, Selection};
+use crate::ops::{ExactRows, GraphOps, Request, SearchSettings};
+use crate::store::SearchGraph;
 
 /// The plan for a request, or `None` if the rows are to be scanned.
 pub fn walk_plan(graph: &SearchGraph, request: &Request) -> Result<Option<WalkPlan>> {
-    at_most("k", request.k, MAX_K)?;
-    let device = graph.rows.device();
-    let nodes = graph.rows.len;
-    let dim = graph.rows.matrix.dim();
-    let shape = WalkShape {
-        rows: nodes,
-        allowed: request.narrowing(nodes).map_or(nodes, Selection::len),
-        degree: graph.edges.degree,
-        dim,
-        row_bytes: graph.rows.padded.row_bytes(),
-        code: CompactRows::code_size(graph.compression(), dim),
-        landmarks: landmarks_for(graph, request)?.len(),
-        default_itopk: graph.default_itopk,
-        has_copies: graph.has_copies,
-        can_be_packed: graph.can_be_packed(),
-        queries: request.queries,
-        planned_queries: request.planned_queries,
-        k: request.k,
-        given_starts: request.settings.start_nodes.as_ref().map(|starts| starts.per_query),
-        refine_ratio: request.settings.refine_ratio,
-        scratch_limit: request.scratch_limit(device),
-    };
-    WalkPlan::new(&shape, &request.settings.walk, device.hardware())
+    WalkPlan::new(&WalkShape::new(graph, request)?, &request.settings.walk, graph.rows.device().hardware())
 }
 
 /// Queues the walks of as many of the first queries as the plan takes, and returns how many that is.
@@ -142,7 +121,7 @@ impl<'a> Walks<'a> {
         let space = WalkSpace::new(plan, queries.rows(), queries.dim());
         let buffer = work.outer_scratch(space.scratch.bytes)?;
         let scratch = work.view(&buffer);
-        let landmarks = landmarks_for(graph, request)?;
+        let landmarks = Gpu.landmarks_for(graph, request)?;
         let mut walk = walk_arguments(graph, plan, &space, scratch, queries, output, work);
         // These buffers cover the caller's whole batch.
         let mut own_part = |buffer: Option<&Buffer<u32>>, per_query: usize| {

@@ -5,18 +5,19 @@ mod centroids;
 
 use std::ops::Range;
 
-use nearwarp_kernels::kmeans::{Costs, Distances, Priorities, RoundOutcome, Split, Total, Update};
+use nearwarp_kernels::kmeans::{Costs, Distances, Priorities, Split, Total, Update};
 use nearwarp_kernels::metric::TEAM;
 use nearwarp_simt::Global;
 
-use self::assign::{outcome_view, pack_piece, points_view, queue_assign, sums_view};
+pub use self::assign::queue_assign;
+use self::assign::{outcome_view, pack_piece, points_view, sums_view};
 use self::centroids::{centroids_view, queue_repack, queue_set_centroids};
 use crate::backend::gpu::plan::{covering_grid, plan_points, warp_grid};
 use crate::backend::gpu::{Gpu, pack_tiles, run_checked};
 use crate::base::{Metric, Result, value_out_of_range};
 use crate::data::{DeviceMatrix, MatrixView};
 use crate::device::{Buffer, Device, Work};
-use crate::ops::{ClusterOps, ContenderCounts, Labelling, NearestSeeds, Round};
+use crate::ops::{ClusterOps, Labelling, NearestSeeds, Round};
 use crate::store::{Centroids, Normalization, PointLayout, PointPiece, RunningSums, TileOrder};
 
 impl ClusterOps for Gpu {
@@ -82,21 +83,6 @@ impl ClusterOps for Gpu {
         work: &mut Work,
     ) -> Result<()> {
         queue_assign(piece, centroids, labels, sums, outcome_view(previous, work), Global::ABSENT, work).map(drop)
-    }
-
-    fn count_contenders(&self, piece: &PointPiece, centroids: &Centroids) -> Result<ContenderCounts> {
-        let device = centroids.device();
-        let labels = device.allocate(piece.range.end)?;
-        device.blocking(|work| {
-            let evaluated = work.upload_new(&[0u32])?;
-            let counters =
-                queue_assign(piece, centroids, &labels, None, RoundOutcome::NONE, work.view(&evaluated), work)?;
-            let crowded = counters.map(|counters| work.read(&counters.part_of(&work.last_scratch()).slice(0..1)));
-            Ok(ContenderCounts {
-                evaluated: work.read(&evaluated)?[0] as usize,
-                crowded_points: crowded.transpose()?.map_or(0, |count| count[0] as usize),
-            })
-        })
     }
 
     fn repack_centroids(&self, centroids: &Centroids) -> Result<()> {

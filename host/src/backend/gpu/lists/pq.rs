@@ -29,10 +29,9 @@ use crate::backend::gpu::{
 use crate::base::{Metric, Result};
 use crate::data::DeviceMatrix;
 use crate::device::{Buffer, RowSet, Work};
-use crate::ops::{InvertedFile, ProductQuantizer, Rotation, SourceRows};
+use crate::ops::{InvertedFile, PqShape, ProductQuantizer, Rotation, SourceRows};
 use crate::store::{Column, ListStore, Placement, padded_dim};
 
-const TRAINING_ROUNDS: usize = 10;
 /// In training's fixed-point sums, the length of a typical row is this many units.
 const UNITS: f64 = (1 << 22) as f64;
 const DECODING_BLOCKS_PER_MULTIPROCESSOR: u32 = 8;
@@ -149,7 +148,7 @@ pub unsafe fn train_books(
         unsafe {
             let encode = Encode { totals, ..encoder.queue_residuals(sample, None, labels, work)? };
             work.copy_rows(&seeds, &RowSet::new(&quantizer.by_dim, codewords), seed_dims.len(), 4 * codewords)?;
-            for _ in 0..TRAINING_ROUNDS {
+            for _ in 0..PqShape::TRAINING_ROUNDS {
                 work.fill(&sums_and_counts, 0)?;
                 work.launch(encode, encode_grid(&encode))?;
                 let moving = MoveCodewords { books: encode.books, values: values as u64, totals };

@@ -35,7 +35,7 @@ pub use self::scratch::{Region, ScratchLayout};
 pub use self::segmented::{FeaturesPlan, SegmentedPlan, SegmentedShape, SideSpace, SortSpace, ThreadsPlan};
 pub use self::select::{SelectPlan, SelectShape};
 pub use self::shortlist::ShortlistPlan;
-pub use self::walk::{WalkPlan, WalkShape};
+pub use self::walk::WalkPlan;
 pub use self::walk_space::{Entry, EntryPlan, WalkSpace};
 pub use tile::grid as tile_grid;
 

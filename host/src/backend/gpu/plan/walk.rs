@@ -9,10 +9,10 @@ use nearwarp_simt::warp;
 use super::largest_fitting;
 use super::visited::{self, Traffic, VisitedPlan};
 use super::walk_space::{Entry, EntryPlan, WalkSpace};
+use crate::backend::walk_shape::{MAX_ALWAYS_WALKED_K, WalkShape};
 use crate::base::{Error, HashmapMode, Result, SearchAlgo, WalkSettings};
 use crate::device::Hardware;
 use crate::ops::WalkSummary;
-use crate::store::SearchGraph;
 
 const LANES: usize = warp::LANES as usize;
 const MAX_SINGLE_CTA_ITOPK: usize = 1024;
@@ -26,41 +26,9 @@ const MAX_LOGGED_ROUNDS: usize = 256;
 const MAX_LANDMARK_BYTES: usize = 2 << 20;
 /// The registers of a multiprocessor hold this many threads of a walk.
 const RESIDENT_THREADS: usize = 1024;
-const MIN_ALLOWED_EDGES: usize = 12;
-const MIN_REFINED: usize = 16;
 const MAX_BLOCKS: usize = 1 << 22;
-/// Copies of one row may take one part in this many of the beam, or k places if that is more.
-const TIED_SHARE: usize = 6;
-/// Up to this k, a search with no settings walks any graph that has a good recall.
-const MAX_ALWAYS_WALKED_K: usize = 128;
 /// For a larger k, a step expands one node for every so many of the beam, since merging into it takes so long.
 const BEAM_PER_PARENT: usize = 64;
-
-#[derive(Clone, Copy, Debug)]
-pub struct WalkShape {
-    pub rows: usize,
-    /// How many of the rows the filter passes.
-    pub allowed: usize,
-    pub degree: usize,
-    pub dim: usize,
-    pub row_bytes: usize,
-    /// The bits of a coded value, and the bytes of a coded row.
-    pub code: Option<(usize, usize)>,
-    pub landmarks: usize,
-    /// The `itopk_size` that the data needs for a small k.
-    pub default_itopk: usize,
-    /// Whether some row comes many times.
-    pub has_copies: bool,
-    /// Whether a scan may keep a packed copy of the rows.
-    pub can_be_packed: bool,
-    /// The number of queries to search now, and then the size of batch that the method is chosen for.
-    pub queries: usize,
-    pub planned_queries: usize,
-    pub k: usize,
-    pub given_starts: Option<usize>,
-    pub refine_ratio: Option<f64>,
-    pub scratch_limit: usize,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct WalkPlan {
@@ -83,27 +51,12 @@ pub struct WalkPlan {
 }
 
 impl WalkShape {
-    fn is_filtered(&self) -> bool {
-        self.allowed < self.rows
-    }
-
-    fn walked_bytes(&self) -> usize {
-        self.code.map_or(self.row_bytes, |(_, bytes)| bytes)
-    }
-
     /// The steps that it takes to cross the graph.
     fn depth(&self) -> usize {
         let base = (self.degree / 2).max(2);
         std::iter::successors(Some(1usize), |reach| reach.checked_mul(base))
             .take_while(|reach| *reach < self.rows)
             .count()
-    }
-
-    /// The beam that keeps recall under the filter.
-    fn widened(&self, itopk: usize) -> usize {
-        let passed = self.allowed as f64 / self.rows as f64;
-        let wider = self.k as f64 / passed + itopk.saturating_sub(self.k) as f64 / passed.sqrt();
-        if self.is_filtered() { wider.ceil() as usize } else { itopk }
     }
 
     /// Whether tensor cores would score every row sooner than a walk with this beam ends. Both are measured in the bytes
@@ -120,17 +73,6 @@ impl WalkShape {
         let each_walk = itopk as f64 * (self.degree * self.walked_bytes().max(128) * WALK_OVERHEAD) as f64;
         scan < each_walk * self.planned_queries.max(MIN_WALKS) as f64
     }
-
-    /// How many of the beam's best nodes are ranked in f32. Coarser codes need more, and so does a wider beam.
-    fn refined(&self, itopk: usize) -> usize {
-        let (ratio, share) = match self.code {
-            Some((4, _)) => (3.0, 2),
-            Some(_) => (1.5, 4),
-            None => (1.0, usize::MAX),
-        };
-        let by_ratio = |ratio: f64| (self.k as f64 * ratio).ceil() as usize;
-        self.refine_ratio.map_or(by_ratio(ratio).max(itopk / share).max(MIN_REFINED), by_ratio).clamp(1, itopk)
-    }
 }
 
 /// How many blocks share a query, in the methods that use several.
@@ -139,32 +81,11 @@ fn blocks_per_query(itopk: usize, settings: &WalkSettings) -> usize {
     settings.search_width.unwrap_or(1).clamp(cooperation, cooperation * LANES)
 }
 
-/// What is wrong with the settings, whatever the method.
-fn problems(shape: &WalkShape, settings: &WalkSettings) -> Vec<String> {
-    let is_power_within = |size: usize, least, most| size.is_power_of_two() && (least..=most).contains(&size);
-    let problems = [
-        settings
-            .itopk_size
-            .filter(|size| *size < shape.k)
-            .map(|size| format!("itopk_size is {size}, and must be at least k, {}", shape.k)),
-        (settings.search_width == Some(0)).then(|| "search_width must be at least 1".into()),
-        (settings.max_queries == Some(0)).then(|| "max_queries must be at least 1".into()),
-        shape
-            .refine_ratio
-            .filter(|ratio| !(1.0..f64::INFINITY).contains(ratio))
-            .map(|_| "refine_ratio must be finite, and at least 1".into()),
-        (settings.thread_block_size.filter(|size| !is_power_within(*size, 64, 1024)))
-            .map(|size| format!("thread_block_size is {size}, and must be a power of two from 64 to 1024")),
-        (settings.team_size.filter(|size| !is_power_within(*size, 4, 32)))
-            .map(|size| format!("team_size is {size}, and must be 4, 8, 16 or 32")),
-    ];
-    problems.into_iter().flatten().chain(visited::problems(settings)).collect()
-}
-
 impl WalkPlan {
     /// `None` if the rows are to be scanned.
     pub fn new(shape: &WalkShape, settings: &WalkSettings, hardware: &Hardware) -> Result<Option<Self>> {
-        let mut problems = problems(shape, settings);
+        let mut problems = shape.problems(settings);
+        problems.extend(visited::problems(settings));
         let plan = Self::choose(shape, settings, hardware).unwrap_or_else(|more| {
             problems.extend(more);
             None
@@ -173,16 +94,12 @@ impl WalkPlan {
     }
 
     fn choose(shape: &WalkShape, settings: &WalkSettings, hardware: &Hardware) -> Result<Option<Self>, Vec<String>> {
-        let roomy =
-            shape.default_itopk.max(shape.k.saturating_mul(2).min(MAX_SINGLE_CTA_ITOPK)).max(shape.k + shape.k / 4);
+        let roomy = shape.automatic_itopk();
         let is_single = settings.algo.map_or(settings.persistent, |algo| algo == SearchAlgo::SingleCta);
         let automatic = if is_single { roomy.min(MAX_SINGLE_CTA_ITOPK).max(shape.k) } else { roomy };
         let asked = settings.itopk_size.unwrap_or(automatic.min(shape.rows));
         let is_free = *settings == WalkSettings::default();
-        let may_scan = is_free && shape.can_be_packed && shape.given_starts.is_none();
-        let is_poor = shape.default_itopk == SearchGraph::WIDEST_ITOPK;
-        let prefers_scan = is_poor || shape.k > MAX_ALWAYS_WALKED_K && shape.is_scan_quicker(asked);
-        if shape.allowed == 0 || settings.algo == Some(SearchAlgo::Scan) || may_scan && prefers_scan {
+        if shape.is_scanned(settings, shape.is_scan_quicker(asked)) {
             return Ok(None);
         }
         let walk = |itopk: usize| {
@@ -210,10 +127,7 @@ impl WalkPlan {
         if !shape.is_filtered() {
             return Ok((settings.algo.is_some() || settings.persistent || asked < shape.rows).then_some(plain));
         }
-        // A walk keeps to the allowed rows, so it needs enough of its edges to lead to them.
-        let edges = shape.degree * shape.allowed / shape.rows;
-        let walked = itopk.saturating_mul(shape.degree);
-        Ok(walk(itopk).ok().filter(|_| edges >= MIN_ALLOWED_EDGES && walked < shape.allowed))
+        Ok(walk(itopk).ok().filter(|_| shape.can_walk_under_filter(itopk)))
     }
 
     fn with(
@@ -251,7 +165,7 @@ impl WalkPlan {
             ));
         }
         let capacity = per_round.min(MAX_ROUND_NODES).next_multiple_of(2);
-        let max_ties = if shape.has_copies { shape.k.max(itopk / TIED_SHARE).min(itopk) as u32 } else { 0 };
+        let max_ties = shape.max_ties(itopk) as u32;
         let beam = BeamShape { len: itopk as u32, width: width as u32, capacity: capacity as u32, max_ties };
 
         let is_persistent = settings.persistent && algo == SearchAlgo::SingleCta;

@@ -6,7 +6,8 @@ use nearwarp_kernels::score::{Pipeline, TILE_ROWS};
 use nearwarp_simt::matrix::{Cell, TileFormat};
 
 use super::shortlist::PartialResults;
-use super::{Region, ScratchLayout, WalkPlan, WalkShape, tile};
+use super::{Region, ScratchLayout, WalkPlan, tile};
+use crate::backend::walk_shape::WalkShape;
 use crate::base::SearchAlgo;
 use crate::device::Hardware;
 

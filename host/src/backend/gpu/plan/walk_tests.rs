@@ -1,8 +1,9 @@
 //! The rules and limits of a graph search's plan. Nothing is run.
 
 use super::tests::{CONSUMER, H100, size};
-use super::{Entry, WalkPlan, WalkShape, WalkSpace};
+use super::{Entry, WalkPlan, WalkSpace};
 use crate::api::SearchParams;
+use crate::backend::walk_shape::WalkShape;
 use crate::base::SearchAlgo::{MultiCta, MultiCtaRacing, MultiKernel, Scan, SingleCta};
 use crate::base::{HashmapMode, Result, WalkSettings};
 use crate::ops::SearchSettings;

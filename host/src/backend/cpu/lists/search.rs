@@ -1,0 +1,253 @@
+//! Searching inverted lists. Each list is read once for a batch, by a task that has all the queries which probe it.
+
+use std::sync::{Mutex, OnceLock};
+
+use super::pq::PqScorer;
+use super::rabitq;
+use crate::backend::cpu::exact::{batch_len, rank_rows};
+use crate::backend::cpu::grouping::Groups;
+use crate::backend::cpu::packing::{Packer, Rounded};
+use crate::backend::cpu::pass::{Costs, Evaluator, Judge, Pass, Sink, rows_before};
+use crate::backend::cpu::queries::Query;
+use crate::backend::cpu::results::Output;
+use crate::backend::cpu::shortlist::Shortlist;
+use crate::backend::cpu::simd::{STRIP_ROWS, Strip};
+use crate::backend::cpu::slots::Ids;
+use crate::backend::cpu::vectors::Vectors;
+use crate::base::{ElementType, Result, largest_value, lock};
+use crate::data::{DeviceMatrix, DeviceNeighbors, Layout};
+use crate::device::{Memory, Processor};
+use crate::ops::{Encoding, InvertedFile, Probing, Request};
+use crate::store::{Column, PAGE_ROWS, SlotLayout};
+
+/// A list that more queries probe is passed several times, so that those stay in the cache and threads share the work.
+const MAX_TASK_QUERIES: usize = 192;
+
+/// One batch's search.
+pub struct ListSearch<'a> {
+    pub processor: &'a Processor,
+    pub file: &'a InvertedFile,
+    /// The queries as the lists are scored by them, which for codes means rotated.
+    pub queries: &'a [Query],
+    pub judge: &'a Judge<'a>,
+    /// Each query's lists, nearest first.
+    probed: Vec<Vec<u32>>,
+    /// A bit for each slot that may be returned.
+    allowed: Memory<'a, u32>,
+    pq: Option<&'a PqScorer<'a>>,
+}
+
+impl ListSearch<'_> {
+    /// Offers each query's sink the rows of its lists that may be within its limit. The nearest lists go first, since they
+    /// leave the tightest limits for the others.
+    pub fn run(&self, sinks: &[Mutex<impl Sink>]) {
+        let file = self.file;
+        for ranks in [0..1, 1..usize::MAX] {
+            let members = (0..).zip(&self.probed).flat_map(|(query, lists)| {
+                lists.iter().take(ranks.end).skip(ranks.start).map(move |list| (*list, query))
+            });
+            let groups = Groups::new(members, file.lists());
+            let runs = (0..groups.runs.len()).map(|run| groups.run(run));
+            let tasks = Vec::from_iter(
+                runs.flat_map(|(list, queries)| queries.chunks(MAX_TASK_QUERIES).map(move |queries| (list, queries))),
+            );
+            let task_queries = groups.items.len() / tasks.len().max(1);
+            let task_nanos = (task_queries + 16) * (50 + file.len() / file.lists() * file.dim() / 256);
+            self.processor.for_ranges(tasks.len(), task_nanos, |own| {
+                let scratch = &mut Scratch::default();
+                tasks[own].iter().for_each(|(list, queries)| self.search_list(*list, queries, sinks, scratch));
+            });
+        }
+    }
+
+    /// The number of each strip of a list, with a bit for each of its rows that may be returned.
+    pub fn strips_of(&self, list: u32) -> impl Iterator<Item = (usize, u32)> {
+        self.file.store.directory.spanned_pages(list, 0).flat_map(move |(page, slots)| {
+            let first = page as usize * PAGE_ROWS / STRIP_ROWS;
+            let slots = slots as usize;
+            (0..slots.div_ceil(STRIP_ROWS))
+                .map(move |at| (first + at, rows_before(slots, at) & self.allowed.get(first + at)))
+        })
+    }
+
+    fn search_list(&self, list: u32, members: &[u32], sinks: &[Mutex<impl Sink>], scratch: &mut Scratch) {
+        match (&self.file.encoding, self.pq) {
+            (Encoding::Rabitq(quantizer), _) => rabitq::search_list(self, quantizer, list, members, sinks, scratch),
+            (_, Some(scorer)) => scorer.search_list(self, list, members, sinks, scratch),
+            _ => self.search_rows(list, members, sinks),
+        }
+    }
+
+    fn search_rows(&self, list: u32, members: &[u32], sinks: &[Mutex<impl Sink>]) {
+        let packer = Packer::new(self.processor, &self.file.normalization);
+        let strips =
+            self.processor.memory(self.file.store.rows.columns.bytes(Column::Tiles).expect("the rows are packed"));
+        let mut pass =
+            Pass::of(self.processor.instructions, members.iter().map(|query| *query as usize), self.queries, sinks);
+        for (strip, allowed) in self.strips_of(list) {
+            let slot_at = |place| Some((strip * STRIP_ROWS + place) as u32);
+            let bounds = |score, query: &_, row| packer.cost_bounds(score, query, row);
+            pass.take((Strip::at(strips, strip, packer.quads), allowed), slot_at, bounds);
+        }
+    }
+}
+
+/// The buffers that a task keeps from one list of codes to the next.
+#[derive(Default)]
+pub struct Scratch {
+    pub rounded: Rounded,
+    /// The strip that codes are unpacked into.
+    pub strip: Vec<u8>,
+    pub query_bytes: Vec<[i8; 4]>,
+    pub values: Vec<f32>,
+}
+
+/// A vector's length, as `LANES` lanes of a GPU add it up. Lists are then ranked alike on both.
+pub fn length_of<const LANES: usize>(values: &[f32]) -> f32 {
+    let mut lanes = [0.0; LANES];
+    for (quad, values) in values.chunks(4).enumerate() {
+        lanes[quad % LANES] += values.iter().map(|value| value * value).sum::<f32>();
+    }
+    for half in (0..LANES.ilog2()).rev().map(|power| 1 << power) {
+        (0..half).for_each(|lane| lanes[lane] += lanes[lane + half]);
+    }
+    lanes[0].sqrt()
+}
+
+impl Processor {
+    /// A copy of the queries that has their lengths, as [`Probing::has_lengths`] asks.
+    fn with_lengths(&self, queries: &DeviceMatrix, dim: usize) -> Result<DeviceMatrix> {
+        let extended = queries.device().allocate::<f32>(queries.rows() * dim)?;
+        let vectors = Vectors::new(self, queries);
+        self.for_each(queries.rows(), dim, |query| {
+            let values = vectors.get(query);
+            // SAFETY: the buffer is new, and each query has a row of its own.
+            let row = unsafe { self.memory(&extended).row_mut(query, dim) };
+            row[..values.len()].copy_from_slice(&values);
+            // The only values to be refused are the query's own.
+            row[dim - 4] = length_of::<32>(&values).min(largest_value(dim));
+        });
+        Ok(DeviceMatrix::assemble(queries.device(), extended, Layout::dense(queries.rows(), dim, ElementType::F32)))
+    }
+
+    /// Each query's lists, with about the nearest first. A query that is refused has none.
+    fn nearest_lists(
+        &self,
+        probing: Probing,
+        queries: &DeviceMatrix,
+        status: &DeviceNeighbors,
+    ) -> Result<Vec<Vec<u32>>> {
+        let dim = probing.centroids.matrix.dim();
+        let extended = probing.has_lengths.then(|| self.with_lengths(queries, dim)).transpose()?;
+        self.with_search((probing.centroids, None), extended.as_ref().unwrap_or(queries), status, |search| {
+            let shortlists = Shortlist::for_each_of(search.queries, search.judge, probing.probes);
+            search.run(&shortlists)?;
+            Ok(self.collect(shortlists.len(), probing.probes * 50, |query| lock(&shortlists[query]).best_rows()))
+        })
+    }
+
+    /// The queries as the lists are scored by them. Those that have no lists are not accepted.
+    fn scored_queries(
+        &self,
+        file: &InvertedFile,
+        queries: &DeviceMatrix,
+        probed: &[Vec<u32>],
+        packer: Option<Packer>,
+    ) -> Vec<Query> {
+        let query = |number: usize, values: &[f32], rounded: &mut Rounded| {
+            let mut query = if probed[number].is_empty() {
+                Query::refused(values.len())
+            } else {
+                Query::new(values, file.metric())
+            };
+            packer.inspect(|packer| query.pack(packer, rounded));
+            query
+        };
+        let rotation = match &file.encoding {
+            Encoding::Pq(quantizer) => &quantizer.rotation,
+            Encoding::Rabitq(quantizer) => &quantizer.rotation,
+            Encoding::Flat => {
+                let vectors = Vectors::new(self, queries);
+                return self.collect_with(queries.rows(), 100 + queries.dim(), |rounded, number| {
+                    query(number, &vectors.get(number), rounded)
+                });
+            }
+        };
+        let scored = Vec::from_iter(probed.iter().map(|_| OnceLock::new()));
+        self.for_each_rotated(rotation, (queries, None), false, 200, |number, values| {
+            scored[number].get_or_init(|| query(number, values, &mut Rounded::default()));
+        });
+        scored.into_iter().filter_map(OnceLock::into_inner).collect()
+    }
+
+    /// Checks some queries, writes their status, and calls `body` with their search of the lists.
+    pub(in crate::backend::cpu) fn with_list_search<T>(
+        &self,
+        (file, probing): (&InvertedFile, Probing),
+        request: &Request,
+        queries: &DeviceMatrix,
+        status: &DeviceNeighbors,
+        body: impl FnOnce(ListSearch) -> Result<T>,
+    ) -> Result<T> {
+        let probed = self.nearest_lists(probing, queries, status)?;
+        let pq = if let Encoding::Pq(quantizer) = &file.encoding {
+            Some(PqScorer::new(self, file, quantizer))
+        } else {
+            None
+        };
+        let packer = match file.encoding {
+            Encoding::Flat => Some(Packer::new(self, &file.normalization)),
+            _ => pq.as_ref().map(|scorer| scorer.packer),
+        };
+        let scored = &self.scored_queries(file, queries, &probed, packer);
+        let matrix = file.store.rows.matrix().filter(|_| file.encoding.is_exact());
+        let inverse_norms = file.store.rows.columns.bytes(Column::InverseNorms).map(|norms| self.memory(norms).cast());
+        let rows = matrix.as_ref().map(|matrix| Vectors::of_slots(self, matrix));
+        let evaluator =
+            rows.map(|rows| Evaluator { instructions: self.instructions, metric: file.metric(), rows, inverse_norms });
+        let costs: &Costs = &|query, slot| match (&evaluator, &pq) {
+            (Some(evaluator), _) => evaluator.cost(&scored[query].values, slot),
+            (_, Some(scorer)) => scorer.estimate(&scored[query].values, slot),
+            _ => unreachable!("RaBitQ's candidates come with their estimates"),
+        };
+        let judge = &Judge { costs, rows, ids: Ids::of_results(self, SlotLayout::Lists(&file.store)) };
+        let allowed =
+            self.memory(request.narrowing(file.len()).map_or(&file.store.rows.live.0, |selection| &selection.mask));
+        body(ListSearch { processor: self, file, queries: scored, judge, probed, allowed, pq: pq.as_ref() })
+    }
+
+    /// As [`crate::ops::ListOps::search_lists`].
+    pub(super) fn search_probed(
+        &self,
+        (file, probing): (&InvertedFile, Probing),
+        request: &Request,
+        queries: &DeviceMatrix,
+        output: &DeviceNeighbors,
+    ) -> Result<usize> {
+        let kept = if probing.refined > 0 { probing.refined } else { request.k };
+        let count = batch_len(request, queries, kept.min(file.len()) + probing.probes, usize::MAX);
+        let queries = &queries.slice(0..count);
+        let results = Output::new(self, output, file.metric().largest_first());
+        self.with_list_search((file, probing), request, queries, output, |search| {
+            let shortlists = Shortlist::for_each_of(search.queries, search.judge, kept);
+            search.run(&shortlists);
+            let Some(matrix) = file.store.rows.matrix().filter(|_| probing.refined > 0) else {
+                self.write_shortlists(&shortlists, file.dim(), results, kept);
+                return Ok(count);
+            };
+            let metric = file.metric();
+            let rows = Vectors::of_slots(self, &matrix);
+            let evaluator = Evaluator { instructions: self.instructions, metric, rows, inverse_norms: None };
+            let vectors = Vectors::new(self, queries);
+            self.for_each(count, kept * (150 + file.dim() / 4), |number| {
+                let slots = lock(&shortlists[number]).best_rows();
+                let query = Query::new(&vectors.get(number), metric);
+                // SAFETY: each query has a row of its own.
+                unsafe {
+                    results.write(number, &rank_rows(&evaluator, &query.values, &slots, search.judge.ids, request.k))
+                }
+            });
+            Ok(count)
+        })
+    }
+}
