@@ -48,10 +48,16 @@ enum Command {
 }
 
 #[derive(Args)]
-struct DeviceArgument {
+struct DeviceName {
     /// auto, cpu, emulator or cuda:N. `auto` obeys NEARWARP_DEVICE, and else takes the first GPU, or with none, the CPU
     #[arg(long, default_value = "auto")]
     device: String,
+}
+
+#[derive(Args)]
+struct DeviceArgument {
+    #[command(flatten)]
+    name: DeviceName,
     /// The most threads that the CPU works on [default: NEARWARP_THREADS, or one for each core]
     #[arg(long)]
     threads: Option<usize>,
@@ -59,7 +65,7 @@ struct DeviceArgument {
 
 impl DeviceArgument {
     fn open(&self) -> nearwarp::Result<Device> {
-        Device::open(&self.device, &DeviceOptions::new().with(self.threads, DeviceOptions::threads))
+        Device::open(&self.name.device, &DeviceOptions::new().with(self.threads, DeviceOptions::threads))
     }
 }
 

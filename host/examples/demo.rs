@@ -6,7 +6,11 @@ use nearwarp::{Device, FlatIndex, FlatParams, Matrix, Metric, SearchParams};
 
 fn main() -> nearwarp::Result<()> {
     let device = Device::auto()?;
-    let (rows, dim, count) = if device.info().ordinal.is_some() { (1_000_000, 128, 10_000) } else { (20_000, 64, 100) };
+    let (rows, dim, count) = match device.info().name.as_str() {
+        "emulator" => (20_000, 64, 100),
+        "cpu" => (100_000, 128, 10_000),
+        _ => (1_000_000, 128, 10_000),
+    };
     println!("device: {device}");
 
     let mut random = fastrand::Rng::with_seed(1);

@@ -1,4 +1,4 @@
-"""The tests run on the automatic device: a GPU if there is one, and else the emulator."""
+"""The tests run on the automatic device: a GPU if there is one, and else the CPU."""
 
 import subprocess
 import sys

@@ -15,21 +15,22 @@ import pytest
 from numpy.testing import assert_array_equal
 
 
-def interrupt_a_search():
+def interrupt_a_search(device, rows):
     # A job that was started in the background inherits the signal as ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    index = nearwarp.FlatIndex.build(np.random.default_rng(0).normal(size=(20_000, 32)), device="emulator")
+    index = nearwarp.FlatIndex.build(np.random.default_rng(0).normal(size=(rows, 32)), device=device)
     timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
     queries = np.ones((4_000_000, 32), np.uint8)
     with pytest.raises(KeyboardInterrupt):
         timer.start()
         index.search(queries, 1)
-    assert len(index) == 20_000
+    assert len(index) == rows
 
 
-def test_ctrl_c_from_a_python_thread_cancels_long_work():
-    """The thread runs only if the GIL is free. The search would take hours, so it has a process that can be killed."""
-    program = "import test_process; test_process.interrupt_a_search()"
+@pytest.mark.parametrize(("device", "rows"), [("emulator", 20_000), ("cpu", 2_000_000)])
+def test_ctrl_c_from_a_python_thread_cancels_long_work(device, rows):
+    """The thread runs only if the GIL is free. The search is very long, so it has a process that can be killed."""
+    program = f"import test_process; test_process.interrupt_a_search({device!r}, {rows})"
     subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parent, timeout=300)
 
 
@@ -93,8 +94,8 @@ def run(program, **options):
 
 
 def test_a_forked_child_works_or_is_told_to_spawn():
-    is_emulated = nearwarp.Device().ordinal is None
-    assert ("[0, 1, 2]" if is_emulated else "`spawn`") in run(FORK + "child(0); fork()")
+    has_gpu = nearwarp.Device().ordinal is not None
+    assert ("`spawn`" if has_gpu else "[0, 1, 2]") in run(FORK + "child(0); fork()")
 
 
 def test_a_child_forked_during_another_threads_change_is_told_to_spawn():

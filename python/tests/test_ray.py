@@ -254,3 +254,14 @@ def test_pairs_that_fit_in_each_part_but_not_together_are_refused(tmp_path):
     np.save(tmp_path / "rows.npy", np.ones((40, 2), np.float32))
     with pytest.raises(ValueError, match="holds at least 200 pairs, and result_limit, 3000 bytes"):
         nearwarp.ray.pairs_within(tmp_path, 0, result_limit=3000, n_shards=2)
+
+
+def test_actors_with_no_gpu_take_the_cpu_when_asked(folder, base, queries, monkeypatch, recwarn):
+    monkeypatch.delenv("NEARWARP_DEVICE", raising=False)
+    options = {"num_gpus": 0, "num_cpus": 0.5, "runtime_env": {"env_vars": {"NEARWARP_SIMD": "plain"}}}
+    with ShardedIndex.build(folder, n_shards=1, actor_options=options) as sharded:
+        assert_array_equal(sharded.search(queries, 3), nearwarp.knn(base, queries, 3))
+        describe = sharded.actors[0][0].__ray_call__.remote(lambda _: vars(nearwarp.Device()) | {"_native": None})
+        facts = ray.get(describe)
+    assert (facts["name"], facts["threads"], facts["architecture"]) == ("cpu", 1, "plain")
+    assert not [each for each in recwarn if "no GPU" in str(each.message)]

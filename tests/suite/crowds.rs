@@ -45,7 +45,7 @@ fn crowded(kind: Kind, rows: usize, dim: usize, seed: u64) -> Matrix {
 #[track_caller]
 fn search_unscanned(device: &Device, index: &Index, queries: &Matrix, k: usize, params: &SearchParams) -> Neighbors {
     let plan = format!("{:?}", index.plan(queries.rows(), k, &params.clone().tensor_cores(true)));
-    assert!(plan.contains("SecondPassPlan"), "the rows are too few to need a second pass: {plan}");
+    assert!(is_on_cpu() || plan.contains("SecondPassPlan"), "the rows are too few to need a second pass: {plan}");
     let stream = device.stream().unwrap();
     let mut output = DeviceNeighbors::new(device, queries.rows(), k).unwrap();
     let resident = DeviceMatrix::new(device, queries).unwrap();
@@ -75,13 +75,13 @@ fn crowded_queries_get_the_same_bits_without_a_scan() {
 
 #[test]
 fn rows_of_bytes_and_a_large_k_take_several_rounds() {
-    let device = Device::open("auto", &DeviceOptions::new().force_int8(false)).unwrap();
+    let device = open_unforced(DeviceOptions::new().force_int8(false));
     let index = flat(&device, &typed(&crowded(Kind::Copies, 3 * ROWS, 6, 3), ElementType::U8), Metric::L2);
     let queries = typed(&crowded(Kind::Copies, 16, 6, 4), ElementType::U8);
     // This leaves each query a short list.
     let params = SearchParams::new().scratch_limit(1 << 20);
     let plan = format!("{:?}", index.plan(16, 200, &params));
-    assert!(plan.contains("rounds: 2"), "{plan}");
+    assert!(is_on_cpu() || plan.contains("rounds: 2"), "{plan}");
     search_unscanned(&device, &index, &queries, 200, &params);
 }
 

@@ -3,13 +3,14 @@
 use nearwarp::{Filter, FlatIndex, FlatParams, IdSet, Matrix, Metric, SearchParams};
 
 use crate::oracle::{check, verify};
-use crate::support::{METRICS, both_targets, device, map, random};
+use crate::support::{METRICS, both_targets, device, is_on_cpu, map, random};
 
 /// Checks the results, and that the filter gave them: an exact answer from the fallback would hide a broken filter.
 #[track_caller]
 fn check_filtered(device: &nearwarp::Device, base: &Matrix, queries: &Matrix, k: usize, metric: Metric) {
     let index = FlatIndex::build(device, base, None, &FlatParams::new(metric)).unwrap();
-    assert!(format!("{:?}", index.plan(queries.rows(), k, &SearchParams::new())).contains("first_pass: Some"));
+    let plan = format!("{:?}", index.plan(queries.rows(), k, &SearchParams::new()));
+    assert!(plan.contains(if is_on_cpu() { "AllTiles" } else { "first_pass: Some" }), "{plan}");
     assert_eq!(check(device, base, queries, k, metric).left_to_scan, 0, "{metric}");
 }
 
@@ -50,7 +51,7 @@ fn several_phases() {
     let base = random(40_000, 8, 9);
     let queries = random(260, 8, 10);
     let index = FlatIndex::build(device(), &base, None, &FlatParams::new(Metric::L2)).unwrap();
-    assert!(format!("{:?}", index.plan(260, 8, &SearchParams::new())).matches("SweepPlan").count() >= 3);
+    assert!(is_on_cpu() || format!("{:?}", index.plan(260, 8, &SearchParams::new())).matches("SweepPlan").count() >= 3);
     check_filtered(device(), &base, &queries, 8, Metric::L2);
 }
 
@@ -95,10 +96,15 @@ fn a_few_huge_rows_do_not_spoil_the_filter() {
     }
 }
 
+/// How many of the queries whose lists of candidates overflow are left to the scan. The CPU's lists have no end.
+fn overflowing(queries: usize) -> usize {
+    if is_on_cpu() { 0 } else { queries }
+}
+
 #[test]
 fn a_query_beyond_f16_has_every_row_as_a_candidate() {
     let queries = map(&random(5, 16, 20), |row, _, value| if row == 2 { value * 1e9 } else { value });
-    for (rows, left_to_scan) in [(4000, 0), (20_000, 1)] {
+    for (rows, left_to_scan) in [(4000, 0), (20_000, overflowing(1))] {
         assert_eq!(check(device(), &random(rows, 16, 19), &queries, 3, Metric::L2).left_to_scan, left_to_scan);
     }
 }
@@ -110,7 +116,7 @@ fn thousands_of_near_duplicates() {
         map(&rows, |row, column, value| if clumped(row) { 2.0 + column as f32 + 1e-5 * value } else { value })
     };
     let queries = clump(random(6, 8, 22), |row| row < 3);
-    for (rows, left_to_scan) in [(6000, 0), (36_000, 3)] {
+    for (rows, left_to_scan) in [(6000, 0), (36_000, overflowing(3))] {
         let base = clump(random(rows, 8, 21), |row| row % 2 == 0);
         assert_eq!(check(device(), &base, &queries, 10, Metric::Cosine).left_to_scan.min(3), left_to_scan);
         assert!(check(device(), &base, &queries, 10, Metric::L2).left_to_scan >= left_to_scan);

@@ -15,12 +15,13 @@ const IVF_FLAT: usize = 1;
 const ENOUGH_ROWS: usize = 1 << 16;
 
 fn uses_int8(index: &Index) -> bool {
-    format!("{:?}", index.plan(64, 10, &SearchParams::new().tensor_cores(true))).contains("Int8")
+    // The CPU has no other format.
+    is_on_cpu() || format!("{:?}", index.plan(64, 10, &SearchParams::new().tensor_cores(true))).contains("Int8")
 }
 
 /// A device that leaves the format to the library, even where the rest of the suite forces one.
 fn choosing_device() -> Device {
-    Device::open("auto", &DeviceOptions::new()).unwrap()
+    open_unforced(DeviceOptions::new())
 }
 
 /// A flat index on the host, where int8 is wanted even for short rows.
@@ -111,7 +112,7 @@ fn rows_that_suit_it_take_one_byte_a_value() {
     index.add(&outliers(100), None).unwrap();
     assert!(uses_int8(&index));
     index.add(&outliers(1000), None).unwrap();
-    assert!(!uses_int8(&index));
+    assert_eq!(uses_int8(&index), is_on_cpu());
     assert_equals_scan(&index, &random(2, 32, 13), SearchParams::new());
 }
 
@@ -124,7 +125,9 @@ fn short_lists_on_the_host_take_no_room_for_their_empty_slots() {
     let index = IvfFlatIndex::build(device, &random(ROWS, DIM, 21), None, &params).unwrap();
     // The centroids take one tile, twice, however few they are.
     let of_centroids = 2 * 256 * (DIM + 16) + 20 * 4 * DIM;
-    assert!(index.memory_size() <= ROWS * (DIM + 32) + of_centroids, "{} bytes", index.memory_size());
+    // The CPU packs whole pages, and each list may have a page that is nearly empty.
+    let slots = if is_on_cpu() { ROWS + 20 * 256 } else { ROWS };
+    assert!(index.memory_size() <= slots * (DIM + 32) + of_centroids, "{} bytes", index.memory_size());
 }
 
 #[test]
@@ -158,7 +161,7 @@ fn lists_on_the_host_follow_those_on_the_device_through_changes() {
 #[test]
 fn rows_that_it_cannot_tell_apart_stay_in_f16() {
     let tight_clusters = map(&random(ENOUGH_ROWS, 32, 14), |row, _, value| value + 1000.0 * (row % 4) as f32);
-    assert!(!uses_int8(&on_host(&tight_clusters, Metric::L2)));
+    assert_eq!(uses_int8(&on_host(&tight_clusters, Metric::L2)), is_on_cpu());
 }
 
 #[test]
@@ -190,7 +193,9 @@ fn rows_of_bytes_have_no_second_copy() {
     let flat = FlatIndex::build(&device, &base, None, &FlatParams::new(Metric::L2)).unwrap();
     let lists = IvfFlatIndex::build(&device, &base, None, &IvfFlatParams::new(Metric::L2).n_lists(4)).unwrap();
     for index in [Index::from(flat), lists.into()] {
-        assert!(index.memory_size() <= ROWS * (DIM + 32), "{} bytes", index.memory_size());
+        // The CPU's tile interleaves rows, and so cannot read them in place.
+        let copies = if is_on_cpu() { 2 } else { 1 };
+        assert!(index.memory_size() <= copies * ROWS * (DIM + 32), "{} bytes", index.memory_size());
         assert_equals_scan(&index, &typed(&random(2, DIM, 20), ElementType::U8), SearchParams::new());
     }
 }

@@ -172,7 +172,11 @@ fn a_join_reports_its_progress_and_can_be_cancelled() {
 
 /// Enough rows for a graph to start from clusters. Their dimension is low, so that few clusters hold the neighbours.
 fn clustered_rows(kind: usize) -> Matrix {
-    if device().info().ordinal.is_some() { of_kind(kind, 400_000, 8, 6) } else { of_kind(kind, 2100, 3, 6) }
+    match device().info().ordinal {
+        Some(_) => of_kind(kind, 400_000, 8, 6),
+        None if is_on_cpu() => of_kind(kind, 40_000, 8, 6),
+        None => of_kind(kind, 2100, 3, 6),
+    }
 }
 
 /// Returns the graph, and whether it came from the self-join, which counts its progress in hundredths.

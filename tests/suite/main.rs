@@ -5,6 +5,7 @@ mod calls;
 mod combined_filters;
 mod contract;
 mod crowds;
+mod devices;
 mod exchange;
 mod files;
 mod first_pass;

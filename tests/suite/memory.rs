@@ -1,12 +1,10 @@
 //! How much memory is held, for how long, and what happens when it runs out.
 
-use nearwarp::{
-    Device, DeviceMatrix, DeviceNeighbors, DeviceOptions, ElementType, Error, FlatIndex, FlatParams, KnnParams,
-};
+use nearwarp::{DeviceMatrix, DeviceNeighbors, DeviceOptions, ElementType, Error, FlatIndex, FlatParams, KnnParams};
 use nearwarp::{Filter, IdSet, Metric, SearchParams, knn, knn_graph};
 
 use crate::oracle::{check, verify};
-use crate::support::{METRICS, assert_fails, device, map, open, random, typed};
+use crate::support::{METRICS, assert_fails, device, is_on_cpu, map, open, open_unforced, random, typed};
 
 fn limited(bytes: usize) -> nearwarp::Device {
     open(DeviceOptions::new().memory_limit(bytes))
@@ -51,7 +49,8 @@ fn a_warm_search_allocates_nothing_and_keeps_to_its_cap() {
         device.memory_in_use()
     };
     let warm = search();
-    assert!(warm > cold && warm <= cold + cap, "{} bytes of scratch", warm - cold);
+    // The CPU's scratch is gone when its search returns.
+    assert!((warm > cold) != is_on_cpu() && warm <= cold + cap, "{} bytes of scratch", warm - cold);
     assert_eq!(search(), warm);
     verify(&output.to_host(&stream).unwrap(), &base, &queries, Metric::L2, |_, row| Some(row as u64));
 }
@@ -59,7 +58,7 @@ fn a_warm_search_allocates_nothing_and_keeps_to_its_cap() {
 #[test]
 fn queued_work_keeps_what_it_reads() {
     // In f16, a search reads all that the index holds.
-    let device = Device::open("auto", &DeviceOptions::new().force_int8(false)).unwrap();
+    let device = open_unforced(DeviceOptions::new().force_int8(false));
     let base = random(3000, 8, 5);
     let queries = random(6, 8, 6);
     let stream = device.stream().unwrap();
@@ -70,7 +69,8 @@ fn queued_work_keeps_what_it_reads() {
         .unwrap();
     let queued = device.memory_in_use();
     drop(index);
-    assert_eq!(device.memory_in_use(), queued);
+    // The CPU has finished the work by now.
+    assert_eq!(device.memory_in_use() < queued, is_on_cpu());
     verify(&output.to_host(&stream).unwrap(), &base, &queries, Metric::L2, |_, row| Some(row as u64));
     drop((stream, output));
     assert_eq!(device.memory_in_use(), 0);

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 
 use crate::oracle::cost;
 use crate::support::{ELEMENTS, METRICS, assert_fails, both_targets, cases, device, exact, map, matrix, open, random};
-use crate::support::{recall, scattered_ids, typed};
+use crate::support::{is_on_cpu, recall, scattered_ids, typed};
 
 /// How far an estimate may be from the f64 distance to the decoded row, as a share of the two squared lengths.
 const TOLERANCE: f64 = 1e-5;
@@ -94,7 +94,7 @@ proptest! {
         let params = quick(METRICS[metric]).pq_dim(pq_dim).pq_bits(bits);
         let index = IvfPqIndex::build(both_targets()[target], &awkward(kind, 900, dim, 1), None, &params).unwrap();
         index.remove(&Vec::from_iter((0..900).step_by(5))).unwrap();
-        assert!(plan_of(&index).contains("CodeTilePlan"));
+        assert!(is_on_cpu() || plan_of(&index).contains("CodeTilePlan"));
         search(&index, &awkward(kind, queries, dim, 2), 7, SearchParams::new().n_probes(2));
     }
 }
@@ -107,7 +107,7 @@ fn plan_of(index: &IvfPqIndex) -> String {
 fn codebooks_that_shared_memory_cannot_hold_are_decoded() {
     let params = quick(Metric::Cosine).pq_dim(50).pq_bits(8);
     let index = IvfPqIndex::build(both_targets()[1], &random(400, 200, 1), None, &params).unwrap();
-    assert!(plan_of(&index).contains("ScoreTilePlan"));
+    assert!(is_on_cpu() || plan_of(&index).contains("ScoreTilePlan"));
     search(&index, &random(3, 200, 2), 7, SearchParams::new());
 }
 

@@ -117,7 +117,7 @@ fn tied_rows_are_left_to_the_scan_and_come_in_order_of_id() {
     let base = map(&random(9_000, 4, 9), |row, column, value| if row < 10 { value } else { column as f32 });
     let index = IvfRabitqIndex::build(device(), &base, None, &quick(Metric::L2)).unwrap();
     let query = matrix(vec![0.0, 1.0, 2.0, 3.0], 4);
-    assert_eq!(left_to_scan(&index, &query), 1);
+    assert_eq!(left_to_scan(&index, &query), usize::from(!is_on_cpu()));
     assert_eq!(search(&index, &query, 3, SearchParams::new()).ids(), [10, 11, 12]);
 }
 

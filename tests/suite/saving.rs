@@ -38,6 +38,20 @@ fn result_bits(index: &Index) -> Vec<u8> {
     [bytemuck::cast_slice(found.ids()), bytemuck::cast_slice(found.distances())].concat()
 }
 
+#[track_caller]
+fn assert_answers_as_when_saved(index: &Index) {
+    assert_eq!(index.len(), 40);
+    let (found, saved) = (result_bits(index), index.metadata());
+    if !(is_on_cpu() && matches!(index, Index::IvfRabitq(_))) {
+        return assert_eq!(found, saved);
+    }
+    // The CPU adds up the terms of an estimate in another order.
+    let [(found_ids, found), (saved_ids, saved)] = [&found, &saved].map(|bits| bits.split_at(bits.len() / 3 * 2));
+    assert_eq!(found_ids, saved_ids);
+    let [found, saved] = [found, saved].map(bytemuck::pod_collect_to_vec::<u8, f32>);
+    approx::assert_relative_eq!(found[..], saved[..], max_relative = 1e-5);
+}
+
 /// Where each section is, from its tag to the end of its checksum.
 fn sections(file: &[u8]) -> Vec<Range<usize>> {
     let at = |start: usize| {
@@ -50,7 +64,8 @@ fn sections(file: &[u8]) -> Vec<Range<usize>> {
 fn the_files_of_format_version_1_open_whole() {
     for (kind, file) in FIXTURES[..VERSION_1_KINDS].iter().copied().enumerate() {
         let index = open_from(device(), file).unwrap();
-        assert_eq!((index.len(), index.metric(), result_bits(&index)), (40, METRICS[kind % 3], index.metadata()));
+        assert_answers_as_when_saved(&index);
+        assert_eq!(index.metric(), METRICS[kind % 3]);
         assert_eq!(index.get(&scattered_ids(40)).unwrap().rows(), 40);
     }
 }
@@ -59,7 +74,7 @@ fn the_files_of_format_version_1_open_whole() {
 fn the_files_of_format_version_2_open_whole() {
     for file in FIXTURES[VERSION_1_KINDS..FIRST_OF_VERSION_3].iter().copied() {
         let index = open_from(device(), file).unwrap();
-        assert_eq!((index.len(), result_bits(&index)), (40, index.metadata()));
+        assert_answers_as_when_saved(&index);
         assert_eq!(index.column_names(), ["a", "b", "c", "d", "é", ""]);
         if let Index::IvfPq(imported) = &index {
             assert_eq!(imported.default_probes(10), 1);
@@ -71,7 +86,7 @@ fn the_files_of_format_version_2_open_whole() {
 fn the_files_of_format_version_3_open_whole() {
     for file in FIXTURES[FIRST_OF_VERSION_3..].iter().copied() {
         let index = open_from(device(), file).unwrap();
-        assert_eq!((index.len(), result_bits(&index)), (40, index.metadata()));
+        assert_answers_as_when_saved(&index);
         // Only the version may differ, so the sections that tune a search have come through too.
         assert!(bytes_of(&index)[12..] == file[12..]);
     }

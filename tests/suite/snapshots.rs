@@ -150,7 +150,11 @@ fn row_numbers_follow_the_last_rows_into_the_holes() {
 
 /// The sizes are such that each column is mapped, and not copied, as it grows.
 fn mapped_sizes() -> (usize, usize) {
-    if device().info().ordinal.is_some() { (2 << 30, 128) } else { (3 << 20, 32) }
+    match device().info().ordinal {
+        Some(_) => (2 << 30, 128),
+        None if is_on_cpu() => (128 << 20, 128),
+        None => (3 << 20, 32),
+    }
 }
 
 #[test]
@@ -166,7 +170,7 @@ fn add_alone_fills_nine_tenths_of_the_device() {
         let error = std::iter::repeat_with(|| index.add(&rows, None)).find_map(Result::err).unwrap();
         assert!(matches!(error, Error::OutOfMemory { .. }), "{error}");
         // These are the bytes that the rows need, with no spare room.
-        let filled = index.len() * (6 * dim + [24, 20][kind]);
+        let filled = index.len() * if is_on_cpu() { 5 * dim + 32 } else { 6 * dim + [24, 20][kind] };
         assert!(filled >= limit / 10 * 9, "kind {kind}: {filled} of {limit} bytes, and then {error}");
         assert_eq!(index.remove(&[3, 5, u64::MAX]).unwrap(), 2);
         assert_eq!(index.contains(&[3, 4]).unwrap(), [false, true]);

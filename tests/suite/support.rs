@@ -17,13 +17,18 @@ pub const ELEMENTS: [ElementType; 5] =
 pub fn open(options: DeviceOptions) -> Device {
     // Most tests have too few rows for int8 to be chosen, so this lets the whole suite be run on it.
     let forces_int8 = std::env::var_os("NEARWARP_TEST_INT8").is_some();
-    let options = if forces_int8 { options.force_int8(true) } else { options };
+    open_unforced(if forces_int8 { options.force_int8(true) } else { options })
+}
+
+/// A device that keeps to these options, even where the rest of the suite forces int8.
+pub fn open_unforced(options: DeviceOptions) -> Device {
     let automatic = Device::open("auto", &options).unwrap();
     // Unless a device is named, the suite tests the kernels.
     let is_named = std::env::var_os("NEARWARP_DEVICE").is_some();
     if is_named || automatic.info().ordinal.is_some() { automatic } else { Device::open("emulator", &options).unwrap() }
 }
 
+/// The CPU has plans of its own, so what a test says about a GPU's plan does not hold there.
 pub fn is_on_cpu() -> bool {
     device().info().name == "cpu"
 }

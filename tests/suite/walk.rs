@@ -105,7 +105,8 @@ fn a_plan_gives_a_query_the_same_results_in_any_batch() {
     // So large a batch looks its landmarks up with an exact search.
     let plan = index().search_plan(10_000_000, 10, &SearchParams::new().max_iterations(6)).unwrap();
     assert_eq!(plan.algo(), SearchAlgo::SingleCta);
-    assert!(plan.to_string().contains("1 x 32 threads a query, itopk_size 64, 6 steps"), "{plan}");
+    let threads = if is_on_cpu() { 1 } else { 32 };
+    assert!(plan.to_string().contains(&format!("1 x {threads} threads a query, itopk_size 64, 6 steps")), "{plan}");
     let whole = index().search(&queries, 10, plan.params()).unwrap();
     assert!((0.3..1.0).contains(&checked_recall(&whole, &queries)));
     let last = index().search(queries.view().slice(7..8).unwrap(), 10, plan.params()).unwrap();
@@ -179,7 +180,8 @@ fn filters_keep_recall_and_pad_when_too_few_pass() {
     let (truth, _) = search(&|row| row % 5 != 0, SearchParams::new().algo(SearchAlgo::Scan));
     for walk in WALKS {
         let (found, algo) = search(&|row| row % 5 != 0, SearchParams::new().algo(walk));
-        assert!(algo == walk && recall(&found, &truth) >= 0.95, "{walk:?}");
+        assert_eq!(algo, if is_on_cpu() { SearchAlgo::SingleCta } else { walk });
+        assert!(recall(&found, &truth) >= 0.95, "{walk:?}");
     }
     // This walk ends before it has met k rows, so the scan takes over.
     let (found, algo) =
@@ -214,14 +216,11 @@ fn the_persistent_kernel_comes_back_and_lets_other_work_through() {
         || CagraIndex::build(device(), &base, None, &CagraParams::new(Metric::InnerProduct).graph_degree(8)).unwrap();
     let index = build();
     let query = random(1, DIM, 2);
-    assert!(index.search_plan(1, 1, &params).unwrap().to_string().starts_with("SingleCta, persistent"));
-    assert!(
-        index
-            .search_plan(1, 1, &params.clone().algo(SearchAlgo::MultiCta))
-            .unwrap()
-            .to_string()
-            .starts_with("MultiCta:")
-    );
+    let plan = |params: &SearchParams| index.search_plan(1, 1, params).unwrap().to_string();
+    if !is_on_cpu() {
+        assert!(plan(&params).starts_with("SingleCta, persistent"));
+        assert!(plan(&params.clone().algo(SearchAlgo::MultiCta)).starts_with("MultiCta:"));
+    }
     // There are more values of k than kernels that may stay.
     for k in [1, 1, 2, 3, 4, 5, 6, 1] {
         assert_eq!(index.search(&query, k, &params).unwrap(), exact(&base, None, &query, k, Metric::InnerProduct));

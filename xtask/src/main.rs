@@ -17,9 +17,9 @@ use shell::{cargo, run};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Search some made-up data, on a GPU if there is one and else on the emulator
+    /// Search some made-up data, on a GPU if there is one and else on the CPU
     Demo,
-    /// Run the test suite, on a GPU if there is one and else on the emulator
+    /// Run the test suite, on a GPU if there is one and else on the emulator, and then on the CPU
     Test {
         /// Passed on to `cargo test`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -66,14 +66,19 @@ fn main() -> Result<()> {
     }
 }
 
-/// Runs the suite, and then those of its ignored tests that this machine is equipped for.
+/// Runs all the tests, the suite again on the CPU, and then those of its ignored tests that this machine is equipped for.
 fn test(arguments: &[String]) -> Result<()> {
     const TEST: &str = "test --workspace --all-features";
     run(cargo(TEST).args(arguments))?;
+    if !arguments.is_empty() {
+        return Ok(());
+    }
+    if env::var_os("NEARWARP_DEVICE").is_none() {
+        run(cargo(&format!("{TEST} --test suite")).env("NEARWARP_DEVICE", "cpu"))?;
+    }
     let has_gpu = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|driver| Path::new(driver).exists());
     let has_data = env::var_os("NEARWARP_TEST_DATA").is_some();
     let chosen = match (has_gpu, has_data) {
-        _ if !arguments.is_empty() => return Ok(()),
         (false, false) => return Ok(()),
         (false, true) => "published:: --skip on_a_gpu",
         (true, false) => "large::",

@@ -17,7 +17,7 @@ use nearwarp::{Device, DeviceOptions};
 use self::config::{Override, Section};
 use self::report::{Format, Report};
 use self::runner::{Filter, MinTime, Runner};
-use crate::{DeviceArgument, save};
+use crate::{DeviceName, save};
 
 #[derive(Args)]
 #[command(rename_all = "snake_case")]
@@ -49,7 +49,7 @@ pub struct Arguments {
     #[arg(long, default_value = "json", value_name = "FORMAT")]
     benchmark_out_format: Format,
     #[command(flatten)]
-    device: DeviceArgument,
+    device: DeviceName,
     #[command(flatten)]
     ann: ann::Options,
 }

@@ -109,8 +109,23 @@ fn the_environment_chooses_the_device_and_the_kernels() {
             && chosen.stderr.is_empty()
     );
     assert!(String::from_utf8_lossy(&info("tpu").stderr).contains("NEARWARP_DEVICE: `tpu`"));
-    // Falling to the emulator is the one case that warns.
     let automatic = info("");
-    let fell = String::from_utf8_lossy(&automatic.stdout).contains("emulator");
-    assert_eq!(String::from_utf8_lossy(&automatic.stderr).matches("no GPU found").count(), usize::from(fell));
+    let facts = String::from_utf8_lossy(&automatic.stdout);
+    assert_eq!(facts.contains("device: cpu"), facts.contains("chosen because: no GPU was found"), "{facts}");
+    assert!(!facts.contains("emulator") && automatic.stderr.is_empty());
+}
+
+#[test]
+fn the_cpu_takes_its_threads_and_instructions_from_flags_and_the_environment() {
+    let folder = Folder::new();
+    assert!(folder.succeeds("info --device cpu --threads 1").contains("threads: 1"));
+    folder.fails("info --device cpu --threads 0", "at least 1");
+    let info = |name, value| {
+        let output = folder.command("info --device cpu").env(name, value).output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    assert!(info("NEARWARP_THREADS", "1").contains("threads: 1"));
+    assert!(info("NEARWARP_THREADS", "many").contains("NEARWARP_THREADS: must be a whole number"));
+    assert!(info("NEARWARP_SIMD", "plain").contains("kernels: plain"));
+    assert!(info("NEARWARP_SIMD", "mmx").contains("NEARWARP_SIMD: is `mmx`, and this processor has plain"));
 }

@@ -1,5 +1,7 @@
 //! What a search of a graph has to do, and the rules for it that hold on any device.
 
+use std::ops::RangeInclusive;
+
 use super::ops_of;
 use crate::base::{MAX_K, Result, SearchAlgo, WalkSettings, at_most};
 use crate::ops::Request;
@@ -7,6 +9,9 @@ use crate::store::{CompactRows, SearchGraph, Selection};
 
 /// Up to this k, a search with no settings walks any graph that has a good recall.
 pub const MAX_ALWAYS_WALKED_K: usize = 128;
+/// The logarithm of the largest set of visited nodes that may be asked for, and how full it may be allowed to get.
+pub const MAX_HASHMAP_BITS: u32 = 20;
+pub const FILL_RATES: RangeInclusive<f64> = 0.1..=0.9;
 const MIN_ALLOWED_EDGES: usize = 12;
 const MIN_REFINED: usize = 16;
 /// Copies of one row may take one part in this many of the beam, or k places if that is more.
@@ -81,6 +86,10 @@ impl WalkShape {
                 .map(|size| format!("thread_block_size is {size}, and must be a power of two from 64 to 1024")),
             (settings.team_size.filter(|size| !is_power_within(*size, 4, 32)))
                 .map(|size| format!("team_size is {size}, and must be 4, 8, 16 or 32")),
+            (settings.hashmap_min_bitlen.filter(|bits| *bits > MAX_HASHMAP_BITS))
+                .map(|bits| format!("hashmap_min_bitlen is {bits}, and must be at most {MAX_HASHMAP_BITS}")),
+            (settings.hashmap_max_fill_rate.filter(|rate| !FILL_RATES.contains(rate)))
+                .map(|rate| format!("hashmap_max_fill_rate is {rate}, and must be from 0.1 to 0.9")),
         ];
         problems.into_iter().flatten().collect()
     }

@@ -4,12 +4,14 @@
 pub const MISSING: u64 = u64::MAX;
 
 /// An integer that sorts as the cost does. The two zeros are equal, and NaN is last.
+#[inline]
 pub fn rank_of(cost: f32) -> u32 {
     let bits = (cost + 0.0).to_bits();
     if cost.is_nan() { u32::MAX } else { bits ^ ((bits as i32 >> 31) as u32 | 1 << 31) }
 }
 
 /// The inverse of [`rank_of`].
+#[inline]
 pub fn cost_of(rank: u32) -> f32 {
     f32::from_bits(rank ^ ((!rank as i32 >> 31) as u32 | 1 << 31))
 }

@@ -1,4 +1,4 @@
-"""Indexes, k-means and joins over several GPUs, on Ray actors that each hold one. It needs the package's `ray` extra."""
+"""Indexes, k-means and joins over several GPUs, on Ray actors that each hold one. It needs the `ray` extra."""
 
 from ._fleet import ShardUnavailableError
 from ._index import ShardedIndex

@@ -1,5 +1,6 @@
 """What Ray's cluster has, and how its workers' failures and warnings reach the caller."""
 
+import math
 import os
 import warnings
 from collections.abc import Callable, Mapping
@@ -28,16 +29,27 @@ def options_for(actors: int, given: Mapping[str, Any] | None) -> dict[str, Any]:
             f"{actors} actors need a GPU each, and the cluster has {gpus()}: "
             "ask for fewer, or set `num_gpus` in actor_options"
         )
-    if is_automatic and gpus() == 0 and os.environ.get("NEARWARP_DEVICE") != "emulator":
+    if is_automatic and gpus() == 0 and not os.environ.get("NEARWARP_DEVICE"):
         warn(
-            "no GPU found in the cluster, so the actors ask for none and use the emulator; "
-            'to have an autoscaling cluster start GPU nodes, give `actor_options={"num_gpus": 1}`'
+            'no GPU found in the cluster, so the actors use the CPU; `actor_options={"num_gpus": 0}` asks for that, '
+            'and `{"num_gpus": 1}` has an autoscaling cluster start GPU nodes'
         )
-    return {"num_cpus": 0, "num_gpus": min(gpus(), 1), **(given or {})}
+    options = {"num_cpus": 0, "num_gpus": min(gpus(), 1), **(given or {})}
+    return options if is_automatic or options["num_gpus"] else _on_cpu(options)
+
+
+def _on_cpu(options: dict[str, Any]) -> dict[str, Any]:
+    """Ray hides a node's GPUs from an actor that asks for none, which must then not try to open one."""
+    variables = {"NEARWARP_DEVICE": "cpu"}
+    if options["num_cpus"]:
+        variables["NEARWARP_THREADS"] = str(math.ceil(options["num_cpus"]))
+    environment = dict(options.get("runtime_env") or {})
+    environment["env_vars"] = variables | environment.get("env_vars", {})
+    return options | {"runtime_env": environment}
 
 
 def restartable(actors: int | None, given: Mapping[str, Any] | None) -> tuple[int, dict[str, Any]]:
-    """The number of actors, one for each GPU unless it is given, and options with which Ray repeats their lost calls."""
+    """The number of actors, one for each GPU unless it is given, and options with which Ray repeats lost calls."""
     count = max(gpus(), 1) if actors is None else actors
     return count, {"max_restarts": 3, "max_task_retries": 3, **options_for(count, given)}
 

@@ -82,7 +82,7 @@ class _Joiner:
         return Pairs(numbers[first], numbers[second], distances)
 
     def links(self, parts: list[_Part], radius: float) -> tuple[NDArray[np.int64], ...]:
-        """The rows that those pairs connect to a lower row, the least such rows, and the rows that follow a near one."""
+        """The rows that those pairs connect to a lower row, the least such rows, and those that follow a near one."""
         rows, numbers, settings = _side_by_side(parts)
         groups, keep = _native.groups_and_keep(resolve(None)._native, rows, radius, self.metric, settings)
         is_linked = groups != np.arange(len(groups))

@@ -8,7 +8,7 @@ use super::packing::Packer;
 use super::pass::{Evaluator, Judge, Pass, Sink, rows_before, scan};
 use super::queries::Query;
 use super::results::{Least, Output, Ranked};
-use super::shortlist::Shortlist;
+use super::shortlist::{PREFETCHED, Shortlist};
 use super::simd::{STRIP_ROWS, Strip};
 use super::slots::Ids;
 use super::vectors::Vectors;
@@ -186,8 +186,10 @@ impl Processor {
 
 /// How many of a request's queries fit in its scratch, if each has a shortlist of `k` among this many rows.
 pub fn batch_len(request: &Request, queries: &DeviceMatrix, k: usize, rows: usize) -> usize {
+    /// A larger batch spends more on faults of fresh memory than it saves.
+    const MAX_BATCH_BYTES: usize = 128 << 20;
     let query_bytes = 5 * queries.dim() + Shortlist::bytes(k, rows);
-    (request.scratch_limit(queries.device()) / query_bytes).clamp(1, request.queries)
+    (request.scratch_limit(queries.device()).min(MAX_BATCH_BYTES) / query_bytes).clamp(1, request.queries)
 }
 
 impl ExactOps for Processor {
@@ -248,8 +250,6 @@ impl ExactOps for Processor {
 
 /// The best `k` of a few rows, by the f32 evaluation.
 pub fn rank_rows(evaluator: &Evaluator, query: &[f32], rows: &[u32], ids: Ids, k: usize) -> Vec<Ranked> {
-    /// A row is asked for this many evaluations ahead.
-    const PREFETCHED: usize = 4;
     let mut best = Least::new(k);
     rows.iter().take(PREFETCHED).for_each(|row| evaluator.rows.prefetch(*row as usize));
     for (at, row) in rows.iter().enumerate() {

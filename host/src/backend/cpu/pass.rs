@@ -48,7 +48,7 @@ impl Judge<'_> {
 
     #[inline]
     pub fn prefetch(&self, candidate: &Candidate) {
-        if let Some(rows) = self.rows.as_ref().filter(|_| candidate.least != candidate.most) {
+        if let Some(rows) = &self.rows {
             rows.prefetch(candidate.row as usize);
         }
     }

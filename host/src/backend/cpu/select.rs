@@ -48,7 +48,7 @@ impl Processor {
             #[inline(always)]
             || {
                 for (run, first) in values[columns.clone()].chunks(RUN_VALUES).zip(columns.step_by(RUN_VALUES)) {
-                    let worst = best.worst().map_or(u32::MAX, |worst| worst.rank);
+                    let worst = best.bound().map_or(u32::MAX, Ranked::rank);
                     if run.iter().fold(u32::MAX, |least, value| least.min(rank_of(sign * value))) > worst {
                         continue;
                     }

@@ -16,11 +16,12 @@ use crate::data::{cost_of, rank_of};
 const MIN_WAITING: usize = 256;
 const WAITING_PER_RESULT: usize = 4;
 /// A row is asked for this many evaluations ahead.
-const PREFETCHED: usize = 4;
+pub const PREFETCHED: usize = 6;
 
 pub struct Shortlist<'a> {
     judge: &'a Judge<'a>,
     query: usize,
+    k: usize,
     /// A row that the query must not get, or `NO_SLOT`.
     pub left_out: u32,
     /// No result costs more than this.
@@ -38,10 +39,11 @@ impl<'a> Shortlist<'a> {
         Self {
             judge,
             query,
+            k,
             left_out: NO_SLOT,
             limit: if is_accepted && k > 0 { f32::INFINITY } else { f32::NEG_INFINITY },
             ceilings: Least::new(k),
-            waiting: Vec::with_capacity(MIN_WAITING / 4),
+            waiting: Vec::new(),
             most_waiting: k.saturating_mul(WAITING_PER_RESULT).max(MIN_WAITING),
             best: Least::new(k),
         }
@@ -58,50 +60,95 @@ impl<'a> Shortlist<'a> {
 
     /// About the most bytes that one holds, if it is offered this many rows.
     pub fn bytes(k: usize, rows: usize) -> usize {
-        size_of::<Candidate>() * (MIN_WAITING + (WAITING_PER_RESULT + 2) * k.min(rows))
+        size_of::<Candidate>() * (MIN_WAITING + (WAITING_PER_RESULT + 4) * k.min(rows))
     }
 
     /// Starts again for another query, and keeps the memory.
     pub fn restart(&mut self, query: usize) {
         self.query = query;
+        self.left_out = NO_SLOT;
         self.limit = f32::INFINITY;
         self.ceilings.clear();
         self.waiting.clear();
         self.best.clear();
     }
 
+    /// Lowers the limit to what the rows so far have shown.
+    #[inline]
+    fn tighten(&mut self) {
+        let bounds = [self.ceilings.bound().map(cost_of), self.best.bound().map(Ranked::cost)];
+        self.limit = bounds.into_iter().flatten().fold(self.limit, f32::min);
+    }
+
     fn drop_hopeless(&mut self) {
+        self.ceilings.cut();
+        self.best.cut();
+        self.tighten();
         self.waiting.retain(|candidate| candidate.least <= self.limit);
     }
 
     /// Evaluates the likeliest candidates first, so that their costs rule others out.
     fn evaluate_waiting(&mut self) {
-        self.waiting.sort_unstable_by_key(|candidate| rank_of(candidate.least));
-        self.waiting.iter().take(PREFETCHED).for_each(|candidate| self.judge.prefetch(candidate));
-        for (at, candidate) in self.waiting.iter().enumerate() {
+        let mut waiting = std::mem::take(&mut self.waiting);
+        waiting.sort_unstable_by_key(|candidate| rank_of(candidate.least));
+        waiting.iter().take(PREFETCHED).for_each(|candidate| self.judge.prefetch(candidate));
+        for (at, candidate) in waiting.iter().enumerate() {
             if candidate.least > self.limit {
                 break;
             }
-            self.waiting.get(at + PREFETCHED).inspect(|later| self.judge.prefetch(later));
-            let cost = self.judge.cost_of(self.query, candidate);
-            if cost <= self.limit {
-                self.best.offer(Ranked::new(cost, self.judge.ids.of(candidate.row), candidate.row));
-                self.limit = self.best.worst().map_or(self.limit, |worst| worst.cost().min(self.limit));
-            }
+            waiting.get(at + PREFETCHED).inspect(|later| self.judge.prefetch(later));
+            self.keep(candidate.row, (self.judge.costs)(self.query, candidate.row));
         }
-        self.waiting.clear();
+        waiting.clear();
+        self.waiting = waiting;
+    }
+
+    /// Takes a row whose cost is known.
+    #[inline]
+    pub fn keep(&mut self, row: u32, cost: f32) {
+        if cost <= self.limit {
+            self.best.offer(Ranked::new(cost, self.judge.ids.of(row), row));
+            self.tighten();
+        }
+    }
+
+    /// Evaluates what is left. The memory is freed here, where all the threads share that work.
+    fn settle(&mut self) -> &mut Least<Ranked> {
+        self.drop_hopeless();
+        self.evaluate_waiting();
+        self.waiting = Vec::new();
+        self.ceilings = Least::new(self.k);
+        &mut self.best
     }
 
     /// The results, best first.
     pub fn finish(&mut self) -> Vec<Ranked> {
-        self.drop_hopeless();
-        self.evaluate_waiting();
-        self.best.take_sorted()
+        self.settle().take_sorted()
     }
 
     /// The rows of the results, with about the best first.
     pub fn best_rows(&mut self) -> Vec<u32> {
-        self.finish().into_iter().map(|result| result.row).collect()
+        self.drop_hopeless();
+        let mut rows = self.take_certain();
+        let wanted = self.k - rows.len();
+        rows.extend(self.finish().into_iter().take(wanted).map(Ranked::row));
+        rows
+    }
+
+    /// The rows of the results, in no order.
+    pub fn all_rows(&mut self) -> Vec<u32> {
+        self.settle().take().into_iter().map(Ranked::row).collect()
+    }
+
+    /// Takes out the waiting rows that are among the results whatever they cost. Those cost less than all but k can.
+    fn take_certain(&mut self) -> Vec<u32> {
+        if !self.best.is_empty() {
+            return Vec::new();
+        }
+        self.waiting.sort_unstable_by_key(|candidate| rank_of(candidate.least));
+        let least_of_others = self.waiting.get(self.k).map_or(f32::INFINITY, |candidate| candidate.least);
+        let certain = self.waiting.extract_if(.., |candidate| candidate.most < least_of_others);
+        certain.map(|candidate| candidate.row).collect()
     }
 
     /// The best row alone. If only one is in the running, its cost is not needed.
@@ -111,7 +158,8 @@ impl<'a> Shortlist<'a> {
             return Some(only.row);
         }
         self.evaluate_waiting();
-        self.best.worst().map(|best| best.row)
+        self.best.cut();
+        self.best.bound().map(Ranked::row)
     }
 }
 
@@ -126,10 +174,18 @@ impl Sink for Shortlist<'_> {
         if candidate.row == self.left_out {
             return;
         }
+        if candidate.least == candidate.most {
+            return self.keep(candidate.row, candidate.least);
+        }
+        /// Most lists stay shorter than this, and so allocate once.
+        const FIRST_ROOM: usize = MIN_WAITING / 2;
+        if self.waiting.capacity() == 0 {
+            self.waiting.reserve(FIRST_ROOM);
+        }
         self.waiting.push(candidate);
         if candidate.most < self.limit {
             self.ceilings.offer(rank_of(candidate.most));
-            self.limit = self.ceilings.worst().map_or(self.limit, |worst| cost_of(*worst).min(self.limit));
+            self.tighten();
         }
         if self.waiting.len() >= self.most_waiting {
             self.drop_hopeless();

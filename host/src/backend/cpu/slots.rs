@@ -31,7 +31,7 @@ impl<'a> Ids<'a> {
         match store.format.id_storage {
             IdStorage::Device64 | IdStorage::Host => Self::Wide(column(Column::Ids).cast()),
             IdStorage::Device32 => Self::Narrow(column(Column::Ids).cast()),
-            IdStorage::None => Self::Positions(column(Column::Positions).cast()),
+            IdStorage::None => Self::positions(processor, store),
         }
     }
 
@@ -39,11 +39,15 @@ impl<'a> Ids<'a> {
     pub fn of_results(processor: &Processor, slots: SlotLayout<'a>) -> Self {
         match slots {
             SlotLayout::Dense { ids, .. } => ids.map_or(Self::RowNumbers, |ids| Self::Wide(processor.memory(ids))),
-            SlotLayout::Lists(store) if store.rows.format.id_storage == IdStorage::Host => Self::Positions(
-                processor.memory(store.rows.columns.bytes(Column::Positions).expect("lists have positions")).cast(),
-            ),
+            SlotLayout::Lists(store) if store.rows.format.id_storage == IdStorage::Host => {
+                Self::positions(processor, &store.rows)
+            }
             SlotLayout::Lists(store) => Self::of_store(processor, &store.rows),
         }
+    }
+
+    pub fn positions(processor: &Processor, store: &'a RowStore) -> Self {
+        Self::Positions(processor.memory(store.columns.bytes(Column::Positions).expect("lists have positions")).cast())
     }
 
     #[inline]

@@ -40,6 +40,10 @@ impl Instructions {
         self.0
     }
 
+    pub fn has_vnni(self) -> bool {
+        self.name().ends_with("vnni")
+    }
+
     pub fn name(self) -> &'static str {
         match self.0 {
             InstructionSet::Plain => "plain",

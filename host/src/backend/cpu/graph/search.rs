@@ -76,7 +76,7 @@ struct NearLandmarks(Least<(u32, u32)>);
 
 impl Sink for NearLandmarks {
     fn limit(&self) -> f32 {
-        self.0.worst().map_or(f32::INFINITY, |(rank, _)| cost_of(*rank))
+        self.0.bound().map_or(f32::INFINITY, |(rank, _)| cost_of(rank))
     }
 
     fn offer(&mut self, candidate: Candidate) {

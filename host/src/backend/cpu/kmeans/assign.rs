@@ -114,8 +114,9 @@ impl Processor {
         Ok(PointPiece { layout, range, rows, tiles, slacks, squares: None, inverse_norms, weights, largest })
     }
 
-    /// The number of each point's nearest centroid, or of the lowest of several.
-    pub(super) fn nearest_centroids(&self, piece: &PointPiece, centroids: &Centroids) -> Vec<u32> {
+    /// The number of each point's nearest centroid, or of the lowest of several. A point's `guess`, such as its last
+    /// label, changes no result, but a good one rules most centroids out from the start.
+    pub(super) fn nearest_centroids(&self, piece: &PointPiece, centroids: &Centroids, guesses: &[u32]) -> Vec<u32> {
         let packer = Packer::new(self, &centroids.normalization);
         let point_costs = PointCosts::new(self, piece, centroids, centroids.metric());
         let judge =
@@ -124,13 +125,21 @@ impl Processor {
         let terms = self.memory(&piece.slacks).cast::<QueryTerms>();
         let strips = self.memory(centroids.tiles.values.as_ref().expect("centroids are packed"));
         let count = piece.range.len();
+        let is_compared = |centroid: &u32| centroids.batch.is_none() && (*centroid as usize) < centroids.len();
         let label_tiles = |tiles: Range<usize>| {
             let shortlists =
                 Vec::from_iter((0..TILE_POINTS.min(count)).map(|_| Mutex::new(Shortlist::new(&judge, 0, 1, true))));
             let mut labels = Vec::with_capacity(tiles.len() * TILE_POINTS);
             for tile in tiles {
                 let members = (tile * TILE_POINTS..count.min((tile + 1) * TILE_POINTS)).zip(&shortlists);
-                members.clone().for_each(|(point, shortlist)| lock(shortlist).restart(point));
+                for (point, shortlist) in members.clone() {
+                    let mut shortlist = lock(shortlist);
+                    shortlist.restart(point);
+                    if let Some(guess) = guesses.get(point).copied().filter(is_compared) {
+                        shortlist.keep(guess, point_costs.of(point, guess));
+                        shortlist.left_out = guess;
+                    }
+                }
                 let packed = |(point, shortlist)| (bytes.row(point, packer.quads), terms.get(point), shortlist);
                 let mut pass = Pass::new(self.instructions, members.clone().map(packed));
                 for (strip, allowed) in self.strips_for(centroids, piece.range.start / TILE_POINTS + tile) {

@@ -88,9 +88,11 @@ impl ClusterOps for Processor {
             return Ok(());
         }
         let labels = piece.part_of(labels);
-        let nearest = self.nearest_centroids(piece, centroids);
+        // Labels that go with sums are those of the last round, which most points keep.
+        let last = if sums.is_some() { self.memory(&labels).all() } else { &[] };
+        let nearest = self.nearest_centroids(piece, centroids, last);
         if let Some(sums) = sums {
-            self.move_points(piece, centroids.metric(), [self.memory(&labels).all(), &nearest], sums);
+            self.move_points(piece, centroids.metric(), [last, &nearest], sums);
         }
         work.upload(&labels, &nearest)
     }

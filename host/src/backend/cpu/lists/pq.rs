@@ -9,7 +9,7 @@ use super::search::{ListSearch, Scratch};
 use crate::backend::cpu::metric::inverse_norm;
 use crate::backend::cpu::packing::Packer;
 use crate::backend::cpu::pass::{Pass, Sink, scan, set_bits};
-use crate::backend::cpu::simd::{STRIP_ROWS, Strip, StripWriter};
+use crate::backend::cpu::simd::{Line, STRIP_ROWS, Strip, StripWriter};
 use crate::backend::cpu::vectors::Vectors;
 use crate::base::Metric;
 use crate::device::{Memory, Processor};
@@ -254,10 +254,10 @@ impl<'a> PqScorer<'a> {
     fn pass_decoded(&self, search: &ListSearch, list: u32, mut pass: Pass<impl Sink>, scratch: &mut Scratch) {
         let Scratch { rounded, strip, values, .. } = scratch;
         let packer = &self.packer;
-        strip.resize(Strip::bytes(packer.quads), 0);
+        strip.resize(packer.quads + Strip::TERM_LINES, Line::default());
         for (number, allowed) in search.strips_of(list) {
             let slot_at = |place| (number * STRIP_ROWS + place) as u32;
-            let mut writer = StripWriter::of(strip, packer.quads);
+            let mut writer = StripWriter::of(strip);
             for place in set_bits(allowed) {
                 let codes = self.codes.row(slot_at(place) as usize, self.books.shape.code_bytes());
                 search.processor.instructions.run(
@@ -268,7 +268,7 @@ impl<'a> PqScorer<'a> {
                 writer.write(place, bytes, terms);
             }
             let bounds = |score, query: &_, row| packer.cost_bounds(score, query, row);
-            pass.take((Strip::of(strip, packer.quads), allowed), |place| Some(slot_at(place)), bounds);
+            pass.take((Strip::of(strip, u8::MAX), allowed), |place| Some(slot_at(place)), bounds);
         }
     }
 }

@@ -3,12 +3,14 @@
 
 use std::sync::Mutex;
 
+use bytemuck::cast_slice_mut;
+
 use super::origin_share;
 use super::rabitq_codes::unpack;
 use super::search::{ListSearch, Scratch};
 use crate::backend::cpu::packing::Rounded;
 use crate::backend::cpu::pass::{Pass, Sink, set_bits};
-use crate::backend::cpu::simd::{QUERY_LIMIT, QueryTerms, RowTerms, STRIP_ROWS, Strip, StripWriter};
+use crate::backend::cpu::simd::{Line, QueryTerms, STRIP_ROWS, Strip, prefetch, prefetch_bytes};
 use crate::backend::cpu::vectors::Vectors;
 use crate::base::Metric;
 use crate::ops::RabitqQuantizer;
@@ -19,7 +21,7 @@ use crate::ops::RabitqQuantizer;
 fn pack_residual(quantizer: &RabitqQuantizer, query: &[f32], origin: &[f32], rounded: &mut Rounded) -> QueryTerms {
     let bits = quantizer.shape.bits;
     let share = origin_share(quantizer.metric, query, origin);
-    rounded.round(query, 1.0, (origin, share), if bits < 8 { i8::MAX.into() } else { QUERY_LIMIT });
+    rounded.round(query, 1.0, (origin, share), i8::MAX.into());
     // Levels are stored from 0 up, and stand for values around 0.
     let start = -(((1 << bits) - 1) * rounded.sum / 2);
     let (weight, per_length, offset) = match quantizer.metric {
@@ -36,24 +38,28 @@ pub fn search_list(
     list: u32,
     members: &[u32],
     sinks: &[Mutex<impl Sink>],
-    Scratch { rounded, strip, query_bytes, .. }: &mut Scratch,
+    Scratch { rounded, words, strip, query_bytes, .. }: &mut Scratch,
 ) {
     let processor = search.processor;
     let shape = quantizer.shape;
     let quads = shape.dim() / 4;
+    // Without VNNI, a query's bytes may have their full range only if the rows' are at most 128. So a level of 8 bits is
+    // split into two halves, and the query is repeated for each.
+    let parts = if shape.bits == 8 && !processor.instructions.has_vnni() { 2 } else { 1 };
     let origin = Vectors::new(processor, &quantizer.origins).get(list as usize);
     query_bytes.clear();
     let mut terms = Vec::with_capacity(members.len());
     processor.instructions.run(
         #[inline(always)]
         || {
-            for query in members {
+            for (at, query) in members.iter().enumerate() {
+                members.get(at + 1).inspect(|next| prefetch(&search.queries[**next as usize].values));
                 terms.push(pack_residual(quantizer, &search.queries[*query as usize].values, &origin, rounded));
-                query_bytes.extend_from_slice(rounded.quads(quads));
+                (0..parts).for_each(|_| query_bytes.extend_from_slice(rounded.quads(quads)));
             }
         },
     );
-    let packed = query_bytes.chunks(quads).zip(terms).zip(members);
+    let packed = query_bytes.chunks(parts * quads).zip(terms).zip(members);
     let mut pass = Pass::new(
         processor.instructions,
         packed.map(|((bytes, terms), query)| (bytes, terms, &sinks[*query as usize])),
@@ -67,21 +73,37 @@ pub fn search_list(
     pass.end_costs_at(highest);
 
     let codes = processor.codes_of(search.file);
-    strip.resize(Strip::bytes(quads), 0);
-    let mut levels = vec![[0; 4]; quads];
-    for (number, allowed) in search.strips_of(list) {
-        let mut writer = StripWriter::of(strip, quads);
+    words.resize(shape.code_bytes() / 4, Line::default());
+    strip.clear();
+    strip.resize(parts * quads + Strip::TERM_LINES, Line::default());
+    let largest_level = u8::MAX >> (8 - shape.bits);
+    for (number, allowed) in search.strips_of(list).filter(|(_, allowed)| *allowed != 0) {
+        for place in set_bits(allowed) {
+            let code = codes.cast::<u32>().row(number * STRIP_ROWS + place, words.len());
+            // The next strip nearly always follows in memory.
+            prefetch_bytes(code.as_ptr().wrapping_add(STRIP_ROWS * code.len()).cast(), size_of_val(code));
+            words.iter_mut().zip(code).for_each(|(line, word)| line.0[place % STRIP_ROWS] = *word);
+        }
         processor.instructions.run(
             #[inline(always)]
-            || {
-                for place in set_bits(allowed) {
-                    let [scale, length] =
-                        unpack(shape.bits, codes.row(number * STRIP_ROWS + place, shape.code_bytes()), &mut levels);
-                    writer.write(place, &levels, RowTerms { scale, length, ..RowTerms::default() });
-                }
-            },
+            || fill_strip(shape.bits, words, quads, strip),
         );
         let slot_at = |place| Some((number * STRIP_ROWS + place) as u32);
-        pass.take((Strip::of(strip, quads), allowed), slot_at, |score, _, _| [(2.0 * score).clamp(lowest, highest); 2]);
+        let estimate = |score: f32, _: &_, _| [(2.0 * score).clamp(lowest, highest); 2];
+        pass.take((Strip::of(strip, largest_level), allowed), slot_at, estimate);
+    }
+}
+
+/// Fills a strip from the words of its rows' codes. If it has room for twice the quads, each level is split in two.
+#[inline(always)]
+fn fill_strip(bits: u32, words: &[Line], quads: usize, strip: &mut [Line]) {
+    let (words, factors) = words.split_last_chunk::<2>().expect("a code ends in its factors");
+    let (levels, terms) = strip.split_at_mut(strip.len() - Strip::TERM_LINES);
+    terms[..2].copy_from_slice(factors);
+    let (levels, halves) = levels.split_at_mut(quads);
+    unpack(bits, words, levels);
+    for (level, half) in cast_slice_mut::<_, u8>(levels).iter_mut().zip(cast_slice_mut::<_, u8>(halves)) {
+        *half = *level / 2;
+        *level -= *half;
     }
 }

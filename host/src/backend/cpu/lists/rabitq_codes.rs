@@ -2,6 +2,7 @@
 
 use super::origin_share;
 use crate::backend::cpu::packing::product;
+use crate::backend::cpu::simd::Line;
 use crate::backend::cpu::vectors::Vectors;
 use crate::base::Metric;
 use crate::device::Processor;
@@ -77,10 +78,9 @@ pub fn encode(processor: &Processor, quantizer: &RabitqQuantizer, values: &[f32]
     }
 }
 
-/// Writes a code's levels as bytes, and returns its two factors.
+/// Turns the words of a strip's codes, but for their factors, into its quads of levels.
 #[inline(always)]
-pub fn unpack(bits: u32, code: &[u8], levels: &mut [[u8; 4]]) -> [f32; 2] {
-    let (words, factors) = code.as_chunks().0.split_last_chunk().expect("a code ends in its factors");
+pub fn unpack(bits: u32, words: &[Line], levels: &mut [Line]) {
     let steps = levels.as_chunks_mut().0;
     match bits {
         1 => unpack_steps::<1>(words, steps),
@@ -92,20 +92,20 @@ pub fn unpack(bits: u32, code: &[u8], levels: &mut [[u8; 4]]) -> [f32; 2] {
         7 => unpack_steps::<7>(words, steps),
         _ => unpack_steps::<8>(words, steps),
     }
-    factors.map(f32::from_ne_bytes)
 }
 
 /// Unpacking is far quicker when it knows its width.
 #[inline(always)]
-fn unpack_steps<const BITS: usize>(words: &[[u8; 4]], steps: &mut [[[u8; 4]; STEP_QUADS]]) {
+fn unpack_steps<const BITS: usize>(words: &[Line], steps: &mut [[Line; STEP_QUADS]]) {
     for (words, step) in words.as_chunks::<BITS>().0.iter().zip(steps) {
-        let mut quads = [0; STEP_QUADS];
-        for (width, first_word, low_bit) in planes(BITS) {
-            for (quad, levels) in quads.iter_mut().enumerate() {
-                let word = u32::from_le_bytes(words[first_word + quad * width / 8]);
-                *levels |= (word >> (quad * width % 8) & (BYTES * ((1 << width) - 1))) << low_bit;
+        for (quad, line) in step.iter_mut().enumerate() {
+            let mut levels = Line::default();
+            for (width, first_word, low_bit) in planes(BITS) {
+                for (level, word) in levels.0.iter_mut().zip(&words[first_word + quad * width / 8].0) {
+                    *level |= (word >> (quad * width % 8) & (BYTES * ((1 << width) - 1))) << low_bit;
+                }
             }
+            *line = levels;
         }
-        *step = quads.map(u32::to_le_bytes);
     }
 }

@@ -11,7 +11,7 @@ use crate::backend::cpu::pass::{Costs, Evaluator, Judge, Pass, Sink, rows_before
 use crate::backend::cpu::queries::Query;
 use crate::backend::cpu::results::Output;
 use crate::backend::cpu::shortlist::Shortlist;
-use crate::backend::cpu::simd::{STRIP_ROWS, Strip};
+use crate::backend::cpu::simd::{Line, STRIP_ROWS, Strip};
 use crate::backend::cpu::slots::Ids;
 use crate::backend::cpu::vectors::Vectors;
 use crate::base::{ElementType, Result, largest_value, lock};
@@ -96,8 +96,9 @@ impl ListSearch<'_> {
 #[derive(Default)]
 pub struct Scratch {
     pub rounded: Rounded,
-    /// The strip that codes are unpacked into.
-    pub strip: Vec<u8>,
+    /// The words of one strip's codes, and the strip that they are unpacked into.
+    pub words: Vec<Line>,
+    pub strip: Vec<Line>,
     pub query_bytes: Vec<[i8; 4]>,
     pub values: Vec<f32>,
 }
@@ -229,7 +230,10 @@ impl Processor {
         let queries = &queries.slice(0..count);
         let results = Output::new(self, output, file.metric().largest_first());
         self.with_list_search((file, probing), request, queries, output, |search| {
-            let shortlists = Shortlist::for_each_of(search.queries, search.judge, kept);
+            // Candidates that tie go by position, so that the same ones are re-ranked wherever the ids are kept.
+            let by_position = (probing.refined > 0).then(|| Ids::positions(self, &file.store.rows));
+            let judge = Judge { ids: by_position.unwrap_or(search.judge.ids), ..*search.judge };
+            let shortlists = Shortlist::for_each_of(search.queries, &judge, kept);
             search.run(&shortlists);
             let Some(matrix) = file.store.rows.matrix().filter(|_| probing.refined > 0) else {
                 self.write_shortlists(&shortlists, file.dim(), results, kept);
@@ -240,7 +244,7 @@ impl Processor {
             let evaluator = Evaluator { instructions: self.instructions, metric, rows, inverse_norms: None };
             let vectors = Vectors::new(self, queries);
             self.for_each(count, kept * (150 + file.dim() / 4), |number| {
-                let slots = lock(&shortlists[number]).best_rows();
+                let slots = lock(&shortlists[number]).all_rows();
                 let query = Query::new(&vectors.get(number), metric);
                 // SAFETY: each query has a row of its own.
                 unsafe {

@@ -50,7 +50,7 @@ impl Call<'_> {
                     pass.take((Strip::at(strips, strip, packer.quads), allowed), point_at, bounds);
                 }
                 for shortlist in &shortlists {
-                    found.push(lock(shortlist).finish().into_iter().map(|result| (result.row, result.cost().into())));
+                    found.push(lock(shortlist).finish().into_iter().map(|result| (result.row(), result.cost().into())));
                 }
             }
         }))

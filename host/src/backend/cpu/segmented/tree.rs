@@ -117,7 +117,7 @@ impl<T: Float> Tree<T> {
                 let cost = cost(call.search.metric, query, &self.values[place * self.dim..][..self.dim]) + 0.0;
                 if cost <= limit && self.points[place] != left_out {
                     best.offer((sortable(cost.to_bits() as i64), self.points[place]));
-                    limit = best.worst().map_or(limit, |(worst, _)| f64::from_bits(sortable(*worst) as u64));
+                    limit = best.bound().map_or(limit, |(worst, _)| f64::from_bits(sortable(worst) as u64));
                 }
             }
         }

@@ -13,6 +13,7 @@ struct Ymm<const HAS_VNNI: bool>(__m256i);
 #[allow(unsafe_op_in_unsafe_fn, reason = "each body is one use of what its caller vouches for")]
 impl<const HAS_VNNI: bool> Vector for Ymm<HAS_VNNI> {
     const LANES: usize = 8;
+    const HAS_SHORT_SUMS: bool = !HAS_VNNI;
 
     #[inline(always)]
     unsafe fn splat(word: i32) -> Self {
@@ -36,6 +37,16 @@ impl<const HAS_VNNI: bool> Vector for Ymm<HAS_VNNI> {
         }
         let pairs = _mm256_maddubs_epi16(rows.0, query.0);
         Self(_mm256_add_epi32(self.0, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
+    }
+
+    #[inline(always)]
+    unsafe fn add_short_products(self, rows: Self, query: Self) -> Self {
+        Self(_mm256_add_epi16(self.0, _mm256_maddubs_epi16(rows.0, query.0)))
+    }
+
+    #[inline(always)]
+    unsafe fn widened(self) -> Self {
+        Self(_mm256_madd_epi16(self.0, _mm256_set1_epi16(1)))
     }
 
     #[inline(always)]

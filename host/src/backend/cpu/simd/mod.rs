@@ -10,7 +10,7 @@ mod strip;
 mod tests;
 
 pub use self::plain::{Float, team_sum};
-pub use self::strip::{QUERY_LIMIT, QueryTerms, RowTerms, STRIP_ROWS, Strip, StripHits, StripQuery, StripWriter};
+pub use self::strip::{Line, QUERY_LIMIT, QueryTerms, RowTerms, STRIP_ROWS, Strip, StripHits, StripQuery, StripWriter};
 use crate::device::{InstructionSet, Instructions};
 
 /// Appends to `hits` the queries for which any `allowed` row of the strip may be within their limit.
@@ -78,10 +78,16 @@ pub fn prefetch_line(address: *const u8) {
 /// Asks for some values that will soon be read.
 #[inline(always)]
 pub fn prefetch<T>(values: &[T]) {
+    prefetch_bytes(values.as_ptr().cast(), size_of_val(values));
+}
+
+/// Asks for the bytes from an address, which need not be valid.
+#[inline(always)]
+pub fn prefetch_bytes(address: *const u8, bytes: usize) {
     const LINE_BYTES: usize = 64;
     /// The processor follows a longer run by itself.
-    const MAX_BYTES: usize = 1024;
-    for offset in (0..size_of_val(values).min(MAX_BYTES)).step_by(LINE_BYTES) {
-        prefetch_line(values.as_ptr().cast::<u8>().wrapping_add(offset));
+    const MAX_BYTES: usize = 2048;
+    for offset in (0..bytes.min(MAX_BYTES)).step_by(LINE_BYTES) {
+        prefetch_line(address.wrapping_add(offset));
     }
 }

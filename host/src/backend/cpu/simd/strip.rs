@@ -7,6 +7,7 @@
 //! A vector holds one quad of several rows. The same quad of a query is broadcast against it, so no sum crosses lanes.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -15,9 +16,14 @@ use crate::device::Memory;
 use crate::store::STRIP_TERM_BYTES;
 
 pub const STRIP_ROWS: usize = 32;
-/// The largest magnitude of a query's byte, unless the rows' bytes are all below 128. AVX2 adds two products in 16 bits.
+/// The largest magnitude of a query's byte, unless the rows' bytes are at most 128. AVX2 adds two products in 16 bits.
 pub const QUERY_LIMIT: f32 = 64.0;
-const QUAD_BYTES: usize = 4 * STRIP_ROWS;
+const QUAD_BYTES: usize = size_of::<Line>();
+
+/// One quad, or one term, of all the rows of a strip.
+#[repr(C, align(64))]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct Line(pub [u32; STRIP_ROWS]);
 
 /// A pair's *score* is `gain * scale * sum + per_length * length + per_residual * residual + bias + offset`. The sum is
 /// that of the products of their bytes, and begins at `start`.
@@ -64,25 +70,32 @@ pub struct StripHits {
 pub struct Strip<'a> {
     start: *const u8,
     quads: usize,
+    /// The products of this many quads can be added up in 16 bits, which without VNNI spares half the multiplications.
+    short_quads: usize,
     memory: PhantomData<&'a [u8]>,
 }
 
 impl<'a> Strip<'a> {
+    /// The terms of its rows take this many lines.
+    pub const TERM_LINES: usize = STRIP_TERM_BYTES / size_of::<f32>();
+
     /// The bytes of a strip whose rows have this many quads.
     pub const fn bytes(quads: usize) -> usize {
-        quads * QUAD_BYTES + STRIP_ROWS * STRIP_TERM_BYTES
+        (quads + Self::TERM_LINES) * QUAD_BYTES
     }
 
     /// One of the strips that lie side by side in some memory.
     #[inline]
     pub fn at(memory: Memory<'a, u8>, number: usize, quads: usize) -> Self {
         let bytes = Self::bytes(quads);
-        Self { start: memory.pointer(number * bytes..(number + 1) * bytes), quads, memory: PhantomData }
+        Self { start: memory.pointer(number * bytes..(number + 1) * bytes), quads, short_quads: 1, memory: PhantomData }
     }
 
-    pub fn of(bytes: &'a [u8], quads: usize) -> Self {
-        assert!(bytes.len() == Self::bytes(quads));
-        Self { start: bytes.as_ptr(), quads, memory: PhantomData }
+    /// A strip whose rows have no byte above `largest`.
+    pub fn of(lines: &'a [Line], largest: u8) -> Self {
+        let quads = lines.len().checked_sub(Self::TERM_LINES).expect("a strip has its terms");
+        let short_quads = i16::MAX as usize / (2 * i8::MAX as usize * usize::from(largest.max(1)));
+        Self { start: lines.as_ptr().cast(), quads, short_quads, memory: PhantomData }
     }
 
     /// One of the four terms, of all the rows.
@@ -116,9 +129,8 @@ impl<'a> StripWriter<'a> {
         Self { words: Strip::at(memory, number, quads).start.cast_mut().cast(), quads, memory: PhantomData }
     }
 
-    pub fn of(bytes: &'a mut [u8], quads: usize) -> Self {
-        assert!(bytes.len() == Strip::bytes(quads));
-        Self { words: bytes.as_mut_ptr().cast(), quads, memory: PhantomData }
+    pub fn of(lines: &'a mut [Line]) -> Self {
+        Self { quads: Strip::of(lines, u8::MAX).quads, words: lines.as_mut_ptr().cast(), memory: PhantomData }
     }
 
     /// `values` has at least the strip's quads.
@@ -136,6 +148,8 @@ impl<'a> StripWriter<'a> {
 /// A vector of 32-bit lanes. Each method needs the processor to have the vector's instructions.
 pub trait Vector: Copy {
     const LANES: usize;
+    /// Whether [`Self::add_short_products`] is any quicker.
+    const HAS_SHORT_SUMS: bool = false;
 
     unsafe fn splat(word: i32) -> Self;
 
@@ -147,6 +161,19 @@ pub trait Vector: Copy {
 
     /// Adds to each lane the four products of its unsigned bytes in `rows` with its signed ones in `query`.
     unsafe fn add_products(self, rows: Self, query: Self) -> Self;
+
+    /// As [`Self::add_products`], but it may keep a lane as two halves, which must not overflow.
+    #[inline(always)]
+    unsafe fn add_short_products(self, rows: Self, query: Self) -> Self {
+        // SAFETY: passed on to the caller.
+        unsafe { self.add_products(rows, query) }
+    }
+
+    /// The lanes that [`Self::add_short_products`] has added up, as whole numbers.
+    #[inline(always)]
+    unsafe fn widened(self) -> Self {
+        self
+    }
 
     /// A bit for each score that is at most the limit.
     unsafe fn at_most(scores: &[f32; STRIP_ROWS], limit: f32) -> u32;
@@ -193,11 +220,11 @@ unsafe fn sift_group<V: Vector, const GROUP: usize>(
     let column = |term: usize| unsafe { strip.column(term).cast::<[f32; STRIP_ROWS]>().read_unaligned() };
     let (scales, lengths, residuals, biases) = (column(0), column(1), column(2), column(3));
     for (at, query) in group.iter().enumerate() {
-        let QueryTerms { gain, per_length, per_residual, offset, .. } = query.terms;
+        let QueryTerms { start, gain, per_length, per_residual, offset, .. } = query.terms;
         let mut scores = [0.0; STRIP_ROWS];
         for row in 0..STRIP_ROWS {
             let rest = per_length.mul_add(lengths[row], per_residual.mul_add(residuals[row], biases[row] + offset));
-            scores[row] = gain.mul_add(scales[row] * sums[at][row] as f32, rest);
+            scores[row] = gain.mul_add(scales[row] * sums[at][row].wrapping_add(start) as f32, rest);
         }
         // SAFETY: passed on to the caller.
         let rows = unsafe { V::at_most(&scores, query.limit) } & allowed;
@@ -208,36 +235,63 @@ unsafe fn sift_group<V: Vector, const GROUP: usize>(
     GROUP
 }
 
-/// Each query's sums with all the rows. They are worked out for two vectors of rows at a time.
+/// Each query's sums with all the rows.
 #[inline(always)]
 unsafe fn multiply<V: Vector, const GROUP: usize>(
     strip: Strip,
     group: &[StripQuery; GROUP],
 ) -> [[i32; STRIP_ROWS]; GROUP] {
+    /// Fewer quads at a time spend more on widening than they save.
+    const MIN_SHORT_QUADS: usize = 8;
     assert!(group.iter().all(|query| query.quads.len() == strip.quads));
+    if !V::HAS_SHORT_SUMS || strip.short_quads < MIN_SHORT_QUADS {
+        // SAFETY: the queries have these quads, and the caller vouches for the instructions.
+        return unsafe { multiply_quads::<V, GROUP, false>(strip, group, 0..strip.quads) };
+    }
+    let quads_from = |first: usize| first..strip.quads.min(first + strip.short_quads);
+    // SAFETY: as above.
+    let mut all = unsafe { multiply_quads::<V, GROUP, true>(strip, group, quads_from(0)) };
+    for first in (strip.short_quads..strip.quads).step_by(strip.short_quads) {
+        // SAFETY: as above.
+        let part = unsafe { multiply_quads::<V, GROUP, true>(strip, group, quads_from(first)) };
+        for (sum, term) in all.as_flattened_mut().iter_mut().zip(part.as_flattened()) {
+            *sum += term;
+        }
+    }
+    all
+}
+
+/// The sums over some quads, which are worked out for two vectors of rows at a time.
+#[inline(always)]
+unsafe fn multiply_quads<V: Vector, const GROUP: usize, const IS_SHORT: bool>(
+    strip: Strip,
+    group: &[StripQuery; GROUP],
+    quads: Range<usize>,
+) -> [[i32; STRIP_ROWS]; GROUP] {
     let mut all = [[0; STRIP_ROWS]; GROUP];
     for first_row in (0..STRIP_ROWS).step_by(2 * V::LANES) {
-        // SAFETY: the strip and the queries have these quads, and the caller vouches for the instructions.
+        // SAFETY: the caller vouches that the strip and the queries have these quads, and for the instructions.
         unsafe {
             let mut sums = [[V::splat(0); 2]; GROUP];
-            for (sums, query) in sums.iter_mut().zip(group) {
-                *sums = [V::splat(query.terms.start); 2];
-            }
-            for quad in 0..strip.quads {
+            for quad in quads.clone() {
                 let address = strip.start.add(quad * QUAD_BYTES + 4 * first_row);
                 let rows = [V::load(address), V::load(address.add(4 * V::LANES))];
-                // The next strip nearly always follows in memory.
-                for line in (0..8 * V::LANES).step_by(64) {
+                // The next strip nearly always follows in memory, unless this one was unpacked from codes.
+                for line in (0..8 * V::LANES).step_by(64).filter(|_| !IS_SHORT) {
                     prefetch_line(address.wrapping_add(Strip::bytes(strip.quads) + line));
                 }
                 for (sums, query) in sums.iter_mut().zip(group) {
                     let word = V::splat(query.quads.as_ptr().add(quad).cast::<i32>().read_unaligned());
-                    *sums = [sums[0].add_products(rows[0], word), sums[1].add_products(rows[1], word)];
+                    for (sum, rows) in sums.iter_mut().zip(rows) {
+                        *sum = if IS_SHORT { sum.add_short_products(rows, word) } else { sum.add_products(rows, word) };
+                    }
                 }
             }
-            for (all, [low, high]) in all.iter_mut().zip(sums) {
-                low.store(all.as_mut_ptr().add(first_row));
-                high.store(all.as_mut_ptr().add(first_row + V::LANES));
+            for (all, sums) in all.iter_mut().zip(sums) {
+                for (half, sum) in sums.into_iter().enumerate() {
+                    let whole = if IS_SHORT { sum.widened() } else { sum };
+                    whole.store(all.as_mut_ptr().add(first_row + half * V::LANES));
+                }
             }
         }
     }

@@ -13,15 +13,21 @@ fn sets() -> (Instructions, Vec<Instructions>) {
 #[test]
 fn strips_give_the_true_sums_and_the_same_hits() {
     let random = &mut Rng::with_seed(1);
-    // The last two cases hold the extreme bytes, whose pairs of products only just fit in 16 bits.
-    for (quads, row_bytes, query_bytes) in
-        [(1, 0..=255, -64..=64), (33, 0..=255, -64..=64), (40, 255..=255, -64..=-64), (40, 127..=127, 127..=127)]
-    {
+    // The cases with one value hold the extremes, whose sums only just fit in 16 bits.
+    for (quads, row_bytes, query_bytes) in [
+        (1, 0..=255, -64..=64),
+        (33, 0..=255, -64..=64),
+        (40, 255..=255, -64..=-64),
+        (40, 128..=128, 127..=127),
+        (43, 0..=7, -127..=127),
+        (43, 15..=15, 127..=127),
+        (300, 1..=1, -127..=-127),
+    ] {
         let rows = Vec::from_iter((0..STRIP_ROWS * 4 * quads).map(|_| random.u8(row_bytes.clone())));
-        let mut bytes = vec![0; Strip::bytes(quads)];
+        let mut lines = vec![Line::default(); quads + Strip::TERM_LINES];
         for (at, row) in rows.chunks(4 * quads).enumerate() {
             let terms = RowTerms { scale: 1.0, length: at as f32, residual: 2.0, bias: -3.0 };
-            StripWriter::of(&mut bytes, quads).write(at, row.as_chunks().0, terms);
+            StripWriter::of(&mut lines).write(at, row.as_chunks().0, terms);
         }
         let values = Vec::from_iter((0..15 * 4 * quads).map(|_| random.i8(query_bytes.clone())));
         let terms = QueryTerms { start: 7, gain: 1.0, per_length: 4.0, per_residual: 5.0, offset: 1.0, doubt: 0.0 };
@@ -44,7 +50,7 @@ fn strips_give_the_true_sums_and_the_same_hits() {
         }));
         for instructions in Instructions::available() {
             let mut hits = Vec::new();
-            sift(instructions, Strip::of(&bytes, quads), allowed, &queries, &mut hits);
+            sift(instructions, Strip::of(&lines, *row_bytes.end()), allowed, &queries, &mut hits);
             assert_eq!(hits, expected, "{instructions:?} on {quads} quads");
         }
     }

@@ -1,10 +1,11 @@
 //! Sizing the hash set of the nodes that a walk has visited.
 
+use crate::backend::walk_shape::{FILL_RATES, MAX_HASHMAP_BITS};
 use crate::base::{HashmapMode, Result, WalkSettings};
 
 /// The logarithms of the least and the greatest size of a set in shared memory, and then in global memory.
 const SMALL_BITS: [u32; 2] = [8, 13];
-const FULL_BITS: [u32; 2] = [11, 20];
+const FULL_BITS: [u32; 2] = [11, MAX_HASHMAP_BITS];
 /// The logarithm of the largest set in which racing blocks claim nodes.
 const MAX_CLAIM_BITS: u32 = 25;
 /// cuVS starts from 8 bits, and so forgets all but the beam at every step. These 4 KB leave room for 32 blocks on a
@@ -30,16 +31,8 @@ pub struct VisitedPlan {
     pub reset_interval: u32,
 }
 
-/// What is wrong with the settings themselves.
-pub fn problems(settings: &WalkSettings) -> impl Iterator<Item = String> {
-    let bits = settings.hashmap_min_bitlen.filter(|bits| *bits > FULL_BITS[1]);
-    let rate = settings.hashmap_max_fill_rate.filter(|rate| !(0.1..=0.9).contains(rate));
-    let bits = bits.map(|bits| format!("hashmap_min_bitlen is {bits}, and must be at most {}", FULL_BITS[1]));
-    bits.into_iter().chain(rate.map(|rate| format!("hashmap_max_fill_rate is {rate}, and must be from 0.1 to 0.9")))
-}
-
 fn room(bits: u32, settings: &WalkSettings) -> usize {
-    let rate = settings.hashmap_max_fill_rate.filter(|rate| (0.1..=0.9).contains(rate));
+    let rate = settings.hashmap_max_fill_rate.filter(|rate| FILL_RATES.contains(rate));
     (f64::from(1 << bits) * rate.unwrap_or(DEFAULT_FILL_RATE)) as usize
 }
 

@@ -85,7 +85,6 @@ impl WalkPlan {
     /// `None` if the rows are to be scanned.
     pub fn new(shape: &WalkShape, settings: &WalkSettings, hardware: &Hardware) -> Result<Option<Self>> {
         let mut problems = shape.problems(settings);
-        problems.extend(visited::problems(settings));
         let plan = Self::choose(shape, settings, hardware).unwrap_or_else(|more| {
             problems.extend(more);
             None
