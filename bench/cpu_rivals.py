@@ -207,9 +207,12 @@ class Numpy:
 class ScikitLearn:
     def kmeans(self, work: Work) -> Iterator[Rival]:
         from sklearn.cluster import KMeans
+        from threadpoolctl import threadpool_limits
 
         kmeans = KMeans(CLUSTERS, init=work.base[:CLUSTERS], n_init=1, max_iter=ROUNDS, tol=0)
-        yield Rival("", lambda: kmeans.fit(work.base))
+        # It has threads of its own, and is many times slower if each of those starts the threads of a BLAS.
+        with threadpool_limits(1, "blas"):
+            yield Rival("", lambda: kmeans.fit(work.base))
 
 
 class Rabitqlib:

@@ -17,7 +17,7 @@ use std::io;
 use clap::{Args, Parser};
 use nearwarp::{Device, DeviceOptions};
 
-/// Vector search on NVIDIA GPUs
+/// Vector search on NVIDIA GPUs and on CPUs
 #[derive(Parser)]
 #[command(name = "nearwarp", version)]
 enum Command {

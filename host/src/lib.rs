@@ -1,4 +1,4 @@
-//! Vector search on NVIDIA GPUs, with every kernel written in Rust.
+//! Vector search on NVIDIA GPUs and on CPUs, with every kernel written in Rust.
 //!
 //! ```
 //! use nearwarp::{Device, FlatIndex, FlatParams, Matrix, Metric, SearchParams};
@@ -13,8 +13,8 @@
 //! # Ok::<(), nearwarp::Error>(())
 //! ```
 //!
-//! GPUs need the `cuda` feature. On a machine with none, [`Device::auto`] gives an emulator that runs the same kernels
-//! on the CPU; it is for development, tests and small data.
+//! GPUs need the `cuda` feature. On a machine with none, [`Device::auto`] gives the CPU, which has native code for
+//! everything that a GPU does.
 
 #![warn(missing_docs)]
 

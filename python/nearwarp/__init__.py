@@ -1,4 +1,4 @@
-"""Vector search on NVIDIA GPUs.
+"""Vector search on NVIDIA GPUs and on CPUs.
 
 Every call takes NumPy arrays or anything with DLPack, and returns its results where its queries were.
 

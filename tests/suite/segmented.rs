@@ -258,12 +258,17 @@ fn bad_values_and_methods_are_refused() {
     }
     assert_fails(segmented_knn(device(), &good, &wide, 2, &with(Direct)), "dimension 5");
     // The methods are a GPU's, and the CPU makes its own choice.
-    let assert_unfit = |rows: &Segments, k, method, words| match segmented_knn(device(), rows, rows, k, &with(method)) {
-        outcome if is_on_cpu() => assert!(outcome.is_ok()),
-        outcome => assert_fails(outcome, words),
+    let assert_unfit = |outcome: nearwarp::Result<()>, words| {
+        if is_on_cpu() { outcome.unwrap() } else { assert_fails(outcome, words) }
     };
-    assert_unfit(&wide, 2, Spatial, "these can serve: direct, tiled, tensor");
-    assert_unfit(&good, 49, Tensor, "these can serve: direct, tiled, spatial");
+    assert_unfit(
+        segmented_knn(device(), &wide, &wide, 2, &with(Spatial)).map(drop),
+        "these can serve: direct, tiled, tensor",
+    );
+    assert_unfit(
+        segmented_knn(device(), &good, &good, 49, &with(Tensor)).map(drop),
+        "these can serve: direct, tiled, spatial",
+    );
     assert_fails(segmented_range_search(device(), &good, &good, f32::NAN, None, &with(Direct)), "radius");
     assert_fails("kd-tree".parse::<SegmentedMethod>(), "direct, tiled, tensor and spatial");
     assert_eq!(
@@ -276,7 +281,7 @@ fn bad_values_and_methods_are_refused() {
     let [huge, long] =
         [(&huge[..], 2), (&long, 16_384)].map(|(values, dim)| Segments::from_f64(values, dim, &[0, 1]).unwrap());
     assert_fails(segmented_knn(device(), &huge, &huge, 1, &with(Direct)), "row 0, column 1");
-    assert_unfit(&long, 1, Tiled, "these can serve: direct");
+    assert_unfit(segmented_knn(device(), &long, &long, 1, &with(Tiled)).map(drop), "these can serve: direct");
     assert_fails(Segments::from_f64(&[0.0; 5], 2, &sizes), "whole number of rows");
 }
 

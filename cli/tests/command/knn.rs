@@ -90,7 +90,10 @@ fn offsets_keep_each_query_to_its_segment() {
     folder.succeeds(&format!("{segments} offsets.txt --method spatial -o out.csv"));
     assert_eq!(folder.read("out.csv"), "query,rank,id,distance\n0,0,2,1.0\n1,0,2,4.0\n2,0,0,1.0\n3,0,-1,inf\n");
     folder.fails(&format!("{segments} short.txt"), "short.txt: query offsets: position 2 is 2");
-    folder.fails(&format!("{segments} offsets.txt --method tensor"), "these can serve: direct, tiled, spatial");
+    folder.fails(
+        &format!("{segments} offsets.txt --method tensor --device emulator"),
+        "these can serve: direct, tiled, spatial",
+    );
     folder.succeeds("knn base.fbin base.fbin -k 2 --base-offsets short.txt --query-offsets short.txt -o out.npz");
     assert_eq!(folder.array::<i64>("out.npz", "ids"), (vec![2, 2], vec![0, -1, 1, -1]));
 }

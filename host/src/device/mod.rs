@@ -1,5 +1,4 @@
-//! Devices, their memory, their streams, and copies of bytes. Nothing above this layer knows whether kernels run on a
-//! GPU or on the emulator.
+//! Devices, their memory, their streams, and copies of bytes, for a GPU, the CPU and the emulator.
 
 mod buffer;
 mod cache;
