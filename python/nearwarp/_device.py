@@ -20,7 +20,7 @@ class Device:
         `threads`, which is by default NEARWARP_THREADS or else one for each core.
         """
         self._native = _native.Device(name, memory_limit, threads)
-        self._options = {"memory_limit": memory_limit, "threads": threads}
+        self._options: dict[str, Any] = {"memory_limit": memory_limit, "threads": threads}
         self.name: str
         """The card's name, `cpu` or `emulator`."""
         self.ordinal: int | None

@@ -136,8 +136,8 @@ impl RowOps for Processor {
     fn convert(&self, argument: &'static str, rows: &DeviceMatrix, element: ElementType) -> Result<DeviceMatrix> {
         let layout = Layout::dense(rows.rows(), rows.dim(), element);
         let buffer = rows.device().allocate::<u8>(layout.span())?;
-        // SAFETY: the buffer is new, and each row has a part of its own.
         let misfit = self.first_refused(rows, |row, values| {
+            // SAFETY: the buffer is new, and each row has a part of its own.
             encode(values, element, unsafe { self.memory(&buffer).row_mut(row, layout.stride) })
         });
         match misfit {

@@ -78,7 +78,9 @@ impl ListOps for Processor {
     ) -> Result<()> {
         let Grouping { labels, order, .. } = &placement.grouping;
         let code_bytes = file.store.rows.columns.row_bytes(Column::Codes);
-        let encode_each = |rotation, item_nanos, encode: &(dyn Fn(&[f32], u32, &mut [u8]) + Sync)| {
+        /// Writes the code of a rotated row, for its list.
+        type Encode<'a> = dyn Fn(&[f32], u32, &mut [u8]) + Sync + 'a;
+        let encode_each = |rotation, item_nanos, encode: &Encode| {
             let order = Some(self.memory(order).all());
             self.for_each_rotated(
                 rotation,
