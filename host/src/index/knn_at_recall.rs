@@ -24,7 +24,9 @@ pub fn check_recall(params: &KnnParams) -> Result<()> {
 /// Whether a search of these rows by this many queries is long enough to gain from clusters, and can use them.
 pub fn suits_clusters(device: &Device, base: MatrixView, queries: usize, k: usize, metric: Metric) -> bool {
     let work = base.rows() as f64 * queries as f64 * base.dim().max(64) as f64;
-    let is_large = work >= MIN_CLUSTERED_PIECES * device.hardware().work_per_piece as f64;
+    // The CPU goes by one thread's share of a piece, so that their number changes no result.
+    let piece_work = device.hardware().work_per_piece / device.info().threads.unwrap_or(1);
+    let is_large = work >= MIN_CLUSTERED_PIECES * piece_work as f64;
     let is_sparse = (1..=base.rows() / MIN_ROWS_PER_RESULT).contains(&k) && base.rows() <= MAX_GRAPH_ROWS;
     is_large && is_sparse && metric != Metric::Hamming
 }
