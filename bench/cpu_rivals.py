@@ -55,7 +55,7 @@ class Work:
         import faiss
 
         if lists not in self.trained:
-            kmeans = faiss.Kmeans(self.dim, lists, niter=ROUNDS)
+            kmeans: Any = faiss.Kmeans(self.dim, lists, niter=ROUNDS)
             kmeans.train(self.base)
             self.trained[lists] = kmeans.centroids
         return self.trained[lists]
@@ -127,7 +127,7 @@ class Faiss:
         import faiss
 
         def build() -> None:
-            index = faiss.index_factory(work.dim, f"IVF{CLUSTERS},Flat")
+            index: Any = faiss.index_factory(work.dim, f"IVF{CLUSTERS},Flat")
             index.cp.niter = ROUNDS
             index.train(work.base)
             index.add(work.base)
