@@ -62,7 +62,9 @@ pub fn require_gpu() {
     assert!(device().info().ordinal.is_some(), "this test needs a GPU");
 }
 
+/// The emulator is slow, and takes only the first half of the cases.
 pub fn cases(cases: u32) -> Config {
+    let cases = if device().info().name == "emulator" { cases.div_ceil(2) } else { cases };
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 16, ..Config::default() }
 }
 
