@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Time what a service does from Python: single upserts, searches during a save, and rows from host memory.
+"""Time what a service does from Python: single upserts, searches during a save, tenants, threads, and host rows.
 
-python3 bench/live.py DATA [serve] [link] [kept]
+python3 bench/live.py DATA [serve] [tenants] [threads] [link] [kept]
 
 It prints one JSON line for each row of the scoreboard. DATA is a folder that make_data.py filled.
 """
@@ -13,6 +13,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,9 @@ KINDS: tuple[Any, ...] = (nearwarp.FlatIndex, nearwarp.IvfFlatIndex, nearwarp.Ca
 REPEATS = 5
 UPSERTS = 200
 K = 10
+TENANTS = 1000
+THREADS = 16
+THREAD_QUERIES = 300
 
 
 def milliseconds(call: Callable[[], object]) -> float:
@@ -51,6 +55,11 @@ def load(folder: Path) -> tuple[Any, Any]:
     return base, queries
 
 
+def on_device(rows: Any) -> Any:
+    """The rows in the memory of the automatic device."""
+    return rows if nearwarp.Device().name == "cpu" else torch.from_numpy(rows).cuda()
+
+
 def upsert_times(index: nearwarp.Index, rows: Any) -> list[float]:
     """Each of the rows takes the place of a random one."""
     ids = np.random.default_rng(0).choice(len(index), len(rows), replace=False)
@@ -76,7 +85,7 @@ def slowest_search(index: nearwarp.Index, queries: Any) -> float:
 
 def serve(data: Path) -> None:
     base, queries = load(data / "sift-1m")
-    shared = torch.from_numpy(base).cuda()
+    shared = on_device(base)
     upserts, slowest_upserts, stalls = {}, {}, {}
     for kind in KINDS:
         index = kind.build(shared)
@@ -88,10 +97,48 @@ def serve(data: Path) -> None:
     report("serve/stall", max(stalls.values()), **stalls)
 
 
+def tenants(data: Path) -> None:
+    """Each query of a batch searches its own tenant's rows, right after an upsert."""
+    base, queries = load(data / "sift-1m")
+    random = np.random.default_rng(0)
+    owners, asking = (random.integers(TENANTS, size=len(rows)) for rows in (base, queries))
+    names = [f"tenant-{number}" for number in asking]
+    shared, batch, times = on_device(base), on_device(queries), {}
+    for kind in KINDS:
+        for form, labels, wanted in ("", owners, asking), ("_text", [f"tenant-{own}" for own in owners], names):
+            index = kind.build(shared, labels=labels)
+            times[f"{kind.kind}{form}_first"] = milliseconds(lambda: index.search(batch, K, labels=wanted))
+            after_upserts = []
+            for number in range(REPEATS):
+                index.upsert(queries[number], [len(base) + number], labels=[wanted[number]])
+                after_upserts.append(milliseconds(lambda: index.search(batch, K, labels=wanted)))
+            times[kind.kind + form] = statistics.median(after_upserts)
+            own = nearwarp.Filter.allow([len(base), *np.flatnonzero(owners == asking[0])])
+            assert np.array_equal(index.search(queries, K, labels=wanted).ids[:1], index.search(queries[0], K, filter=own).ids)
+    report("serve/tenants", max(times[kind.kind] for kind in KINDS), **times)
+
+
+def threads(data: Path) -> None:
+    """Threads that each ask single queries, and then one thread that asks them all."""
+    base, queries = load(data / "sift-1m")
+    shared, times = on_device(base), {}
+    for kind in KINDS:
+        index = kind.build(shared)
+
+        def ask(first: int) -> None:
+            for number in range(first * THREAD_QUERIES, (first + 1) * THREAD_QUERIES):
+                index.search(queries[number % len(queries)], K)
+
+        with ThreadPoolExecutor(THREADS) as pool:
+            times[kind.kind] = median(lambda: list(pool.map(ask, range(THREADS))))
+        times[f"{kind.kind}_one_thread"] = milliseconds(lambda: [ask(first) for first in range(THREADS)])
+    report("serve/python-threads", max(times[kind.kind] for kind in KINDS), **times)
+
+
 def link(data: Path) -> None:
     base, queries = load(data / "embed-1m")
-    on_device = nearwarp.knn(torch.from_numpy(base).cuda(), queries, K, metric="ip")
-    assert np.array_equal(nearwarp.knn(base, queries, K, metric="ip").ids, on_device.ids)
+    resident = nearwarp.knn(on_device(base), queries, K, metric="ip")
+    assert np.array_equal(nearwarp.knn(base, queries, K, metric="ip").ids, resident.ids)
     report("link/knn", median(lambda: nearwarp.knn(base, queries, K, metric="ip")))
     report("link/ivf-build", median(lambda: nearwarp.IvfFlatIndex.build(base, metric="ip", n_lists=1024)))
 
@@ -113,7 +160,7 @@ def kept(data: Path) -> None:
 
 
 def main() -> None:
-    groups = {"serve": serve, "link": link, "kept": kept}
+    groups = {"serve": serve, "tenants": tenants, "threads": threads, "link": link, "kept": kept}
     for name in sys.argv[2:] or groups:
         groups[name](Path(sys.argv[1]))
 

@@ -176,6 +176,36 @@ pub fn range(bench: &mut Bench, name: SetName, kind: Kind, held: usize) -> Resul
         .with("results_a_query", found.ids().len() as f64 / queries.rows() as f64))
 }
 
+/// The time in which 64 threads each get the answers to 1,000 single queries from the host.
+pub fn threads(bench: &mut Bench, name: SetName, kind: Kind) -> Result<Measurement> {
+    const THREADS: usize = 64;
+    const THREAD_QUERIES: usize = 1000;
+    let set = bench.sets.load(&bench.device, name)?;
+    let index = kind.build(bench, &set, set.base.view(), None)?;
+    let queries = set.queries.to_host()?;
+    let params = SearchParams::new();
+    let search = |number: usize| {
+        let query = number % queries.rows();
+        index.search(queries.view().slice(query..query + 1)?, TRUE_K, &params)
+    };
+    // Each thread keeps its last answer.
+    let ask = |thread: usize| (1..THREAD_QUERIES).try_fold(search(thread)?, |_, at| search(at * THREADS + thread));
+    let (time, answers) = bench.time_making(|| {
+        std::thread::scope(|scope| {
+            let callers = Vec::from_iter((0..THREADS).map(|thread| scope.spawn(move || ask(thread))));
+            callers
+                .into_iter()
+                .map(|caller| caller.join().expect("a search does not panic"))
+                .collect::<Result<Vec<_>, _>>()
+        })
+    })?;
+    for (thread, answer) in answers.iter().enumerate() {
+        ensure!(*answer == search((THREAD_QUERIES - 1) * THREADS + thread)?, "an answer differs from the query's own");
+    }
+    let (alone, _) = bench.time_making(|| search(0))?;
+    Ok(Measurement::search(time, THREADS * THREAD_QUERIES).with("one_query_alone", alone))
+}
+
 /// The time to save to a temporary file, and to open it.
 pub fn file(bench: &mut Bench, name: SetName, kind: Kind) -> Result<Measurement> {
     let set = bench.sets.load(&bench.device, name)?;

@@ -95,6 +95,7 @@ pub const ROWS: &[Row] = &[
     row("segmented/tiny", |bench| segmented::run(bench, Layout::Uniform, &vec![8; 1_000_000], 3, 4)),
     row("segmented/giant", |bench| segmented::run(bench, Layout::Uniform, &[8_000_000], 3, 4)),
     row("segmented/mixed", |bench| segmented::run(bench, Layout::Uniform, &segmented::mixed(), 3, 4)),
+    row("serve/threads", |bench| living::threads(bench, SIFT, Kind::Flat)),
     row("living/filter", |bench| living::filter(bench, SIFT)),
     row("living/add-cagra", |bench| living::add(bench, SIFT, Kind::Cagra)),
     row("living/add-ivf", |bench| living::add(bench, SIFT, Kind::IvfFlat)),

@@ -82,9 +82,13 @@ fn describe(index: &Index) -> String {
     };
     let storage = storage.map(|storage| storage.to_string()).unwrap_or_default();
     let mebibytes = index.memory_size() as f64 / f64::from(1 << 20);
+    let keys = if index.has_keys() { "\nkeys: one for each row" } else { "" };
+    let labels = Some(index.labels().len()).filter(|count| *count > 0).map(|count| format!("\nlabels: {count}"));
+    let calibrations = index.calibrations().into_iter().map(|calibration| format!("\ncalibration: {calibration}"));
+    let serving = String::from_iter([keys.into()].into_iter().chain(labels).chain(calibrations));
     format!(
         "kind: {kind}\nrows: {}\ndimension: {}\nmetric: {}\ntype: {storage}{more}\n\
-         device memory: {mebibytes:.1} MiB\nmetadata: {} bytes",
+         device memory: {mebibytes:.1} MiB\nmetadata: {} bytes{serving}",
         index.len(),
         index.dim(),
         index.metric(),

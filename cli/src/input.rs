@@ -1,10 +1,11 @@
 //! The flags for reading files, and naming a file in an error.
 
+use std::mem::discriminant;
 use std::path::Path;
 
 use clap::Args;
 use nearwarp::io::{ReadOptions, Shards, Vectors};
-use nearwarp::{Error, Metric};
+use nearwarp::{Error, Index, Key, Keys, Labels, Metric};
 
 use crate::{Setters, progress};
 
@@ -15,9 +16,16 @@ pub struct Reading {
     /// The column or array that holds the vectors. For text, also several names or positions, as in x,y,z
     #[arg(long, value_name = "NAME")]
     column: Option<String>,
-    /// The column or array that holds the ids: in the file of ids if there is one, and else beside the vectors
-    #[arg(long, value_name = "NAME")]
+    /// The column or array that holds the ids: in the file of ids if there is one, and else beside the vectors. If it
+    /// has text, it holds keys
+    #[arg(long, value_name = "NAME", group = "naming_column")]
     id_column: Option<String>,
+    /// As --id-column, for a column that holds keys even if they are all integers
+    #[arg(long, value_name = "NAME", group = "naming_column")]
+    key_column: Option<String>,
+    /// The column or array that holds each row's labels, or for a search, each query's
+    #[arg(long, value_name = "NAME")]
+    label_column: Option<String>,
     /// Whether the first line of text is a header
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     header: Option<bool>,
@@ -33,6 +41,9 @@ pub struct Reading {
     /// Whether a folder's shards go by the numbers in their names, so that x_2 comes before x_10
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     numeric_order: Option<bool>,
+    /// Whether the rows are for an index that has keys, so that what looks like an id is one of those.
+    #[arg(skip)]
+    pub is_for_keys: bool,
 }
 
 #[derive(Args)]
@@ -65,19 +76,30 @@ impl Reading {
     }
 
     pub fn without_ids(&self) -> ReadOptions {
-        self.layout().with(self.column.as_ref(), ReadOptions::column)
+        let labelled = self.layout().with(self.label_column.as_ref(), ReadOptions::label_column);
+        labelled.with(self.column.as_ref(), ReadOptions::column)
     }
 
     pub fn first(&self) -> ReadOptions {
-        self.without_ids().with(self.id_column.as_ref(), ReadOptions::id_column)
+        let name = self.id_column.as_ref().or(self.key_column.as_ref());
+        self.without_ids().with(name, ReadOptions::id_column).ids_are_keys(self.reads_keys())
+    }
+
+    fn reads_keys(&self) -> bool {
+        self.key_column.is_some() || self.is_for_keys
     }
 
     pub fn other(&self) -> ReadOptions {
         self.first().lenient(true)
     }
 
-    pub fn id_list(&self, path: &Path, is_first: bool) -> nearwarp::Result<Vec<u64>> {
-        self.first().lenient(!is_first).read_id_list(path)
+    /// A file's list of ids, or if the index has keys, of those.
+    pub fn listed(&self, path: &Path, is_first: bool, index: &Index) -> nearwarp::Result<Listed> {
+        let options = self.first().lenient(!is_first);
+        if !index.has_keys() {
+            return options.read_id_list(path).map(Listed::Ids);
+        }
+        Ok(Listed::Keys(keys_like(options.read_key_list(path)?, index)))
     }
 
     /// With the ids of a file of their own, if there is one. `adjust` adds settings for the vectors.
@@ -88,7 +110,7 @@ impl Reading {
         adjust: impl FnOnce(ReadOptions) -> ReadOptions,
     ) -> nearwarp::Result<Vectors> {
         let mut vectors = adjust(self.beside(ids)).read_vectors(path)?;
-        vectors.ids = self.own_ids(ids)?.or(vectors.ids);
+        self.read_own(ids, &mut vectors.ids, &mut vectors.keys)?;
         Ok(vectors)
     }
 
@@ -100,7 +122,7 @@ impl Reading {
         adjust: impl FnOnce(ReadOptions) -> ReadOptions,
     ) -> nearwarp::Result<Shards> {
         let mut shards = adjust(self.beside(ids)).open_shards(path, progress::bar("reading"))?;
-        shards.ids = self.own_ids(ids)?.or(shards.ids);
+        self.read_own(ids, &mut shards.ids, &mut shards.keys)?;
         Ok(shards)
     }
 
@@ -109,10 +131,43 @@ impl Reading {
         if ids.is_some() { self.without_ids() } else { self.first() }
     }
 
-    fn own_ids(&self, file: Option<&Path>) -> nearwarp::Result<Option<Vec<u64>>> {
+    /// Reads a file of ids, or of keys.
+    fn read_own(
+        &self,
+        file: Option<&Path>,
+        ids: &mut Option<Vec<u64>>,
+        keys: &mut Option<Keys>,
+    ) -> nearwarp::Result<()> {
+        let Some(file) = file else { return Ok(()) };
         // A header that is taken for an id makes one id too many, which is an error, so no warning is needed here.
-        file.map(|file| self.other().zero_is_header(self.id_header.unwrap_or(false)).read_id_list(file)).transpose()
+        let options = self.other().zero_is_header(self.id_header.unwrap_or(false));
+        match self.reads_keys() {
+            true => *keys = Some(options.read_key_list(file)?),
+            false => *ids = Some(options.read_id_list(file)?),
+        }
+        Ok(())
     }
+}
+
+/// The rows that a file names.
+pub enum Listed {
+    Ids(Vec<u64>),
+    Keys(Keys),
+}
+
+/// Keys from a file, in the form of the index's own.
+pub fn keys_like(keys: Keys, index: &Index) -> Keys {
+    only_form_of(&index.keys().unwrap_or_default()).map_or_else(|| keys.clone(), |own| keys.like(&own))
+}
+
+/// Labels from a file or from a flag, in the form of the index's own.
+pub fn labels_like(labels: Labels, index: &Index) -> Labels {
+    only_form_of(&index.labels()).map_or_else(|| labels.clone(), |own| labels.like(&own))
+}
+
+/// One of the keys, if all of them are text or all are integers.
+fn only_form_of(keys: &Keys) -> Option<Key<'_>> {
+    keys.get(0).filter(|first| keys.iter().all(|key| discriminant(&key) == discriminant(first)))
 }
 
 /// For queries that are not laid out like the base.
@@ -139,6 +194,9 @@ impl QueryReading {
         let own = Reading {
             column: self.query_column.clone(),
             id_column: of_base.id_column.clone().filter(|_| wants_ids),
+            key_column: of_base.key_column.clone().filter(|_| wants_ids),
+            label_column: None,
+            is_for_keys: false,
             id_header: None,
             numeric_order: of_base.numeric_order,
             header: self.query_header,

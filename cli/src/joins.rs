@@ -9,7 +9,7 @@ use nearwarp::{Error, JoinParams, KnnParams};
 
 use crate::input::{MetricArgument, Reading, naming};
 use crate::knn::{ScratchArgument, search_by_ids};
-use crate::output::Output;
+use crate::output::{Output, names_of};
 use crate::{DeviceArgument, Setters, progress};
 
 #[derive(Args)]
@@ -58,7 +58,7 @@ pub struct Graph {
 pub fn graph(Graph { base, k, recall, output, reading }: Graph) -> Result<()> {
     let output = Output::new(output.as_deref(), [&base.base])?;
     let vectors = base.read(&reading)?;
-    let output = output.showing(vectors.ids.as_deref(), "--id-column", vectors.ids.is_some(), "query")?;
+    let output = output.showing(&vectors, "--id-column", names_of(&vectors).is_some(), "query")?;
     let params = KnnParams::new(base.metric.or(vectors.metric))
         .with(recall, KnnParams::recall)
         .with(base.scratch.bytes(), KnnParams::scratch_limit)
@@ -92,7 +92,6 @@ pub fn dedup(Dedup { base, radius, pairs, result_limit, output, reading }: Dedup
     output.as_deref().map(duplicates_format).transpose()?;
     let output = Output::new(output.as_deref(), [&base.base])?;
     let vectors = base.read(&reading)?;
-    let ids = vectors.ids.as_deref();
     let params = JoinParams::new(base.metric.or(vectors.metric))
         .with(base.scratch.bytes(), JoinParams::scratch_limit)
         .with(result_limit.map(|mebibytes| (mebibytes as usize) << 20), JoinParams::result_limit)
@@ -101,12 +100,12 @@ pub fn dedup(Dedup { base, radius, pairs, result_limit, output, reading }: Dedup
     if pairs {
         let found = nearwarp::pairs_within(&device, &vectors.rows, radius, &params);
         drop(params);
-        return output.write_pairs(&found.map_err(|error| base.name_the_file(error))?, ids);
+        return output.write_pairs(&found.map_err(|error| base.name_the_file(error))?, &vectors);
     }
     let found = nearwarp::groups_and_keep(&device, &vectors.rows, radius, &params);
     drop(params);
     let (groups, keep) = found.map_err(|error| base.name_the_file(error))?;
-    output.write_groups(&groups, &keep, ids)?;
+    output.write_groups(&groups, &keep, &vectors)?;
     eprintln!("{} of {} rows are kept", keep.iter().filter(|keep| **keep).count(), keep.len());
     Ok(())
 }

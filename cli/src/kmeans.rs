@@ -64,7 +64,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     centroids_out: Option<PathBuf>,
     /// Add each row's id, from --id-column, to the labels as `id`. Their `row` is its number
-    #[arg(long, requires = "id_column")]
+    #[arg(long, requires = "naming_column")]
     row_ids: bool,
     /// An .npz, .csv, .parquet or .ibin file. Without it, the labels print as a table
     #[arg(short, long)]
@@ -84,7 +84,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         save::check(path, inputs())?;
     }
     let vectors = arguments.metric.checking(arguments.reading.first()).read_vectors(&arguments.base)?;
-    let output = output.showing(vectors.ids.as_deref(), "--row-ids", arguments.row_ids, "row")?;
+    let output = output.showing(&vectors, "--row-ids", arguments.row_ids, "row")?;
     let base = &vectors.rows;
     let weights = arguments.read_weights()?;
     let params = arguments.params(&vectors)?.progress(progress::bar("clustering"));

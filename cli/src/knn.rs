@@ -26,7 +26,7 @@ pub struct Arguments {
     #[arg(long)]
     exclude_self: bool,
     /// Add each query's id, from --id-column, to the results as `query_id`. Their `query` is its row number
-    #[arg(long, requires = "id_column")]
+    #[arg(long, requires = "naming_column")]
     query_ids: bool,
     /// Where each segment of the base starts, and where the last ends: an integer .npy, or text
     #[arg(long, value_name = "FILE", requires = "query_offsets")]
@@ -74,7 +74,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let query_options = arguments.query_reading.options(&arguments.reading, arguments.query_ids);
     let query_options = query_options.column_order(&*base.column_names);
     let queries = query_options.read_vectors(&arguments.queries).map_err(QueryReading::blame)?;
-    let output = output.showing(queries.ids.as_deref(), "--query-ids", arguments.query_ids, "query")?;
+    let output = output.showing(&queries, "--query-ids", arguments.query_ids, "query")?;
 
     let Some((of_base, of_queries)) = arguments.base_offsets.as_ref().zip(arguments.query_offsets.as_ref()) else {
         return output.write_neighbors(&arguments.search(&base, &queries.rows, metric)?);
@@ -100,16 +100,17 @@ fn read_offsets(path: &Path) -> Result<Vec<i64>> {
 
 fn with_ids<T: Real>(mut found: Neighbors<T>, base: &Vectors) -> Neighbors<T> {
     base.ids.iter().for_each(|ids| found.map_ids(|row| ids[row as usize]));
+    base.keys.iter().for_each(|keys| found.set_keys(keys));
     found
 }
 
-/// Calls `search`, and gives its results the base's ids if it has any.
+/// Calls `search`, and gives its results the base's ids or keys if it has any.
 pub fn search_by_ids(
     base: &Vectors,
     params: KnnParams,
     search: impl FnOnce(&KnnParams) -> nearwarp::Result<Neighbors>,
 ) -> nearwarp::Result<Neighbors> {
-    let Some(ids) = &base.ids else { return search(&params) };
+    let Some(ids) = &base.ids else { return search(&params).map(|found| with_ids(found, base)) };
     // Ties go by id, but a column of ids may repeat some. So the search is given each row's rank in their order.
     let mut by_id = Vec::from_iter(0..ids.len());
     by_id.sort_by_key(|row| ids[*row]);

@@ -33,8 +33,10 @@ enum Command {
     Search(index::search::Arguments),
     /// Add vectors to a saved index
     Add(index::change::Addition),
-    /// Remove rows from a saved index, by id
+    /// Remove rows from a saved index, by id or by key
     Remove(index::change::Removal),
+    /// Measure the settings that `search --recall` takes, and keep them in a saved index
+    Tune(index::change::Tuning),
     /// Make an index of one that Faiss saved
     Import(index::exchange::Import),
     /// Write an index as a file for hnswlib or Faiss
@@ -92,6 +94,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Search(arguments) => index::search::run(arguments),
         Command::Add(arguments) => index::change::add(arguments),
         Command::Remove(arguments) => index::change::remove(arguments),
+        Command::Tune(arguments) => index::change::tune(arguments),
         Command::Import(arguments) => index::exchange::import(arguments),
         Command::Export(arguments) => index::exchange::export(arguments),
         Command::Kmeans(arguments) => kmeans::run(arguments),

@@ -1,11 +1,12 @@
 //! Results, in a file or as a table.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use nearwarp::io::{
-    ResultFormat, write_clusters_with_ids, write_groups, write_neighbors_with_ids, write_pairs, write_ranges_with_ids,
+    Destination, ResultFormat, RowNames, Vectors, write_groups, write_named_clusters, write_named_neighbors,
+    write_named_ranges, write_pairs,
 };
 use nearwarp::{Matrix, Neighbors, Pairs, Ranges, Real};
 
@@ -14,8 +15,8 @@ use crate::save;
 pub struct Output<'a> {
     /// With no file, results print.
     path: Option<&'a Path>,
-    /// The ids of the queries, or of the clustered rows, if they are to be shown beside their numbers.
-    ids: Option<&'a [u64]>,
+    /// The ids or the keys of the queries, or of the clustered rows, if they are to be shown beside their numbers.
+    names: Option<RowNames<'a>>,
 }
 
 impl<'a> Output<'a> {
@@ -25,14 +26,15 @@ impl<'a> Output<'a> {
             ResultFormat::of(path)?;
             save::check(path, inputs)?;
         }
-        Ok(Self { path, ids: None })
+        Ok(Self { path, names: None })
     }
 
-    /// Shows the `ids` that were read with the queries or the rows if `flag` was given. If it was not, says that the
+    /// Shows the ids or the keys that were read with the queries or the rows if `flag` was given. If it was not, says that the
     /// column `numbered` holds no ids, since that is easily assumed.
-    pub fn showing(self, ids: Option<&'a [u64]>, flag: &str, is_given: bool, numbered: &str) -> Result<Self> {
+    pub fn showing(self, read: &'a Vectors, flag: &str, is_given: bool, numbered: &str) -> Result<Self> {
+        let names = names_of(read);
         if !is_given {
-            if ids.is_some() {
+            if names.is_some() {
                 tracing::warn!(
                     "`{numbered}` in the results counts rows from 0, and is not the id; {flag} adds the ids"
                 );
@@ -43,75 +45,45 @@ impl<'a> Output<'a> {
             self.path.is_some_and(|path| ResultFormat::of(path).is_ok_and(|it| it == ResultFormat::BigAnn));
         ensure!(!is_big_ann, "{flag} cannot be written to an .ibin");
         Ok(Self {
-            ids: Some(ids.with_context(|| format!("{flag} needs --id-column, and a file that has it"))?),
+            names: Some(names.with_context(|| format!("{flag} needs --id-column, and a file that has it"))?),
             ..self
         })
     }
 
     pub fn write_neighbors<T: Real>(&self, found: &Neighbors<T>) -> Result<()> {
-        let Some(path) = self.path else { return self.print_results((0..found.rows()).map(|query| found.row(query))) };
-        Ok(write_neighbors_with_ids(path, found, self.ids)?)
+        self.write(|to| write_named_neighbors(to, found, self.names))
     }
 
     pub fn write_ranges(&self, found: &Ranges) -> Result<()> {
-        let Some(path) = self.path else { return self.print_results((0..found.rows()).map(|query| found.row(query))) };
-        Ok(write_ranges_with_ids(path, found, self.ids)?)
+        self.write(|to| write_named_ranges(to, found, self.names))
     }
 
     pub fn write_clusters(&self, centroids: &Matrix, labels: &[u32]) -> Result<()> {
-        let lines = labels.iter().enumerate().map(|(row, label)| (row, vec![label.to_string()]));
-        let Some(path) = self.path else { return self.print(&["row", "label"], "id", lines) };
-        Ok(write_clusters_with_ids(path, centroids, labels, self.ids)?)
+        self.write(|to| write_named_clusters(to, centroids, labels, self.names))
     }
 
-    /// Rows are shown by their `ids` if they have any.
-    pub fn write_pairs(&self, pairs: &Pairs, ids: Option<&[u64]>) -> Result<()> {
-        let Some(path) = self.path else {
-            let rows = pairs.first().iter().zip(pairs.second()).zip(pairs.distances());
-            let lines = rows.map(|((first, second), distance)| {
-                (shown(ids, *first), vec![shown(ids, *second).to_string(), format!("{distance:?}")])
-            });
-            return self.print(&["first", "second", "distance"], "", lines);
-        };
-        Ok(write_pairs(path, pairs, ids)?)
+    /// Rows are shown by the ids or the keys that were read with them, if any were.
+    pub fn write_pairs(&self, pairs: &Pairs, read: &Vectors) -> Result<()> {
+        self.write(|to| write_pairs(to, pairs, names_of(read)))
     }
 
     /// Rows are shown as in [`Self::write_pairs`].
-    pub fn write_groups(&self, groups: &[u64], keep: &[bool], ids: Option<&[u64]>) -> Result<()> {
+    pub fn write_groups(&self, groups: &[u64], keep: &[bool], read: &Vectors) -> Result<()> {
+        self.write(|to| write_groups(to, groups, keep, names_of(read)))
+    }
+
+    fn write(&self, write: impl FnOnce(Destination) -> nearwarp::Result<()>) -> Result<()> {
         let Some(path) = self.path else {
-            let lines = (0..)
-                .zip(groups)
-                .zip(keep)
-                .map(|((row, group), keep)| (shown(ids, row), vec![shown(ids, *group).to_string(), keep.to_string()]));
-            return self.print(&["id", "group", "keep"], "", lines);
+            return match write(Destination::Printed(&mut BufWriter::new(io::stdout().lock()))) {
+                // The command goes by the system's own error to tell that a reader has seen enough.
+                Err(nearwarp::Error::Io { cause, .. }) => Err(cause.into()),
+                outcome => Ok(outcome?),
+            };
         };
-        Ok(write_groups(path, groups, keep, ids)?)
-    }
-
-    fn print_results<T: Real>(&self, rows: impl Iterator<Item = impl Iterator<Item = (u64, T)>>) -> Result<()> {
-        let results = rows.enumerate().flat_map(|(query, row)| row.enumerate().map(move |result| (query, result)));
-        // As a signed number, the id that pads a row is -1.
-        let lines = results.map(|(query, (rank, (id, distance)))| {
-            (query, vec![rank.to_string(), (id as i64).to_string(), format!("{distance:?}")])
-        });
-        self.print(&["query", "rank", "id", "distance"], "query_id", lines)
-    }
-
-    /// A line is the number of its query or row, and its other cells.
-    fn print(&self, names: &[&str], id_name: &str, lines: impl Iterator<Item = (usize, Vec<String>)>) -> Result<()> {
-        let header = Vec::from_iter(names.iter().chain(self.ids.map(|_| &id_name)).map(|name| name.to_string()));
-        let lines = lines.map(|(number, cells)| {
-            let id = self.ids.map(|ids| ids[number].to_string());
-            Vec::from_iter([number.to_string()].into_iter().chain(cells).chain(id))
-        });
-        let mut out = BufWriter::new(io::stdout().lock());
-        for line in [header].into_iter().chain(lines) {
-            writeln!(out, "{}", Vec::from_iter(line.iter().map(|cell| format!("{cell:>11}"))).join(" "))?;
-        }
-        Ok(out.flush()?)
+        Ok(write(Destination::File(path))?)
     }
 }
 
-fn shown(ids: Option<&[u64]>, row: u64) -> usize {
-    ids.map_or(row, |ids| ids[row as usize]) as usize
+pub fn names_of(read: &Vectors) -> Option<RowNames<'_>> {
+    read.ids.as_deref().map(RowNames::Ids).or(read.keys.as_ref().map(RowNames::Keys))
 }

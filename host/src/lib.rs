@@ -48,14 +48,18 @@ pub use api::{
 pub use base::HashmapMode;
 pub use base::{
     BuildAlgo, CodebookKind, Compression, Element, ElementType, Error, ExportFormat, IdStorage, KeptRows, MAX_CLUSTERS,
-    MAX_DIM, MAX_GRAPH_DEGREE, MAX_GRAPH_ROWS, MAX_K, MAX_ROWS, Metric, Progress, Result, SearchAlgo, SegmentedMethod,
+    MAX_DIM, MAX_GRAPH_DEGREE, MAX_GRAPH_ROWS, MAX_K, MAX_KEY_BYTES, MAX_LABELS, MAX_ROW_LABELS, MAX_ROWS, Metric,
+    Progress, Result, SearchAlgo, SegmentedMethod,
 };
+#[cfg(feature = "unstable")]
+pub use data::KeyTable;
 pub use data::{
-    ArrayView, DeviceArray, DeviceMatrix, DeviceNeighbors, Graph, IdSet, MISSING, Matrix, MatrixView, Neighbors,
-    Number, Offset, Pairs, Ranges, Real, Segments,
+    ArrayView, DeviceArray, DeviceMatrix, DeviceNeighbors, Graph, IdSet, Key, Keys, Label, Labels, MISSING, Matrix,
+    MatrixView, Neighbors, Number, Offset, Pairs, Ranges, Real, Segments, Tags,
 };
 pub use device::{Device, DeviceInfo, DeviceOptions, Stream};
 pub use half::{bf16, f16};
+pub use index::Calibration;
 pub use index::cagra::CagraParams;
 pub use index::ivf::{IvfFlatParams, IvfPqParams, IvfRabitqParams};
 #[cfg(feature = "unstable")]

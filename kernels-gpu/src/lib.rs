@@ -12,6 +12,7 @@ pub mod graph;
 pub mod ivf;
 pub mod join;
 pub mod kmeans;
+pub mod listed;
 pub mod metric;
 pub mod pq;
 pub mod prefix;

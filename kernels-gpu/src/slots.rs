@@ -63,6 +63,18 @@ impl IdTable {
     fn place(&self, id: u64, attempt: u64) -> u64 {
         random_word(random_word(0, id), attempt) % self.len.max(1)
     }
+
+    /// The slot of an id, or [`NONE`].
+    pub fn find(&self, slots: &Slots, id: u64) -> u32 {
+        let mut attempt = 0;
+        loop {
+            let slot = self.entries.poll(self.place(id, attempt));
+            if slot == NONE || slots.id(slot.into()) == Some(id) {
+                return slot;
+            }
+            attempt += 1;
+        }
+    }
 }
 
 /// Enters rows in the table. It takes any grid.
@@ -103,17 +115,7 @@ pub struct Find {
 }
 
 kernel!(slots_find<A>(Find), threads: 256, blocks: 8, run: |Find { slots, table, wanted, len, found }: Find| {
-    block::for_each_in_grid(len, |at| {
-        let id = wanted.get(at);
-        let mut attempt = 0;
-        loop {
-            let slot = table.entries.poll(table.place(id, attempt));
-            if slot == NONE || slots.id(slot.into()) == Some(id) {
-                return found.set(at, slot);
-            }
-            attempt += 1;
-        }
-    })
+    block::for_each_in_grid(len, |at| found.set(at, table.find(&slots, wanted.get(at))))
 });
 
 /// Marks the slots whose ids a filter passes. A thread owns a slot.

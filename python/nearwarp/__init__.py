@@ -18,13 +18,14 @@ from ._index import CagraIndex, FlatIndex, Index, IvfFlatIndex, IvfPqIndex, IvfR
 from ._joins import deduplicate, duplicate_groups, knn_graph, pairs_within
 from ._kmeans import KMeans
 from ._lists import InvertedLists
-from ._results import MISSING, Neighbors, Pairs, Ranges
+from ._results import MISSING, Calibration, Neighbors, Pairs, Ranges
 
 __version__: str = _native.VERSION
 
 __all__ = [
     "MISSING",
     "CagraIndex",
+    "Calibration",
     "Device",
     "Filter",
     "FlatIndex",

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._keys import Key, Label
 from ._settings import Metric
 
 _DTYPES = {"f32": "float32", "f16": "float16", "i8": "int8", "u8": "uint8"}
@@ -35,14 +36,16 @@ class Content(NamedTuple):
 
     rows: NDArray[Any]
     ids: NDArray[np.int64] | None
+    keys: list[Key] | None
+    labels: list[list[Label]] | None
     column_names: list[str]
     metric: Metric | None
 
 
 def read_content(path: str | os.PathLike[str], settings: Mapping[str, Any]) -> Content:
     """Read a file or a folder, with the settings of Rust's `ReadOptions`."""
-    values, element, ids, column_names, metric = _native.read_vectors(path, dict(settings))
-    return Content(values.view(_DTYPES[element]), ids, column_names, metric)
+    values, element, tags, column_names, metric = _native.read_vectors(path, dict(settings))
+    return Content(values.view(_DTYPES[element]), *tags, column_names, metric)
 
 
 def read_vectors(path: str | os.PathLike[str], **settings: Unpack[ReadSettings]) -> NDArray[Any]:

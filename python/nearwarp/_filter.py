@@ -1,5 +1,8 @@
-"""Filters: which ids a search may return."""
+"""Filters: which rows a search may return."""
 
+import functools
+import operator
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -7,15 +10,18 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import Array, id_list, to_numpy
+from ._keys import Label
 
 
 class Filter:
-    """The ids that a search may return. It serves any index, and stays valid as the index changes.
+    """The rows that a search may return. It serves any index, and stays valid as the index changes.
 
-    Make one with `allow` or `deny`, and reuse it: its first search of an index works out which rows pass.
+    Make one with `allow`, `deny` or `label`, and combine those with `&`, `|` and `~`. Reuse it: its first search of an
+    index works out which rows pass.
     """
 
-    _parts: tuple[str, NDArray[np.uint64], bool]
+    _recipe: tuple[Callable[..., Any], tuple[Any, ...]]
+    """The call that makes the filter again, for a pickle."""
     _native: _native.Filter
 
     @classmethod
@@ -29,13 +35,39 @@ class Filter:
         return cls._of(*_form_of(ids), True)
 
     @classmethod
+    def label(cls, label: Label) -> Self:
+        """Pass the rows that have this label. A label that the index does not know passes none."""
+        return cls._made(_native.Filter.label(label), cls.label, label)
+
+    @classmethod
     def _of(cls, form: str, words: NDArray[np.uint64], denies: bool) -> Self:
+        return cls._made(_native.Filter(form, words, denies), cls._of, form, words, denies)
+
+    @classmethod
+    def _made(cls, native: _native.Filter, function: Callable[..., Any], *arguments: Any) -> Self:
         made = cls()
-        made._parts, made._native = (form, words, denies), _native.Filter(form, words, denies)
+        made._native, made._recipe = native, (function, arguments)
         return made
 
+    def __and__(self, other: "Filter") -> "Filter":
+        return self._joined(operator.and_, _native.Filter.both, other)
+
+    def __or__(self, other: "Filter") -> "Filter":
+        return self._joined(operator.or_, _native.Filter.either, other)
+
+    def __invert__(self) -> "Filter":
+        return self._made(self._native.inverted(), operator.invert, self)
+
+    def _joined(self, join: Callable[..., Any], native_join: Callable[..., _native.Filter], other: "Filter") -> Any:
+        if not isinstance(other, Filter):
+            return NotImplemented
+        # A chain of one operator stays flat, since a pickle of nested filters could pass the limit on recursion.
+        function, arguments = self._recipe
+        parts = arguments[1] if function is functools.reduce and arguments[0] is join else (self,)
+        return self._made(native_join(self._native, other._native), functools.reduce, join, (*parts, other))
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._of, self._parts
+        return self._recipe
 
 
 def _form_of(ids: Array) -> tuple[str, NDArray[np.uint64]]:

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from ._arrays import Array, floats, id_list, matrix, returning
 from ._device import Device, DeviceLike, resolve
+from ._keys import Key, Label, check_one_of, name_list, search_settings, tags
 from ._lists import InvertedLists
 from ._native import Index as NativeIndex
-from ._results import Neighbors, Ranges
+from ._results import MISSING, Calibration, Neighbors, Ranges, with_keys
 from ._settings import (
     CagraSettings,
     FlatSettings,
@@ -19,6 +20,7 @@ from ._settings import (
     IvfRabitqSettings,
     IvfSettings,
     Metric,
+    Progress,
     SearchSettings,
 )
 
@@ -47,45 +49,96 @@ class Index:
 
     @classmethod
     def _build(
-        cls, base: Array, ids: Array | None, metric: str, device: DeviceLike, settings: Mapping[str, Any], trains: bool
+        cls, base: Array, given: tuple[Any, Any, Any] | None, metric: str, device: DeviceLike, settings: Mapping[str, Any]
     ) -> Self:
+        """`given` has the ids, the keys and the labels. With None, the rows are only a sample to train on."""
+        trains = given is None
         rows = matrix("sample" if trains else "base", base)
-        chosen, given = resolve(device, rows), None if ids is None else id_list(ids)
-        native = NativeIndex.build(cls.kind, metric, trains, chosen._native, rows, given, _for_native(settings))
+        chosen = resolve(device, rows)
+        own = tags(rows.shape, *given or (None, None, None))
+        native = NativeIndex.build(cls.kind, metric, trains, chosen._native, rows, own, _for_native(settings))
         return cls._wrap(native, chosen)
 
     def search(self, queries: Array, k: int, **settings: Unpack[SearchSettings]) -> Neighbors:
         """Find the `k` nearest rows to each query. One vector counts as a batch of one.
 
-        The usual settings are `filter`, `n_probes` for IVF and `itopk_size` for CAGRA; `SearchSettings` has them all.
+        The usual settings are `labels`, `filter` and `recall`; `SearchSettings` has them all. Single queries that
+        several threads ask at once are searched together, and each gets what it would have got alone.
         """
-        ids, distances = self._native.search(matrix("queries", queries), k, settings)
+        (ids, distances), keys = self._native.search(matrix("queries", queries), k, search_settings(settings))
         give = returning(queries)
-        return Neighbors(give(ids), give(distances))
+        found: Neighbors = with_keys(Neighbors(give(ids), give(distances)), keys)
+        return found
 
     def range_search(self, queries: Array, radius: float, **settings: Unpack[SearchSettings]) -> Ranges:
         """Find every row within `radius`, edge included: for `l2` a squared distance, for `ip` the least product."""
-        return Ranges(*map(returning(queries), self._native.range_search(matrix("queries", queries), radius, settings)))
+        parts, keys = self._native.range_search(matrix("queries", queries), radius, search_settings(settings))
+        found: Ranges = with_keys(Ranges(*map(returning(queries), parts)), keys)
+        return found
 
-    def add(self, rows: Array, ids: Array | None = None) -> None:
-        """Add rows. Unless given, ids count on from the largest so far. An id that is present is a ValueError."""
-        self._native.add(matrix("rows", rows), None if ids is None else id_list(ids))
+    def add(
+        self, rows: Array, ids: Array | None = None, *, keys: Array | None = None, labels: Array | None = None
+    ) -> None:
+        """Add rows. Unless given, ids count on from the largest so far. An id or key that is present is a ValueError.
 
-    def upsert(self, rows: Array, ids: Array) -> None:
-        """Add rows, each in place of any that has its id."""
-        self._native.upsert(matrix("rows", rows), id_list(ids))
+        `keys` has a string or a 64-bit integer for each row, and an index has them for all its rows or for none.
+        `labels` has None, one label or a list of them for each row, or is one label for all.
+        """
+        given = matrix("rows", rows)
+        self._native.add(given, tags(given.shape, ids, keys, labels))
 
-    def remove(self, ids: Array) -> int:
-        """Remove the rows with these ids, and return how many were found."""
-        return self._native.remove(id_list(ids))
+    def upsert(
+        self, rows: Array, ids: Array | None = None, *, keys: Array | None = None, labels: Array | None = None
+    ) -> None:
+        """Add rows, each in place of any that has its id or its key. Such a row keeps what is not given of the three."""
+        given = matrix("rows", rows)
+        self._native.upsert(given, tags(given.shape, ids, keys, labels))
 
-    def get(self, ids: Array) -> NDArray[np.float32]:
-        """Copy the stored rows with these ids to the host. An id that is absent is a ValueError."""
-        return self._native.get(id_list(ids))
+    def remove(self, ids: Array | None = None, *, keys: Array | None = None) -> int:
+        """Remove the rows with these ids or these keys, and return how many were found."""
+        check_one_of(ids, keys)
+        return self._native.remove(id_list(ids)) if keys is None else self._native.remove_keys(name_list("keys", keys))
 
-    def contains(self, ids: Array) -> NDArray[np.bool_]:
-        """Tell whether each id is present."""
-        return self._native.contains(id_list(ids))
+    def get(self, ids: Array | None = None, *, keys: Array | None = None) -> NDArray[np.float32]:
+        """Copy the stored rows with these ids or these keys to the host. One that is absent is a ValueError."""
+        check_one_of(ids, keys)
+        return self._native.get(id_list(ids)) if keys is None else self._native.get_keys(name_list("keys", keys))
+
+    def contains(self, ids: Array | None = None, *, keys: Array | None = None) -> NDArray[np.bool_]:
+        """Tell whether each id or each key is present."""
+        check_one_of(ids, keys)
+        return self._native.contains(id_list(ids)) if keys is None else np.not_equal(self.ids_of(keys), MISSING)
+
+    def ids(self) -> NDArray[np.int64]:
+        """List every id that is present, in ascending order."""
+        return self._native.ids()
+
+    def keys(self) -> list[Key] | None:
+        """List every key that is present, in the order of `ids`, if the index has keys."""
+        return self._native.keys()
+
+    def labels(self) -> list[Label]:
+        """List every label that some row has, in ascending order."""
+        return self._native.labels()
+
+    def ids_of(self, keys: Array) -> NDArray[np.int64]:
+        """Give the id of each key, or `MISSING` for one that is absent."""
+        return self._native.ids_of(name_list("keys", keys))
+
+    def labels_of(self, ids: Array) -> list[list[Label]]:
+        """List the labels of each of these ids. One that is absent is a ValueError."""
+        return self._native.labels_of(id_list(ids))
+
+    def tune(
+        self, queries: Array | None = None, k: int = 10, *, recall: float | None = None, progress: Progress | None = None
+    ) -> None:
+        """Have `recall=` be calibrated on these queries from now on, or with none, on the index's own rows.
+
+        Up to 1,000 of them are kept with the index, and in its file. It measures `recall` for this `k` at once, or else
+        0.9, 0.95 and 0.99.
+        """
+        given = None if queries is None else matrix("queries", queries)
+        self._native.tune(given, k, {"recall": recall, "progress": progress})
 
     def reserve(self, rows: int) -> None:
         """Make room for this many rows in all, so that adding them takes no more memory to keep them in."""
@@ -102,6 +155,19 @@ class Index:
     def export(self, path: str | os.PathLike[str], format: Literal["hnswlib", "faiss"]) -> None:
         """Write a file for hnswlib from a graph, or for Faiss from another kind. What it lacks is a ValueError."""
         self._native.export(path, format)
+
+    @property
+    def has_keys(self) -> bool:
+        """Whether the index has a key for each row."""
+        return self._native.has_keys()
+
+    @property
+    def calibrations(self) -> list[Calibration]:
+        """What the index has measured so far, for each recall and k that it was asked for."""
+        return [
+            Calibration(k, recall, measured, is_tuned, None if settings is None else _as_keywords(settings))
+            for k, recall, measured, is_tuned, settings in self._native.calibrations()
+        ]
 
     @property
     def dim(self) -> int:
@@ -140,7 +206,10 @@ class Index:
     def __len__(self) -> int:
         return self._native.facts()[0]
 
-    def __contains__(self, id: int) -> bool:
+    def __contains__(self, id: int | str) -> bool:
+        """An integer is taken for an id, and a string for a key."""
+        if isinstance(id, str):
+            return self.has_keys and bool(self.contains(keys=[id])[0])
         return 0 <= id < 2**63 and bool(self.contains([id])[0])
 
     def __repr__(self) -> str:
@@ -161,6 +230,8 @@ class FlatIndex(Index):
         base: Array,
         ids: Array | None = None,
         *,
+        keys: Array | None = None,
+        labels: Array | None = None,
         metric: Metric = "l2",
         device: DeviceLike = None,
         **settings: Unpack[FlatSettings],
@@ -168,9 +239,9 @@ class FlatIndex(Index):
         """Index `base`. Ids are row numbers unless given; given ones are distinct and below 2**63.
 
         Rows on the GPU are shared, not copied, so they must not be changed while the index lives. `storage` sets the
-        type in which they are kept.
+        type in which they are kept. `keys` and `labels` are as for `add`.
         """
-        return cls._build(base, ids, metric, device, settings, False)
+        return cls._build(base, (ids, keys, labels), metric, device, settings)
 
 
 class _IvfIndex(Index):
@@ -200,19 +271,21 @@ class IvfFlatIndex(_IvfIndex):
         base: Array,
         ids: Array | None = None,
         *,
+        keys: Array | None = None,
+        labels: Array | None = None,
         metric: Metric = "l2",
         device: DeviceLike = None,
         **settings: Unpack[IvfSettings],
     ) -> Self:
         """Train on a sample of `base`, and add all of it. The usual setting is `n_lists`; see `IvfSettings`."""
-        return cls._build(base, ids, metric, device, settings, False)
+        return cls._build(base, (ids, keys, labels), metric, device, settings)
 
     @classmethod
     def train(
         cls, sample: Array, *, metric: Metric = "l2", device: DeviceLike = None, **settings: Unpack[IvfSettings]
     ) -> Self:
         """Make an empty index that is trained on `sample`. Set `n_lists` to suit the rows that are to come."""
-        return cls._build(sample, None, metric, device, settings, True)
+        return cls._build(sample, None, metric, device, settings)
 
     def retrain(self, **settings: Unpack[IvfSettings]) -> None:
         """Train on the rows that are in the index, and file them anew. Unless given, `n_lists` is chosen again."""
@@ -230,19 +303,21 @@ class IvfPqIndex(_IvfIndex):
         base: Array,
         ids: Array | None = None,
         *,
+        keys: Array | None = None,
+        labels: Array | None = None,
         metric: Metric = "l2",
         device: DeviceLike = None,
         **settings: Unpack[IvfPqSettings],
     ) -> Self:
         """Train on a sample of `base`, and add all of it. See `IvfPqSettings` for `n_lists`, `pq_dim` and others."""
-        return cls._build(base, ids, metric, device, settings, False)
+        return cls._build(base, (ids, keys, labels), metric, device, settings)
 
     @classmethod
     def train(
         cls, sample: Array, *, metric: Metric = "l2", device: DeviceLike = None, **settings: Unpack[IvfPqSettings]
     ) -> Self:
         """Make an empty index that is trained on `sample`. Set `n_lists` to suit the rows that are to come."""
-        return cls._build(sample, None, metric, device, settings, True)
+        return cls._build(sample, None, metric, device, settings)
 
     def retrain(self, **settings: Unpack[IvfPqSettings]) -> None:
         """Train on the rows that are in the index, and file them anew. Unless given, `n_lists` is chosen again."""
@@ -260,19 +335,21 @@ class IvfRabitqIndex(_IvfIndex):
         base: Array,
         ids: Array | None = None,
         *,
+        keys: Array | None = None,
+        labels: Array | None = None,
         metric: Metric = "l2",
         device: DeviceLike = None,
         **settings: Unpack[IvfRabitqSettings],
     ) -> Self:
         """Train on a sample of `base`, and add all of it. See `IvfRabitqSettings` for `n_lists` and `bits_per_dim`."""
-        return cls._build(base, ids, metric, device, settings, False)
+        return cls._build(base, (ids, keys, labels), metric, device, settings)
 
     @classmethod
     def train(
         cls, sample: Array, *, metric: Metric = "l2", device: DeviceLike = None, **settings: Unpack[IvfRabitqSettings]
     ) -> Self:
         """Make an empty index that is trained on `sample`. Set `n_lists` to suit the rows that are to come."""
-        return cls._build(sample, None, metric, device, settings, True)
+        return cls._build(sample, None, metric, device, settings)
 
     def retrain(self, **settings: Unpack[IvfRabitqSettings]) -> None:
         """Train on the rows that are in the index, and file them anew. Unless given, `n_lists` is chosen again."""
@@ -290,12 +367,14 @@ class CagraIndex(Index):
         base: Array,
         ids: Array | None = None,
         *,
+        keys: Array | None = None,
+        labels: Array | None = None,
         metric: Metric = "l2",
         device: DeviceLike = None,
         **settings: Unpack[CagraSettings],
     ) -> Self:
         """Index `base`, whose rows on the GPU are shared as by `FlatIndex`. See `CagraSettings` for `graph_degree`."""
-        return cls._build(base, ids, metric, device, settings, False)
+        return cls._build(base, (ids, keys, labels), metric, device, settings)
 
 
 KINDS: dict[str, type[Index]] = {
@@ -332,6 +411,10 @@ def _from_bytes(file: bytes) -> Index:
 
 def _of_its_kind(native: NativeIndex, device: Device) -> Index:
     return KINDS[native.params()[0]]._wrap(native, device)
+
+
+def _as_keywords(settings: list[tuple[str, float]]) -> dict[str, float]:
+    return {name: value if name == "refine_ratio" else int(value) for name, value in settings}
 
 
 def _for_native(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias, TypedDict
 
 from ._arrays import Array
 from ._filter import Filter
+from ._keys import Label
 
 Metric: TypeAlias = Literal["l2", "ip", "cosine", "hamming"]
 """The squared Euclidean distance; the inner product, largest first; one minus the cosine; or the number of bits that
@@ -18,9 +19,13 @@ class SearchSettings(TypedDict, total=False):
     """The settings of a search. An index ignores those of other kinds, and warns once of each."""
 
     filter: Filter | None
-    """Return only the ids that it passes."""
-    filters: Sequence[Filter] | None
-    """The same, with one for each query. If `filter` is given too, a row must pass both."""
+    """Return only the rows that it passes."""
+    filters: Sequence[Filter | None] | None
+    """The same, with one or None for each query. A row must pass all that are given of these two and `labels`."""
+    labels: Label | Sequence[Label] | Array | None
+    """Return only rows that have this label: one for all the queries, or one for each."""
+    recall: float | None
+    """The mean recall to reach. The index then chooses its own settings, so those of effort below cannot be given."""
     n_probes: int | None
     """IVF: the lists that each query searches."""
     refine_ratio: float | None

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use nearwarp::{
-    CagraIndex, CagraParams, FlatIndex, FlatParams, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams,
-    IvfRabitqIndex, IvfRabitqParams, KeptRows, OpenParams, SearchParams,
+    CagraIndex, CagraParams, Calibration, FlatIndex, FlatParams, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams,
+    IvfRabitqIndex, IvfRabitqParams, KeptRows, MISSING, OpenParams, SearchParams, Tags,
 };
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
@@ -14,10 +14,28 @@ use pyo3::types::{PyBytes, PyDict};
 use crate::call::{Watch, detached, detached_ok};
 use crate::device::Device;
 use crate::input::Tensor;
-use crate::output::{Destination, Object, device_neighbors};
+use crate::keys::{KeyTable, keys_of, labels_of, list_of, lists_of};
+use crate::output::{Destination, Object, device_neighbors, on_host};
 use crate::settings::{Settings, Value, of_metric, parse};
 
 pub type Ids<'py> = PyReadonlyArray1<'py, u64>;
+
+/// The k, the recall, what was measured, whether that was on the user's queries, and any settings that reach the recall.
+type CalibrationFields = (usize, f64, f64, bool, Option<Vec<(&'static str, f64)>>);
+
+/// What is given with new rows: any ids, any keys and any labels.
+type GivenTags<'py> = (Option<Ids<'py>>, Option<Bound<'py, PyAny>>, Option<Bound<'py, PyAny>>);
+
+/// Calls `body` with the tags as the library takes them.
+fn with_tags<T>((ids, keys, labels): GivenTags, body: impl FnOnce(&Tags) -> PyResult<T>) -> PyResult<T> {
+    let keys = keys.map(|keys| keys_of("keys", &keys)).transpose()?;
+    let labels = labels.as_ref().map(labels_of).transpose()?;
+    let mut tags = Tags::new();
+    tags.ids = ids.as_ref().map(Ids::as_slice).transpose()?;
+    tags.keys = keys.as_ref();
+    tags.labels = labels.as_ref();
+    body(&tags)
+}
 
 #[pyclass(frozen, module = "nearwarp._native")]
 pub struct Index(pub nearwarp::Index);
@@ -32,32 +50,33 @@ impl Index {
         trains: bool,
         device: &Device,
         base: &Tensor,
-        ids: Option<Ids>,
+        tags: GivenTags,
         keywords: &Bound<PyDict>,
     ) -> PyResult<Self> {
         let rows = base.rows(&device.0)?;
         let device = &device.0;
         let base = rows.view();
-        let ids = ids.as_ref().map(Ids::as_slice).transpose()?;
         macro_rules! made {
             ($params:ident, |$read:ident| $make:expr) => {{
                 let ($read, watch) = of_metric($params::new, metric, keywords)?;
                 watch.run(keywords.py(), || $make).map(|index| Self(index.into()))
             }};
         }
-        match (kind, trains) {
-            ("flat", _) => made!(FlatParams, |params| FlatIndex::build(device, base, ids, &params)),
+        with_tags(tags, |tags| match (kind, trains) {
+            ("flat", _) => made!(FlatParams, |params| FlatIndex::build_with(device, base, tags, &params)),
             ("ivf-flat", true) => made!(IvfFlatParams, |params| IvfFlatIndex::train(device, base, &params)),
-            ("ivf-flat", _) => made!(IvfFlatParams, |params| IvfFlatIndex::build(device, base, ids, &params)),
+            ("ivf-flat", _) => made!(IvfFlatParams, |params| IvfFlatIndex::build_with(device, base, tags, &params)),
             ("ivf-pq", true) => made!(IvfPqParams, |params| IvfPqIndex::train(device, base, &params)),
-            ("ivf-pq", _) => made!(IvfPqParams, |params| IvfPqIndex::build(device, base, ids, &params)),
+            ("ivf-pq", _) => made!(IvfPqParams, |params| IvfPqIndex::build_with(device, base, tags, &params)),
             ("ivf-rabitq", true) => made!(IvfRabitqParams, |params| IvfRabitqIndex::train(device, base, &params)),
-            ("ivf-rabitq", _) => made!(IvfRabitqParams, |params| IvfRabitqIndex::build(device, base, ids, &params)),
-            ("cagra", _) => made!(CagraParams, |params| CagraIndex::build(device, base, ids, &params)),
+            ("ivf-rabitq", _) => {
+                made!(IvfRabitqParams, |params| IvfRabitqIndex::build_with(device, base, tags, &params))
+            }
+            ("cagra", _) => made!(CagraParams, |params| CagraIndex::build_with(device, base, tags, &params)),
             _ => Err(PyValueError::new_err(format!(
                 "kind: `{kind}` is not one of flat, ivf-flat, ivf-pq, ivf-rabitq and cagra"
             ))),
-        }
+        })
     }
 
     #[staticmethod]
@@ -92,39 +111,109 @@ impl Index {
         Ok(PyBytes::new(py, &bytes))
     }
 
-    fn search(&self, queries: &Tensor, k: &Bound<PyAny>, keywords: &Bound<PyDict>) -> PyResult<(Object, Object)> {
+    fn search(
+        &self,
+        queries: &Tensor,
+        k: &Bound<PyAny>,
+        keywords: &Bound<PyDict>,
+    ) -> PyResult<((Object, Object), Option<KeyTable>)> {
         let (params, watch) = SearchParams::new().read(keywords)?;
         let py = k.py();
         let k = Value::new("k", k).get()?;
         let rows = queries.rows(self.0.device())?;
-        match queries.gpu() {
-            Some(_) => device_neighbors(py, watch.run(py, || self.0.search_on_device(rows.view(), k, &params))?),
-            None => Destination(None).neighbors(py, watch.run(py, || self.0.search(rows.view(), k, &params))?),
+        if queries.gpu().is_some() {
+            let found = watch.run(py, || self.0.search_on_device(rows.view(), k, &params))?;
+            let keys = found.key_table().cloned().map(KeyTable);
+            return Ok((device_neighbors(py, found)?, keys));
         }
+        let found = watch.run(py, || self.0.search(rows.view(), k, &params))?;
+        let keys = found.key_table().cloned().map(KeyTable);
+        Ok((Destination(None).neighbors(py, found)?, keys))
     }
 
-    fn range_search(&self, queries: &Tensor, radius: f32, keywords: &Bound<PyDict>) -> PyResult<[Object; 3]> {
+    fn range_search(
+        &self,
+        queries: &Tensor,
+        radius: f32,
+        keywords: &Bound<PyDict>,
+    ) -> PyResult<([Object; 3], Option<KeyTable>)> {
         let (params, watch) = SearchParams::new().read(keywords)?;
         let py = keywords.py();
         let rows = queries.rows(self.0.device())?;
         let to = Destination::like(queries, self.0.device());
-        let (offsets, ids, distances) =
-            watch.run(py, || self.0.range_search(rows.view(), radius, &params))?.into_parts();
+        let found = watch.run(py, || self.0.range_search(rows.view(), radius, &params))?;
+        let keys = found.key_table().cloned().map(KeyTable);
+        let (offsets, ids, distances) = found.into_parts();
         let ends = [offsets.len()];
         let total = [ids.len()];
-        Ok([to.send(py, offsets, &ends)?, to.send(py, ids, &total)?, to.send(py, distances, &total)?])
+        Ok(([to.send(py, offsets, &ends)?, to.send(py, ids, &total)?, to.send(py, distances, &total)?], keys))
     }
 
-    fn add(&self, py: Python, rows: &Tensor, ids: Option<Ids>) -> PyResult<()> {
+    fn add(&self, py: Python, rows: &Tensor, tags: GivenTags) -> PyResult<()> {
         let rows = rows.rows(self.0.device())?;
-        let ids = ids.as_ref().map(Ids::as_slice).transpose()?;
-        detached(py, || self.0.add(rows.view(), ids))
+        with_tags(tags, |tags| detached(py, || self.0.add_with(rows.view(), tags)))
     }
 
-    fn upsert(&self, py: Python, rows: &Tensor, ids: Ids) -> PyResult<()> {
+    fn upsert(&self, py: Python, rows: &Tensor, tags: GivenTags) -> PyResult<()> {
         let rows = rows.rows(self.0.device())?;
+        with_tags(tags, |tags| detached(py, || self.0.upsert_with(rows.view(), tags)))
+    }
+
+    fn remove_keys(&self, py: Python, keys: &Bound<PyAny>) -> PyResult<usize> {
+        let keys = keys_of("keys", keys)?;
+        detached(py, || self.0.remove_keys(&keys))
+    }
+
+    fn get_keys(&self, py: Python, keys: &Bound<PyAny>) -> PyResult<Object> {
+        let keys = keys_of("keys", keys)?;
+        Destination(None).matrix(py, &detached(py, || self.0.get_keys(&keys))?)
+    }
+
+    /// The id of a key that is absent is -1.
+    fn ids_of(&self, py: Python, keys: &Bound<PyAny>) -> PyResult<Object> {
+        let keys = keys_of("keys", keys)?;
+        let ids = detached(py, || self.0.ids_of(&keys))?;
+        on_host(py, Vec::from_iter(ids.into_iter().map(|id| id.unwrap_or(MISSING))), &[keys.len()])
+    }
+
+    fn ids(&self, py: Python) -> PyResult<Object> {
+        let ids = detached(py, || self.0.ids())?;
+        let shape = [ids.len()];
+        on_host(py, ids, &shape)
+    }
+
+    fn keys(&self, py: Python) -> PyResult<Option<Vec<Object>>> {
+        detached_ok(py, || self.0.keys())?.map(|keys| list_of(py, keys.iter())).transpose()
+    }
+
+    fn has_keys(&self, py: Python) -> PyResult<bool> {
+        detached_ok(py, || self.0.has_keys())
+    }
+
+    fn labels(&self, py: Python) -> PyResult<Vec<Object>> {
+        list_of(py, detached_ok(py, || self.0.labels())?.iter())
+    }
+
+    fn labels_of(&self, py: Python, ids: Ids) -> PyResult<Vec<Vec<Object>>> {
         let ids = ids.as_slice()?;
-        detached(py, || self.0.upsert(rows.view(), ids))
+        lists_of(py, &detached(py, || self.0.labels_of(ids))?)
+    }
+
+    fn tune(&self, queries: Option<&Tensor>, k: &Bound<PyAny>, keywords: &Bound<PyDict>) -> PyResult<()> {
+        let (params, watch) = SearchParams::new().read(keywords)?;
+        let k = Value::new("k", k).get()?;
+        let rows = queries.map(|queries| queries.rows(self.0.device())).transpose()?;
+        watch.run(keywords.py(), || match &rows {
+            Some(rows) => self.0.tune(rows.view(), k, &params),
+            None => self.0.tune_on_rows(k, &params),
+        })
+    }
+
+    fn calibrations(&self, py: Python) -> PyResult<Vec<CalibrationFields>> {
+        let fields = |known: &Calibration| {
+            (known.k, known.recall, known.measured, known.is_tuned, known.is_reached().then(|| known.settings()))
+        };
+        detached_ok(py, || self.0.calibrations().iter().map(fields).collect())
     }
 
     fn remove(&self, py: Python, ids: Ids) -> PyResult<usize> {

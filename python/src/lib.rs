@@ -4,10 +4,12 @@ mod call;
 mod device;
 mod dlpack;
 mod files;
+mod filter;
 mod fork;
 mod functions;
 mod index;
 mod input;
+mod keys;
 mod kmeans;
 mod lists;
 mod output;
@@ -25,6 +27,8 @@ mod _native {
     #[pymodule_export]
     use crate::files::{read_vectors, shard_files, write_file};
     #[pymodule_export]
+    use crate::filter::Filter;
+    #[pymodule_export]
     use crate::functions::{
         check_rounding, command, groups_and_keep, knn, knn_at_recall, merge, pairs_within, select_k,
     };
@@ -33,6 +37,8 @@ mod _native {
     #[pymodule_export]
     use crate::input::Tensor;
     #[pymodule_export]
+    use crate::keys::KeyTable;
+    #[pymodule_export]
     use crate::kmeans::{KMeans, Resident};
     #[pymodule_export]
     use crate::lists::Lists;
@@ -40,8 +46,6 @@ mod _native {
     use crate::output::Array;
     #[pymodule_export]
     use crate::segmented::segmented;
-    #[pymodule_export]
-    use crate::settings::Filter;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -4,32 +4,18 @@ use std::str::FromStr;
 
 use nearwarp::io::ReadOptions;
 use nearwarp::{
-    CagraParams, Error, FlatParams, IdSet, IvfFlatParams, IvfPqParams, IvfRabitqParams, JoinParams, KMeansInit,
-    KMeansParams, KnnParams, Matrix, Metric, OpenParams, SearchParams, SegmentedParams,
+    CagraParams, Error, FlatParams, IvfFlatParams, IvfPqParams, IvfRabitqParams, JoinParams, KMeansInit, KMeansParams,
+    KnnParams, Matrix, Metric, OpenParams, SearchParams, SegmentedParams,
 };
-use numpy::{PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
+use numpy::{PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::call::{Watch, exception};
+use crate::filter::Filter;
+use crate::keys::{key_of, keys_of};
 use crate::warnings::warn;
-
-#[pyclass(frozen, module = "nearwarp._native")]
-pub struct Filter(nearwarp::Filter);
-
-#[pymethods]
-impl Filter {
-    #[new]
-    fn new(form: &str, words: PyReadonlyArray1<u64>, denies: bool) -> PyResult<Self> {
-        let ids = match (form, words.as_slice()?) {
-            ("range", [start, end]) => IdSet::range(*start..*end),
-            ("bitset", words) => IdSet::bitset(words.to_vec()),
-            (_, ids) => IdSet::list(ids.iter().copied()),
-        };
-        Ok(Self(if denies { nearwarp::Filter::deny(ids) } else { nearwarp::Filter::allow(ids) }))
-    }
-}
 
 /// The value of one keyword.
 pub struct Value<'py> {
@@ -69,7 +55,11 @@ impl<'py> Value<'py> {
     }
 
     fn filters(&self) -> PyResult<Vec<nearwarp::Filter>> {
-        self.object.try_iter()?.map(|filter| Value::new(self.name, &filter?).filter()).collect()
+        let read = |filter: Bound<PyAny>| match filter.is_none() {
+            true => Ok(nearwarp::Filter::all()),
+            false => Value::new(self.name, &filter).filter(),
+        };
+        self.object.try_iter()?.map(|filter| read(filter?)).collect()
     }
 }
 
@@ -150,7 +140,8 @@ settings!(SearchParams, watched by progress, |value| {
     n_probes(value.get()?), refine_ratio(value.get()?), filter(&value.filter()?), filters(&value.filters()?),
     result_limit(value.get()?), scratch_limit(value.get()?), itopk_size(value.get()?), search_width(value.get()?),
     min_iterations(value.get()?), max_iterations(value.get()?), algo(value.named()?), max_queries(value.get()?),
-    persistent(value.get()?),
+    persistent(value.get()?), recall(value.get()?), labels(keys_of("labels", value.object)?.iter()),
+    label(key_of("labels", value.object)?),
 });
 settings!(KnnParams, watched by progress, |value| {
     exclude_self(value.get()?), recall(value.get()?), scratch_limit(value.get()?),
@@ -167,7 +158,7 @@ settings!(KMeansParams, watched by progress, |value| {
 settings!(ReadOptions, |value| {
     column(value.get::<String>()?), id_column(value.get::<String>()?), header(value.get()?), row_numbers(value.get()?),
     decimal_comma(value.get()?), numeric_order(value.get()?), metric(value.named()?),
-    column_order(value.get::<Vec<String>>()?),
+    column_order(value.get::<Vec<String>>()?), label_column(value.get::<String>()?), ids_are_keys(value.get()?),
 });
 
 fn start(value: &Value) -> PyResult<KMeansInit> {

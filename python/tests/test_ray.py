@@ -70,6 +70,37 @@ def test_a_dataset_with_ids_or_without(base, queries):
         ShardedIndex.build(rows, column="key")
 
 
+def test_keys_labels_and_recall_are_those_of_one_index(tmp_path, base, queries):
+    keys, labels = [f"doc/{at}" for at in range(300)], [["a", "b"][: at % 3] + ["c"] for at in range(300)]
+    items = [{"name": key, "tags": own, "vector": row} for key, own, row in zip(keys, labels, base)]
+    columns = {"id_column": "name", "label_column": "tags", "n_shards": 2}
+    single = nearwarp.FlatIndex.build(base, keys=keys, labels=labels)
+    with ShardedIndex.build(ray.data.from_items(items, override_num_blocks=3), kind="ivf-flat", **columns) as sharded:
+        for index in sharded, single:
+            index.upsert(queries[:3], keys=["new", "doc/1", 5], labels=["b", None, ["a", 1]])
+            index.upsert(queries[3], [2])
+            assert index.remove(keys=["doc/3", "gone"]) == 1
+            for tags, words in [
+                ({"keys": ["x", "doc/4"]}, "already in"),
+                ({"keys": ["x", "x"]}, "twice"),
+                ({}, "must be given"),
+            ]:
+                with pytest.raises(ValueError, match=words):
+                    index.add(queries[:2], **tags)
+        sharded.tune(queries, 5, recall=1.0)
+        sharded.save(tmp_path)
+    with ShardedIndex.open(tmp_path) as sharded:
+        assert [[known.k for known in own] for own in sharded.calibrations] == [[5], [5]]
+        for verb, arguments in ("keys", ()), ("labels", ()), ("labels_of", ([0, 1, 2, 301],)):
+            assert getattr(sharded, verb)(*arguments) == getattr(single, verb)(*arguments)
+        assert_array_equal(sharded.get(keys=[5, "doc/2"]), queries[2:4])
+        settings = {"labels": ["a", "b", 1] * 3, "filter": ~nearwarp.Filter.label("c") | nearwarp.Filter.allow([4, 5])}
+        ours, theirs = (index.search(queries, 5, recall=1.0, **settings) for index in (sharded, single))
+        assert ours.keys.tolist() == theirs.keys.tolist() and None in ours.keys[2] and "new" in ours.keys[1]
+    with pytest.raises(ValueError, match="'doc/0' appears twice"):
+        ShardedIndex.build(ray.data.from_items(items + items[:1]), **columns)
+
+
 @pytest.mark.parametrize("kind", ["ivf-pq", "ivf-rabitq", "cagra"])
 def test_a_shard_may_start_with_no_rows(tmp_path, base, kind):
     np.save(tmp_path / "one.npy", base[:1])

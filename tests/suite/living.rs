@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use nearwarp::{
     CagraIndex, CagraParams, CodebookKind, Compression, Device, DeviceOptions, Error, Filter, FlatIndex, FlatParams,
     IdSet, IdStorage, Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, IvfRabitqIndex, IvfRabitqParams,
-    KeptRows, MISSING, Matrix, MatrixView, Metric, SearchParams,
+    KeptRows, MISSING, Matrix, MatrixView, Metric, SearchParams, Tags,
 };
 
 use crate::graph::{assert_connected, assert_sound};
@@ -35,28 +35,39 @@ pub fn build_keeping(
     metric: Metric,
     place: KeptRows,
 ) -> nearwarp::Result<Index> {
+    build_tagged(device, kind, base, &ids.into_iter().fold(Tags::new(), Tags::ids), metric, place)
+}
+
+pub fn build_tagged(
+    device: &Device,
+    kind: usize,
+    base: MatrixView,
+    tags: &Tags,
+    metric: Metric,
+    place: KeptRows,
+) -> nearwarp::Result<Index> {
     let lists = (base.rows() / 100).max(2);
     Ok(match kind {
-        0 => FlatIndex::build(device, base, ids, &FlatParams::new(metric).keep_rows(place))?.into(),
-        1 => IvfFlatIndex::build(
+        0 => FlatIndex::build_with(device, base, tags, &FlatParams::new(metric).keep_rows(place))?.into(),
+        1 => IvfFlatIndex::build_with(
             device,
             base,
-            ids,
+            tags,
             &IvfFlatParams::new(metric).n_lists(lists).kmeans_n_iters(2).keep_rows(place),
         )?
         .into(),
         2 => {
             let params = IvfPqParams::new(metric).n_lists(lists).kmeans_n_iters(2).pq_dim(base.dim()).pq_bits(4);
-            IvfPqIndex::build(device, base, ids, &params.keep_rows(place))?.into()
+            IvfPqIndex::build_with(device, base, tags, &params.keep_rows(place))?.into()
         }
         4 => {
             let params = IvfRabitqParams::new(metric).n_lists(lists).kmeans_n_iters(2);
-            IvfRabitqIndex::build(device, base, ids, &params.keep_rows(place))?.into()
+            IvfRabitqIndex::build_with(device, base, tags, &params.keep_rows(place))?.into()
         }
-        _ => CagraIndex::build(
+        _ => CagraIndex::build_with(
             device,
             base,
-            ids,
+            tags,
             &CagraParams::new(metric).graph_degree(12).compression(Compression::Bits8).keep_rows(place),
         )?
         .into(),

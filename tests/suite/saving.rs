@@ -87,8 +87,9 @@ fn the_files_of_format_version_3_open_whole() {
     for file in FIXTURES[FIRST_OF_VERSION_3..].iter().copied() {
         let index = open_from(device(), file).unwrap();
         assert_answers_as_when_saved(&index);
-        // Only the version may differ, so the sections that tune a search have come through too.
-        assert!(bytes_of(&index)[12..] == file[12..]);
+        // Later versions add sections only before the last, so those that tune a search have come through too.
+        let last = sections(file).last().unwrap().start;
+        assert!(bytes_of(&index)[12..last] == file[12..last]);
     }
 }
 
@@ -173,7 +174,7 @@ fn a_file_of_many_pieces_opens_whole() {
                 .iter()
                 .for_each(|(tag, payload)| put(tag, payload.chunks(payload.len() / ROWS).nth(row).unwrap()));
         }
-        put(b"DONE", &[]);
+        piece[4..].iter().for_each(|(tag, payload)| put(tag, payload));
         let path = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&path, bytes).unwrap();
         nearwarp::open(device(), &path)

@@ -88,6 +88,16 @@ pub fn blobs(rows: usize, dim: usize, count: usize, seed: u64) -> Matrix {
     map(&random(rows, dim, seed), |row, column, value| 20.0 * centres[row % count * dim + column] + value / 4.0)
 }
 
+/// The rows carried into more dimensions by one fixed linear map, as embeddings vary in few directions.
+pub fn widened(source: &Matrix, dim: usize) -> Matrix {
+    let weights = &noise(source.dim() * dim, 99);
+    let values = source.to_f32_vec();
+    let products = values.chunks(source.dim()).flat_map(|row| {
+        weights.chunks(row.len()).map(move |weights| row.iter().zip(weights).map(|(x, weight)| x * weight).sum())
+    });
+    matrix(products.collect(), dim)
+}
+
 /// Applies `change(row, column, value)` to every value.
 pub fn map(source: &Matrix, change: impl Fn(usize, usize, f32) -> f32) -> Matrix {
     let dim = source.dim();

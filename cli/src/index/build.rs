@@ -161,7 +161,7 @@ impl Arguments {
     fn build_lists(&self, device: &Device, base: &Shards) -> nearwarp::Result<Index> {
         let Self { lists, codes, .. } = self;
         let metric = self.metric.or(base.metric);
-        let ids = base.ids.as_deref();
+        let tags = &base.tags();
         macro_rules! listed {
             ($params:ident) => {
                 trained!($params, self, metric)
@@ -178,30 +178,30 @@ impl Arguments {
                     .with(codes.pq_bits, IvfPqParams::pq_bits)
                     .with(codes.codebook_kind, IvfPqParams::codebook_kind)
                     .force_random_rotation(codes.force_random_rotation);
-                IvfPqIndex::build_from_shards(device, base, ids, &params)?.into()
+                IvfPqIndex::build_from_shards(device, base, tags, &params)?.into()
             }
             Kind::IvfRabitq => {
                 let params = listed!(IvfRabitqParams).with(self.bits_per_dim, IvfRabitqParams::bits_per_dim);
-                IvfRabitqIndex::build_from_shards(device, base, ids, &params)?.into()
+                IvfRabitqIndex::build_from_shards(device, base, tags, &params)?.into()
             }
-            _ => IvfFlatIndex::build_from_shards(device, base, ids, &listed!(IvfFlatParams))?.into(),
+            _ => IvfFlatIndex::build_from_shards(device, base, tags, &listed!(IvfFlatParams))?.into(),
         })
     }
 
     fn build_whole(&self, device: &Device, base: &Vectors) -> nearwarp::Result<Index> {
         let Self { storage, keep_rows, graph, .. } = self;
         let metric = self.metric.or(base.metric);
-        let ids = base.ids.as_deref();
+        let tags = &base.tags();
         if self.kind == Kind::Flat {
             let params =
                 FlatParams::new(metric).with(*storage, FlatParams::storage).with(*keep_rows, FlatParams::keep_rows);
-            return Ok(FlatIndex::build(device, &base.rows, ids, &params)?.into());
+            return Ok(FlatIndex::build_with(device, &base.rows, tags, &params)?.into());
         }
         let params = trained!(CagraParams, self, metric)
             .with(graph.graph_degree, CagraParams::graph_degree)
             .with(graph.intermediate_graph_degree, CagraParams::intermediate_graph_degree)
             .with(graph.build_algo, CagraParams::build_algo)
             .with(graph.compression, CagraParams::compression);
-        Ok(CagraIndex::build(device, &base.rows, ids, &params)?.into())
+        Ok(CagraIndex::build_with(device, &base.rows, tags, &params)?.into())
     }
 }

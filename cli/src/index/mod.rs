@@ -55,8 +55,8 @@ fn save_locked(index: &Index, path: &Path) -> Result<()> {
 /// Puts before an error the name of the file that it is about.
 fn blame(error: Error, vectors: &Path, ids: Option<&Path>) -> anyhow::Error {
     let file = match error {
-        Error::InvalidArgument { argument: "ids", .. } => ids.or(Some(vectors)),
-        Error::InvalidArgument { argument: "base" | "rows" | "queries", .. }
+        Error::InvalidArgument { argument: "ids" | "keys", .. } => ids.or(Some(vectors)),
+        Error::InvalidArgument { argument: "base" | "rows" | "queries" | "labels", .. }
         | Error::BadValue { .. }
         | Error::LimitExceeded { what: "the dimension", .. } => Some(vectors),
         _ => None,

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args};
-use nearwarp::{Filter, IdSet, MISSING, SearchAlgo, SearchParams, io};
+use nearwarp::{Filter, IdSet, Index, Labels, MISSING, SearchAlgo, SearchParams, io};
 
 use super::{Keeping, blame};
-use crate::input::Reading;
+use crate::input::{Listed, Reading, labels_like};
 use crate::output::Output;
 use crate::{DeviceArgument, Setters, progress};
 
@@ -25,12 +25,18 @@ pub struct Arguments {
     /// Find every row within this: for l2 a squared distance, and for ip the least product
     #[arg(long, allow_hyphen_values = true)]
     radius: Option<f32>,
-    /// Return only these ids: an integer .npy, or text
+    /// Return only these ids, or if the index has keys, these keys: an integer .npy, or text
     #[arg(long, value_name = "IDS")]
     allow: Option<PathBuf>,
-    /// Never return these ids
+    /// Never return these
     #[arg(long, value_name = "IDS", conflicts_with = "allow")]
     deny: Option<PathBuf>,
+    /// Return only rows that have this label, or if it is given again, any of them
+    #[arg(long)]
+    label: Vec<String>,
+    /// The mean recall to reach, for which the index chooses its own settings
+    #[arg(long, conflicts_with = "radius")]
+    recall: Option<f64>,
     /// Print the recall against each query's true ids in this file
     #[arg(long, value_name = "FILE", conflicts_with = "radius")]
     truth: Option<PathBuf>,
@@ -56,7 +62,7 @@ pub struct Arguments {
     #[arg(long, value_name = "MIB", requires = "radius")]
     result_limit: Option<u32>,
     /// Add each query's id, from --id-column, to the results as `query_id`. Their `query` is its row number
-    #[arg(long, requires = "id_column")]
+    #[arg(long, requires = "naming_column")]
     query_ids: bool,
     /// An .npz, .csv, .parquet or .ibin file. Without it, results print as a table
     #[arg(short, long)]
@@ -73,7 +79,6 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let optional_inputs = [&arguments.allow, &arguments.deny, &arguments.truth].into_iter().flatten();
     let inputs = [&arguments.index, &arguments.queries].into_iter().chain(optional_inputs);
     let output = Output::new(arguments.output.as_deref(), inputs)?;
-    let params = arguments.params()?;
     let index = arguments.keeping.open(&arguments.device.open()?, &arguments.index)?;
 
     // Beside a file of ids, --id-column is about that file, unless the queries' ids are asked for too.
@@ -81,17 +86,19 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let has_id_file = arguments.allow.is_some() || arguments.deny.is_some();
     let options = if has_id_file && !arguments.query_ids { reading.without_ids() } else { reading.first() };
     let options = options.queries(true).metric(index.metric()).column_order(index.column_names());
-    let io::Vectors { rows: queries, ids: query_ids, .. } = options.read_vectors(&arguments.queries)?;
-    let output = output.showing(query_ids.as_deref(), "--query-ids", arguments.query_ids, "query")?;
+    let read = options.read_vectors(&arguments.queries)?;
+    let queries = &read.rows;
+    let params = arguments.params(&index, read.labels.clone())?;
+    let output = output.showing(&read, "--query-ids", arguments.query_ids, "query")?;
     let truth = arguments.truth.as_deref().zip(arguments.k);
     let truth = truth.map(|(path, k)| read_truth(path, reading, queries.rows(), k)).transpose()?;
     let name_the_file = |error| blame(error, &arguments.queries, None);
     if let Some(radius) = arguments.radius {
-        let found = index.range_search(&queries, radius, &params).map_err(name_the_file)?;
+        let found = index.range_search(queries, radius, &params).map_err(name_the_file)?;
         drop(params);
         return output.write_ranges(&found);
     }
-    let found = index.search(&queries, arguments.k.unwrap_or(0), &params).map_err(name_the_file)?;
+    let found = index.search(queries, arguments.k.unwrap_or(0), &params).map_err(name_the_file)?;
     drop(params);
     if let Some(truth) = truth {
         let hits: usize = truth
@@ -117,14 +124,32 @@ fn read_truth(path: &Path, reading: &Reading, queries: usize, k: usize) -> Resul
     Ok(ids.chunks(columns.max(1)).map(|row| row[..k].iter().copied().filter(|id| *id != MISSING).collect()).collect())
 }
 
+/// Passes the rows that have any of one query's labels. A query that has none therefore gets no rows.
+fn any_label_of(labels: &Labels, query: usize) -> Filter {
+    labels.row(query).map(Filter::label).reduce(|a, b| a | b).unwrap_or_else(|| !Filter::all())
+}
+
 impl Arguments {
-    fn params(&self) -> Result<SearchParams> {
-        let listed = |file: &Option<PathBuf>| {
-            file.as_deref().map(|file| self.reading.id_list(file, false).map(IdSet::list)).transpose()
-        };
-        let filter = listed(&self.allow)?.map(Filter::allow).or(listed(&self.deny)?.map(Filter::deny));
+    fn listed_ids(&self, file: &Path, index: &Index) -> Result<IdSet> {
+        Ok(match self.reading.listed(file, false, index)? {
+            Listed::Ids(ids) => IdSet::list(ids),
+            Listed::Keys(keys) => IdSet::list(index.ids_of(&keys)?.into_iter().flatten()),
+        })
+    }
+
+    /// `labels` are those of each query, if its file has any.
+    fn params(&self, index: &Index, labels: Option<Labels>) -> Result<SearchParams> {
+        let listed = |file: &Option<PathBuf>| file.as_deref().map(|file| self.listed_ids(file, index)).transpose();
+        let of_ids = listed(&self.allow)?.map(Filter::allow).or(listed(&self.deny)?.map(Filter::deny));
+        let flagged = labels_like(self.label.iter().collect(), index);
+        let of_flags = (0..flagged.len()).map(|row| any_label_of(&flagged, row)).reduce(|a, b| a | b);
+        let filter = of_ids.into_iter().chain(of_flags).reduce(|a, b| a & b);
+        let labels = labels.map(|labels| labels_like(labels, index));
+        let filters = labels.map(|labels| Vec::from_iter((0..labels.len()).map(|row| any_label_of(&labels, row))));
         Ok(SearchParams::new()
             .with(filter.as_ref(), SearchParams::filter)
+            .with(filters.as_deref(), SearchParams::filters)
+            .with(self.recall, SearchParams::recall)
             .with(self.n_probes, SearchParams::n_probes)
             .with(self.refine_ratio, SearchParams::refine_ratio)
             .with(self.itopk_size, SearchParams::itopk_size)

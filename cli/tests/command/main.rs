@@ -7,6 +7,7 @@ mod joins;
 mod kmeans;
 mod knn;
 mod outputs;
+mod serving;
 mod tables;
 
 use std::fs::{self, File};

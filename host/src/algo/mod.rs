@@ -1,5 +1,7 @@
 //! The algorithms that need no index of their own, and the drivers of every search.
 
+mod filtering;
+mod grouped;
 mod hnsw_layers;
 pub mod kmeans;
 mod knn;
@@ -14,14 +16,15 @@ mod self_search;
 mod storage;
 mod tile_format;
 
+pub use self::filtering::{passed_rows, resolve_filters};
 pub use self::hnsw_layers::build_upper_layers;
 pub use self::knn::{KnnParams, PartSearch, knn, knn_on_device, search_parts};
 pub use self::packed::PackedRows;
 pub use self::radius::{FoundPairs, RadiusSearch, RadiusSearchable, max_cost_of};
-pub use self::sample::RecallSample;
+pub use self::sample::{RecallSample, least_enough};
 pub use self::search::{
-    OnProgress, Searchable, check_queries, passed_rows, queries_per_piece, queue_search, resolve_filters, search_into,
-    search_to_device, search_to_host,
+    OnProgress, Searchable, check_queries, queries_per_piece, queue_search, search_into, search_to_device,
+    search_to_host,
 };
 pub use self::select::{SelectParams, queue_merge, select_k, select_k_into};
 #[cfg(feature = "unstable")]

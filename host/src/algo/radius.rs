@@ -2,7 +2,8 @@
 
 use rayon::prelude::*;
 
-use super::search::{Searchable, resolve_filters};
+use super::filtering::resolve_filters;
+use super::search::Searchable;
 use crate::backend::ops_of;
 use crate::base::{Error, Metric, Result, parallel};
 use crate::data::DeviceMatrix;
@@ -122,7 +123,7 @@ impl RadiusSearch<'_> {
         (request.scratch_limit(self.index.rows().device) / (CANDIDATE_BYTES * MIN_CAPACITY)).max(1)
     }
 
-    /// Searches for some queries, which have these ascending numbers. A bad value is reported by its query's number.
+    /// Searches for some queries, which have these numbers. Those of a self-join are ascending. A bad value is reported by its query's number.
     pub fn run(
         &self,
         request: &Request,

@@ -1,13 +1,13 @@
-//! Driving a search of any index: checking it, resolving its filters, and cutting it into pieces.
+//! Driving a search of any index: checking it, and cutting it into pieces.
 
-use std::sync::Arc;
-
+use super::filtering::resolve_filters;
+use super::grouped::queue_grouped;
 use crate::backend::ops_of;
-use crate::base::{Error, Result};
+use crate::base::Result;
 use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView, Neighbors};
 use crate::device::Work;
-use crate::ops::Request;
-use crate::store::{Filter, RowView, SearchGraph, Selection};
+use crate::ops::{ListedRows, Request};
+use crate::store::{QueryFilters, RowView, SearchGraph};
 
 /// Rows that can be searched.
 pub trait Searchable: Send + Sync {
@@ -21,6 +21,11 @@ pub trait Searchable: Send + Sync {
     /// About how many rows a query is scored against.
     fn scored_rows(&self, _request: &Request) -> usize {
         self.rows().len
+    }
+
+    /// What scores rows that are found by their ids, if they can be.
+    fn listed_rows(&self, _request: &Request) -> Option<ListedRows<'_>> {
+        None
     }
 
     /// Queues the search of as many of the first queries as one plan takes, and returns how many that is. The request
@@ -41,44 +46,26 @@ pub type OnProgress<'a> = &'a dyn Fn(usize) -> Result<()>;
 pub fn check_queries(rows: RowView, request: &Request, queries: MatrixView) -> Result<()> {
     queries.check_dim("queries", "the base", rows.dim)?;
     rows.metric.check_element("queries", queries.element_type())?;
-    match &request.settings.query_filters {
-        Some(filters) if filters.len() != queries.rows() => {
-            Err(Error::invalid("filters", format!("there are {} for {} queries", filters.len(), queries.rows())))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// The request for its first queries, as many as share one filter, with the rows that this filter passes.
-pub fn resolve_filters<'a>(rows: RowView, request: &Request<'a>) -> Result<Request<'a>> {
-    let batch_filter = request.settings.filter.as_ref();
-    let query_filters = request.settings.query_filters.as_ref().and_then(|all| all.get(request.first_query..));
-    let Some(filters @ [first, ..]) = query_filters else {
-        let selection = batch_filter.map(|filter| passed_rows(rows, request, filter, None)).transpose()?;
-        return Ok(Request { selection, ..request.clone() });
-    };
-    let sharing = filters.iter().take(request.queries).take_while(|filter| filter.is(first)).count();
-    let selection = Some(passed_rows(rows, request, first, batch_filter)?);
-    Ok(Request { selection, planned_queries: sharing, ..request.part(0..sharing) })
-}
-
-/// The rows that pass `filter`, and `batch_filter` too if there is one. They are cached with the filter.
-pub fn passed_rows(
-    rows: RowView,
-    request: &Request,
-    filter: &Filter,
-    batch_filter: Option<&Filter>,
-) -> Result<Arc<Selection>> {
-    let entry = filter.cache_entry(request.version.clone(), batch_filter);
-    rows.device.cache().get_or_make(&entry, || {
-        let within = batch_filter.map(|other| passed_rows(rows, request, other, None)).transpose()?;
-        let (ids, denies) = filter.rule();
-        ops_of(rows.device).select_slots(rows, ids, denies, within.as_deref())
-    })
+    request.settings.query_filters.iter().try_for_each(|filters| filters.check_len("filters", queries.rows()))
 }
 
 /// Queues a whole search that has been checked. `output` has a row for each query.
 pub fn queue_search(
+    index: &dyn Searchable,
+    request: &Request,
+    queries: &DeviceMatrix,
+    output: &DeviceNeighbors,
+    work: &mut Work,
+) -> Result<()> {
+    let is_anonymous = request.own_row.is_none() && request.steps.is_none() && request.settings.start_nodes.is_none();
+    match &request.settings.query_filters {
+        Some(filters) if is_anonymous && request.k > 0 => queue_grouped(index, request, filters, queries, output, work),
+        _ => queue_in_order(index, request, queries, output, work),
+    }
+}
+
+/// Queues the queries as they come, with a batch for each run of them that share a filter.
+pub(super) fn queue_in_order(
     index: &dyn Searchable,
     request: &Request,
     queries: &DeviceMatrix,
@@ -107,7 +94,10 @@ pub fn search_into(
     index.check(request, false)?;
     let queries = queries.resident("queries", rows.device)?;
     claim_output(rows, request, output)?;
-    queue_search(index, request, &queries, output, work)
+    // Grouping queries allocates and may wait, which such a call promises not to do for filters of ids.
+    let names_labels = request.settings.query_filters.as_ref().is_some_and(QueryFilters::names_labels);
+    let queue = if names_labels { queue_search } else { queue_in_order };
+    queue(index, request, &queries, output, work)
 }
 
 fn claim_output(rows: RowView, request: &Request, output: &mut DeviceNeighbors) -> Result<()> {

@@ -5,11 +5,11 @@ use super::verbs::kind_of_index;
 use super::walk_params::SearchPlan;
 use crate::algo::resolve_filters;
 use crate::backend::ops_of;
-use crate::base::{NewIds, Result};
-use crate::data::{Graph, MatrixView, Neighbors};
+use crate::base::Result;
+use crate::data::{Graph, MatrixView, Neighbors, Tags};
 use crate::device::Device;
 use crate::index::cagra::{Cagra, CagraParams};
-use crate::index::{Guarded, IndexMeta, IndexState};
+use crate::index::{Guarded, IndexState, Snapshot};
 use crate::ops::{Request, SearchSettings};
 
 /// An index that links each row to rows near it, and answers a query by walking along the links.
@@ -39,7 +39,17 @@ impl CagraIndex {
         ids: Option<&[u64]>,
         params: &CagraParams,
     ) -> Result<Self> {
-        Self::new(device, base.into(), ids, None, params)
+        Self::build_with(device, base, &Tags::of_ids(ids), params)
+    }
+
+    /// As [`Self::build`], for rows that have keys or labels.
+    pub fn build_with<'a>(
+        device: &Device,
+        base: impl Into<MatrixView<'a>>,
+        tags: &Tags,
+        params: &CagraParams,
+    ) -> Result<Self> {
+        Self::new(device, base.into(), tags, None, params)
     }
 
     /// Builds an index with a graph that is taken as it is, so the degrees and `build_algo` are not read. Each row's
@@ -51,18 +61,17 @@ impl CagraIndex {
         graph: &Graph,
         params: &CagraParams,
     ) -> Result<Self> {
-        Self::new(device, base.into(), ids, Some(graph), params)
+        Self::new(device, base.into(), &Tags::of_ids(ids), Some(graph), params)
     }
 
     fn new(
         device: &Device,
         base: MatrixView,
-        ids: Option<&[u64]>,
+        tags: &Tags,
         graph: Option<&Graph>,
         params: &CagraParams,
     ) -> Result<Self> {
-        let ids = NewIds::new(ids, base.rows(), 0)?;
-        Ok(Self(Guarded::new(Cagra::build(device, base, &ids, graph, params)?, IndexMeta::new(ids.end))))
+        Guarded::build(base.rows(), tags, |ids| Cagra::build(device, base, ids, graph, params)).map(Self)
     }
 
     /// A copy of the graph.
@@ -82,11 +91,13 @@ impl CagraIndex {
 
     /// What a search of this many queries would do. Every setting that cannot hold is named in one error.
     pub fn search_plan(&self, queries: usize, k: usize, params: &SearchParams) -> Result<SearchPlan> {
-        let settings = SearchSettings { planned_queries: Some(queries), ..params.0.clone() };
         let index = self.0.snapshot();
+        let any_kind: &Snapshot<dyn IndexState> = &*index;
+        let resolved = any_kind.resolved(&params.0, queries, k)?.into_owned();
+        let settings = SearchSettings { planned_queries: Some(queries), ..resolved };
+        settings.query_filters.iter().try_for_each(|filters| filters.check_len("filters", queries))?;
         let graph = &index.state.graph;
-        let request =
-            Request { version: index.state.store().version.identity(), ..Request::new(&settings, queries, k) };
+        let request = any_kind.request(&settings, queries, k);
         let request = Request { queries, ..resolve_filters(graph.view(), &request)? };
         Ok(SearchPlan { walk: ops_of(self.device()).plan_walk(graph, &request)?, params: SearchParams(settings) })
     }
@@ -100,7 +111,8 @@ impl CagraIndex {
     ) -> Result<(Neighbors, Vec<u32>)> {
         let queries = queries.into();
         let steps = self.device().upload(&vec![0u32; queries.rows()])?;
-        let found = self.guarded().current().search(queries, k, &params.0, Some(steps.clone()))?;
+        let index = self.guarded().current();
+        let found = index.search(queries, k, &*index.resolved(&params.0, queries.rows(), k)?, Some(steps.clone()))?;
         Ok((found, self.device().read(&steps)?))
     }
 

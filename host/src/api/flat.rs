@@ -2,10 +2,10 @@
 
 use super::verbs::kind_of_index;
 use crate::base::{ElementType, KeptRows, Metric, NewIds, Result};
-use crate::data::MatrixView;
+use crate::data::{MatrixView, Tags};
 use crate::device::Device;
 use crate::index::flat::Flat;
-use crate::index::{Guarded, IndexMeta, IndexState};
+use crate::index::{Guarded, IndexState};
 
 /// The settings of a [`FlatIndex`].
 #[derive(Clone, Debug, PartialEq)]
@@ -68,10 +68,19 @@ impl FlatIndex {
         ids: Option<&[u64]>,
         params: &FlatParams,
     ) -> Result<Self> {
+        Self::build_with(device, base, &Tags::of_ids(ids), params)
+    }
+
+    /// As [`Self::build`], for rows that have keys or labels.
+    pub fn build_with<'a>(
+        device: &Device,
+        base: impl Into<MatrixView<'a>>,
+        tags: &Tags,
+        params: &FlatParams,
+    ) -> Result<Self> {
         let base = base.into();
-        let ids = NewIds::new(ids, base.rows(), 0)?;
-        let flat = Flat::build(device, base, &ids, params.metric, params.storage, params.keep_rows)?;
-        Ok(Self(Guarded::new(flat, IndexMeta::new(ids.end))))
+        let build = |ids: &NewIds| Flat::build(device, base, ids, params.metric, params.storage, params.keep_rows);
+        Guarded::build(base.rows(), tags, build).map(Self)
     }
 
     /// The settings in force, with nothing left automatic, except that `keep_rows` is unset for rows on the device.

@@ -3,6 +3,7 @@
 use super::cagra::CagraIndex;
 use super::flat::FlatIndex;
 use super::ivf::{IvfFlatIndex, IvfPqIndex, IvfRabitqIndex};
+use super::serving_verbs::serving_verbs;
 use super::verbs::common_verbs;
 use crate::index::AnyIndex;
 
@@ -20,6 +21,7 @@ pub enum Index {
 }
 
 common_verbs!(Index);
+serving_verbs!(Index);
 
 impl Index {
     pub(crate) fn guarded(&self) -> &dyn AnyIndex {

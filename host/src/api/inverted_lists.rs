@@ -1,9 +1,10 @@
 //! Looking at an IVF index's lists, adding to them, and managing their memory.
 
 use crate::base::Result;
-use crate::data::{Matrix, MatrixView};
+use crate::data::{Matrix, MatrixView, Tags};
 use crate::index::ivf::Ivf;
 use crate::index::{AnyIndex, Guarded};
+use crate::store::Catalog;
 
 /// The lists of an IVF index. They are numbered from 0, and keep their rows in the order that they came,
 /// except that the last ones fill the places of those that are removed.
@@ -54,7 +55,9 @@ impl InvertedLists<'_> {
     /// search finds such a row only if it probes that list.
     pub fn add<'b>(&self, list: usize, rows: impl Into<MatrixView<'b>>, ids: Option<&[u64]>) -> Result<()> {
         self.0.snapshot().state.check_list(list)?;
-        self.0.insert_by(rows.into(), ids, false, |ivf, change| ivf.changed_into(change, Some(list as u32)))
+        self.0.insert_by(rows.into(), &Tags::of_ids(ids), false, |ivf, change| {
+            ivf.changed_into(change, Some(list as u32))
+        })
     }
 
     /// Makes room for this many rows in all, however they fall into lists.
@@ -82,6 +85,8 @@ impl InvertedLists<'_> {
             old.rows.check_changeable()?;
             index.state = index.state.with_store(old.emptied()?);
             index.meta.next_id = 0;
+            index.meta.catalog = Catalog::default();
+            index.meta.calibrations.outdate();
             Ok(())
         })
     }

@@ -2,8 +2,8 @@
 
 use super::inverted_lists::InvertedLists;
 use super::verbs::kind_of_index;
-use crate::base::{NewIds, Result};
-use crate::data::{Matrix, MatrixView};
+use crate::base::Result;
+use crate::data::{Matrix, MatrixView, Tags};
 use crate::device::Device;
 use crate::index::ivf::{Codes, Ivf, IvfFlatParams, IvfPqParams, IvfRabitqParams, TrainingSource};
 use crate::index::{Guarded, IndexMeta};
@@ -69,25 +69,35 @@ macro_rules! ivf_verbs {
                 ids: Option<&[u64]>,
                 params: &$params,
             ) -> Result<Self> {
-                Self::build_from(TrainingSource { device, argument: "base", rows: base.into().into() }, ids, params)
+                Self::build_with(device, base, &Tags::of_ids(ids), params)
             }
 
-            /// As [`Self::build`], with one shard in host memory at a time. The index is the same.
+            /// As [`Self::build`], for rows that have keys or labels.
+            pub fn build_with<'a>(
+                device: &Device,
+                base: impl Into<MatrixView<'a>>,
+                tags: &Tags,
+                params: &$params,
+            ) -> Result<Self> {
+                Self::build_from(TrainingSource { device, argument: "base", rows: base.into().into() }, tags, params)
+            }
+
+            /// As [`Self::build_with`], with one shard in host memory at a time. The index is the same.
             #[cfg(feature = "unstable")]
             pub fn build_from_shards(
                 device: &Device,
                 base: &crate::io::Shards,
-                ids: Option<&[u64]>,
+                tags: &Tags,
                 params: &$params,
             ) -> Result<Self> {
-                Self::build_from(TrainingSource { device, argument: "base", rows: base.into() }, ids, params)
+                Self::build_from(TrainingSource { device, argument: "base", rows: base.into() }, tags, params)
             }
 
-            fn build_from(source: TrainingSource, ids: Option<&[u64]>, params: &$params) -> Result<Self> {
+            fn build_from(source: TrainingSource, tags: &Tags, params: &$params) -> Result<Self> {
                 let common = params.common();
                 common.warn_of_ignored();
-                let ids = NewIds::new(ids, source.rows.rows(), 0)?;
-                Ok(Self(Guarded::new(Ivf::build(source, &ids, &common, $codes(params))?, IndexMeta::new(ids.end))))
+                let rows = source.rows.rows();
+                Guarded::build(rows, tags, |ids| Ivf::build(source, ids, &common, $codes(params))).map(Self)
             }
 
             /// An empty index that is trained on `sample`. Set `n_lists` to suit the rows that are to come.
@@ -105,6 +115,7 @@ macro_rules! ivf_verbs {
                 let common = params.common();
                 self.0.change(|index| {
                     index.state = index.state.retrained(&common, $codes(params))?;
+                    index.meta.calibrations.outdate();
                     Ok(())
                 })
             }

@@ -7,6 +7,7 @@ mod inverted_lists;
 mod ivf;
 mod opening;
 mod search_params;
+mod serving_verbs;
 mod verbs;
 mod walk_params;
 

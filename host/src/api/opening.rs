@@ -16,7 +16,7 @@ use crate::device::Device;
 use crate::index::cagra::Cagra;
 use crate::index::flat::Flat;
 use crate::index::ivf::Ivf;
-use crate::index::{Guarded, IndexMeta, Opening, check_place};
+use crate::index::{Guarded, IndexMeta, IndexState, Opening, Snapshot, check_place, read_ending};
 use crate::io::faiss::read_faiss;
 use crate::io::index_file::{Header, Reader, corrupt};
 
@@ -96,15 +96,22 @@ fn read_index(
     meta.column_names = input.column_names(header.dim)?.into();
     let opening = &mut Opening { device, header, input, keep_rows, mapped, piece_starts: Vec::new() };
     let index = match header.kind {
-        IndexKind::Flat => Flat::read(opening).map(|flat| FlatIndex(Guarded::new(flat, meta)).into()),
-        IndexKind::IvfFlat | IndexKind::IvfPq | IndexKind::IvfRabitq => {
-            Ivf::read(opening).map(|ivf| ivf_index(ivf, meta))
-        }
-        IndexKind::Cagra => Cagra::read(opening).map(|graph| CagraIndex(Guarded::new(graph, meta)).into()),
+        IndexKind::Flat => finish(Flat::read, opening, meta).map(|flat| FlatIndex(flat).into()),
+        IndexKind::IvfFlat | IndexKind::IvfPq | IndexKind::IvfRabitq => finish(Ivf::read, opening, meta).map(ivf_index),
+        IndexKind::Cagra => finish(Cagra::read, opening, meta).map(|graph| CagraIndex(graph).into()),
     };
-    let index = index.map_err(|error| if is_about_values(&error) { corrupt(error) } else { error })?;
-    input.values::<u8>(b"DONE", 0)?;
-    Ok(index)
+    index.map_err(|error| if is_about_values(&error) { corrupt(error) } else { error })
+}
+
+/// Reads the sections of one kind of index, and then those that end every file.
+fn finish<T: IndexState + 'static>(
+    read: fn(&mut Opening) -> Result<T>,
+    opening: &mut Opening,
+    meta: IndexMeta,
+) -> Result<Guarded<T>> {
+    let mut index = Snapshot { state: read(opening)?, meta };
+    read_ending(&mut index, opening.input)?;
+    Ok(Guarded::new(index.state, index.meta))
 }
 
 /// Whether an error would blame the caller's arguments, when the values came from a file.
@@ -115,11 +122,11 @@ fn is_about_values(error: &Error) -> bool {
     }
 }
 
-fn ivf_index(ivf: Ivf, meta: IndexMeta) -> Index {
-    match ivf.file.encoding.kind() {
-        IndexKind::IvfPq => IvfPqIndex(Guarded::new(ivf, meta)).into(),
-        IndexKind::IvfRabitq => IvfRabitqIndex(Guarded::new(ivf, meta)).into(),
-        _ => IvfFlatIndex(Guarded::new(ivf, meta)).into(),
+fn ivf_index(ivf: Guarded<Ivf>) -> Index {
+    match ivf.snapshot().state.file.encoding.kind() {
+        IndexKind::IvfPq => IvfPqIndex(ivf).into(),
+        IndexKind::IvfRabitq => IvfRabitqIndex(ivf).into(),
+        _ => IvfFlatIndex(ivf).into(),
     }
 }
 
@@ -148,7 +155,7 @@ fn import_faiss(device: &Device, file: &[u8]) -> Result<Index> {
     let source = read_faiss(file)?;
     if let Some(lists) = &source.lists {
         let (ivf, next_id) = Ivf::from_faiss(device, &source, lists)?;
-        return Ok(ivf_index(ivf, IndexMeta::new(next_id)));
+        return Ok(ivf_index(Guarded::new(ivf, IndexMeta::new(next_id))));
     }
     let rows =
         MatrixView::of_host(source.rows.unwrap_or_default(), Layout::dense(source.len, source.dim, ElementType::F32));

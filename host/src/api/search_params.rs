@@ -5,8 +5,9 @@ use std::ops::ControlFlow;
 #[cfg(feature = "unstable")]
 use crate::base::Method;
 use crate::base::{Progress, Reporter};
+use crate::data::{Keys, Label};
 use crate::ops::SearchSettings;
-use crate::store::Filter;
+use crate::store::{Filter, QueryFilters};
 
 /// The settings of a search. What is not set is chosen to suit the data. An index ignores the settings of other kinds
 /// of index, and warns once of each.
@@ -18,6 +19,16 @@ impl SearchParams {
     /// Everything automatic.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// The mean recall to reach. The index chooses its settings and its method, so setting `n_probes`, `itopk_size` or
+    /// the like is an error. So is a recall that codes with no rows cannot reach.
+    ///
+    /// The first search for a recall and a k measures what it takes, unless `tune` has. That is saved with the index,
+    /// and is measured again as the rows change.
+    pub fn recall(mut self, recall: f64) -> Self {
+        self.0.recall = Some(recall);
+        self
     }
 
     /// How many of an IVF index's lists each query searches. More than there are means all.
@@ -35,17 +46,30 @@ impl SearchParams {
         self
     }
 
-    /// Returns only the ids that a filter passes. The search is widened, or scans those rows, so that recall holds.
+    /// Returns only the rows that a filter passes. The search is widened, or scans those rows, so that recall holds.
     pub fn filter(mut self, filter: &Filter) -> Self {
         self.0.filter = Some(filter.clone());
         self
     }
 
-    /// Gives each query its own filter. Neighbouring queries that have clones of one are searched together.
+    /// Gives each query its own filter, or [`Filter::all`] for none. Queries that have clones of one are searched
+    /// together, wherever they are in the batch.
     ///
-    /// If [`Self::filter`] is set too, a row must pass both.
+    /// A row must pass whichever are set of this, [`Self::filter`] and [`Self::labels`].
     pub fn filters(mut self, filters: &[Filter]) -> Self {
-        self.0.query_filters = Some(filters.into());
+        self.0.query_filters = Some(QueryFilters::of_filters(filters));
+        self
+    }
+
+    /// Gives each query a label, and returns only rows that have it. One that the index does not know has no rows.
+    pub fn labels<'a>(mut self, labels: impl IntoIterator<Item = impl Into<Label<'a>>>) -> Self {
+        self.0.labels = Some(QueryFilters::of_labels(&Keys::from_iter(labels)));
+        self
+    }
+
+    /// As [`Self::labels`], with the same label for every query.
+    pub fn label<'a>(mut self, label: impl Into<Label<'a>>) -> Self {
+        self.0.labels = Some(QueryFilters::for_all(Filter::label(label)));
         self
     }
 

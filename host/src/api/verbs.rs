@@ -8,19 +8,22 @@ macro_rules! common_verbs {
 
             use crate::api::SearchParams;
             use crate::base::{ExportFormat, KeptRows, Metric, Result};
-            use crate::data::{DeviceNeighbors, Matrix, MatrixView, Neighbors, Ranges};
+            use crate::data::{DeviceNeighbors, Matrix, MatrixView, Neighbors, Ranges, Tags};
             use crate::device::{Device, Stream};
 
             impl $index {
                 /// The `k` nearest rows to each query. Queries may be of any element type, on the host or on the
                 /// device.
+                ///
+                /// Single queries on the host that several threads ask at once are searched as one batch. Each gets
+                /// what it would have got alone.
                 pub fn search<'a>(
                     &self,
                     queries: impl Into<MatrixView<'a>>,
                     k: usize,
                     params: &SearchParams,
                 ) -> Result<Neighbors> {
-                    self.guarded().current().search(queries.into(), k, &params.0, None)
+                    self.guarded().search(queries.into(), k, &params.0)
                 }
 
                 /// Searches as [`Self::search`] does, and waits, but leaves the results on the device.
@@ -34,7 +37,7 @@ macro_rules! common_verbs {
                 }
 
                 /// Queues a search of queries that are on the device. Once the stream is warm, this neither allocates
-                /// device memory nor waits.
+                /// device memory nor waits, unless it has labels, or is the first with its filter or its recall.
                 ///
                 /// A query with a NaN or an overflowing value gets a row of [`crate::MISSING`]; see
                 /// [`DeviceNeighbors::status`].
@@ -63,12 +66,12 @@ macro_rules! common_verbs {
                 /// Adds all of the rows, or on an error, none. Unless given, ids count on from the largest so far. An
                 /// id that is present is an error.
                 pub fn add<'a>(&self, rows: impl Into<MatrixView<'a>>, ids: Option<&[u64]>) -> Result<()> {
-                    self.guarded().insert(rows.into(), ids, false)
+                    self.guarded().insert(rows.into(), &Tags::of_ids(ids), false)
                 }
 
-                /// Adds rows, each in place of any that has its id.
+                /// Adds rows, each in place of any that has its id. Such a row keeps its key and its labels.
                 pub fn upsert<'a>(&self, rows: impl Into<MatrixView<'a>>, ids: &[u64]) -> Result<()> {
-                    self.guarded().insert(rows.into(), Some(ids), true)
+                    self.guarded().insert(rows.into(), &Tags::new().ids(ids), true)
                 }
 
                 /// Removes the rows with these ids, and returns how many it found.
@@ -112,8 +115,7 @@ macro_rules! common_verbs {
                 /// Writes the index as another library's file, with its rows as f32. What that library cannot represent
                 /// is an error. Any old file stays intact until the new one is whole.
                 pub fn export(&self, path: impl AsRef<Path>, format: ExportFormat) -> Result<()> {
-                    let exported =
-                        crate::io::replace_file(&path, |out| self.guarded().current().state.export(format, out));
+                    let exported = crate::io::replace_file(&path, |out| self.guarded().current().export(format, out));
                     exported.map_err(|error| error.in_file(path.as_ref()))
                 }
 
@@ -155,7 +157,8 @@ macro_rules! common_verbs {
                     params: &SearchParams,
                 ) -> Result<Box<dyn std::fmt::Debug>> {
                     let index = self.guarded().current();
-                    let request = index.request(&params.0, queries.max(1), k.max(1));
+                    let settings = index.resolved(&params.0, queries.max(1), k.max(1))?;
+                    let request = index.request(&settings, queries.max(1), k.max(1));
                     index.state.describe(&crate::algo::resolve_filters(index.state.rows(), &request)?)
                 }
 
@@ -202,6 +205,7 @@ macro_rules! common_verbs {
 macro_rules! kind_of_index {
     ($index:ident, $variant:ident) => {
         crate::api::verbs::common_verbs!($index);
+        crate::api::serving_verbs::serving_verbs!($index);
 
         impl $index {
             pub(crate) fn guarded(&self) -> &dyn crate::index::AnyIndex {

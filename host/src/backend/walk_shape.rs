@@ -39,6 +39,8 @@ pub struct WalkShape {
     pub planned_queries: usize,
     pub k: usize,
     pub given_starts: Option<usize>,
+    /// Whether the library chose the beam, for a recall that a scan reaches too.
+    pub has_own_effort: bool,
     pub refine_ratio: Option<f64>,
     pub scratch_limit: usize,
 }
@@ -64,6 +66,7 @@ impl WalkShape {
             planned_queries: request.planned_queries,
             k: request.k,
             given_starts: request.settings.start_nodes.as_ref().map(|starts| starts.per_query),
+            has_own_effort: request.settings.has_own_effort,
             refine_ratio: request.settings.refine_ratio,
             scratch_limit: request.scratch_limit(device),
         })
@@ -108,11 +111,19 @@ impl WalkShape {
         self.default_itopk.max(self.k.saturating_mul(2).min(SearchGraph::WIDEST_ITOPK)).max(self.k + self.k / 4)
     }
 
+    /// Whether the user has left the method and the effort to the library.
+    pub fn is_free(&self, settings: &WalkSettings) -> bool {
+        *settings == WalkSettings::default() || self.has_own_effort && settings.algo.is_none()
+    }
+
     /// Whether the rows are scanned, whatever a walk would be like.
     pub fn is_scanned(&self, settings: &WalkSettings, is_scan_quicker: bool) -> bool {
-        let may_scan = *settings == WalkSettings::default() && self.can_be_packed && self.given_starts.is_none();
+        let may_scan = self.is_free(settings) && self.can_be_packed && self.given_starts.is_none();
         let is_poor = self.default_itopk == SearchGraph::WIDEST_ITOPK;
-        let prefers_scan = is_poor || self.k > MAX_ALWAYS_WALKED_K && is_scan_quicker;
+        let prefers_scan = match self.has_own_effort {
+            true => is_scan_quicker,
+            false => is_poor || self.k > MAX_ALWAYS_WALKED_K && is_scan_quicker,
+        };
         self.allowed == 0 || settings.algo == Some(SearchAlgo::Scan) || may_scan && prefers_scan
     }
 

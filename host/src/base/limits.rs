@@ -14,6 +14,12 @@ pub const MAX_GRAPH_DEGREE: usize = 512;
 pub const MAX_CLUSTERS: usize = 1 << 23;
 /// The most results for one query.
 pub const MAX_K: usize = 1 << 30;
+/// The most bytes of UTF-8 in a key or a label.
+pub const MAX_KEY_BYTES: usize = 1024;
+/// The most labels of one row.
+pub const MAX_ROW_LABELS: usize = 4096;
+/// The most different labels in one index.
+pub const MAX_LABELS: usize = 1 << 24;
 
 pub fn at_most(what: &'static str, found: usize, limit: usize) -> Result<()> {
     if found > limit {

@@ -17,8 +17,8 @@ pub use self::element::{Element, ElementType};
 pub use self::error::{Error, Result, unless_out_of_memory};
 pub use self::ids::{ID_END, NO_SLOT, NewIds, check_ids, refuse_present};
 pub use self::limits::{
-    MAX_CLUSTERS, MAX_DIM, MAX_GRAPH_DEGREE, MAX_GRAPH_ROWS, MAX_K, MAX_ROWS, at_most, largest_value, value_beyond,
-    value_out_of_range,
+    MAX_CLUSTERS, MAX_DIM, MAX_GRAPH_DEGREE, MAX_GRAPH_ROWS, MAX_K, MAX_KEY_BYTES, MAX_LABELS, MAX_ROW_LABELS,
+    MAX_ROWS, at_most, largest_value, value_beyond, value_out_of_range,
 };
 pub use self::metric::{Metric, to_unit_length};
 pub use self::progress::{Progress, Reporter};
@@ -27,4 +27,4 @@ pub use self::settings::{
     BuildAlgo, CodebookKind, Compression, ExportFormat, HashmapMode, IdStorage, IndexKind, KeptRows, Method,
     SearchAlgo, SegmentedMethod, WalkSettings,
 };
-pub use self::sync::{get_or_make, lock};
+pub use self::sync::{get_or_make, lock, next_serial};

@@ -79,7 +79,7 @@ pub fn for_each<I: IndexedParallelIterator>(items: I, min_len: usize, body: impl
 }
 
 /// Sorts on all threads if that is worth the handover.
-pub fn sort(values: &mut [u64]) {
+pub fn sort<T: Ord + Send>(values: &mut [T]) {
     const MIN_PARALLEL_LEN: usize = 1 << 14;
     if values.len() < MIN_PARALLEL_LEN { values.sort_unstable() } else { install(|| values.par_sort_unstable()) }
 }

@@ -1,5 +1,6 @@
 //! Small helpers for values that threads share.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::error::Result;
@@ -16,4 +17,10 @@ pub fn get_or_make<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> R
     }
     let value = make()?;
     Ok(cell.get_or_init(|| value))
+}
+
+/// A number above 0 that no other call in this process gets. Unlike an address, it is never used again.
+pub fn next_serial() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use nearwarp_kernels::exact::LEFT_TO_SCAN;
 
 use super::array::DeviceArray;
+use super::keys::KeyTable;
 use super::neighbors::Neighbors;
 use crate::base::{Error, MAX_K, Result, at_most, value_out_of_range};
 use crate::device::{Buffer, Device, Event, RowSet, Stream, Work};
@@ -23,6 +24,8 @@ pub struct DeviceNeighbors {
     checked_dim: Option<usize>,
     written: Written,
     k: usize,
+    /// The keys of the index that was last searched, which [`Self::to_host`] passes on.
+    pub(crate) key_table: Option<KeyTable>,
 }
 
 /// The event that follows the last queued call that writes the results, if it may not have run yet.
@@ -68,7 +71,8 @@ impl DeviceNeighbors {
     pub(crate) fn upload(device: &Device, found: &Neighbors) -> Result<Self> {
         let ids = device.upload(found.ids())?;
         let distances = device.upload(found.distances())?;
-        Ok(Self::over(device, ids, distances, device.allocate(found.rows())?, found.k()))
+        let uploaded = Self::over(device, ids, distances, device.allocate(found.rows())?, found.k());
+        Ok(Self { key_table: found.key_table.clone(), ..uploaded })
     }
 
     /// Results in existing buffers, such as parts of the scratch. There is a row for each word of `query_status`.
@@ -81,7 +85,7 @@ impl DeviceNeighbors {
     ) -> Self {
         assert!(ids.len().min(distances.len()) >= query_status.len() * k);
         let written = Written::default();
-        Self { device: device.clone(), ids, distances, query_status, checked_dim: None, written, k }
+        Self { device: device.clone(), ids, distances, query_status, checked_dim: None, written, k, key_table: None }
     }
 
     /// Each row's distance of one rank.
@@ -116,6 +120,16 @@ impl DeviceNeighbors {
             let distances = RowSet::new(&to.distances, k).at(places);
             work.copy_rows(&RowSet::new(&self.distances, k), &distances, self.rows(), 4 * k)
         }
+    }
+
+    /// As [`Self::scatter`], for each query's status.
+    ///
+    /// # Safety
+    /// As for [`Self::scatter`].
+    pub(crate) unsafe fn scatter_status(&self, places: &Buffer<u32>, to: &Self, work: &mut Work) -> Result<()> {
+        let to = RowSet::new(&to.query_status, 1).at(places);
+        // SAFETY: passed on to the caller.
+        unsafe { work.copy_rows(&RowSet::new(&self.query_status, 1), &to, self.rows(), 4) }
     }
 
     /// The number of queries.
@@ -160,7 +174,14 @@ impl DeviceNeighbors {
         let results = Self::over(&self.device, ids, distances, self.query_status.clone(), self.k);
         let mut found = Neighbors::missing(self.rows(), self.k, false)?;
         found.download(0, &results, &mut stream.work()?)?;
+        found.key_table = self.key_table.clone();
         Ok(found)
+    }
+
+    /// What [`Neighbors::keys`] looks ids up in, if the index has keys.
+    #[cfg(feature = "unstable")]
+    pub fn key_table(&self) -> Option<&KeyTable> {
+        self.key_table.as_ref()
     }
 
     /// Waits as [`status`](Self::status) does, and counts the queries of the last search that tensor cores left to a
@@ -194,6 +215,7 @@ impl DeviceNeighbors {
             return Err(Error::invalid("output", problem));
         }
         self.checked_dim = checked_dim;
+        self.key_table = None;
         Ok(())
     }
 

@@ -25,6 +25,34 @@ impl IdSet {
         self.range.contains(&id) && has_bit() || self.listed.binary_search(&id).is_ok()
     }
 
+    /// About how many ids there are, and never fewer.
+    pub(crate) fn max_len(&self) -> usize {
+        let marked = self.bits.iter().map(|word| word.count_ones() as usize).sum();
+        let in_range =
+            if self.bits.is_empty() { self.range.end.saturating_sub(self.range.start) as usize } else { marked };
+        self.listed.len().saturating_add(in_range)
+    }
+
+    /// The ids in ascending order. One that was listed twice comes twice.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = u64> {
+        let whole_range = if self.bits.is_empty() { self.range.clone() } else { 0..0 };
+        let words = (0u64..).zip(&self.bits).filter(|(_, word)| **word != 0);
+        let marked =
+            words.flat_map(|(at, word)| (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| 64 * at + bit));
+        self.listed.iter().copied().chain(whole_range).chain(marked)
+    }
+
+    /// Ascending ids, in whichever of a list and a bitset is smaller.
+    pub(crate) fn of_ascending(ids: Vec<u64>) -> Self {
+        let words = ids.last().map_or(0, |last| last / 64 + 1) as usize;
+        if words >= ids.len() {
+            return Self { listed: ids, ..Self::default() };
+        }
+        let mut bits = vec![0; words];
+        ids.into_iter().for_each(|id| bits[(id / 64) as usize] |= 1 << (id % 64));
+        Self::bitset(bits)
+    }
+
     /// Every id in a range.
     pub fn range(range: Range<u64>) -> Self {
         Self { range, ..Self::default() }

@@ -5,6 +5,7 @@ pub use nearwarp_kernels::select::{cost_of, rank_of};
 use rayon::prelude::*;
 
 use super::device_neighbors::DeviceNeighbors;
+use super::keys::KeyTable;
 use crate::base::{Error, MAX_K, Result, at_most, parallel};
 use crate::device::Work;
 
@@ -12,17 +13,25 @@ use crate::device::Work;
 pub const MISSING: u64 = nearwarp_kernels::select::MISSING;
 
 /// k results for each query, best first and ties by ascending id. Only [`crate::segmented_knn`] gives f64 distances.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Neighbors<T = f32> {
     ids: Vec<u64>,
     distances: Vec<T>,
     rows: usize,
     k: usize,
+    pub(crate) key_table: Option<KeyTable>,
+}
+
+/// Results are equal if their ids and their distances are.
+impl<T: PartialEq> PartialEq for Neighbors<T> {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.ids, &self.distances, self.rows, self.k) == (&other.ids, &other.distances, other.rows, other.k)
+    }
 }
 
 impl<T: Copy> Neighbors<T> {
     pub(crate) fn from_parts(ids: Vec<u64>, distances: Vec<T>, rows: usize, k: usize) -> Self {
-        Self { ids, distances, rows, k }
+        Self { ids, distances, rows, k, key_table: None }
     }
 
     /// The number of queries.
@@ -54,8 +63,30 @@ impl<T: Copy> Neighbors<T> {
         &self.distances
     }
 
-    /// Replaces each id that is not padding, such as a row's number with a key of the caller's. The order stays.
+    /// The key of each result, row after row, as it was when the search began. It is `None` for padding, and for every
+    /// result of an index that has no keys.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = Option<super::Key<'_>>> {
+        self.ids.iter().map(|id| self.key_table.as_ref()?.get(*id))
+    }
+
+    /// What [`Self::keys`] looks ids up in, if the index has keys.
+    #[cfg(feature = "unstable")]
+    pub fn key_table(&self) -> Option<&KeyTable> {
+        self.key_table.as_ref()
+    }
+
+    /// Gives results whose ids are the numbers of rows the keys of those rows.
+    #[cfg(feature = "unstable")]
+    pub fn set_keys(&mut self, keys: &super::Keys) {
+        let rows = Vec::from_iter(0..keys.len());
+        self.key_table =
+            Some(KeyTable(super::PairMap::default().edited(&[], &rows, |row| ([*row as u64, 0], keys.encoded(*row)))));
+    }
+
+    /// Replaces each id that is not padding, such as a row's number with one of the caller's. The order stays, and the
+    /// results then have no keys.
     pub fn map_ids(&mut self, id: impl Fn(u64) -> u64 + Sync) {
+        self.key_table = None;
         parallel::for_each(self.ids.par_iter_mut(), 4096, |own| {
             if *own != MISSING {
                 *own = id(*own);
@@ -81,7 +112,7 @@ impl Neighbors {
         }
         at_most("k", k, MAX_K)?;
         let worst = if largest_first { f32::NEG_INFINITY } else { f32::INFINITY };
-        Ok(Self { ids: filled(rows, k, MISSING)?, distances: filled(rows, k, worst)?, rows, k })
+        Ok(Self::from_parts(filled(rows, k, MISSING)?, filled(rows, k, worst)?, rows, k))
     }
 
     /// Waits for `source`, and copies it over the rows from `first_row`.
@@ -125,7 +156,14 @@ impl Neighbors {
         if ids.len() != distances.len() || !ids.len().is_multiple_of(rows) {
             return Err(Error::invalid("distances", "must be as many as the ids, and the same number in each row"));
         }
-        Self { k: ids.len() / rows.max(1), ids, distances, rows }.best(k, largest_first)
+        let width = ids.len() / rows.max(1);
+        Self::from_parts(ids, distances, rows, width).best(k, largest_first)
+    }
+
+    /// A copy of one query's results.
+    pub(crate) fn of_query(&self, row: usize) -> Self {
+        let (ids, distances) = self.row(row).unzip();
+        Self { key_table: self.key_table.clone(), ..Self::from_parts(ids, distances, 1, self.k) }
     }
 
     /// Copies row `from` of `source`, which has the same k, over row `to`.

@@ -24,7 +24,14 @@ pub fn open(target: Target, seed: u64) -> Opened {
     let shared_bytes = if target == Target::Hopper { 227 << 10 } else { Hardware::LEAST_SHARED_BYTES };
     Opened {
         driver: Box::new(Emulator { target, seed }),
-        hardware: Hardware { target, multiprocessors: 3, shared_bytes, memory: MEMORY, work_per_piece: 1 << 28 },
+        hardware: Hardware {
+            target,
+            multiprocessors: 3,
+            shared_bytes,
+            memory: MEMORY,
+            work_per_piece: 1 << 28,
+            bytes_per_search: 64 << 10,
+        },
         info: DeviceInfo::new("emulator", target.name(), MEMORY),
         processor: None,
     }

@@ -14,6 +14,8 @@ pub struct Hardware {
     pub memory: usize,
     /// How many multiplications a search does between two reports of progress.
     pub work_per_piece: usize,
+    /// How many bytes of rows can be evaluated in the time that it takes to start a search with a filter of its own.
+    pub bytes_per_search: usize,
 }
 
 impl Hardware {
@@ -23,6 +25,10 @@ impl Hardware {
     /// The value of `work_per_piece` on a GPU. It takes about 0.05 s on an H100.
     #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub const GPU_WORK_PER_PIECE: usize = 1 << 44;
+
+    /// The value of `bytes_per_search` on a GPU. An H100 reads it in about 0.15 ms.
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    pub const GPU_BYTES_PER_SEARCH: usize = 400 << 20;
 
     /// How many queries to search between two reports. Too few would leave the tensor cores waiting for memory.
     pub fn queries_per_piece(&self, work_per_query: usize) -> usize {

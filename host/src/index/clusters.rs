@@ -1,7 +1,7 @@
 //! Finding each row's nearest rows approximately, by searching only its nearest clusters.
 
 use super::ivf::{BaseRows, Codes, Ivf, IvfPqParams, IvfRabitqParams, TrainingSource};
-use crate::algo::{RecallSample, Searchable, queue_search};
+use crate::algo::{RecallSample, Searchable, least_enough, queue_search};
 use crate::backend::ops_of;
 use crate::base::{IdStorage, KeptRows, Metric, NewIds, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors, IdSet};
@@ -83,22 +83,12 @@ impl<'a> Clusters<'a> {
     pub fn settings_for(&self, sample: &RecallSample, k: usize, recall: f64) -> Result<(SearchSettings, bool)> {
         let clusters = self.index.file.lists();
         let settings =
-            |probes| SearchSettings { n_probes: Some(probes), has_own_probes: true, ..SearchSettings::default() };
+            |probes| SearchSettings { n_probes: Some(probes), has_own_effort: true, ..SearchSettings::default() };
         let is_enough = |probes| sample.recall(&self.refined(None), k, &settings(probes)).map(|own| own >= recall);
-        let mut too_few = (MIN_PROBED_RATIO * k * clusters).div_ceil(self.order.len()).max(4) - 1;
-        let mut enough = too_few + 1;
-        while !is_enough(enough)? {
-            if enough >= clusters / MAX_PROBED_SHARE {
-                return Ok((settings(enough), false));
-            }
-            too_few = enough;
-            enough = (2 * enough).min(clusters / MAX_PROBED_SHARE);
-        }
-        while enough - too_few > 1 + enough / 48 {
-            let middle = (too_few + enough) / 2;
-            if is_enough(middle)? { enough = middle } else { too_few = middle }
-        }
-        Ok((settings(enough), true))
+        let fewest = (MIN_PROBED_RATIO * k * clusters).div_ceil(self.order.len()).max(4);
+        let most = (clusters / MAX_PROBED_SHARE).max(fewest);
+        let enough = least_enough(fewest..=most, is_enough)?;
+        Ok((settings(enough.unwrap_or(most)), enough.is_some()))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, ThreadId};
 
+use super::batching::Batcher;
 use super::meta::IndexMeta;
 use super::state::IndexState;
 use crate::base::{Error, Result, lock};
@@ -18,6 +19,7 @@ pub struct Snapshot<T: ?Sized> {
 
 pub struct Guarded<T> {
     pub device: Device,
+    pub batcher: Batcher,
     /// This is locked only for as long as it takes to clone or to replace the pointer.
     current: Mutex<Arc<Snapshot<T>>>,
     /// Changes take turns by this lock, and `changer` is the thread that holds it.
@@ -44,10 +46,11 @@ fn has_run(event: &Arc<dyn Event>) -> bool {
     matches!(event.is_reached(), Ok(true))
 }
 
-impl<T: IndexState> Guarded<T> {
+impl<T: IndexState + 'static> Guarded<T> {
     pub fn new(state: T, meta: IndexMeta) -> Self {
         Self {
             device: state.store().device.clone(),
+            batcher: Batcher::new(&state),
             current: Mutex::new(Arc::new(Snapshot { meta, state })),
             turn: Mutex::default(),
             changer: Mutex::default(),
@@ -85,6 +88,9 @@ impl<T: IndexState> Guarded<T> {
         self.settle();
         let mut next = Snapshot::clone(&self.snapshot());
         let outcome = change(&mut next)?;
+        if next.meta.calibrations.are_outdated(next.state.rows().len) {
+            next.meta.calibrations = Snapshot::<dyn IndexState>::renewed_calibrations(&next)?;
+        }
         self.publish(next);
         self.settle();
         Ok(outcome)

@@ -2,9 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
+use super::calibration::Calibrations;
 use crate::base::lock;
+use crate::store::Catalog;
 
-/// Clones share the bytes and the names, so a change need not copy them.
+/// Clones share nearly all their memory, so a change copies only what it touches.
 #[derive(Clone, Default)]
 pub struct IndexMeta {
     /// One more than the largest id so far.
@@ -13,6 +15,8 @@ pub struct IndexMeta {
     pub metadata: Arc<[u8]>,
     /// The names of the table's columns that the rows came from. It is empty if they came from no table.
     pub column_names: Arc<[String]>,
+    pub catalog: Catalog,
+    pub calibrations: Calibrations,
     /// The warnings that have been given about searches, so that a service's log does not fill with them.
     warnings: Arc<Mutex<Vec<String>>>,
 }

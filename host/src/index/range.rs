@@ -33,7 +33,11 @@ struct RangeSearch<'a> {
 
 impl Snapshot<dyn IndexState> {
     pub fn range_search(&self, queries: MatrixView, radius: f32, settings: &SearchSettings) -> Result<Ranges> {
-        self.warn_of_ignored(settings);
+        if settings.recall.is_some() {
+            self.meta.warn_once("`recall` is ignored by a search by radius".into());
+        }
+        let without_recall = SearchSettings { recall: None, ..settings.clone() };
+        let settings = &*self.resolved(&without_recall, queries.rows(), 1)?;
         let rows = self.state.rows();
         let max_cost = max_cost_of(radius, rows.metric)?;
         at_most("the number of queries", queries.rows(), MAX_ROWS)?;
@@ -55,7 +59,7 @@ impl Snapshot<dyn IndexState> {
         let metric = rows.metric;
         let split = || pairs.par_iter().with_min_len(1 << 14).map(|pair| (pair.id(), pair.distance(metric))).unzip();
         let (ids, distances) = parallel::install(split);
-        Ok(Ranges { offsets, ids, distances })
+        Ok(Ranges { offsets, ids, distances, key_table: self.meta.catalog.key_table() })
     }
 }
 
@@ -67,6 +71,7 @@ impl RangeSearch<'_> {
         let mut waiting = BTreeMap::from([(FIRST_K, Vec::from_iter(0..self.queries.rows() as u32))]);
         while let Some((k, mut numbers)) = waiting.pop_first() {
             numbers.sort_unstable();
+            self.settings.query_filters.iter().for_each(|filters| filters.sort(&mut numbers));
             let k = k.min(len).max(1);
             let mut wait_for_more = |number: u32, count: u32| {
                 let wider = self.wider_k(k, count as usize);

@@ -1,30 +1,55 @@
 //! A user's searches of any kind of index.
 
+use std::borrow::Cow;
+
 use super::changes::AnyIndex;
 use super::far_queries::{MIN_ROWS, SecondTry};
 use super::guarded::Snapshot;
 use super::state::IndexState;
-use crate::algo::{search_into, search_to_device};
+use crate::algo::{check_queries, search_into, search_to_device};
 use crate::base::Result;
 use crate::data::{DeviceNeighbors, MatrixView, Neighbors};
 use crate::device::{Buffer, Stream};
 use crate::ops::{Request, SearchSettings};
+use crate::store::{Filter, QueryFilters};
 
 impl Snapshot<dyn IndexState> {
     /// A request against this version of the index.
-    pub fn request<'a>(&self, settings: &'a SearchSettings, queries: usize, k: usize) -> Request<'a> {
-        Request { version: self.state.store().version.identity(), ..Request::new(settings, queries, k) }
+    pub fn request<'a>(&'a self, settings: &'a SearchSettings, queries: usize, k: usize) -> Request<'a> {
+        let version = self.state.store().version.identity();
+        Request { version, catalog: Some(&self.meta.catalog), ..Request::new(settings, queries, k) }
+    }
+
+    /// The user's settings in the form that a request takes: with an effort in place of a recall, and with all labels
+    /// among the queries' own filters. Every search starts with this.
+    pub fn resolved<'a>(&self, given: &'a SearchSettings, queries: usize, k: usize) -> Result<Cow<'a, SearchSettings>> {
+        self.warn_of_ignored(given);
+        let filter_has_labels = given.filter.as_ref().is_some_and(Filter::names_labels);
+        if given.recall.is_none() && given.labels.is_none() && !filter_has_labels {
+            return Ok(Cow::Borrowed(given));
+        }
+        let mut settings = given.clone();
+        if let Some(labels) = settings.labels.take() {
+            labels.check_len("labels", queries)?;
+            settings.query_filters.iter().try_for_each(|filters| filters.check_len("filters", queries))?;
+            settings.query_filters =
+                Some(settings.query_filters.map_or(labels.clone(), |filters| labels.and(&filters)));
+        } else if filter_has_labels && settings.query_filters.is_none() {
+            settings.query_filters = settings.filter.take().map(QueryFilters::for_all);
+        }
+        self.choose_effort(&mut settings, k, &|| given.progress.report(0, queries))?;
+        Ok(Cow::Owned(settings))
     }
 
     /// Warns, once for each, of the settings that this kind of index does not read.
-    pub fn warn_of_ignored(&self, settings: &SearchSettings) {
+    fn warn_of_ignored(&self, settings: &SearchSettings) {
         let kind = self.state.info().kind;
         for setting in settings.ignored_by(kind) {
             self.meta.warn_once(format!("`{setting}` is ignored, since {} has no such setting", kind.name()));
         }
     }
 
-    /// A blocking search. `steps` receives the length of each query's walk, if the index is a graph.
+    /// A blocking search, with settings that were resolved. `steps` receives the length of each query's walk, if the index is a graph.
     pub fn search(
         &self,
         queries: MatrixView,
@@ -32,7 +57,6 @@ impl Snapshot<dyn IndexState> {
         settings: &SearchSettings,
         steps: Option<Buffer<u32>>,
     ) -> Result<Neighbors> {
-        self.warn_of_ignored(settings);
         let request = Request { steps, ..self.request(settings, queries.rows(), k) };
         let mut found = self.state.search(&request, queries, &|done| settings.progress.report(done, queries.rows()))?;
         let nearest = || Ok(found.distances().iter().step_by(k).copied().collect());
@@ -41,6 +65,7 @@ impl Snapshot<dyn IndexState> {
                 found.copy_row(query as usize, &again, from);
             }
         }
+        found.key_table = self.meta.catalog.key_table();
         Ok(found)
     }
 
@@ -53,8 +78,8 @@ impl Snapshot<dyn IndexState> {
         nearest: impl FnOnce() -> Result<Vec<f32>>,
     ) -> Result<Option<(Vec<u32>, Neighbors)>> {
         let rows = self.state.rows();
-        // Under a filter, any query may be far from the rows that pass.
-        let is_plain = request.settings.filter.is_none() && request.settings.query_filters.is_none();
+        // Under a filter, any query may be far from the rows that pass. Tuning has taken far queries into account.
+        let is_plain = !request.settings.is_filtered() && !request.settings.is_tuned;
         let is_wanted =
             is_plain && request.steps.is_none() && request.k.min(request.queries) > 0 && rows.len >= MIN_ROWS;
         let second_try = is_wanted.then(|| self.state.second_try(request)).flatten();
@@ -77,25 +102,44 @@ impl Snapshot<dyn IndexState> {
         k: usize,
         settings: &SearchSettings,
     ) -> Result<DeviceNeighbors> {
+        let settings = &*self.resolved(settings, queries.rows(), k)?;
         let request = self.request(settings, queries.rows(), k);
         // A search that cannot be queued either ends on the host, or fails there for its true reason.
         if self.state.check(&request, false).is_err() {
             return DeviceNeighbors::upload(self.state.rows().device, &self.search(queries, k, settings, None)?);
         }
-        self.warn_of_ignored(settings);
         let device = self.state.rows().device;
-        let found =
+        let mut found =
             search_to_device(&self.state, &request, queries, &|done| settings.progress.report(done, queries.rows()))?;
         if let Some((far, again)) = self.search_far_queries(&request, queries, || found.distances_at(0))? {
             let again = DeviceNeighbors::upload(device, &again)?;
             // SAFETY: these are the numbers of queries, each of which has a row of results.
             device.blocking(|work| unsafe { again.scatter(&work.upload_new(&far)?, &found, work) })?;
         }
+        found.key_table = self.meta.catalog.key_table();
         Ok(found)
     }
 }
 
 impl dyn AnyIndex + '_ {
+    /// A blocking search. A single query on the host may be searched together with those of other threads.
+    pub fn search(&self, queries: MatrixView, k: usize, settings: &SearchSettings) -> Result<Neighbors> {
+        let index = self.current();
+        let settings = &*index.resolved(settings, queries.rows(), k)?;
+        // A persistent kernel serves single queries in its own way.
+        let may_join = !settings.walk.persistent && settings.start_nodes.is_none();
+        if !(may_join && queries.rows() == 1 && queries.is_on_host()) {
+            return index.search(queries, k, settings, None);
+        }
+        check_queries(index.state.rows(), &index.request(settings, 1, k), queries)?;
+        // A batch takes a new snapshot, which has every change that ended before any of its callers began.
+        drop(index);
+        settings.progress.report(0, 1)?;
+        let search = |queries: MatrixView, settings: &_| self.current().search(queries, k, settings, None);
+        let found = self.batcher().search(queries, k, settings, &search)?;
+        settings.progress.report(1, 1).map(|()| found)
+    }
+
     pub fn search_into(
         &self,
         queries: MatrixView,
@@ -106,12 +150,13 @@ impl dyn AnyIndex + '_ {
     ) -> Result<()> {
         self.device().check_same("stream", stream.device())?;
         let index = self.current();
-        index.warn_of_ignored(settings);
+        let settings = &*index.resolved(settings, queries.rows(), k)?;
         let request = index.request(settings, queries.rows(), k);
         let outcome = search_into(&index.state, &request, queries, output, &mut stream.work()?);
         self.keep_until_run(&index.state.store().version, stream);
         outcome?;
         output.written_by(stream);
+        output.key_table = index.meta.catalog.key_table();
         Ok(())
     }
 }

@@ -3,7 +3,9 @@
 use std::fmt::Debug;
 use std::io::Write;
 
+use super::calibration::Effort;
 use super::far_queries::SecondTry;
+use super::recall::{IsEnough, StandIn};
 use crate::algo::{OnProgress, RadiusSearchable, Searchable};
 use crate::base::{ExportFormat, IndexKind, NewIds, Result};
 use crate::data::{Matrix, MatrixView, Neighbors};
@@ -39,6 +41,22 @@ pub trait IndexState: Searchable {
     /// How to search far queries again, if the request leaves its effort to the index, and more effort could help.
     fn second_try(&self, _request: &Request) -> Option<SecondTry> {
         None
+    }
+
+    /// The effort that gives the best results that the index can.
+    fn most_effort(&self) -> Effort {
+        Effort::Scan
+    }
+
+    /// About the cheapest effort that is enough for `k` results, unless none is.
+    fn least_effort(&self, _k: usize, _is_enough: &IsEnough) -> Result<Option<Effort>> {
+        Ok(Some(self.most_effort()))
+    }
+
+    /// What recall is measured on if the index has no rows to find true neighbours in. Without `queries`, some of its
+    /// own rows are taken.
+    fn stand_in(&self, _queries: Option<&Matrix>, _k: usize) -> Result<Option<StandIn>> {
+        Ok(None)
     }
 
     /// The index as a search by radius takes it, if one pass would serve a query with up to the request's k results.

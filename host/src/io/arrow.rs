@@ -15,10 +15,12 @@ use parquet::basic::Compression;
 use super::array::Kind::{Float, Signed, Unsigned};
 use super::array::{Array, Number, Table};
 use super::arrow_frames::{self, FILE_MAGIC};
+use super::arrow_names::{append_names, is_text};
 use super::container::{Container, Entry};
 use super::flaw::Outcome;
 use super::format::Format;
 use crate::base::Result;
+use crate::data::Labels;
 
 pub struct Columns {
     file: Bytes,
@@ -37,6 +39,13 @@ impl Columns {
         let schema = schema.map_err(|problem| format!("it is truncated, or not of its format: {problem}"))?;
         let listed_rows = (format == Format::Parquet).then(|| parquet_rows(&file)).transpose()?;
         Ok(Self { file, format, schema, listed_rows })
+    }
+
+    fn place_of(&self, name: &str) -> Outcome<usize> {
+        if self.schema.fields().iter().filter(|field| field.name() == name).count() > 1 {
+            return Err("several columns have that name".into());
+        }
+        Ok(self.schema.column_with_name(name).ok_or("it is missing")?.0)
     }
 }
 
@@ -94,7 +103,7 @@ fn numbers_in(column: &DataType) -> Option<(Number, bool)> {
     Some(((kinds.into_iter().find(|(is, _)| *is)?.1, item.primitive_width()?), is_list))
 }
 
-fn list_at(column: &ArrayRef, row: usize) -> ArrayRef {
+pub fn list_at(column: &ArrayRef, row: usize) -> ArrayRef {
     match column.data_type() {
         DataType::List(_) => column.as_list::<i32>().value(row),
         DataType::LargeList(_) => column.as_list::<i64>().value(row),
@@ -115,16 +124,22 @@ impl Container for Columns {
             let facts =
                 numbers_in(field.data_type()).map(|((kind, _), is_list)| (1 + usize::from(is_list), kind != Float));
             let (rank, is_integer) = facts.unwrap_or_default();
-            Entry { name: field.name().clone(), rank, is_integer }
+            Entry { name: field.name().clone(), rank, is_integer, is_text: is_text(field.data_type()) }
         });
         Ok(entries.collect())
     }
 
-    fn load(&self, name: &str) -> Outcome<Array> {
-        if self.schema.fields().iter().filter(|field| field.name() == name).count() > 1 {
-            return Err("several columns have that name".into());
+    fn names(&self, name: &str) -> Outcome<Option<Labels>> {
+        let mut cells = Labels::default();
+        for batch in batches(&self.file, self.format, Some(self.place_of(name)?))? {
+            append_names(batch?.column(0), &mut cells)?;
         }
-        let (place, field) = self.schema.column_with_name(name).ok_or("it is missing")?;
+        Ok(Some(cells))
+    }
+
+    fn load(&self, name: &str) -> Outcome<Array> {
+        let place = self.place_of(name)?;
+        let field = self.schema.field(place);
         let refuse = || format!("its type is {}, and numbers or lists of them are needed", field.data_type());
         let (number, is_list) = numbers_in(field.data_type()).ok_or_else(refuse)?;
         let mut dim = if let DataType::FixedSizeList(_, len) = field.data_type() { Some(*len as usize) } else { None };

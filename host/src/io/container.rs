@@ -2,18 +2,26 @@
 
 use super::array::Array;
 use super::flaw::{Flaw, Outcome};
+use crate::data::Labels;
 
 pub struct Entry {
     pub name: String,
     /// 2 for rows of numbers, 1 for a number in each row, and anything else for what cannot be read.
     pub rank: usize,
     pub is_integer: bool,
+    /// Whether it has a string in each row.
+    pub is_text: bool,
 }
 
 pub trait Container {
     fn entries(&self) -> Outcome<Vec<Entry>>;
 
     fn load(&self, name: &str) -> Outcome<Array>;
+
+    /// The texts or the integers in each row of an array, unless the format has only arrays of numbers.
+    fn names(&self, _name: &str) -> Outcome<Option<Labels>> {
+        Ok(None)
+    }
 
     /// The file's own name for the metric that its vectors are meant for.
     fn distance(&self) -> Option<String> {
@@ -28,6 +36,7 @@ pub enum Role {
     Queries,
     Truth,
     IdList,
+    KeyList,
 }
 
 impl Role {
@@ -36,6 +45,7 @@ impl Role {
             Self::Base | Self::Queries => entry.rank == 2,
             Self::Truth => entry.rank == 2 && entry.is_integer,
             Self::IdList => entry.rank == 1 && entry.is_integer,
+            Self::KeyList => Self::IdList.suits(entry) || entry.is_text,
         }
     }
 
@@ -46,6 +56,7 @@ impl Role {
             Self::Queries => ("rows of numbers", "column", &["test", "queries"]),
             Self::Truth => ("rows of integers", "column", &["neighbors", "ids"]),
             Self::IdList => ("a list of integers", "id_column", &["id", "ids"]),
+            Self::KeyList => ("a list of integers or of strings", "id_column", &["id", "ids", "key", "keys"]),
         }
     }
 }
@@ -55,14 +66,25 @@ impl dyn Container {
         Ok(self.entries()?.iter().any(|entry| entry.name == name))
     }
 
-    /// The array that was named, or else the only one that suits, or else the one with a customary name.
+    /// The array that [`Self::name_for`] chooses.
     pub fn choose(&self, named: Option<&str>, role: Role) -> Outcome<Array> {
+        let name = &self.name_for(named, role)?;
+        self.load(name).map_err(|flaw| flaw.within(name))
+    }
+
+    /// The array that was named, or else the only one that suits, or else the one with a customary name.
+    pub fn name_for(&self, named: Option<&str>, role: Role) -> Outcome<String> {
+        self.name_besides(named, role, None)
+    }
+
+    /// As [`Self::name_for`], where one array is known to hold something else.
+    pub fn name_besides(&self, named: Option<&str>, role: Role, taken: Option<&str>) -> Outcome<String> {
         let entries = self.entries()?;
         let (what, setting, customary) = role.words();
         let list = |entries: &mut dyn Iterator<Item = &Entry>| {
             Vec::from_iter(entries.take(20).map(|entry| format!("`{}`", entry.name.escape_debug()))).join(", ")
         };
-        let suited = Vec::from_iter(entries.iter().filter(|entry| role.suits(entry)));
+        let suited = Vec::from_iter(entries.iter().filter(|entry| role.suits(entry) && Some(&*entry.name) != taken));
         let usual = Vec::from_iter(suited.iter().filter(|entry| customary.contains(&&*entry.name)));
         let name = match (named, &suited[..], &usual[..]) {
             (Some(name), ..) if entries.iter().any(|entry| entry.name == name) => name,
@@ -76,9 +98,6 @@ impl dyn Container {
                 return Err(Flaw::unclear(problem, [(setting, "NAME")]));
             }
         };
-        self.load(name).map_err(|flaw| match flaw {
-            Flaw::Wrong(problem) => format!("`{}`: {problem}", name.escape_debug()).into(),
-            unclear => unclear,
-        })
+        Ok(name.into())
     }
 }

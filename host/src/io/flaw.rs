@@ -25,6 +25,14 @@ impl Flaw {
         Self::Unclear(problem.into(), remedies.map(|(setting, value)| (setting, value.into())).into())
     }
 
+    /// The flaw as that of one array or column of a file.
+    pub fn within(self, name: &str) -> Self {
+        match self {
+            Self::Wrong(problem) => format!("`{}`: {problem}", name.escape_debug()).into(),
+            unclear => unclear,
+        }
+    }
+
     pub fn of(self, path: &Path) -> Error {
         match self {
             Self::Wrong(problem) => Error::BadFile { path: path.into(), problem },

@@ -76,7 +76,8 @@ impl Container for Hdf5 {
             for name in group.datasets()? {
                 let dataset = group.dataset(&name)?;
                 let is_integer = matches!(number_of(&dataset), Ok(((Signed | Unsigned, _), _)));
-                entries.push(Entry { name: format!("{path}{name}"), rank: dataset.shape()?.len(), is_integer });
+                let rank = dataset.shape()?.len();
+                entries.push(Entry { name: format!("{path}{name}"), rank, is_integer, is_text: false });
             }
             for name in group.groups()? {
                 groups.push((format!("{path}{name}/"), group.group(&name)?));

@@ -31,6 +31,8 @@ mod array;
 mod arrow;
 #[cfg(feature = "parquet")]
 mod arrow_frames;
+#[cfg(feature = "parquet")]
+mod arrow_names;
 mod container;
 pub(crate) mod export;
 pub(crate) mod faiss;
@@ -50,8 +52,10 @@ mod options;
 mod parquet_table;
 mod read;
 mod replace;
+mod row_tags;
 mod shards;
 mod streamed;
+mod table;
 #[cfg(feature = "safetensors")]
 mod tensors;
 #[cfg(feature = "csv")]
@@ -78,7 +82,8 @@ pub use self::{
     replace::{check_writable, replace_file},
     shards::is_shard,
     streamed::Shards,
-    write::{check_vectors_name, write_clusters_with_ids, write_neighbors_with_ids, write_ranges_with_ids},
+    table::RowNames,
+    write::{Destination, check_vectors_name, write_named_clusters, write_named_neighbors, write_named_ranges},
     write_duplicates::{duplicates_format, write_groups, write_pairs},
 };
 

@@ -44,7 +44,7 @@ impl Container for Npz {
             let unreadable = (if names.len() == 1 { 2 } else { 0 }, true);
             let facts = self.header(name).map(|table| (table.rank, table.number.0 != Kind::Float));
             let (rank, is_integer) = facts.unwrap_or(unreadable);
-            Entry { name: name.into(), rank, is_integer }
+            Entry { name: name.into(), rank, is_integer, is_text: false }
         });
         Ok(entries.collect())
     }

@@ -2,9 +2,11 @@
 
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 
+use npyz::WriterBuilder;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
+use super::table::Values;
 use super::write::write_npy;
 
 pub struct Archive<W: Write + Seek>(ZipWriter<Fuse<W>>);
@@ -28,9 +30,31 @@ impl<W: Write + Seek> Archive<W> {
         shape: &[usize],
         values: impl IntoIterator<Item = T>,
     ) -> io::Result<()> {
+        write_npy(self.start(name)?, shape, values)
+    }
+
+    /// Adds a column of a table as an array. Keys become text, in which padding is empty.
+    pub fn add_column(&mut self, name: &str, shape: &[usize], values: Values) -> io::Result<()> {
+        let keys = match values {
+            Values::Integers(cells) => return self.add(name, shape, cells),
+            Values::Floats(cells) => return self.add(name, shape, cells),
+            Values::Doubles(cells) => return self.add(name, shape, cells.map(|value| value as f32)),
+            Values::Flags(cells) => return self.add(name, shape, cells),
+            Values::Keys(cells) => Vec::from_iter(cells.map(|key| key.map(|key| key.to_string()).unwrap_or_default())),
+        };
+        let longest = keys.iter().map(|key| key.chars().count()).fold(1, usize::max);
+        let dtype = npyz::DType::Plain(format!("<U{longest}").parse().map_err(io::Error::other)?);
+        let shape = Vec::from_iter(shape.iter().map(|len| *len as u64));
+        let mut array =
+            npyz::WriteOptions::<str>::new().dtype(dtype).shape(&shape).writer(self.start(name)?).begin_nd()?;
+        keys.iter().try_for_each(|key| array.push(key))?;
+        array.finish()
+    }
+
+    fn start(&mut self, name: &str) -> io::Result<impl Write> {
         let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
         self.0.start_file(format!("{name}.npy"), stored.large_file(true))?;
-        write_npy(BufWriter::new(&mut self.0), shape, values)
+        Ok(BufWriter::new(&mut self.0))
     }
 }
 

@@ -23,6 +23,8 @@ use crate::base::Metric;
 pub struct ReadOptions {
     pub(super) column: Option<String>,
     pub(super) id_column: Option<String>,
+    pub(super) id_form: IdForm,
+    pub(super) label_column: Option<String>,
     pub(super) header: Option<bool>,
     pub(super) row_numbers: Option<bool>,
     pub(super) decimal_comma: bool,
@@ -32,6 +34,17 @@ pub struct ReadOptions {
     pub(super) metric: Option<Metric>,
     pub(super) column_order: Vec<String>,
     pub(super) zero_is_header: Option<bool>,
+}
+
+/// What the column of ids holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum IdForm {
+    #[default]
+    Ids,
+    /// Keys if it has text, and else ids.
+    #[cfg_attr(not(feature = "unstable"), allow(dead_code))]
+    Either,
+    Keys,
 }
 
 impl ReadOptions {
@@ -50,6 +63,26 @@ impl ReadOptions {
     /// The one that holds an integer id for each row. For text it may be a position from 0.
     pub fn id_column(mut self, name: impl Into<String>) -> Self {
         self.id_column = Some(name.into());
+        self
+    }
+
+    /// The one that holds a key for each row, in place of an id. Keys in text are integers if all of them are plainly
+    /// that, and the spaces around them are dropped.
+    pub fn key_column(self, name: impl Into<String>) -> Self {
+        Self { id_form: IdForm::Keys, ..self.id_column(name) }
+    }
+
+    /// The one that holds each row's labels: none, one or a list. In text a list is written as `[a, b]`, in which each
+    /// label may be in quotes.
+    pub fn label_column(mut self, name: impl Into<String>) -> Self {
+        self.label_column = Some(name.into());
+        self
+    }
+
+    /// Has the column of ids give keys: always, or else only if it has text.
+    #[cfg(feature = "unstable")]
+    pub fn ids_are_keys(mut self, always: bool) -> Self {
+        self.id_form = if always { IdForm::Keys } else { IdForm::Either };
         self
     }
 

@@ -6,9 +6,11 @@ use super::array::{Array, Kind};
 use super::container::Role;
 use super::flaw::{Outcome, attempt};
 use super::format::{Format, Opened, map};
+use super::options::IdForm;
+use super::row_tags::RowTags;
 use super::{ReadOptions, headers};
 use crate::base::{ElementType, Metric, Reporter, Result};
-use crate::data::{MISSING, Matrix};
+use crate::data::{Keys, Labels, MISSING, Matrix, Tags};
 
 /// Rows, with their ids if [`ReadOptions::id_column`] named any.
 #[derive(Clone, Debug)]
@@ -18,16 +20,27 @@ pub struct Vectors {
     pub rows: Matrix,
     /// One for each.
     pub ids: Option<Vec<u64>>,
+    /// One for each, from [`ReadOptions::key_column`].
+    pub keys: Option<Keys>,
+    /// Those of each, from [`ReadOptions::label_column`].
+    pub labels: Option<Labels>,
     /// The name of each dimension if the file is text with a column for each, and else none.
     pub column_names: Vec<String>,
     /// The metric that the file names, as ann-benchmarks' HDF5 files do.
     pub metric: Option<Metric>,
 }
 
+impl Vectors {
+    /// The ids, the keys and the labels, as `build_with` and `add_with` take them.
+    pub fn tags(&self) -> Tags<'_> {
+        Tags { ids: self.ids.as_deref(), keys: self.keys.as_ref(), labels: self.labels.as_ref() }
+    }
+}
+
 /// A file's array, with what the file says about it.
 pub(super) struct Content {
     pub array: Array,
-    pub ids: Option<Vec<u64>>,
+    pub tags: RowTags,
     pub column_names: Vec<String>,
     /// The file's own name for its metric.
     pub distance: Option<String>,
@@ -50,9 +63,17 @@ impl ReadOptions {
     }
 
     pub(super) fn read_shard(&self, path: &Path) -> Result<Vectors> {
-        self.with_table(path, self.role(), |Content { array, ids, column_names, distance }| {
+        self.with_table(path, self.role(), |Content { array, tags, column_names, distance }| {
+            let RowTags { ids, keys, labels } = tags;
             let metric = distance.and_then(|name| self.metric_named(&name, path));
-            Ok(Vectors { rows: array.into_matrix(&path.display().to_string())?, ids, column_names, metric })
+            Ok(Vectors {
+                rows: array.into_matrix(&path.display().to_string())?,
+                ids,
+                keys,
+                labels,
+                column_names,
+                metric,
+            })
         })
     }
 
@@ -98,13 +119,26 @@ impl ReadOptions {
     /// Reads one list of ids or of offsets. A file with no known suffix is text, with one on each line or all on one.
     /// Among several columns or arrays, [`Self::id_column`] chooses.
     pub fn read_id_list(&self, path: impl AsRef<Path>) -> Result<Vec<u64>> {
-        let file = map(path.as_ref())?;
-        let path = path.as_ref();
+        let read = Self { id_form: IdForm::Ids, ..self.clone() }.read_list(path.as_ref())?;
+        Ok(read.ids.expect("a list of ids was asked for"))
+    }
+
+    /// As [`Self::read_id_list`], for keys. In text they are one on each line, and [`Self::header`] says if one names them.
+    pub fn read_key_list(&self, path: impl AsRef<Path>) -> Result<Keys> {
+        let read = Self { id_form: IdForm::Keys, ..self.clone() }.read_list(path.as_ref())?;
+        Ok(read.keys.unwrap_or_else(|| read.ids.into_iter().flatten().collect()))
+    }
+
+    fn read_list(&self, path: &Path) -> Result<RowTags> {
+        let file = map(path)?;
+        let of_ids = |ids| RowTags { ids: Some(ids), ..RowTags::default() };
         attempt(path, || match Format::of(path).unwrap_or(Format::Text).open(file, path)? {
-            Opened::One(array) => id_list(&array),
-            Opened::Several(arrays) => id_list(&arrays.choose(self.id_column.as_deref(), Role::IdList)?),
+            Opened::One(array) => id_list(&array).map(of_ids),
+            Opened::Several(arrays) => RowTags::identifying(&*arrays, self.id_column.as_deref(), self.id_form),
             #[cfg(feature = "csv")]
-            Opened::Text(text) => text.id_list(self),
+            Opened::Text(text) if self.id_form == IdForm::Ids => text.id_list(self).map(of_ids),
+            #[cfg(feature = "csv")]
+            Opened::Text(text) => Ok(RowTags { keys: Some(text.key_list(self)?), ..RowTags::default() }),
         })
     }
 
@@ -120,26 +154,26 @@ impl ReadOptions {
                 tracing::warn!("{}: `row_numbers` is only for text, so no column is passed over", path.display());
             }
             let content = self.table(format.open(file, path)?, role)?;
-            let rows = content.array.table.rows;
-            match content.ids.as_ref().filter(|ids| ids.len() != rows) {
-                Some(ids) => Err(format!("it has {} ids for {rows} rows", ids.len()).into()),
-                None => then(content),
-            }
+            content.tags.check_len(content.array.table.rows)?;
+            then(content)
         })
     }
 
     fn table(&self, opened: Opened, role: Role) -> Outcome<Content> {
         match opened {
-            Opened::One(array) => match self.column.as_ref().or(self.id_column.as_ref()).filter(|_| !self.lenient) {
-                Some(name) => Err(format!("it is one array with no names, so it has no column `{name}`").into()),
-                None => Ok(Content { array, ids: None, column_names: Vec::new(), distance: None }),
-            },
+            Opened::One(array) => {
+                let named = [&self.column, &self.id_column, &self.label_column].into_iter().flatten().next();
+                match named.filter(|_| !self.lenient) {
+                    Some(name) => Err(format!("it is one array with no names, so it has no column `{name}`").into()),
+                    None => Ok(Content { array, tags: RowTags::default(), column_names: Vec::new(), distance: None }),
+                }
+            }
             Opened::Several(arrays) => {
-                let [column, id_column] = [&self.column, &self.id_column]
-                    .map(|name| name.as_deref().filter(|name| !self.lenient || arrays.has(name).unwrap_or(true)));
-                let ids = id_column.map(|name| id_list(&arrays.choose(Some(name), Role::IdList)?)).transpose()?;
-                let array = arrays.choose(column, role)?;
-                Ok(Content { array, ids, column_names: Vec::new(), distance: arrays.distance() })
+                let tags = RowTags::of_arrays(&*arrays, self)?;
+                let column = self.column.as_deref().filter(|name| !self.lenient || arrays.has(name).unwrap_or(true));
+                let chosen = arrays.name_besides(column, role, self.label_column.as_deref())?;
+                let array = arrays.choose(Some(&chosen), role)?;
+                Ok(Content { array, tags, column_names: Vec::new(), distance: arrays.distance() })
             }
             #[cfg(feature = "csv")]
             Opened::Text(text) => text.table(self, matches!(role, Role::Truth)),
@@ -147,7 +181,7 @@ impl ReadOptions {
     }
 }
 
-fn id_list(array: &Array) -> Outcome<Vec<u64>> {
+pub(super) fn id_list(array: &Array) -> Outcome<Vec<u64>> {
     let IdTable { ids, columns } = array.to_ids()?;
     if columns > 1 && columns != ids.len() {
         return Err(format!("it has {columns} columns, and one list of integers is needed").into());

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use super::ReadOptions;
 use super::flaw::Flaw;
 use super::read::Vectors;
+use super::row_tags::RowTags;
 use crate::base::{Metric, Reporter, Result};
-use crate::data::{Layout, Matrix};
+use crate::data::{Keys, Labels, Layout, Matrix};
 
 /// The rows of a file or of a folder. Every shard has been read and checked once, and is read again when it is needed.
 #[derive(Debug)]
@@ -16,6 +17,10 @@ pub struct Shards {
     layout: Layout,
     /// As in [`Vectors`], for all the shards.
     pub ids: Option<Vec<u64>>,
+    /// As in [`Vectors`].
+    pub keys: Option<Keys>,
+    /// As in [`Vectors`].
+    pub labels: Option<Labels>,
     /// As in [`Vectors`].
     pub column_names: Vec<String>,
     /// As in [`Vectors`].
@@ -48,11 +53,12 @@ impl ReadOptions {
         let paths = self.shard_files(path)?;
         let mut options = self.clone();
         let mut shards = Vec::<Shard>::new();
-        let mut all_ids = Some(Vec::new());
+        let mut all_tags = RowTags::default();
+        let mut has_rows = false;
         let mut first = None;
         let mut bytes = 0;
         for path in &paths {
-            let Vectors { rows, ids, column_names, metric } = options.read_shard(path)?;
+            let Vectors { rows, ids, keys, labels, column_names, metric } = options.read_shard(path)?;
             // Later shards are matched to the first by their columns' names.
             if options.column_order.is_empty() {
                 options.column_order.clone_from(&column_names);
@@ -64,10 +70,13 @@ impl ReadOptions {
                 Some(_) if layout.rows == 0 => {}
                 _ => first = Some((layout, column_names, metric)),
             }
-            all_ids = all_ids.zip(ids).map(|(mut all, own)| {
-                all.extend(own);
-                all
-            });
+            let tags = RowTags { ids, keys, labels };
+            all_tags = match (has_rows, layout.rows) {
+                (false, _) => tags,
+                (true, 0) => all_tags,
+                (true, _) => all_tags.followed_by(tags, path, self)?,
+            };
+            has_rows |= layout.rows > 0;
             bytes += layout.span();
             shards.push(Shard {
                 path: path.clone(),
@@ -78,11 +87,18 @@ impl ReadOptions {
         }
         let (layout, column_names, metric) = first.expect("a folder with no shards was refused");
         let layout = Layout { rows: shards.iter().map(|shard| shard.layout.rows).sum(), ..layout };
-        Ok(Shards { options, shards, layout, ids: all_ids, column_names, metric })
+        let RowTags { ids, keys, labels } = if paths.len() > 1 { all_tags.in_one_form() } else { all_tags };
+        Ok(Shards { options, shards, layout, ids, keys, labels, column_names, metric })
     }
 }
 
 impl Shards {
+    /// As [`Vectors::tags`].
+    #[cfg(feature = "unstable")]
+    pub fn tags(&self) -> crate::data::Tags<'_> {
+        crate::data::Tags { ids: self.ids.as_deref(), keys: self.keys.as_ref(), labels: self.labels.as_ref() }
+    }
+
     /// The shape and the type of all the rows.
     pub(crate) fn layout(&self) -> Layout {
         self.layout
@@ -149,7 +165,8 @@ impl Shards {
                 Matrix::from_bytes(bytes, self.layout)
             }
         };
-        Ok(Vectors { rows, ids: self.ids, column_names: self.column_names, metric: self.metric })
+        let Self { ids, keys, labels, column_names, metric, .. } = self;
+        Ok(Vectors { rows, ids, keys, labels, column_names, metric })
     }
 }
 

@@ -9,9 +9,10 @@ use npyz::WriterBuilder;
 use super::array::Kind;
 use super::flaw::Flaw;
 use super::format::Format;
+use super::table::{RowNames, Table, Values};
 use super::{io_error, replace_file};
 use crate::base::{Error, Result};
-use crate::data::{Matrix, Neighbors, Ranges, Real};
+use crate::data::{KeyTable, Matrix, Neighbors, Ranges, Real};
 
 pub(super) type Sink<'a> = BufWriter<&'a File>;
 
@@ -19,9 +20,10 @@ pub(super) type Sink<'a> = BufWriter<&'a File>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ResultFormat {
-    /// `.npz`: `ids` and `distances`, with `offsets` for a radius; or `centroids` and `labels`.
+    /// `.npz`: `ids` and `distances`, with `offsets` for a radius and `keys` if there are any; or `centroids` and `labels`.
     Npz,
-    /// `.csv`: the columns `query`, `rank`, `id` and `distance`; or `row` and `label`.
+    /// `.csv`: the columns `query`, `rank`, `id`, `distance` and any `key`; or `row` and `label`. A key that a spreadsheet
+    /// would run as a formula, or that starts with an apostrophe, gets an apostrophe in front.
     Csv,
     /// `.parquet`: the same columns.
     Parquet,
@@ -45,81 +47,98 @@ impl ResultFormat {
     }
 }
 
-/// An extra column that gives the caller's id for the number in a table's first column.
-#[derive(Clone, Copy)]
-pub struct IdColumn<'a> {
-    pub name: &'static str,
-    ids: &'a [u64],
+/// Where results go.
+pub enum Destination<'a> {
+    /// A file, in the [`ResultFormat`] of its name.
+    File(&'a Path),
+    /// A table for a person to read.
+    #[cfg_attr(not(feature = "unstable"), allow(dead_code))]
+    Printed(&'a mut dyn Write),
 }
 
-impl<'a> IdColumn<'a> {
-    /// There must be an id for each of `rows`, and the format must have room for them.
-    fn new(name: &'static str, ids: Option<&'a [u64]>, rows: usize, path: &Path) -> Result<Option<Self>> {
-        let Some(ids) = ids else { return Ok(None) };
-        if ids.len() != rows {
-            return Err(Error::invalid("ids", format!("there are {} for {rows} rows", ids.len())));
-        }
-        if ResultFormat::of(path)? == ResultFormat::BigAnn {
-            return Err(Flaw::from(format!("an .ibin has no place for `{name}`")).of(path));
-        }
-        Ok(Some(Self { name, ids }))
+impl Destination<'_> {
+    /// Writes a table, unless the format is one of arrays. `arrays` is then called with the format and the file.
+    pub(super) fn write(
+        self,
+        table: Table,
+        arrays: impl FnOnce(ResultFormat, &mut Sink) -> io::Result<()>,
+    ) -> Result<()> {
+        let path = match self {
+            Self::File(path) => path,
+            Self::Printed(out) => {
+                return table.print(out).and_then(|()| out.flush()).map_err(io_error(Path::new("the output")));
+            }
+        };
+        let format = ResultFormat::of(path)?;
+        save(path, |out| match format {
+            ResultFormat::Csv => table.write_csv(out),
+            #[cfg(feature = "parquet")]
+            ResultFormat::Parquet => super::parquet_table::write(out, table).map_err(io::Error::other),
+            _ => arrays(format, out),
+        })
     }
 
-    pub fn of(&self, number: i64) -> i64 {
-        self.ids[number as usize] as i64
-    }
-
-    #[cfg(feature = "npz")]
-    fn add_to(&self, archive: &mut super::npz_writer::Archive<&mut Sink>) -> io::Result<()> {
-        archive.add(&format!("{}s", self.name), &[self.ids.len()], self.ids.iter().map(|id| *id as i64))
+    /// Refuses names that are not one for each of `rows`, or that the format has no room for.
+    fn check_names(&self, column: &str, names: Option<RowNames>, rows: usize) -> Result<()> {
+        match (names, self) {
+            (Some(names), _) if names.len() != rows => {
+                Err(Error::invalid("ids", format!("there are {} for {rows} rows", names.len())))
+            }
+            (Some(_), Self::File(path)) if ResultFormat::of(path)? == ResultFormat::BigAnn => {
+                Err(Flaw::from(format!("an .ibin has no place for `{column}`")).of(path))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
 /// Writes k results for each query, in the [`ResultFormat`] of the path.
 pub fn write_neighbors<T: Real>(path: impl AsRef<Path>, found: &Neighbors<T>) -> Result<()> {
-    write_neighbors_with_ids(path.as_ref(), found, None)
+    write_named_neighbors(Destination::File(path.as_ref()), found, None)
 }
 
-/// [`write_neighbors`], with each query's id in a last column `query_id`, or in an array `query_ids`.
-pub fn write_neighbors_with_ids<T: Real>(path: &Path, found: &Neighbors<T>, query_ids: Option<&[u64]>) -> Result<()> {
-    let query_ids = IdColumn::new("query_id", query_ids, found.rows(), path)?;
-    let rows = (0..found.rows()).map(|query| found.row(query));
-    write_results(path, rows, (found.ids(), found.distances()), &[found.rows(), found.k()], None, query_ids)
+/// [`write_neighbors`], with each query's name in a last column `query_id`, or in an array `query_ids`.
+pub fn write_named_neighbors<T: Real>(to: Destination, found: &Neighbors<T>, names: Option<RowNames>) -> Result<()> {
+    let (ids, distances, keys) = (found.ids(), found.distances(), found.key_table.as_ref());
+    Results { ids, distances, keys, shape: &[found.rows(), found.k()], offsets: None }.write(to, names)
 }
 
 /// Writes the results of a radius, in the [`ResultFormat`] of the path.
 pub fn write_ranges<T: Real>(path: impl AsRef<Path>, found: &Ranges<T>) -> Result<()> {
-    write_ranges_with_ids(path.as_ref(), found, None)
+    write_named_ranges(Destination::File(path.as_ref()), found, None)
 }
 
-/// [`write_ranges`], with each query's id in a last column `query_id`, or in an array `query_ids`.
-pub fn write_ranges_with_ids<T: Real>(path: &Path, found: &Ranges<T>, query_ids: Option<&[u64]>) -> Result<()> {
-    let query_ids = IdColumn::new("query_id", query_ids, found.rows(), path)?;
-    let rows = (0..found.rows()).map(|query| found.row(query));
-    write_results(path, rows, (found.ids(), found.distances()), &[found.ids().len()], Some(found.offsets()), query_ids)
+/// [`write_ranges`], with each query's name in a last column `query_id`, or in an array `query_ids`.
+pub fn write_named_ranges<T: Real>(to: Destination, found: &Ranges<T>, names: Option<RowNames>) -> Result<()> {
+    let (ids, distances, keys) = (found.ids(), found.distances(), found.key_table.as_ref());
+    Results { ids, distances, keys, shape: &[ids.len()], offsets: Some(found.offsets()) }.write(to, names)
 }
 
 /// Writes a fit's labels, and in an `.npz` its centroids too.
 pub fn write_clusters(path: impl AsRef<Path>, centroids: &Matrix, labels: &[u32]) -> Result<()> {
-    write_clusters_with_ids(path.as_ref(), centroids, labels, None)
+    write_named_clusters(Destination::File(path.as_ref()), centroids, labels, None)
 }
 
-/// [`write_clusters`], with each row's id in a last column `id`, or in an array `ids`.
-pub fn write_clusters_with_ids(path: &Path, centroids: &Matrix, labels: &[u32], ids: Option<&[u64]>) -> Result<()> {
-    let format = ResultFormat::of(path)?;
-    let ids = IdColumn::new("id", ids, labels.len(), path)?;
-    save(path, |out| match format {
+/// [`write_clusters`], with each row's name in a last column `id`, or in an array `ids`.
+pub fn write_named_clusters(
+    to: Destination,
+    centroids: &Matrix,
+    labels: &[u32],
+    names: Option<RowNames>,
+) -> Result<()> {
+    to.check_names("id", names, labels.len())?;
+    let rows = || 0..labels.len() as u64;
+    let mut columns =
+        vec![("row", Values::integers(rows())), ("label", Values::integers(labels.iter().copied().map(u64::from)))];
+    columns.extend(names.map(|names| ("id", names.of(rows()))));
+    to.write(Table(columns), |format, out| match format {
         #[cfg(feature = "npz")]
         ResultFormat::Npz => super::npz_writer::write(out, |archive| {
             archive.add("centroids", &[centroids.rows(), centroids.dim()], centroids.to_f32_vec())?;
             archive.add("labels", &[labels.len()], labels.iter().map(|label| *label as i32))?;
-            ids.map_or(Ok(()), |ids| ids.add_to(archive))
+            names.map_or(Ok(()), |names| archive.add_column("ids", &[labels.len()], names.of(rows())))
         }),
-        ResultFormat::BigAnn => write_words(out, [labels.len() as u32, 1].iter().chain(labels).copied()),
-        _ => {
-            let lines = (0..).zip(labels).map(|(row, label)| ([row, (*label).into()], 0f32));
-            write_table(out, format, &["row", "label"], ids, lines)
-        }
+        _ => write_words(out, [labels.len() as u32, 1].iter().chain(labels).copied()),
     })
 }
 
@@ -143,80 +162,87 @@ pub fn check_vectors_name(path: impl AsRef<Path>) -> Result<()> {
     }
 }
 
-pub(super) fn save(path: &Path, content: impl FnOnce(&mut Sink) -> io::Result<()>) -> Result<()> {
+fn save(path: &Path, content: impl FnOnce(&mut Sink) -> io::Result<()>) -> Result<()> {
     replace_file(path, |out| content(out).map_err(io_error(path)))
 }
 
-fn write_results<T: Real>(
-    path: &Path,
-    rows: impl Iterator<Item = impl Iterator<Item = (u64, T)>>,
-    (ids, distances): (&[u64], &[T]),
-    shape: &[usize],
-    offsets: Option<&[u64]>,
-    query_ids: Option<IdColumn>,
-) -> Result<()> {
-    let format = ResultFormat::of(path)?;
-    // As a signed number, the id that pads a row is -1.
-    let signed = ids.iter().map(|id| *id as i64);
-    let rounded = distances.iter().map(|distance| (*distance).into() as f32);
-    save(path, |out| match format {
-        #[cfg(feature = "npz")]
-        ResultFormat::Npz => super::npz_writer::write(out, |archive| {
-            archive.add("ids", shape, signed)?;
-            archive.add("distances", shape, rounded)?;
-            if let Some(offsets) = offsets {
-                archive.add("offsets", &[offsets.len()], offsets.iter().map(|at| *at as i64))?;
-            }
-            query_ids.map_or(Ok(()), |ids| ids.add_to(archive))
-        }),
-        ResultFormat::BigAnn => {
-            let sizes = offsets.map_or(Vec::from_iter(shape.iter().map(|len| *len as i64)), |ends| {
-                let counts = ends.windows(2).map(|pair| (pair[1] - pair[0]) as i64);
-                [ends.len() as i64 - 1, ids.len() as i64].into_iter().chain(counts).collect()
-            });
-            let integers = sizes.into_iter().chain(signed);
-            if let Some(large) = integers.clone().find(|value| i32::try_from(*value).is_err()) {
-                return Err(io::Error::other(format!(
-                    "{large} does not fit in its 31 bits; write an .npz or a .parquet"
-                )));
-            }
-            write_words(out, integers.map(|value| value as u32).chain(rounded.map(f32::to_bits)))
-        }
-        _ => {
-            let lines = (0..).zip(rows).flat_map(|(query, row)| {
-                (0..).zip(row).map(move |(rank, (id, distance))| ([query, rank, id as i64], distance))
-            });
-            write_table(out, format, &["query", "rank", "id", "distance"], query_ids, lines)
-        }
-    })
+/// The results of a search for k neighbours, or with offsets, of a search by radius.
+#[derive(Clone, Copy)]
+struct Results<'a, T> {
+    ids: &'a [u64],
+    distances: &'a [T],
+    keys: Option<&'a KeyTable>,
+    shape: &'a [usize],
+    offsets: Option<&'a [u64]>,
 }
 
-/// Writes each line's integers under the first N names, its float if there is a further name, and `ids` last. Numbers
-/// need no quoting.
-pub(super) fn write_table<const N: usize, T: Real>(
-    out: &mut Sink,
-    format: ResultFormat,
-    names: &[&str],
-    ids: Option<IdColumn>,
-    mut lines: impl Iterator<Item = ([i64; N], T)>,
-) -> io::Result<()> {
-    #[cfg(feature = "parquet")]
-    if format == ResultFormat::Parquet {
-        let lines = lines.map(|(integers, float)| (integers, float.into() as f32));
-        return super::parquet_table::write(out, names, ids, lines).map_err(io::Error::other);
+impl<'a, T: Real> Results<'a, T> {
+    fn queries(self) -> u64 {
+        self.offsets.map_or(self.shape[0], |offsets| offsets.len() - 1) as u64
     }
-    let header = Vec::from_iter(names.iter().copied().chain(ids.map(|ids| ids.name)));
-    writeln!(out, "{}", header.join(","))?;
-    lines.try_for_each(|(integers, float)| {
-        write!(out, "{}", integers.map(|value| value.to_string()).join(","))?;
-        if names.len() > N {
-            write!(out, ",{float:?}")?;
+
+    /// How many results each query has.
+    fn counts(self) -> impl Iterator<Item = u64> + Clone + 'a {
+        let count =
+            move |query| self.offsets.map_or_else(|| self.shape[1] as u64, |ends| ends[query + 1] - ends[query]);
+        (0..self.queries() as usize).map(count)
+    }
+
+    fn ids(self) -> Values<'a> {
+        Values::integers(self.ids.iter().copied())
+    }
+
+    fn distances(self) -> Values<'a> {
+        let values = self.distances.iter().map(|distance| (*distance).into());
+        match size_of::<T>() == size_of::<f64>() {
+            true => Values::Doubles(Box::new(values)),
+            false => Values::Floats(Box::new(values.map(|value: f64| value as f32))),
         }
-        match ids {
-            Some(ids) => writeln!(out, ",{}", ids.of(integers[0])),
-            None => writeln!(out),
+    }
+
+    fn keys(self) -> Option<Values<'a>> {
+        self.keys.map(|keys| Values::Keys(Box::new(self.ids.iter().map(|id| keys.get(*id)))))
+    }
+
+    fn write(self, to: Destination, query_names: Option<RowNames>) -> Result<()> {
+        to.check_names("query_id", query_names, self.queries() as usize)?;
+        let queries = || (0..).zip(self.counts()).flat_map(|(query, count)| std::iter::repeat_n(query, count as usize));
+        let mut columns = vec![
+            ("query", Values::integers(queries())),
+            ("rank", Values::integers(self.counts().flat_map(|count| 0..count))),
+            ("id", self.ids()),
+            ("distance", self.distances()),
+        ];
+        columns.extend(self.keys().map(|keys| ("key", keys)));
+        columns.extend(query_names.map(|names| ("query_id", names.of(queries()))));
+        to.write(Table(columns), |format, out| match format {
+            #[cfg(feature = "npz")]
+            ResultFormat::Npz => super::npz_writer::write(out, |archive| {
+                archive.add_column("ids", self.shape, self.ids())?;
+                archive.add_column("distances", self.shape, self.distances())?;
+                if let Some(offsets) = self.offsets {
+                    archive.add_column("offsets", &[offsets.len()], Values::integers(offsets.iter().copied()))?;
+                }
+                self.keys().map_or(Ok(()), |keys| archive.add_column("keys", self.shape, keys))?;
+                let Some(names) = query_names else { return Ok(()) };
+                archive.add_column("query_ids", &[names.len()], names.of(0..self.queries()))
+            }),
+            _ => self.write_big_ann(out),
+        })
+    }
+
+    fn write_big_ann(self, out: &mut Sink) -> io::Result<()> {
+        let sizes = match self.offsets {
+            Some(_) => Vec::from_iter([self.queries(), self.ids.len() as u64].into_iter().chain(self.counts())),
+            None => self.shape.iter().map(|len| *len as u64).collect(),
+        };
+        let integers = sizes.iter().chain(self.ids).map(|value| value.cast_signed());
+        if let Some(large) = integers.clone().find(|value| i32::try_from(*value).is_err()) {
+            return Err(io::Error::other(format!("{large} does not fit in its 31 bits; write an .npz or a .parquet")));
         }
-    })
+        let distances = self.distances.iter().map(|distance| ((*distance).into() as f32).to_bits());
+        write_words(out, integers.map(|value| value as u32).chain(distances))
+    }
 }
 
 fn write_words(out: &mut Sink, mut words: impl Iterator<Item = u32>) -> io::Result<()> {

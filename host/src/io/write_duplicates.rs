@@ -1,10 +1,10 @@
-//! Writing what a join by radius found. Rows are shown by their ids if they have any, and else by their numbers.
+//! Writing what a join by radius found. Rows are shown by their ids or keys if they have any, and else by their numbers.
 
-use std::io::Write;
 use std::path::Path;
 
 use super::flaw::Flaw;
-use super::write::{ResultFormat, save, write_table};
+use super::table::{RowNames, Table, Values};
+use super::write::{Destination, ResultFormat};
 use crate::base::Result;
 use crate::data::Pairs;
 
@@ -16,53 +16,54 @@ pub fn duplicates_format(path: &Path) -> Result<ResultFormat> {
     }
 }
 
-fn shown(ids: Option<&[u64]>, row: u64) -> i64 {
-    ids.map_or(row, |ids| ids[row as usize]) as i64
+fn shown<'a>(names: Option<RowNames<'a>>, rows: impl Iterator<Item = u64> + 'a) -> Values<'a> {
+    match names {
+        Some(names) => names.of(rows),
+        None => Values::integers(rows),
+    }
+}
+
+/// Writes a table. In an `.npz`, each of the `arrays` is instead one of its columns, by its position, under another name.
+fn write<'a>(to: Destination, len: usize, table: impl Fn() -> Table<'a>, arrays: &[(&str, usize)]) -> Result<()> {
+    if let Destination::File(path) = to {
+        duplicates_format(path)?;
+    }
+    to.write(table(), |format, out| match format {
+        #[cfg(feature = "npz")]
+        ResultFormat::Npz => super::npz_writer::write(out, |archive| {
+            arrays.iter().try_for_each(|(name, at)| archive.add_column(name, &[len], table().0.swap_remove(*at).1))
+        }),
+        _ => unreachable!("the other formats are tables, or were refused"),
+    })
 }
 
 /// Writes the columns `first`, `second` and `distance`, or the arrays `first`, `second` and `distances`.
 ///
 /// # Panics
-/// If `ids` lacks one of the rows.
-pub fn write_pairs(path: &Path, pairs: &Pairs, ids: Option<&[u64]>) -> Result<()> {
-    let format = duplicates_format(path)?;
-    let [first, second] = [pairs.first(), pairs.second()].map(|rows| rows.iter().map(|row| shown(ids, *row)));
-    let distances = pairs.distances().iter().copied();
-    save(path, |out| match format {
-        #[cfg(feature = "npz")]
-        ResultFormat::Npz => super::npz_writer::write(out, |archive| {
-            archive.add("first", &[distances.len()], first)?;
-            archive.add("second", &[distances.len()], second)?;
-            archive.add("distances", &[distances.len()], distances)
-        }),
-        _ => {
-            let lines = first.zip(second).map(<[i64; 2]>::from).zip(distances);
-            write_table(out, format, &["first", "second", "distance"], None, lines)
-        }
-    })
+/// If `names` lacks one of the rows.
+pub fn write_pairs(to: Destination, pairs: &Pairs, names: Option<RowNames>) -> Result<()> {
+    let table = || {
+        Table(vec![
+            ("first", shown(names, pairs.first().iter().copied())),
+            ("second", shown(names, pairs.second().iter().copied())),
+            ("distance", Values::Floats(Box::new(pairs.distances().iter().copied()))),
+        ])
+    };
+    write(to, pairs.distances().len(), table, &[("first", 0), ("second", 1), ("distances", 2)])
 }
 
 /// Writes the columns `id`, `group` and `keep`, or the arrays `groups`, `keep` and any `ids`.
 ///
 /// # Panics
-/// If `ids` lacks one of the rows.
-pub fn write_groups(path: &Path, groups: &[u64], keep: &[bool], ids: Option<&[u64]>) -> Result<()> {
-    const NAMES: [&str; 3] = ["id", "group", "keep"];
-    let format = duplicates_format(path)?;
-    let rows = (0..).zip(groups).map(|(row, group)| [row, *group].map(|row| shown(ids, row)));
-    let mut lines = rows.zip(keep.iter().copied());
-    save(path, |out| match format {
-        #[cfg(feature = "npz")]
-        ResultFormat::Npz => super::npz_writer::write(out, |archive| {
-            archive.add("groups", &[groups.len()], lines.map(|([_, group], _)| group))?;
-            archive.add("keep", &[keep.len()], keep.iter().copied())?;
-            ids.map_or(Ok(()), |ids| archive.add("ids", &[ids.len()], ids.iter().map(|id| *id as i64)))
-        }),
-        #[cfg(feature = "parquet")]
-        ResultFormat::Parquet => super::parquet_table::write_flagged(out, NAMES, lines).map_err(std::io::Error::other),
-        _ => {
-            writeln!(out, "{}", NAMES.join(","))?;
-            lines.try_for_each(|([id, group], keep)| writeln!(out, "{id},{group},{keep}"))
-        }
-    })
+/// If `names` lacks one of the rows.
+pub fn write_groups(to: Destination, groups: &[u64], keep: &[bool], names: Option<RowNames>) -> Result<()> {
+    let table = || {
+        Table(vec![
+            ("id", shown(names, 0..groups.len() as u64)),
+            ("group", shown(names, groups.iter().copied())),
+            ("keep", Values::Flags(Box::new(keep.iter().copied()))),
+        ])
+    };
+    let arrays = [("groups", 1), ("keep", 2), ("ids", 0)];
+    write(to, groups.len(), table, if names.is_some() { &arrays } else { &arrays[..2] })
 }

@@ -8,6 +8,7 @@ mod clusters;
 mod encoding;
 mod exact;
 mod graph;
+mod listed;
 mod lists;
 mod narrowing;
 mod radius;
@@ -19,6 +20,7 @@ pub use self::clusters::{ClusterOps, Labelling, NearestSeeds, Round};
 pub use self::encoding::{Encoding, PqShape, ProductQuantizer, RabitqQuantizer, RabitqShape, Rotation};
 pub use self::exact::{ExactOps, ExactRows, Refinement, Selectable};
 pub use self::graph::{CopyGroups, GraphOps, ListTarget, QueryServers, WalkSummary};
+pub use self::listed::{ListedGroup, ListedOps, ListedRows, ListedSearch};
 pub use self::lists::{InvertedFile, ListOps, Probing, SourceRows};
 pub use self::narrowing::{ContenderCounts, Int8Use, NarrowingOps};
 pub use self::radius::{
@@ -30,7 +32,7 @@ pub use self::rows::RowOps;
 pub use self::segments::{ResultRows, SegmentOps, SegmentResults, SegmentSearch};
 
 /// All that a back end does. It is split by subject, so that each part can be read alone.
-pub trait Ops: RowOps + ExactOps + RadiusOps + ClusterOps + ListOps + GraphOps + SegmentOps + Sync {
+pub trait Ops: RowOps + ExactOps + ListedOps + RadiusOps + ClusterOps + ListOps + GraphOps + SegmentOps + Sync {
     /// This is absent if the back end has only one packed format.
     fn narrowing(&self) -> Option<&dyn NarrowingOps>;
 }

@@ -5,20 +5,27 @@ use std::sync::{Arc, Weak};
 
 use crate::base::{IndexKind, Method, Reporter, WalkSettings};
 use crate::device::{Buffer, Device};
-use crate::store::{Filter, Selection};
+use crate::store::{Catalog, Filter, QueryFilters, Selection};
 
 /// The user's settings of a search. They outlive any call, and hold nothing about one.
 #[derive(Clone, Debug, Default)]
 pub struct SearchSettings {
     pub n_probes: Option<usize>,
-    /// Whether the library chose `n_probes`, and may therefore choose the lists as it does by default.
-    pub has_own_probes: bool,
+    /// Whether the library chose the effort that these settings give. It may then choose the lists as it does by default,
+    /// and scan the rows of a graph where that is quicker.
+    pub has_own_effort: bool,
+    /// Whether that effort was measured on the user's own queries, so that far ones need no second try.
+    pub is_tuned: bool,
+    /// The recall to reach. An index replaces it with settings before it searches.
+    pub recall: Option<f64>,
     pub refine_ratio: Option<f64>,
     pub scratch_limit: Option<usize>,
     pub result_limit: Option<usize>,
     pub progress: Reporter,
     pub filter: Option<Filter>,
-    pub query_filters: Option<Arc<[Filter]>>,
+    pub query_filters: Option<QueryFilters>,
+    /// Each query's label. An index moves these into `query_filters` before it searches.
+    pub labels: Option<QueryFilters>,
     pub method: Option<Method>,
     pub walk: WalkSettings,
     pub start_nodes: Option<StartNodes>,
@@ -38,8 +45,20 @@ pub struct StartNodes {
 impl SearchSettings {
     /// The settings for a batch that holds only the queries with these numbers.
     pub fn for_queries(&self, queries: &[u32]) -> Self {
-        let filters_of = |all: &Arc<[Filter]>| queries.iter().map(|query| all[*query as usize].clone()).collect();
-        Self { query_filters: self.query_filters.as_ref().map(filters_of), ..self.clone() }
+        let query_filters = self.query_filters.as_ref().map(|filters| filters.for_queries(queries));
+        Self { query_filters, ..self.clone() }
+    }
+
+    pub fn is_filtered(&self) -> bool {
+        self.filter.is_some() || self.query_filters.is_some()
+    }
+
+    /// Whether one search could serve queries with either settings, if each query were given its own filter.
+    pub fn can_join(&self, other: &Self) -> bool {
+        let effort = |own: &Self| (own.n_probes, own.refine_ratio, own.walk, own.has_own_effort, own.is_tuned);
+        let plan = |own: &Self| (own.method, own.planned_queries, own.scratch_limit, own.query_filters.is_some());
+        let filters = [self, other].map(|own| own.filter.as_ref().map(Filter::identity));
+        effort(self) == effort(other) && plan(self) == plan(other) && filters[0] == filters[1]
     }
 
     /// The names of the settings that are set, and that this kind of index does not read.
@@ -74,6 +93,8 @@ pub struct Request<'a> {
     pub k: usize,
     /// The version of the index that is searched, under which filters cache the rows that they pass.
     pub version: Weak<()>,
+    /// That version's labels. It is absent if the rows are not those of a user's index.
+    pub catalog: Option<&'a Catalog>,
     /// The rows that these queries may return. If this is absent, they may return any.
     pub selection: Option<Arc<Selection>>,
     /// The offset of these queries in the caller's batch. It indexes `query_filters`, `start_nodes`, `left_out` and
@@ -99,6 +120,7 @@ impl<'a> Request<'a> {
             queries,
             k,
             version: Weak::new(),
+            catalog: None,
             selection: None,
             first_query: 0,
             own_row: None,
@@ -117,6 +139,11 @@ impl<'a> Request<'a> {
             own_row: self.own_row.map(|row| row + queries.start as i64),
             ..self.clone()
         }
+    }
+
+    /// The size of batch that the method is chosen for, when this many of the queries share a filter.
+    pub fn planned_for(&self, queries: usize) -> usize {
+        self.settings.planned_queries.unwrap_or(queries)
     }
 
     /// The selection, unless it holds every one of an index's `rows` and so rules nothing out.

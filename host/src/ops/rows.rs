@@ -61,6 +61,7 @@ pub trait RowOps {
     unsafe fn enter_ids(&self, store: &mut RowStore, slots: &Buffer<u32>, work: &mut Work) -> Result<()>;
 
     /// The rows that have one of the ids, or with `denies`, those that have none of them. If `within` is given, only
-    /// its rows are considered.
-    fn select_slots(&self, rows: RowView, ids: &IdSet, denies: bool, within: Option<&Selection>) -> Result<Selection>;
+    /// the slots that have their bit in it are considered, and each of those holds a row.
+    fn select_slots(&self, rows: RowView, ids: &IdSet, denies: bool, within: Option<&Buffer<u32>>)
+    -> Result<Selection>;
 }

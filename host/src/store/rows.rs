@@ -127,6 +127,11 @@ impl RowStore {
         Ok(())
     }
 
+    /// Whether a kernel can find a row by its id, and return that id.
+    pub fn has_device_ids(&self) -> bool {
+        matches!(self.format.id_storage, IdStorage::Device64 | IdStorage::Device32)
+    }
+
     /// Refuses ids that the store has no way to keep.
     pub fn check_ids(&self, ids: &NewIds) -> Result<()> {
         let problem = match self.format.id_storage {

@@ -1,7 +1,8 @@
 //! What every kind of index can say about its rows.
 
 use super::lists::ListStore;
-use crate::base::Metric;
+use super::rows::RowStore;
+use crate::base::{Metric, Result};
 use crate::device::{Buffer, Device};
 
 /// The slots of an index, and where their ids are.
@@ -45,4 +46,22 @@ pub struct RowView<'a> {
     pub dim: usize,
     pub len: usize,
     pub slots: SlotLayout<'a>,
+}
+
+impl RowView<'_> {
+    /// The slots that hold a row, in ascending order.
+    pub fn occupied_slots(&self) -> Result<impl Iterator<Item = u32> + use<>> {
+        let live = self.slots.live().map(|live| self.device.read(live)).transpose()?;
+        let is_live =
+            move |slot: &u32| live.as_ref().is_none_or(|live| live[*slot as usize / 32] >> (slot % 32) & 1 == 1);
+        Ok((0..self.slots.count() as u32).filter(is_live))
+    }
+
+    /// The ids of some slots that hold a row. `store` is the one that this is a view of.
+    pub fn ids_in(&self, store: &RowStore, slots: &[u32]) -> Result<Vec<u64>> {
+        match self.slots {
+            SlotLayout::Lists(lists) => lists.ids_in(slots),
+            SlotLayout::Dense { .. } => store.ids_in(slots),
+        }
+    }
 }

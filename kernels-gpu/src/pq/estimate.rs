@@ -11,6 +11,7 @@ use crate::NONE;
 use crate::exact::{Ranking, Rerank};
 use crate::ivf::ScanLists;
 use crate::join::{Listing, Verify, by_teams};
+use crate::listed::ScoreListed;
 use crate::metric::{Metric, TEAM};
 
 fn term(books: &Codebooks, ranking: &Ranking, query: u32, list: u32, subspace: u32, code: u32) -> f32 {
@@ -89,6 +90,18 @@ pub struct VerifyCodes {
 
 kernel!(pq_within<A>(VerifyCodes), threads: 128, blocks: 4, run: |VerifyCodes { verify, coded }: VerifyCodes| {
     verify.run_with(|query, slot, _| by_teams(slot, |slot| direct_estimate(&coded, &verify.ranking, query, slot)))
+});
+
+/// [`ScoreListed`] for ids whose rows are codes.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ScoreListedCodes {
+    pub listed: ScoreListed,
+    pub coded: Coded,
+}
+
+kernel!(listed_codes<A>(ScoreListedCodes), threads: 128, blocks: 4, run: |ScoreListedCodes { listed, coded }: ScoreListedCodes| {
+    listed.score(|slot| move |query| direct_estimate(&coded, &listed.ranking, query, slot))
 });
 
 /// [`ScanLists`] for lists of codes.

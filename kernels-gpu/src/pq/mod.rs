@@ -15,7 +15,7 @@ mod lookup;
 pub use bounds::BoundCodes;
 pub use decode::{Decode, SLICE_DIMS};
 pub use encode::{CodewordSums, Encode, MoveCodewords, Residuals, StoreCodes};
-pub use estimate::{RerankCodes, ScanCodes, VerifyCodes};
+pub use estimate::{RerankCodes, ScanCodes, ScoreListedCodes, VerifyCodes};
 pub use lookup::{Lookup, TableLayout};
 use nearwarp_simt::Global;
 

@@ -18,7 +18,7 @@ pub use encode::EncodeLevels;
 pub use estimate::Estimator;
 pub use layout::CodeLayout;
 use nearwarp_simt::Global;
-pub use search::{KeepEstimates, OfBits, ScanLevels, VerifyLevels};
+pub use search::{KeepEstimates, OfBits, ScanLevels, ScoreListedLevels, VerifyLevels};
 
 use crate::metric::Metric;
 

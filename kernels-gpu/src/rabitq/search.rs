@@ -1,13 +1,16 @@
 //! The kernels of a search: the two passes of the code tile, the choice among their candidates, and the scan.
 
+use core::cell::Cell;
+
 use nearwarp_simt::math::dot_bytes;
 use nearwarp_simt::{Shared, block, kernel, unroll, warp};
 
 use super::Estimator;
 use crate::code_tile::{CodeEpilogue, CodePass, CodeScorer, CollectCodes, QueryTerms, SeedCodes, is_prepared_by_warp};
 use crate::exact::{Candidates, Ranking};
-use crate::ivf::ScanLists;
+use crate::ivf::{Lists, ScanLists};
 use crate::join::{Listing, Verify};
+use crate::listed::ScoreListed;
 use crate::metric::TEAM;
 use crate::select::Shortlist;
 
@@ -173,4 +176,38 @@ fn scan(args: ScanLevels) {
         let estimate = |at| args.scan.allowed_slot(&part, at).map(|slot| (args.estimator.cost(args.score(slot)), slot));
         shortlist.offer_all(part.len, estimate, |slot| args.scan.scan.ranking.ids.of(slot));
     })
+}
+
+/// [`ScoreListed`] for these codes. Neighbouring rows are seldom in one list, so a team rounds the query's residual for
+/// each row, and multiplies as it goes.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ScoreListedLevels {
+    pub listed: ScoreListed,
+    pub lists: Lists,
+    pub estimator: Estimator,
+}
+
+kernel!(listed_levels<A>(ScoreListedLevels), threads: 128, blocks: 4, run: |args: ScoreListedLevels| {
+    args.listed.score(|slot| {
+        let list = args.lists.list_of(slot);
+        move |query| args.estimate(query, list, slot)
+    })
+});
+
+impl ScoreListedLevels {
+    #[inline(always)]
+    fn estimate(&self, query: u32, list: u32, slot: u32) -> f32 {
+        let estimator = &self.estimator;
+        let layout = estimator.quantizer.layout;
+        let own_sum = Cell::new(0);
+        let prepared = estimator.prepare_holding::<TEAM, 0>(query, list, |quad, bytes| {
+            // A step has four pairs of quads.
+            let pair = quad % 8 / 2;
+            let levels = layout.unpack(layout.load(estimator.code(slot).skip(quad / 8 * layout.bits), pair), pair);
+            own_sum.set(dot_bytes(if quad % 2 == 0 { levels[0] } else { levels[1] }, bytes, own_sum.get()));
+        });
+        let sum = prepared.start.wrapping_add(warp::team_count::<TEAM>(own_sum.get() as u32));
+        estimator.cost(Estimator::score(sum, estimator.factors(slot), prepared.terms))
+    }
 }

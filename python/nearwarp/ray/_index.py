@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from .. import _native
 from .._arrays import Array, host_rows, id_list
 from .._index import KINDS
-from .._results import Neighbors, Ranges
+from .._keys import Key, Label, check_one_of, name_list, search_settings, tags
+from .._results import MISSING, Calibration, Neighbors, Ranges, with_keys
 from .._settings import Metric, SearchSettings
 from . import _cluster, _folder, _source
 from ._fleet import Fleet
 from ._placement import positions_by_shard
-from ._shard import Call, scatter
+from ._shard import Call, check_keys, refuse_repeated, scatter, scatter_keys
 
 _LEAST_SHARE = 256
 """A batch is split among replicas if each then gets this many queries."""
@@ -45,6 +46,8 @@ class ShardedIndex:
     """The number of elements in a row."""
     metric: Metric
     """How nearness is measured."""
+    has_keys: bool
+    """Whether the index has a key for each row."""
     metadata: bytes
     """Any bytes of the caller's, which are saved with the index."""
 
@@ -67,6 +70,8 @@ class ShardedIndex:
         replicas: int = 1,
         column: str | None = None,
         id_column: str | None = None,
+        key_column: str | None = None,
+        label_column: str | None = None,
         numeric_order: bool | None = None,
         scratch: _Path | None = None,
         actor_options: Mapping[str, Any] | None = None,
@@ -78,7 +83,8 @@ class ShardedIndex:
         `kind` is `flat`, `ivf-flat`, `ivf-pq`, `ivf-rabitq` or `cagra`, and `settings` go to each shard's `build`.
         `metric` is by default the one that an HDF5 file names, and else `l2`. By default there are as many shards as
         give each replica a GPU. `column` names the vectors if there is a choice. Ids are row numbers, unless
-        `id_column` has them. `numeric_order` is as for `read_vectors`. Shards are saved for restoring under `scratch`,
+        `id_column` has them. If that has text it gives keys, as `key_column` does whatever it has. `label_column` has
+        each row's labels. `numeric_order` is as for `read_vectors`. Shards are saved for restoring under `scratch`,
         which every node must reach. `actor_options` go to Ray. `timeout` is the seconds to wait for an actor to start
         or to be restored.
         """
@@ -89,7 +95,12 @@ class ShardedIndex:
         shards = max(_cluster.gpus() // max(replicas, 1), 1) if n_shards is None else n_shards
         with cls._starting(shards, replicas, scratch, actor_options, timeout) as index:
             index._restore_rows_to(kind, settings)
-            blocks = _source.read(source, column, id_column, metric, numeric_order)
+            blocks = _source.read(source, _source.Columns(column, id_column, key_column, label_column), metric, numeric_order)
+            if key_column or id_column:
+                hashing = scatter_keys.options(num_returns=shards + 1)
+                _, *by_hash = zip(*(hashing.remote(block, shards) for block in blocks.references))
+                _cluster.fetch([check_keys.remote(list(own)) for own in by_hash])
+                del by_hash
             sorting = scatter.options(num_returns=shards + 1)
             made: list[Any] = [sorting.remote(*block, shards) for block in zip(blocks.references, blocks.firsts)]
             ends, *parts = map(list, zip(*made))
@@ -135,55 +146,102 @@ class ShardedIndex:
             index.kind, index.dim, index.metric = index._fleet.ask(
                 [(0, Call(name)) for name in ("kind", "dim", "metric")]
             )
+            shapes = zip(*(index._fleet.ask_all(Call(name)) for name in ("has_keys", "__len__")))
+            index.has_keys = any(has_keys and rows for has_keys, rows in shapes)
         except BaseException:
             index.close()
             raise
 
     def search(self, queries: Array, k: int, **settings: Unpack[SearchSettings]) -> Neighbors:
         """Search every shard, and merge. For flat shards, the results are those of one index."""
-        merged = []
-        for found in self._ask_shares("search", queries, k, settings):
+        shares, merged = self._ask_shares("search", queries, k, settings), []
+        for found in shares:
             ids, distances = map(np.hstack, zip(*found))
             merged.append(_native.merge(ids, distances, k, self.metric == "ip"))
-        return Neighbors(*map(np.concatenate, zip(*merged)))
+        best: Neighbors = self._with_keys(Neighbors(*map(np.concatenate, zip(*merged))), shares)
+        return best
 
     def range_search(self, queries: Array, radius: float, **settings: Unpack[SearchSettings]) -> Ranges:
         """Find every row within `radius` on every shard. `result_limit` holds for each shard."""
-        parts, first = [], 0
-        for found in self._ask_shares("range_search", queries, radius, settings):
+        shares, parts, first = self._ask_shares("range_search", queries, radius, settings), [], 0
+        for found in shares:
             numbers = np.arange(first, first := first + len(found[0].offsets) - 1)
             parts += [(np.repeat(numbers, np.diff(offsets)), ids, distances) for offsets, ids, distances in found]
         owners, ids, distances = map(np.concatenate, zip(*parts))
         order = np.lexsort((ids, -distances if self.metric == "ip" else distances, owners))
-        return Ranges(np.searchsorted(owners[order], np.arange(first + 1)), ids[order], distances[order])
+        merged = Ranges(np.searchsorted(owners[order], np.arange(first + 1)), ids[order], distances[order])
+        within: Ranges = self._with_keys(merged, shares)
+        return within
 
-    def add(self, rows: Array, ids: Array | None = None) -> None:
-        """Add rows. Unless given, ids count on from the largest so far. An id that is present is a ValueError."""
-        rows = self._rows("rows", rows)
+    def add(
+        self, rows: Array, ids: Array | None = None, *, keys: Array | None = None, labels: Array | None = None
+    ) -> None:
+        """Add rows. Unless given, ids count on from the largest so far. An id or key that is present is a ValueError."""
+        self._insert("add", self._block(rows, ids, keys, labels))
+
+    def upsert(
+        self, rows: Array, ids: Array | None = None, *, keys: Array | None = None, labels: Array | None = None
+    ) -> None:
+        """Add rows, each in place of any that has its id or its key. A key that is present cannot get another id."""
+        if ids is None and keys is None:
+            raise ValueError("ids: or keys must be given, to say which rows are replaced")
+        self._insert("upsert", self._block(rows, ids, keys, labels))
+
+    def remove(self, ids: Array | None = None, *, keys: Array | None = None) -> int:
+        """Remove the rows with these ids or these keys, and return how many were found."""
+        check_one_of(ids, keys)
         with self._fleet.lock:
-            given = id_list(range(self._next_id, self._next_id + len(rows)) if ids is None else ids)
-            if ids is not None and (present := given[self.contains(given)]).size:
-                raise ValueError(f"ids: {present[0]} is already in the index")
-            self._insert("add", rows, given)
+            found = None if keys is None else self.ids_of(keys)
+            given = id_list(ids if found is None else found[found != MISSING])
+            return sum(self._change({shard: Call("remove", (given[own],)) for shard, own in self._owners(given)}))
 
-    def upsert(self, rows: Array, ids: Array) -> None:
-        """Add rows, each in place of any that has its id."""
-        self._insert("upsert", self._rows("rows", rows), id_list(ids))
-
-    def remove(self, ids: Array) -> int:
-        """Remove the rows with these ids, and return how many were found."""
-        given = id_list(ids)
-        return sum(self._change({shard: Call("remove", (given[own],)) for shard, own in self._owners(given)}))
-
-    def get(self, ids: Array) -> NDArray[np.float32]:
-        """Copy the stored rows with these ids. An id that is absent is a ValueError."""
+    def get(self, ids: Array | None = None, *, keys: Array | None = None) -> NDArray[np.float32]:
+        """Copy the stored rows with these ids or these keys. One that is absent is a ValueError."""
+        check_one_of(ids, keys)
+        if keys is not None:
+            keys = name_list("keys", keys)
+            if (absent := np.flatnonzero((ids := self.ids_of(keys)) == MISSING)).size:
+                raise ValueError(f"keys: {keys[absent[0]]!r} is not in the index")
         given = id_list(ids)
         return self._gather("get", given, np.empty((len(given), self.dim), np.float32))
 
-    def contains(self, ids: Array) -> NDArray[np.bool_]:
-        """Tell whether each id is present."""
+    def contains(self, ids: Array | None = None, *, keys: Array | None = None) -> NDArray[np.bool_]:
+        """Tell whether each id or each key is present."""
+        check_one_of(ids, keys)
+        if keys is not None:
+            return np.not_equal(self.ids_of(keys), MISSING)
         given = id_list(ids)
         return self._gather("contains", given, np.empty(len(given), bool))
+
+    def ids(self) -> NDArray[np.int64]:
+        """List every id that is present, in ascending order."""
+        return np.sort(np.concatenate(self._fleet.ask_all(Call("ids"))))
+
+    def keys(self) -> list[Key] | None:
+        """List every key that is present, in the order of `ids`, if the index has keys."""
+        with self._fleet.lock:
+            ids, keys = (self._fleet.ask_all(Call(verb)) for verb in ("ids", "keys"))
+        by_id = sorted(pair for own in zip(ids, keys) for pair in zip(own[0], own[1] or ()))
+        return [key for _, key in by_id] if self.has_keys else None
+
+    def labels(self) -> list[Label]:
+        """List every label that some row has, in ascending order."""
+        labels = set().union(*self._fleet.ask_all(Call("labels")))
+        return sorted(labels, key=lambda label: (isinstance(label, int), label))
+
+    def ids_of(self, keys: Array) -> NDArray[np.int64]:
+        """Give the id of each key, or `MISSING` for one that is absent. A key says nothing of its shard, so all look."""
+        return np.asarray(np.max(self._fleet.ask_all(Call("ids_of", (name_list("keys", keys),))), axis=0))
+
+    def labels_of(self, ids: Array) -> list[list[Label]]:
+        """List the labels of each of these ids. One that is absent is a ValueError."""
+        given = id_list(ids)
+        return list(self._gather("labels_of", given, np.empty(len(given), object)))
+
+    def tune(self, queries: Array | None = None, k: int = 10, *, recall: float | None = None) -> None:
+        """Tune each shard as `nearwarp.Index.tune` does. Each then reaches a `recall` among its own rows."""
+        given = () if queries is None else (self._rows("queries", queries),)
+        self._change(dict.fromkeys(range(self._fleet.shards), Call("tune", given, {"k": k, "recall": recall})))
 
     def reserve(self, rows: int) -> None:
         """Make room for this many rows in all. Each shard takes its share, and what chance may add to that."""
@@ -230,6 +288,11 @@ class ShardedIndex:
         return self._fleet.actors()
 
     @property
+    def calibrations(self) -> list[list[Calibration]]:
+        """For each shard, what one of its replicas has measured so far."""
+        return self._fleet.ask_all(Call("calibrations"))
+
+    @property
     def memory_size(self) -> int:
         """The bytes of device memory that one replica of each shard holds."""
         return sum(self._fleet.ask_all(Call("memory_size")))
@@ -237,7 +300,9 @@ class ShardedIndex:
     def __len__(self) -> int:
         return sum(self._fleet.ask_all(Call("__len__")))
 
-    def __contains__(self, id: int) -> bool:
+    def __contains__(self, id: int | str) -> bool:
+        if isinstance(id, str):
+            return self.has_keys and bool(self.contains(keys=[id])[0])
         return 0 <= id < 2**63 and bool(self.contains([id])[0])
 
     def __enter__(self) -> Self:
@@ -260,16 +325,27 @@ class ShardedIndex:
 
     def _ask_shares(self, verb: str, queries: Array, size: float, settings: Mapping[str, Any]) -> list[list[Any]]:
         """For each share of the queries, every shard's results."""
-        rows, filters, shards = self._rows("queries", queries), settings.get("filters"), self._fleet.shards
-        if filters is not None and len(filters) != len(rows):
-            raise ValueError(f"filters: there are {len(filters)} for {len(rows)} queries")
+        rows, shards, settings = self._rows("queries", queries), self._fleet.shards, search_settings(settings)
+        by_query = {name: settings[name] for name in ("filters", "labels") if settings.get(name) is not None}
+        for name, values in by_query.items():
+            if len(values) != len(rows):
+                raise ValueError(f"{name}: there are {len(values)} for {len(rows)} queries")
         shares, calls = min(self._fleet.replicas, max(len(rows) // _LEAST_SHARE, 1)), []
         for share in range(shares):
             part = slice(len(rows) * share // shares, len(rows) * (share + 1) // shares)
-            call = Call(verb, (rows[part], size), {**settings, "filters": filters and filters[part]})
+            call = Call(verb, (rows[part], size), {**settings, **{name: own[part] for name, own in by_query.items()}})
             calls += [(shard, call) for shard in range(shards)]
         found = self._fleet.ask(calls)
         return [found[first : first + shards] for first in range(0, len(found), shards)]
+
+    def _with_keys(self, merged: Any, shares: list[list[Any]]) -> Any:
+        """Merged results, with the keys that the shards' own results have."""
+        if not self.has_keys:
+            return merged
+        keyed = [found for share in shares for found in share if found.keys is not None]
+        key_of = {id: key for found in keyed for id, key in zip(found.ids.ravel().tolist(), found.keys.ravel())}
+        keys = np.fromiter(map(key_of.get, merged.ids.ravel().tolist()), object, merged.ids.size)
+        return with_keys(merged, keys.reshape(merged.ids.shape))
 
     def _owners(self, ids: NDArray[np.uint64]) -> list[tuple[int, NDArray[Any]]]:
         return [(shard, own) for shard, own in enumerate(positions_by_shard(ids, self._fleet.shards)) if len(own)]
@@ -277,18 +353,52 @@ class ShardedIndex:
     def _gather(self, verb: str, ids: NDArray[np.uint64], results: NDArray[Any]) -> NDArray[Any]:
         owners = self._owners(ids)
         for (_, own), found in zip(owners, self._fleet.ask([(at, Call(verb, (ids[own],))) for at, own in owners])):
-            results[own] = found
+            results[own] = _source.objects(found) if isinstance(found, list) else found
         return results
 
-    def _insert(self, verb: str, rows: NDArray[Any], ids: NDArray[np.uint64]) -> None:
-        # A shard would refuse these too, but the others would then have to be restored.
-        if len(ids) != len(rows):
-            raise ValueError(f"ids: there are {len(ids)} for {len(rows)} rows")
-        if len(np.unique(ids)) < len(ids) or len(ids) and ids.max() >= 2**63:
+    def _block(self, rows: Array, ids: Array | None, keys: Array | None, labels: Array | None) -> _source.Block:
+        """New rows, checked. A shard would refuse most of this too, but the others would then have to be restored."""
+        rows = self._rows("rows", rows)
+        given, *names = tags(rows.shape, ids, keys, labels)
+        block = _source.Block(rows, given, *map(_source.objects, names))
+        for name, values in block._asdict().items():
+            if values is not None and len(values) != len(rows):
+                raise ValueError(f"{name}: there are {len(values)} for {len(rows)} rows")
+        if given is not None and (len(np.unique(given)) < len(given) or len(given) and given.max() >= 2**63):
             raise ValueError("ids: must be distinct, and below 2**63")
+        refuse_repeated(() if block.keys is None else block.keys)
+        return block
+
+    def _insert(self, verb: str, block: _source.Block) -> None:
         with self._fleet.lock:
-            self._change({shard: Call(verb, (rows[own], ids[own])) for shard, own in self._owners(ids)})
-            self._next_id = max(self._next_id, int(ids.max()) + 1 if len(ids) else 0)
+            ids = self._ids_for(block, replaces=verb == "upsert")
+            keeps_keys = block.keys is None and self.has_keys and len(self) > 0
+            parts = {shard: block._replace(ids=ids).picked(own) for shard, own in self._owners(ids)}
+            self._change(
+                {at: Call(verb, (own.rows, own.ids), {"keys": own.keys, "labels": own.labels}) for at, own in parts.items()}
+            )
+            if len(ids):
+                self._next_id = max(self._next_id, int(ids.max()) + 1)
+                self.has_keys = block.keys is not None or keeps_keys
+
+    def _ids_for(self, block: _source.Block, replaces: bool) -> NDArray[np.uint64]:
+        """The ids of new rows. It refuses what only a view of all the shards shows."""
+        known = np.full(len(block.rows), MISSING) if block.keys is None else self.ids_of(block.keys)
+        is_known = known != MISSING
+        if block.keys is not None and not replaces and is_known.any():
+            raise ValueError(f"keys: {block.keys[is_known][0]!r} is already in the index")
+        ids = np.where(is_known, known, self._next_id + np.cumsum(~is_known) - 1) if block.ids is None else block.ids
+        if (ids.astype(np.int64) != known)[is_known].any():
+            raise ValueError("ids: differ from those that the keys have")
+        lacks_keys = self.has_keys and block.keys is None
+        if block.ids is not None and (lacks_keys or not replaces):
+            is_present = self.contains(ids)
+            if not replaces and is_present.any():
+                raise ValueError(f"ids: {ids[is_present][0]} is already in the index")
+            lacks_keys &= not is_present.all()
+        if lacks_keys and len(ids) and len(self):
+            raise ValueError("keys: must be given, since every row of the index has one")
+        return id_list(ids)
 
     def _change(self, calls: Mapping[int, Call]) -> list[Any]:
         with self._fleet.lock:

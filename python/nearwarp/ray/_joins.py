@@ -126,7 +126,7 @@ def _team(
     actor_options: Mapping[str, Any] | None = None,
 ) -> Iterator[_Team]:
     count, options = _cluster.restartable(n_shards, actor_options)
-    blocks = _source.read(source, column, None, metric, numeric_order)
+    blocks = _source.read(source, _source.Columns(column), metric, numeric_order)
     for_actors = 1 if count == 1 else _PARTS_PER_ACTOR * count
     parts = _cut(blocks, min(max(for_actors, -(-blocks.rows * blocks.dim // _PART_VALUES)), blocks.rows))
     actors = [_Joiner.options(**options).remote(blocks.metric) for _ in range(count)]  # type: ignore[attr-defined]

@@ -23,7 +23,7 @@ class _Rows:
     """Some blocks, on the actor's device. They never change, so Ray can restart it."""
 
     def __init__(self, blocks: list[Any], firsts: list[int], metric: Metric) -> None:
-        self.blocks = [rows for rows, _ in ray.get(blocks)]
+        self.blocks = [block.rows for block in ray.get(blocks)]
         self.firsts, self.metric, self.device = firsts, metric, resolve(None)._native
         self.resident = _native.Resident(self.device, matrix("source", np.concatenate(self.blocks)))
 
@@ -80,7 +80,7 @@ def kmeans(
     from a sample of 64 rows for each. A cluster that loses all its rows keeps its centre.
     """
     shards, options = _cluster.restartable(n_shards, actor_options)
-    blocks = _source.read(source, column, None, metric, numeric_order)
+    blocks = _source.read(source, _source.Columns(column), metric, numeric_order)
     metric = blocks.metric
     model = KMeans(n_clusters, init=init, max_iter=max_iter, tol=tol, random_state=seed_of(random_state), metric=metric)
     if not 1 <= n_clusters <= blocks.rows:

@@ -82,7 +82,12 @@ impl<T: Real, I: Offset> SegmentedRanges<T, I> {
 
     /// A copy on the host.
     pub fn to_host(&self) -> Result<Ranges<T>> {
-        Ok(Ranges { offsets: self.offsets.to_host()?, ids: self.ids.to_host()?, distances: self.distances.to_host()? })
+        Ok(Ranges {
+            offsets: self.offsets.to_host()?,
+            ids: self.ids.to_host()?,
+            distances: self.distances.to_host()?,
+            key_table: None,
+        })
     }
 
     /// The results as pairs.

@@ -12,6 +12,7 @@ mod fit;
 mod graph;
 mod grouping;
 mod kmeans;
+mod listed;
 mod lists;
 mod metric;
 mod packing;

@@ -226,7 +226,13 @@ impl RowOps for Processor {
         Ok(())
     }
 
-    fn select_slots(&self, rows: RowView, ids: &IdSet, denies: bool, within: Option<&Selection>) -> Result<Selection> {
+    fn select_slots(
+        &self,
+        rows: RowView,
+        ids: &IdSet,
+        denies: bool,
+        within: Option<&Buffer<u32>>,
+    ) -> Result<Selection> {
         self.mark_slots(rows, ids, denies, within)
     }
 }

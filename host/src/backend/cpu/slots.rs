@@ -105,25 +105,35 @@ impl Processor {
             return Ok(Vec::new());
         }
         let partial_table;
-        let table = match store.id_map.table(|| self.make_table(store, |_| true)) {
+        let table = match self.whole_table(store) {
             // An index that fills the memory must still be able to lose rows, so a scan finds just those that are wanted.
             Err(Error::OutOfMemory { .. }) => {
                 let set = IdSet::list(wanted.iter().copied());
                 partial_table = self.make_table(store, |id| set.contains(id))?;
                 &partial_table
             }
-            whole_table => whole_table?,
+            table => table?,
         };
+        let find = self.finder(store, table);
+        Ok(self.collect(wanted.len(), 2 * MISS_NANOS, |at| find(wanted[at])))
+    }
+
+    /// The store's own table, which the first call makes.
+    pub(super) fn whole_table<'a>(&self, store: &'a RowStore) -> Result<&'a IdTable> {
+        store.id_map.table(|| self.make_table(store, |_| true))
+    }
+
+    /// A function that gives the slot of an id, or `NO_SLOT`.
+    pub(super) fn finder<'a>(&self, store: &'a RowStore, table: &'a IdTable) -> impl Fn(u64) -> u32 + Sync + use<'a> {
         let ids = Ids::of_store(self, store);
         let live = self.memory(&store.live.0);
         let entries = self.memory(&table.entries);
-        Ok(self.collect(wanted.len(), 2 * MISS_NANOS, |at| {
+        move |id| {
             // A later version may have entered slots that this one does not have.
-            let holds_id = |slot: u32| (slot as usize) < store.slots && live.has(slot) && ids.of(slot) == wanted[at];
-            let mut slots =
-                places_for(wanted[at], entries.len()).map(|place| entries.atomic(place).load(Ordering::Relaxed));
+            let holds_id = |slot: u32| (slot as usize) < store.slots && live.has(slot) && ids.of(slot) == id;
+            let mut slots = places_for(id, entries.len()).map(|place| entries.atomic(place).load(Ordering::Relaxed));
             slots.find(|slot| *slot == NO_SLOT || holds_id(*slot)).expect("a table always has vacant entries")
-        }))
+        }
     }
 
     /// A bit for each of `count` slots, which is set if it is live and passes a test.
@@ -140,11 +150,11 @@ impl Processor {
         rows: RowView,
         set: &IdSet,
         denies: bool,
-        within: Option<&Selection>,
+        within: Option<&Buffer<u32>>,
     ) -> Result<Selection> {
         let lists = if let SlotLayout::Lists(store) = rows.slots { Some(store) } else { None };
         let ids = lists.map_or_else(|| Ids::of_results(self, rows.slots), |store| Ids::of_store(self, &store.rows));
-        let considered = within.map(|selection| &selection.mask).or(rows.slots.live());
+        let considered = within.or(rows.slots.live());
         let mask = self.mark(rows.slots.count(), considered, |slot| set.contains(ids.of(slot)) != denies);
         let mut by_list = vec![0u32; lists.map_or(0, |store| store.directory.lists())];
         if let Some(store) = lists {

@@ -7,6 +7,7 @@ mod fetched;
 mod fit;
 pub mod graph;
 pub mod kmeans;
+mod listed;
 pub mod lists;
 mod narrowing;
 mod pack;

@@ -99,7 +99,13 @@ impl RowOps for Gpu {
         unsafe { enter_new(store, slots, work) }
     }
 
-    fn select_slots(&self, rows: RowView, ids: &IdSet, denies: bool, within: Option<&Selection>) -> Result<Selection> {
+    fn select_slots(
+        &self,
+        rows: RowView,
+        ids: &IdSet,
+        denies: bool,
+        within: Option<&Buffer<u32>>,
+    ) -> Result<Selection> {
         rows.device.blocking(|work| mark_slots(rows, ids, denies, within, work))
     }
 }

@@ -12,7 +12,7 @@ use crate::device::{Buffer, Work};
 use crate::store::{IdTable, RowStore, RowView, Selection, SlotLayout};
 
 /// A store's slots with their real ids.
-fn store_view(store: &RowStore, work: &mut Work) -> Slots {
+pub fn store_view(store: &RowStore, work: &mut Work) -> Slots {
     let ids = stored_ids_view(store, work);
     Slots { ids, count: store.slots as u32, live: work.view(&store.live.0), lists: Lists::NONE }
 }
@@ -26,7 +26,7 @@ fn slots_view(slots: SlotLayout, work: &mut Work) -> Slots {
     }
 }
 
-fn table_view(table: &IdTable, work: &mut Work) -> KernelIdTable {
+pub fn table_view(table: &IdTable, work: &mut Work) -> KernelIdTable {
     KernelIdTable { entries: work.view(&table.entries), len: table.entries.len() as u64 }
 }
 
@@ -65,11 +65,16 @@ unsafe fn make_table(store: &RowStore, chosen: Option<&Buffer<u32>>, work: &mut 
     work.wait().map(|()| table)
 }
 
+/// The store's own table, which the first call makes.
+pub fn whole_table<'a>(store: &'a RowStore, work: &mut Work) -> Result<&'a IdTable> {
+    // SAFETY: no slots are chosen.
+    store.id_map.table(|| unsafe { make_table(store, None, work) })
+}
+
 pub fn find_ids(store: &RowStore, ids: &[u64], work: &mut Work) -> Result<Vec<u32>> {
     let slots = store_view(store, work);
     let partial_table;
-    // SAFETY: no slots are chosen.
-    let table = match store.id_map.table(|| unsafe { make_table(store, None, work) }) {
+    let table = match whole_table(store, work) {
         // An index that fills the device must still be able to lose rows, so a scan finds just those that are wanted.
         Err(Error::OutOfMemory { .. }) => {
             let marked = mark(slots, &IdSet::list(ids.iter().copied()), false, None, work)?;
@@ -77,7 +82,7 @@ pub fn find_ids(store: &RowStore, ids: &[u64], work: &mut Work) -> Result<Vec<u3
             partial_table = unsafe { make_table(store, Some(&marked.chosen), work) }?;
             &partial_table
         }
-        whole_table => whole_table?,
+        table => table?,
     };
     let wanted = work.upload_new(ids)?;
     let found = work.device.allocate(ids.len())?;
@@ -92,13 +97,13 @@ pub fn mark_slots(
     rows: RowView,
     ids: &IdSet,
     denies: bool,
-    within: Option<&Selection>,
+    within: Option<&Buffer<u32>>,
     work: &mut Work,
 ) -> Result<Selection> {
     mark(slots_view(rows.slots, work), ids, denies, within, work)
 }
 
-fn mark(slots: Slots, ids: &IdSet, denies: bool, within: Option<&Selection>, work: &mut Work) -> Result<Selection> {
+fn mark(slots: Slots, ids: &IdSet, denies: bool, within: Option<&Buffer<u32>>, work: &mut Work) -> Result<Selection> {
     let device = work.device;
     let words = slots.count.div_ceil(32) as usize;
     let bits = (!ids.bits.is_empty()).then(|| work.upload_new(&ids.bits)).transpose()?;
@@ -112,7 +117,7 @@ fn mark(slots: Slots, ids: &IdSet, denies: bool, within: Option<&Selection>, wor
         range: [ids.range.start, ids.range.end],
         bits: work.view_if(bits.as_ref()),
         denies,
-        within: work.view_if(within.map(|other| &other.mask)),
+        within: work.view_if(within),
         mask: work.view(&mask),
         counts: work.view(&counts),
         by_list: work.view(&by_list),

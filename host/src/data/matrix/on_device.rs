@@ -144,16 +144,20 @@ impl DeviceMatrix {
     /// A copy of the rows with these numbers, in this order.
     pub(crate) fn gather(&self, rows: &[u32]) -> Result<Self> {
         assert!(rows.iter().all(|row| (*row as usize) < self.rows()));
+        // SAFETY: the rows' numbers were checked.
+        self.device.blocking(|work| unsafe { self.queue_gather(&work.upload_new(rows)?, work) })
+    }
+
+    /// Queues [`Self::gather`].
+    ///
+    /// # Safety
+    /// Each number is that of a row.
+    pub(crate) unsafe fn queue_gather(&self, rows: &Buffer<u32>, work: &mut Work) -> Result<Self> {
         let layout = Layout::dense(rows.len(), self.dim(), self.element_type());
         let buffer = self.device.allocate::<u8>(layout.span())?;
-        let chosen = self.device.allocate::<u32>(rows.len())?;
-        self.device.blocking(|work| {
-            work.upload(&chosen, rows)?;
-            let from = self.row_set().at(&chosen);
-            let to = RowSet::new(&buffer, layout.stride);
-            // SAFETY: the rows' numbers were checked, and the copy has room for them.
-            unsafe { work.copy_rows(&from, &to, rows.len(), layout.stride) }
-        })?;
+        let to = RowSet::new(&buffer, layout.stride);
+        // SAFETY: the caller vouches for the rows, and the copy has room for them.
+        unsafe { work.copy_rows(&self.row_set().at(rows), &to, rows.len(), layout.stride) }?;
         Ok(Self::assemble(&self.device, buffer, layout))
     }
 

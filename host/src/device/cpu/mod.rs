@@ -28,6 +28,8 @@ use crate::base::{Error, Result, lock};
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// A core does this many multiplications in about 0.05 s.
 const WORK_PER_THREAD: usize = 1 << 34;
+/// A core evaluates this many bytes of scattered rows in about a millisecond.
+const BYTES_PER_SEARCH: usize = 8 << 20;
 /// Copies are shared out in blocks of this size, which take about as many nanoseconds as the second number.
 const COPIED_BYTES: usize = 4096;
 const COPY_NANOS: usize = 512;
@@ -41,6 +43,7 @@ pub fn open(processor: &'static Processor) -> Result<Opened> {
         shared_bytes: 0,
         memory,
         work_per_piece: threads * WORK_PER_THREAD,
+        bytes_per_search: BYTES_PER_SEARCH,
     };
     let info = DeviceInfo { threads: Some(threads), ..DeviceInfo::new("cpu", processor.instructions.name(), memory) };
     let driver = Box::new(Cpu { processor, mappings: Mutex::default() });

@@ -98,6 +98,7 @@ pub(super) fn open(ordinal: usize, portable: bool, options: &DeviceOptions) -> R
             shared_bytes,
             memory,
             work_per_piece: Hardware::GPU_WORK_PER_PIECE,
+            bytes_per_search: Hardware::GPU_BYTES_PER_SEARCH,
         },
         info: DeviceInfo { ordinal: Some(ordinal), ..DeviceInfo::new(&name, target.name(), memory) },
         processor: None,

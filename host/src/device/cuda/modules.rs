@@ -57,6 +57,7 @@ static FAMILIES: &[Family] = &[
     family!("levels6"),
     family!("levels7"),
     family!("levels8"),
+    family!("listed"),
     family!("lists8", with_hopper),
     family!("lookup"),
     family!("pq"),

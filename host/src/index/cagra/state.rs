@@ -5,7 +5,8 @@ use std::io::Write;
 
 use super::Cagra;
 use crate::algo::{
-    OnProgress, RadiusSearchable, Searchable, build_upper_layers, check_queries, passed_rows, search_to_host,
+    OnProgress, RadiusSearchable, Searchable, build_upper_layers, check_queries, least_enough, passed_rows,
+    search_to_host,
 };
 use crate::base::{
     Error, ExportFormat, IndexKind, MAX_GRAPH_ROWS, Result, SearchAlgo, WalkSettings, at_most, unless_out_of_memory,
@@ -14,10 +15,10 @@ use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Neighbors};
 use crate::device::Work;
 use crate::index::dense::export_rows;
 use crate::index::far_queries::{FAR_EFFORT, SecondTry};
-use crate::index::{Change, IndexInfo, IndexState};
+use crate::index::{Change, Effort, IndexInfo, IndexState, IsEnough};
 use crate::io::hnswlib::{upper_degree, write_hnswlib};
 use crate::io::index_file::{Header, Writer};
-use crate::ops::{ExactRows, RadiusBatch, RadiusJob, Request, SearchSettings, StartNodes};
+use crate::ops::{ExactRows, ListedRows, RadiusBatch, RadiusJob, Request, SearchSettings, StartNodes};
 use crate::store::{RowStore, RowView, SearchGraph};
 
 /// A scan of fewer rows is too short to be worth a packed copy.
@@ -41,6 +42,10 @@ impl Searchable for Cagra {
             tracing::warn!("`persistent` is ignored, since the method is {algo:?} and not SingleCta");
         }
         self.ops().plan_walk(&self.graph, request).map(drop)
+    }
+
+    fn listed_rows(&self, _: &Request) -> Option<ListedRows<'_>> {
+        ListedRows::exact(self.store(), self.rows().metric)
     }
 
     fn queue_batch(
@@ -135,11 +140,22 @@ impl IndexState for Cagra {
     }
 
     fn second_try(&self, request: &Request) -> Option<SecondTry> {
-        let is_free = request.settings.walk == WalkSettings::default() && request.settings.start_nodes.is_none();
+        let asked = request.settings;
+        let is_free = asked.walk == WalkSettings::default() && asked.start_nodes.is_none() || asked.has_own_effort;
         let walk = is_free.then(|| self.ops().plan_walk(&self.graph, request).ok()).flatten().flatten()?;
-        let mut settings = request.settings.clone();
-        settings.walk.itopk_size = Some((FAR_EFFORT * walk.itopk_size).min(SearchGraph::WIDEST_ITOPK));
+        let itopk_size = (FAR_EFFORT * walk.itopk_size.max(self.graph.default_itopk)).min(SearchGraph::WIDEST_ITOPK);
+        let mut settings = asked.clone();
+        settings.walk = WalkSettings { itopk_size: Some(itopk_size), ..WalkSettings::default() };
         (walk.itopk_size < SearchGraph::WIDEST_ITOPK).then_some(SecondTry { limit: self.far_limit, settings })
+    }
+
+    fn least_effort(&self, k: usize, is_enough: &IsEnough) -> Result<Option<Effort>> {
+        let most = SearchGraph::WIDEST_ITOPK.min(self.graph.rows.len / self.graph.edges.degree.max(1));
+        // Even a walk that starts at the answer must expand a few nodes to have met k.
+        let least = k.div_ceil(self.graph.edges.degree.max(1)) + 1;
+        let is_walked = k < most;
+        let steps = is_walked.then(|| least_enough(least..=most, |steps| is_enough(Effort::Walk { steps })));
+        Ok(Some(steps.transpose()?.flatten().map_or_else(|| self.most_effort(), |steps| Effort::Walk { steps })))
     }
 
     fn one_pass(&self, request: &Request) -> Option<(&dyn RadiusSearchable, usize)> {

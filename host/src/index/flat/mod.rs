@@ -16,7 +16,7 @@ use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Neighbors};
 use crate::device::{Device, Work};
 use crate::io::faiss::FaissWriter;
 use crate::io::index_file::{Header, Writer};
-use crate::ops::Request;
+use crate::ops::{ListedRows, Request};
 use crate::store::{Column, DenseStore, RowStore, RowView};
 
 #[derive(Clone)]
@@ -76,6 +76,10 @@ impl Searchable for Flat {
 
     fn check(&self, _: &Request, may_wait: bool) -> Result<()> {
         self.store.rows.check_search(may_wait)
+    }
+
+    fn listed_rows(&self, _: &Request) -> Option<ListedRows<'_>> {
+        ListedRows::exact(self.store(), self.rows().metric)
     }
 
     fn queue_batch(

@@ -2,6 +2,7 @@
 
 mod append;
 mod changes;
+mod effort;
 mod faiss;
 mod file;
 mod growth;
@@ -12,6 +13,7 @@ mod params;
 mod probing;
 mod routing;
 mod source;
+mod stand_in;
 mod state;
 mod training;
 

@@ -28,7 +28,7 @@ impl Ivf {
         let refined = self.refined_count(request);
         let probes = self.asked_probes(request);
         // A user's `n_probes` means the lists of the nearest centroids, as it does in other libraries.
-        let is_free = request.settings.n_probes.is_none() || request.settings.has_own_probes;
+        let is_free = request.settings.n_probes.is_none() || request.settings.has_own_effort;
         let weighted = self.weighted_centroids().filter(|_| is_free);
         let centroids = weighted.unwrap_or(&self.centroids);
         let has_lengths = weighted.is_some();

@@ -12,11 +12,13 @@ use crate::base::{Error, ExportFormat, IdStorage, KeptRows, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Neighbors};
 use crate::device::Work;
 use crate::index::far_queries::{FAR_EFFORT, SecondTry};
-use crate::index::{Change, IndexInfo, IndexState};
+use crate::index::{Change, Effort, IndexInfo, IndexState, IsEnough, StandIn};
 use crate::io::export::ExportedRows;
 use crate::io::faiss::FaissWriter;
 use crate::io::index_file::{Header, Writer};
-use crate::ops::{ExactRows, MAX_RADIUS_CODE_DIM, Probing, RadiusBatch, RadiusJob, Request, SearchSettings};
+use crate::ops::{
+    ExactRows, ListedRows, MAX_RADIUS_CODE_DIM, Probing, RadiusBatch, RadiusJob, Request, SearchSettings,
+};
 use crate::store::{Column, RowStore, RowView, SlotLayout};
 
 impl Searchable for Ivf {
@@ -50,9 +52,17 @@ impl Searchable for Ivf {
 
     /// A filter may have every list probed.
     fn scored_rows(&self, request: &Request) -> usize {
-        let is_filtered = request.settings.filter.is_some() || request.settings.query_filters.is_some();
         let lists = self.file.lists();
-        self.file.len().div_ceil(lists) * if is_filtered { lists } else { self.asked_probes(request) }
+        self.file.len().div_ceil(lists)
+            * if request.settings.is_filtered() { lists } else { self.asked_probes(request) }
+    }
+
+    /// Codes that would be re-ranked are passed over for the rows themselves.
+    fn listed_rows(&self, request: &Request) -> Option<ListedRows<'_>> {
+        if self.file.encoding.is_exact() || self.refined_count(request) > 0 {
+            return ListedRows::exact(self.store(), self.file.metric());
+        }
+        self.store().has_device_ids().then_some(ListedRows::Coded(&self.file))
     }
 
     fn queue_batch(
@@ -138,10 +148,22 @@ impl IndexState for Ivf {
 
     fn second_try(&self, request: &Request) -> Option<SecondTry> {
         let probes = self.asked_probes(request);
-        let settings =
-            || SearchSettings { n_probes: Some(FAR_EFFORT * probes), has_own_probes: true, ..request.settings.clone() };
-        (request.settings.n_probes.is_none() && probes < self.file.lists())
-            .then(|| SecondTry { limit: self.far_limit, settings: settings() })
+        let n_probes = Some(FAR_EFFORT * probes.max(self.default_probes(request.planned_k)));
+        let settings = || SearchSettings { n_probes, has_own_effort: true, ..request.settings.clone() };
+        let is_free = request.settings.n_probes.is_none() || request.settings.has_own_effort;
+        (is_free && probes < self.file.lists()).then(|| SecondTry { limit: self.far_limit, settings: settings() })
+    }
+
+    fn most_effort(&self) -> Effort {
+        self.probing_all()
+    }
+
+    fn least_effort(&self, k: usize, is_enough: &IsEnough) -> Result<Option<Effort>> {
+        self.least_probing(k, is_enough)
+    }
+
+    fn stand_in(&self, queries: Option<&Matrix>, k: usize) -> Result<Option<StandIn>> {
+        (self.file.kept_rows() == KeptRows::None).then(|| self.with_made_up_rows(queries, k)).transpose()
     }
 
     fn one_pass(&self, request: &Request) -> Option<(&dyn RadiusSearchable, usize)> {

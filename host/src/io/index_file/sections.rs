@@ -9,7 +9,7 @@ use super::header::Header;
 use crate::base::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"NEARWARP";
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 
 type Tag = [u8; 4];
 

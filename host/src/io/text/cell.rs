@@ -28,6 +28,10 @@ pub fn integer(cell: &str) -> Option<i64> {
     cell.parse().ok().or_else(|| whole().map(|value| value as i64))
 }
 
+pub fn id(cell: &str) -> Option<u64> {
+    integer(cell).and_then(|id| u64::try_from(id).ok())
+}
+
 /// One that is written as nothing else.
 pub fn plain_integer(cell: &str) -> Option<i64> {
     cell.parse().ok()
@@ -44,12 +48,17 @@ pub fn is_data(cell: &str) -> bool {
     number(cell, false).or_else(|| number(cell, true)).is_some() || list(cell).is_some()
 }
 
+/// Whether it is what a program writes for no value, or a spreadsheet for an error.
+pub fn stands_for_nothing(cell: &str) -> bool {
+    let is_error = cell.starts_with('#') && (cell.ends_with(['!', '?']) || cell == "#N/A");
+    is_error || NO_VALUE.iter().any(|marker| cell.eq_ignore_ascii_case(marker))
+}
+
 /// Whether it can only be a name.
 pub fn is_word(cell: &str) -> bool {
-    let is_error = cell.starts_with('#') && (cell.ends_with(['!', '?']) || cell == "#N/A");
     let starts_as_number =
         cell.trim_start_matches(['-', '+', '.', '−']).starts_with(|letter: char| letter.is_ascii_digit());
-    !is_data(cell) && !is_error && !starts_as_number && !NO_VALUE.iter().any(|marker| cell.eq_ignore_ascii_case(marker))
+    !is_data(cell) && !starts_as_number && !stands_for_nothing(cell)
 }
 
 /// Whether each is one more than the last.

@@ -19,8 +19,16 @@ pub(super) struct Columns {
     /// Those of a vector's numbers, or the one of its list.
     pub values: Vec<usize>,
     pub ids: Option<usize>,
+    pub labels: Option<usize>,
     /// How many cells each row must have, if every column is used.
     pub width: Option<usize>,
+}
+
+impl Columns {
+    /// The number of a line's cells. A row with no label has lost its last cell, if the labels are there.
+    pub fn width_of(&self, line: &Line) -> usize {
+        line.cells.len() + usize::from(self.labels == Some(line.cells.len()))
+    }
 }
 
 impl Sample<'_> {
@@ -103,27 +111,29 @@ impl Sample<'_> {
     pub fn columns(&self, options: &ReadOptions) -> Outcome<Columns> {
         let find = |name: &str| self.find(name, options.lenient);
         let ids = options.id_column.as_deref().map(find).transpose()?.flatten();
+        let labels = options.label_column.as_deref().map(find).transpose()?.flatten();
+        let others = || (0..self.width()).filter(|column| ![ids, labels].contains(&Some(*column)));
         if let Some(names) = &options.column {
             let whole = self.find(names, true)?.map(|only| vec![only]);
             let each = || names.split(',').map(|name| find(name.trim())).collect::<Outcome<Option<Vec<_>>>>();
             if let Some(values) = if whole.is_some() { whole } else { each()? } {
-                return Ok(Columns { values, ids, width: None });
+                return Ok(Columns { values, ids, labels, width: None });
             }
         }
         let is_list = |column: &usize| self.cells(*column).next().is_some_and(|first| cell::list(first).is_some());
-        match Vec::from_iter((0..self.width()).filter(is_list))[..] {
+        match Vec::from_iter(others().filter(is_list))[..] {
             [] => {}
-            [only] => return Ok(Columns { values: vec![only], ids, width: None }),
+            [only] => return Ok(Columns { values: vec![only], ids, labels, width: None }),
             [a, b, ..] => {
                 let problem = format!("both column {} and column {} hold lists", self.name(a), self.name(b));
                 return Err(Flaw::unclear(problem, [("column", "NAME")]));
             }
         }
-        let mut values = Vec::from_iter((0..self.width()).filter(|column| Some(*column) != ids));
-        let labels = Vec::from_iter(values.iter().copied().filter(|column| self.labels_rows(*column)));
-        match (options.row_numbers, labels.first()) {
+        let mut values = Vec::from_iter(others());
+        let numbering = Vec::from_iter(values.iter().copied().filter(|column| self.labels_rows(*column)));
+        match (options.row_numbers, numbering.first()) {
             (Some(true), None) if !options.lenient => values.retain(|column| *column > 0),
-            (Some(true), _) => values.retain(|column| !labels.contains(column)),
+            (Some(true), _) => values.retain(|column| !numbering.contains(column)),
             (Some(false), _) | (None, None) => {}
             (None, Some(column)) => {
                 let name = self.name(*column);
@@ -134,6 +144,7 @@ impl Sample<'_> {
                 ));
             }
         }
-        Ok(Columns { values, ids, width: Some(self.width()) })
+        let width = self.width() + usize::from(labels == Some(self.width()));
+        Ok(Columns { values, ids, labels, width: Some(width) })
     }
 }

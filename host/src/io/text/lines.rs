@@ -161,6 +161,12 @@ impl Text {
         delimiters.clone().find(cuts).or_else(|| delimiters.find(ends)).unwrap_or(b' ')
     }
 
+    /// Every line that is not blank, of text whose cells may have spaces and may start as comments do.
+    pub(super) fn all_lines(&self) -> impl Iterator<Item = Line> {
+        let delimiter = Some(self.delimiter(false)).filter(|found| *found != b' ').unwrap_or(b'\t');
+        Records::new(&self.content, delimiter, 0).map(|record| record.line).filter(|line| !line.cells.is_empty())
+    }
+
     /// Every line but the blank ones and the comments. The first line of each kind that may have been meant as a row
     /// gets a warning.
     pub(super) fn lines(&self, decimal_comma: bool) -> impl Iterator<Item = Line> {

@@ -5,6 +5,7 @@ mod columns;
 mod header;
 mod lines;
 mod list;
+mod names;
 mod table;
 
 use std::path::{Path, PathBuf};

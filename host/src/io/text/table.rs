@@ -1,15 +1,17 @@
 //! Text as rows of numbers.
 
 use super::columns::Sample;
+use super::names::NameCells;
 use super::{Line, SAMPLE, Text, cell, header};
 use crate::base::{MAX_DIM, at_most};
 use crate::io::ReadOptions;
 use crate::io::array::{Array, Kind, Table};
 use crate::io::flaw::{Flaw, Outcome};
+use crate::io::options::IdForm;
 use crate::io::read::Content;
 
 impl Text {
-    /// The rows as f64 or as `integers`, and any ids.
+    /// The rows as f64 or as `integers`, and what names them.
     pub fn table(&self, options: &ReadOptions, integers: bool) -> Outcome<Content> {
         let has_points = || self.content.as_bytes().windows(2).any(|pair| pair[0] == b'.' && pair[1].is_ascii_digit());
         let options = &options.clone().decimal_comma(options.decimal_comma && !(options.lenient && has_points()));
@@ -20,7 +22,7 @@ impl Text {
         let (start, header) = header::find(&first, options)?;
         let sample = Sample { header, rows: &first[start..] };
         let first_row = sample.rows.first().ok_or("it has no rows of numbers")?;
-        self.check_notation(sample.rows, options)?;
+        self.check_notation(&sample, options)?;
         let mut columns = sample.columns(options)?;
         if let Some(name) = sample.match_order(&mut columns, &options.column_order) {
             self.warn(format_args!(
@@ -33,10 +35,10 @@ impl Text {
             return Err(self.wrong_count(first_row, first_row.cells.len(), header, header.cells.len()));
         }
         let mut words = Vec::<u64>::new();
-        let mut ids = Vec::new();
+        let mut names = NameCells::new(self, &sample, &columns, options.id_form);
         let mut dim = None;
         for line in sample.rows.iter().cloned().chain(lines) {
-            if let Some(width) = columns.width.filter(|width| *width != line.cells.len()) {
+            if let Some(width) = columns.width.filter(|width| *width != columns.width_of(&line)) {
                 return Err(self.wrong_count(&line, line.cells.len(), first_row, width));
             }
             let before = words.len();
@@ -62,24 +64,25 @@ impl Text {
             if count != dim {
                 return Err(self.wrong_count(&line, count, first_row, dim));
             }
-            ids.extend(columns.ids.map(|column| self.id(&line, column, &sample)).transpose()?);
+            names.add(&line)?;
         }
         let dim = dim.filter(|dim| *dim > 0).ok_or("its vectors have no dimensions")?;
         let kind = if integers { Kind::Signed } else { Kind::Float };
         let table = Table::row_major((kind, 8), words.len() / dim, dim, 0);
         let column_names =
             Some(sample.names_of(&columns.values)).filter(|names| names.len() == dim).unwrap_or_default();
-        Ok(Content {
-            array: Array::of_words(words, table),
-            ids: columns.ids.map(|_| ids),
-            column_names,
-            distance: None,
-        })
+        Ok(Content { array: Array::of_words(words, table), tags: names.finish()?, column_names, distance: None })
     }
 
-    fn check_notation(&self, rows: &[Line], options: &ReadOptions) -> Outcome<()> {
+    fn check_notation(&self, sample: &Sample, options: &ReadOptions) -> Outcome<()> {
+        // A key or a label may be any text.
+        let keys = options.id_column.as_ref().filter(|_| options.id_form == IdForm::Keys);
+        let texts = [keys, options.label_column.as_ref()].map(|name| sample.find(name?, options.lenient).ok()?);
         let needs_comma = |text: &&str| cell::number(text, false).is_none() && cell::number(text, true).is_some();
-        let found = rows.iter().find_map(|line| line.cells.iter().find(needs_comma).map(|text| (line, text)));
+        let found = sample.rows.iter().find_map(|line| {
+            let numbers = line.cells.iter().enumerate().filter(|(column, _)| !texts.contains(&Some(*column)));
+            numbers.map(|(_, text)| text).find(needs_comma).map(|text| (line, text))
+        });
         match found.filter(|_| !options.decimal_comma && options.column.is_none()) {
             Some((line, text)) => Err(self.bad_cell(line, "", text, "")),
             None => Ok(()),
@@ -88,8 +91,7 @@ impl Text {
 
     pub(super) fn id(&self, line: &Line, column: usize, sample: &Sample) -> Outcome<u64> {
         let text = line.cells.get(column).unwrap_or_default();
-        let id = cell::integer(text).and_then(|id| u64::try_from(id).ok());
-        id.ok_or_else(|| {
+        cell::id(text).ok_or_else(|| {
             let line = self.number_of(line);
             let name = sample.name(column);
             let text = cell::shown(text);

@@ -32,12 +32,14 @@ fn pack_residual(quantizer: &RabitqQuantizer, query: &[f32], origin: &[f32], rou
     QueryTerms { start, gain: -weight * rounded.scale, per_length, offset, ..QueryTerms::default() }
 }
 
-pub fn search_list(
+/// Scores some of a list's strips, each of which has a bit for the rows that may be returned. `sink_of` gives the sink of
+/// the query at each position of `members`.
+pub fn search_list<'a, S: Sink + 'a>(
     search: &ListSearch,
     quantizer: &RabitqQuantizer,
-    list: u32,
+    (list, strips): (u32, impl Iterator<Item = (usize, u32)>),
     members: &[u32],
-    sinks: &[Mutex<impl Sink>],
+    sink_of: impl Fn(usize) -> &'a Mutex<S>,
     Scratch { rounded, words, strip, query_bytes, .. }: &mut Scratch,
 ) {
     let processor = search.processor;
@@ -59,11 +61,8 @@ pub fn search_list(
             }
         },
     );
-    let packed = query_bytes.chunks(parts * quads).zip(terms).zip(members);
-    let mut pass = Pass::new(
-        processor.instructions,
-        packed.map(|((bytes, terms), query)| (bytes, terms, &sinks[*query as usize])),
-    );
+    let packed = query_bytes.chunks(parts * quads).zip(terms).enumerate();
+    let mut pass = Pass::new(processor.instructions, packed.map(|(at, (bytes, terms))| (bytes, terms, sink_of(at))));
     // An estimate may leave the metric's range, and is then brought back into it.
     let [lowest, highest] = match quantizer.metric {
         Metric::InnerProduct => [f32::MIN, f32::MAX],
@@ -77,7 +76,7 @@ pub fn search_list(
     strip.clear();
     strip.resize(parts * quads + Strip::TERM_LINES, Line::default());
     let largest_level = u8::MAX >> (8 - shape.bits);
-    for (number, allowed) in search.strips_of(list).filter(|(_, allowed)| *allowed != 0) {
+    for (number, allowed) in strips.filter(|(_, allowed)| *allowed != 0) {
         for place in set_bits(allowed) {
             let code = codes.cast::<u32>().row(number * STRIP_ROWS + place, words.len());
             // The next strip nearly always follows in memory.

@@ -6,10 +6,11 @@ use super::pq::PqScorer;
 use super::rabitq;
 use crate::backend::cpu::exact::{batch_len, rank_rows};
 use crate::backend::cpu::grouping::Groups;
+use crate::backend::cpu::listed::ListedRow;
 use crate::backend::cpu::packing::{Packer, Rounded};
-use crate::backend::cpu::pass::{Costs, Evaluator, Judge, Pass, Sink, rows_before};
+use crate::backend::cpu::pass::{Costs, Evaluator, Judge, Pass, Sink, rows_before, scan};
 use crate::backend::cpu::queries::Query;
-use crate::backend::cpu::results::Output;
+use crate::backend::cpu::results::{Output, Ranked};
 use crate::backend::cpu::shortlist::Shortlist;
 use crate::backend::cpu::simd::{Line, STRIP_ROWS, Strip};
 use crate::backend::cpu::slots::Ids;
@@ -23,6 +24,9 @@ use crate::store::{Column, PAGE_ROWS, SlotLayout};
 /// A list that more queries probe is passed several times, so that those stay in the cache and threads share the work.
 const MAX_TASK_QUERIES: usize = 192;
 
+/// Tells whether the query with some number has valid values.
+type IsAccepted<'a> = dyn Fn(usize) -> bool + Sync + 'a;
+
 /// One batch's search.
 pub struct ListSearch<'a> {
     pub processor: &'a Processor,
@@ -31,7 +35,7 @@ pub struct ListSearch<'a> {
     pub queries: &'a [Query],
     pub judge: &'a Judge<'a>,
     /// Each query's lists, nearest first.
-    probed: Vec<Vec<u32>>,
+    probed: &'a [Vec<u32>],
     /// A bit for each slot that may be returned.
     allowed: Memory<'a, u32>,
     pq: Option<&'a PqScorer<'a>>,
@@ -43,7 +47,7 @@ impl ListSearch<'_> {
     pub fn run(&self, sinks: &[Mutex<impl Sink>]) {
         let file = self.file;
         for ranks in [0..1, 1..usize::MAX] {
-            let members = (0..).zip(&self.probed).flat_map(|(query, lists)| {
+            let members = (0..).zip(self.probed).flat_map(|(query, lists)| {
                 lists.iter().take(ranks.end).skip(ranks.start).map(move |list| (*list, query))
             });
             let groups = Groups::new(members, file.lists());
@@ -72,10 +76,43 @@ impl ListSearch<'_> {
 
     fn search_list(&self, list: u32, members: &[u32], sinks: &[Mutex<impl Sink>], scratch: &mut Scratch) {
         match (&self.file.encoding, self.pq) {
-            (Encoding::Rabitq(quantizer), _) => rabitq::search_list(self, quantizer, list, members, sinks, scratch),
+            (Encoding::Rabitq(quantizer), _) => rabitq::search_list(
+                self,
+                quantizer,
+                (list, self.strips_of(list)),
+                members,
+                |at| &sinks[members[at] as usize],
+                scratch,
+            ),
             (_, Some(scorer)) => scorer.search_list(self, list, members, sinks, scratch),
             _ => self.search_rows(list, members, sinks),
         }
+    }
+
+    /// The best `k` of some rows of any lists, by their estimates, for each of some queries.
+    pub fn best_of_listed(&self, members: &[u32], rows: &mut [ListedRow], k: usize) -> Vec<Vec<Ranked>> {
+        let sinks = Vec::from_iter(members.iter().map(|query| {
+            let query = *query as usize;
+            Mutex::new(Shortlist::new(self.judge, query, k, self.queries[query].is_accepted))
+        }));
+        if let Encoding::Rabitq(quantizer) = &self.file.encoding {
+            // Its estimates come only from strips, so the rows go by list and then by strip.
+            let list_of = |row: &ListedRow| self.file.store.directory.place_of(row.slot).0;
+            let strip_of = |row: &ListedRow| row.slot as usize / STRIP_ROWS;
+            let bit_of = |row: &ListedRow| 1 << (row.slot as usize % STRIP_ROWS);
+            let scratch = &mut Scratch::default();
+            rows.sort_by_cached_key(|row| (list_of(row), row.slot));
+            for own in rows.chunk_by(|a, b| list_of(a) == list_of(b)) {
+                let strips = own.chunk_by(|a, b| strip_of(a) == strip_of(b));
+                let strips = strips.map(|rows| (strip_of(&rows[0]), rows.iter().map(bit_of).sum()));
+                rabitq::search_list(self, quantizer, (list_of(&own[0]), strips), members, |at| &sinks[at], scratch);
+            }
+        } else {
+            for (query, sink) in members.iter().zip(&sinks) {
+                scan(rows.iter().map(|row| row.slot), |slot| (self.judge.costs)(*query as usize, slot), sink);
+            }
+        }
+        sinks.iter().map(|sink| lock(sink).finish()).collect()
     }
 
     fn search_rows(&self, list: u32, members: &[u32], sinks: &[Mutex<impl Sink>]) {
@@ -147,20 +184,17 @@ impl Processor {
         })
     }
 
-    /// The queries as the lists are scored by them. Those that have no lists are not accepted.
+    /// The queries as the lists are scored by them.
     fn scored_queries(
         &self,
         file: &InvertedFile,
         queries: &DeviceMatrix,
-        probed: &[Vec<u32>],
+        is_accepted: &IsAccepted,
         packer: Option<Packer>,
     ) -> Vec<Query> {
         let query = |number: usize, values: &[f32], rounded: &mut Rounded| {
-            let mut query = if probed[number].is_empty() {
-                Query::refused(values.len())
-            } else {
-                Query::new(values, file.metric())
-            };
+            let mut query =
+                if is_accepted(number) { Query::new(values, file.metric()) } else { Query::refused(values.len()) };
             packer.inspect(|packer| query.pack(packer, rounded));
             query
         };
@@ -174,7 +208,7 @@ impl Processor {
                 });
             }
         };
-        let scored = Vec::from_iter(probed.iter().map(|_| OnceLock::new()));
+        let scored = Vec::from_iter((0..queries.rows()).map(|_| OnceLock::new()));
         self.for_each_rotated(rotation, (queries, None), false, 200, |number, values| {
             scored[number].get_or_init(|| query(number, values, &mut Rounded::default()));
         });
@@ -190,7 +224,20 @@ impl Processor {
         status: &DeviceNeighbors,
         body: impl FnOnce(ListSearch) -> Result<T>,
     ) -> Result<T> {
-        let probed = self.nearest_lists(probing, queries, status)?;
+        let probed = &self.nearest_lists(probing, queries, status)?;
+        let is_accepted = &|query: usize| !probed[query].is_empty();
+        self.with_scorer(file, request, queries, is_accepted, |search| body(ListSearch { probed, ..search }))
+    }
+
+    /// Calls `body` with a search by some queries that have been checked. It probes no lists yet.
+    pub(in crate::backend::cpu) fn with_scorer<T>(
+        &self,
+        file: &InvertedFile,
+        request: &Request,
+        queries: &DeviceMatrix,
+        is_accepted: &IsAccepted,
+        body: impl FnOnce(ListSearch) -> Result<T>,
+    ) -> Result<T> {
         let pq = if let Encoding::Pq(quantizer) = &file.encoding {
             Some(PqScorer::new(self, file, quantizer))
         } else {
@@ -200,7 +247,7 @@ impl Processor {
             Encoding::Flat => Some(Packer::new(self, &file.normalization)),
             _ => pq.as_ref().map(|scorer| scorer.packer),
         };
-        let scored = &self.scored_queries(file, queries, &probed, packer);
+        let scored = &self.scored_queries(file, queries, is_accepted, packer);
         let matrix = file.store.rows.matrix().filter(|_| file.encoding.is_exact());
         let inverse_norms = file.store.rows.columns.bytes(Column::InverseNorms).map(|norms| self.memory(norms).cast());
         let rows = matrix.as_ref().map(|matrix| Vectors::of_slots(self, matrix));
@@ -214,7 +261,7 @@ impl Processor {
         let judge = &Judge { costs, rows, ids: Ids::of_results(self, SlotLayout::Lists(&file.store)) };
         let allowed =
             self.memory(request.narrowing(file.len()).map_or(&file.store.rows.live.0, |selection| &selection.mask));
-        body(ListSearch { processor: self, file, queries: scored, judge, probed, allowed, pq: pq.as_ref() })
+        body(ListSearch { processor: self, file, queries: scored, judge, probed: &[], allowed, pq: pq.as_ref() })
     }
 
     /// As [`crate::ops::ListOps::search_lists`].

@@ -48,8 +48,7 @@ impl QueryServers for PersistentKernels {
     fn answer(&self, graph: &SearchGraph, request: &Request, query: MatrixView) -> Result<Option<Neighbors>> {
         let settings = request.settings;
         let is_plain = settings.start_nodes.is_none()
-            && settings.filter.is_none()
-            && settings.query_filters.is_none()
+            && !settings.is_filtered()
             && request.steps.is_none()
             && !graph.rows.matrix.is_in_file();
         if !(is_plain && request.k > 0 && query.rows() == 1 && query.is_on_host()) {

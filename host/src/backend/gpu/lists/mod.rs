@@ -17,8 +17,8 @@ use nearwarp_kernels::ivf::{MeasureLists, Place, Runs};
 use nearwarp_kernels::metric::TEAM;
 
 use self::pq::train_books;
-use self::rotation::queue_rotate;
-use self::scorer::scorer_of;
+pub use self::rotation::queue_rotate;
+pub use self::scorer::scorer_of;
 pub use self::search::ListSearch;
 use crate::backend::gpu::plan::covering_grid;
 use crate::backend::gpu::{Gpu, lists_view, radix_sort, rows_view};

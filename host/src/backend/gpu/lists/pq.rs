@@ -4,10 +4,11 @@ use nearwarp_kernels::code_tile::CodePass;
 use nearwarp_kernels::exact::{Collect, Rerank};
 use nearwarp_kernels::ivf::{ListTasks, Probes, ScanLists};
 use nearwarp_kernels::join::{Listing, Verify};
+use nearwarp_kernels::listed::ScoreListed;
 use nearwarp_kernels::metric::TEAM;
 use nearwarp_kernels::pq::{
     BoundCodes, Codebooks, Coded, CodewordSums, Decode, Encode, Lookup, MoveCodewords, RerankCodes, Residuals,
-    SLICE_DIMS, ScanCodes, StoreCodes, TableLayout, VerifyCodes,
+    SLICE_DIMS, ScanCodes, ScoreListedCodes, StoreCodes, TableLayout, VerifyCodes,
 };
 use nearwarp_kernels::score::TILE_ROWS;
 use nearwarp_simt::emulator::Grid;
@@ -321,6 +322,12 @@ impl ListScorer for ProductQuantizer {
         let coded = coded_view(self, &file.store, work);
         // SAFETY: passed on to the caller.
         unsafe { work.launch(VerifyCodes { verify, coded }, grid) }
+    }
+
+    unsafe fn score_listed(&self, file: &InvertedFile, listed: ScoreListed, grid: Grid, work: &mut Work) -> Result<()> {
+        let coded = coded_view(self, &file.store, work);
+        // SAFETY: passed on to the caller.
+        unsafe { work.launch(ScoreListedCodes { listed, coded }, grid) }
     }
 
     unsafe fn scan(&self, file: &InvertedFile, scan: ScanLists, plan: &ListsPlan, work: &mut Work) -> Result<()> {

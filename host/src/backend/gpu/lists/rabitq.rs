@@ -4,9 +4,10 @@ use nearwarp_kernels::code_tile::{CodePass, CollectCodes, SeedCodes};
 use nearwarp_kernels::exact::{Collect, Rerank};
 use nearwarp_kernels::ivf::{ListTasks, Probes, ScanLists};
 use nearwarp_kernels::join::{Listing, Verify};
+use nearwarp_kernels::listed::ScoreListed;
 use nearwarp_kernels::metric::TEAM;
 use nearwarp_kernels::rabitq::{
-    CodeLayout, EncodeLevels, Estimator, KeepEstimates, OfBits, Quantizer, ScanLevels, VerifyLevels,
+    CodeLayout, EncodeLevels, Estimator, KeepEstimates, OfBits, Quantizer, ScanLevels, ScoreListedLevels, VerifyLevels,
 };
 use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
@@ -16,7 +17,7 @@ use super::rotation::{chunk_rows, queue_rotate};
 use super::scorer::ListScorer;
 use super::search::ListSearch;
 use crate::backend::gpu::plan::{ListsFirstPassPlan, ListsPlan, Payload, covering_grid};
-use crate::backend::gpu::{QueryBatch, column_view, kernel_metric};
+use crate::backend::gpu::{QueryBatch, column_view, kernel_metric, lists_view};
 use crate::base::{Metric, Result};
 use crate::data::DeviceMatrix;
 use crate::device::Work;
@@ -134,6 +135,13 @@ impl ListScorer for RabitqQuantizer {
 
     fn scores_are_estimates(&self) -> bool {
         true
+    }
+
+    unsafe fn score_listed(&self, file: &InvertedFile, listed: ScoreListed, grid: Grid, work: &mut Work) -> Result<()> {
+        let estimator = estimator(self, file, listed.ranking.queries, work);
+        let lists = lists_view(&file.store, work);
+        // SAFETY: passed on to the caller.
+        unsafe { work.launch(ScoreListedLevels { listed, lists, estimator }, grid) }
     }
 
     unsafe fn scan(&self, file: &InvertedFile, scan: ScanLists, plan: &ListsPlan, work: &mut Work) -> Result<()> {

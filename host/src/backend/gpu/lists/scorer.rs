@@ -3,6 +3,7 @@
 use nearwarp_kernels::exact::{Collect, Rerank};
 use nearwarp_kernels::ivf::{ListTasks, Probes, ScanLists};
 use nearwarp_kernels::join::{Listing, Verify};
+use nearwarp_kernels::listed::ScoreListed;
 use nearwarp_simt::emulator::Grid;
 
 use super::search::ListSearch;
@@ -76,6 +77,12 @@ pub trait ListScorer {
         work: &mut Work,
     ) -> Result<()>;
 
+    /// Queues the scoring of listed ids.
+    ///
+    /// # Safety
+    /// As for [`Work::launch`].
+    unsafe fn score_listed(&self, file: &InvertedFile, listed: ScoreListed, grid: Grid, work: &mut Work) -> Result<()>;
+
     /// Whether the first pass's scores are the estimates themselves, and so have no slack.
     fn scores_are_estimates(&self) -> bool {
         false
@@ -146,6 +153,11 @@ impl ListScorer for FlatScorer {
     unsafe fn list_within(&self, _: &InvertedFile, verify: Verify<Listing>, grid: Grid, work: &mut Work) -> Result<()> {
         // SAFETY: passed on to the caller.
         unsafe { work.launch(verify, grid) }
+    }
+
+    unsafe fn score_listed(&self, _: &InvertedFile, listed: ScoreListed, grid: Grid, work: &mut Work) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { work.launch(listed, grid) }
     }
 
     unsafe fn scan(&self, _: &InvertedFile, scan: ScanLists, plan: &ListsPlan, work: &mut Work) -> Result<()> {

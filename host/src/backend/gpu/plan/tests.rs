@@ -19,6 +19,7 @@ pub const H100: Hardware = Hardware {
     shared_bytes: 227 << 10,
     memory: 80 << 30,
     work_per_piece: 1 << 44,
+    bytes_per_search: Hardware::GPU_BYTES_PER_SEARCH,
 };
 pub const CONSUMER: Hardware = Hardware {
     target: Target::Portable,
@@ -26,6 +27,7 @@ pub const CONSUMER: Hardware = Hardware {
     shared_bytes: 99 << 10,
     memory: 8 << 30,
     work_per_piece: 1 << 44,
+    bytes_per_search: Hardware::GPU_BYTES_PER_SEARCH,
 };
 
 const A100: Hardware =

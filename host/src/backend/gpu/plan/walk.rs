@@ -67,10 +67,13 @@ impl WalkShape {
         /// A few walks leave most of the device idle, so they take as long as this many do.
         const MIN_WALKS: usize = 256;
         /// A wide beam spends more on merging and on its visited set than on reading.
-        const WALK_OVERHEAD: usize = 4;
+        const WIDE_OVERHEAD: f64 = 4.0;
+        const NARROW_OVERHEAD: f64 = 1.5;
+        const MAX_NARROW_ITOPK: usize = 2 * MAX_ALWAYS_WALKED_K;
+        let overhead = if itopk > MAX_NARROW_ITOPK { WIDE_OVERHEAD } else { NARROW_OVERHEAD };
         let packed_bytes = self.rows * 2 * self.dim.max(64);
         let scan = packed_bytes as f64 * (self.planned_queries as f64 / QUERIES_PER_READ as f64).max(1.0);
-        let each_walk = itopk as f64 * (self.degree * self.walked_bytes().max(128) * WALK_OVERHEAD) as f64;
+        let each_walk = itopk as f64 * (self.degree * self.walked_bytes().max(128)) as f64 * overhead;
         scan < each_walk * self.planned_queries.max(MIN_WALKS) as f64
     }
 }
@@ -97,7 +100,7 @@ impl WalkPlan {
         let is_single = settings.algo.map_or(settings.persistent, |algo| algo == SearchAlgo::SingleCta);
         let automatic = if is_single { roomy.min(MAX_SINGLE_CTA_ITOPK).max(shape.k) } else { roomy };
         let asked = settings.itopk_size.unwrap_or(automatic.min(shape.rows));
-        let is_free = *settings == WalkSettings::default();
+        let is_free = shape.is_free(settings);
         if shape.is_scanned(settings, shape.is_scan_quicker(asked)) {
             return Ok(None);
         }

@@ -24,6 +24,7 @@ const SHAPE: WalkShape = WalkShape {
     planned_queries: 10_000,
     k: 10,
     given_starts: None,
+    has_own_effort: false,
     refine_ratio: None,
     scratch_limit: 1 << 30,
 };

@@ -1,0 +1,228 @@
+//! Joining the single queries of many threads into batches, with no timer.
+//!
+//! Callers whose searches could be one share a *lane*. A few of them may lead at a time. A caller that finds room leads at
+//! once, so a lone query never waits. The others queue. When a leader is done, the oldest of them takes its place and
+//! searches for all who wait by then, so batches grow with the load.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::sync::mpsc::{SyncSender, sync_channel};
+
+use super::state::IndexState;
+use crate::base::{ElementType, IndexKind, Reporter, Result, largest_value, lock, next_serial};
+use crate::data::{Layout, Matrix, MatrixView, Neighbors};
+use crate::ops::SearchSettings;
+use crate::store::{Filter, QueryFilters};
+
+/// With two leaders, one's copies and planning overlap the other's kernels.
+const LEADERS: usize = 2;
+/// A larger batch is no quicker for each query, and its leader would spend too long waking the others.
+const MAX_BATCH: usize = 256;
+
+/// Searches the index as it is at the time of the call.
+pub type Search<'a> = dyn Fn(MatrixView, &SearchSettings) -> Result<Neighbors> + 'a;
+
+pub struct Batcher {
+    max_leaders: usize,
+    /// A lane exists for as long as it has a leader.
+    lanes: Mutex<Vec<Lane>>,
+}
+
+struct Lane {
+    serial: u64,
+    k: usize,
+    element: ElementType,
+    settings: SearchSettings,
+    leaders: usize,
+    waiting: VecDeque<Waiter>,
+}
+
+struct Waiter {
+    query: Matrix,
+    filter: Option<Filter>,
+    /// If this is dropped unused, the waiter searches for itself.
+    reply: SyncSender<Reply>,
+}
+
+enum Reply {
+    Found(Neighbors),
+    Lead,
+}
+
+/// The lead of a lane. It passes on when this is dropped, even in a panic.
+struct Lead<'a> {
+    lanes: &'a Mutex<Vec<Lane>>,
+    serial: u64,
+}
+
+impl Lead<'_> {
+    fn place_in(&self, lanes: &[Lane]) -> usize {
+        lanes.iter().position(|lane| lane.serial == self.serial).expect("a lane lasts as long as its leaders")
+    }
+
+    fn take_waiting(&self) -> Vec<Waiter> {
+        let mut lanes = lock(self.lanes);
+        let place = self.place_in(&lanes);
+        let waiting = &mut lanes[place].waiting;
+        waiting.drain(..waiting.len().min(MAX_BATCH - 1)).collect()
+    }
+}
+
+impl Drop for Lead<'_> {
+    fn drop(&mut self) {
+        let mut lanes = lock(self.lanes);
+        let place = self.place_in(&lanes);
+        if let Some(next) = lanes[place].waiting.pop_front() {
+            drop(lanes);
+            // A waiter does nothing but wait for this.
+            _ = next.reply.send(Reply::Lead);
+            return;
+        }
+        lanes[place].leaders -= 1;
+        let ended = (lanes[place].leaders == 0).then(|| lanes.swap_remove(place));
+        // Its filter may hold device memory, whose freeing must not keep other callers from the lock.
+        drop(lanes);
+        drop(ended);
+    }
+}
+
+impl Batcher {
+    pub fn new(index: &impl IndexState) -> Self {
+        // One query of lists or of a graph keeps only one of a CPU's threads busy.
+        let threads = index.store().device.info().threads.filter(|_| index.info().kind != IndexKind::Flat);
+        Self { max_leaders: threads.unwrap_or(0).max(LEADERS), lanes: Mutex::default() }
+    }
+
+    /// Searches for one query on the host, which has been checked against the index and the settings. The result is what
+    /// it would be alone.
+    pub fn search(&self, query: MatrixView, k: usize, settings: &SearchSettings, search: &Search) -> Result<Neighbors> {
+        // A callback is the caller's own code. It could block, or cancel the others' queries too.
+        let progress = Reporter::default();
+        let settings =
+            &SearchSettings { progress, planned_queries: settings.planned_queries.or(Some(1)), ..settings.clone() };
+        let alone = || search(query, settings);
+        let own = query.to_host()?;
+        if !own.to_f32_vec().iter().all(|value| value.abs() <= largest_value(own.dim())) {
+            return alone();
+        }
+        let (reply, replies) = sync_channel(1);
+        let filter = settings.query_filters.as_ref().map(|filters| filters.get(0).clone());
+        let (serial, leads) = self.join(k, settings, Waiter { query: own.clone(), filter: filter.clone(), reply });
+        if !leads {
+            match replies.recv() {
+                Ok(Reply::Found(found)) => return Ok(found),
+                Ok(Reply::Lead) => {}
+                Err(_) => return alone(),
+            }
+        }
+        let lead = Lead { lanes: &self.lanes, serial };
+        let others = lead.take_waiting();
+        if others.is_empty() {
+            return alone();
+        }
+        let queries = [&own].into_iter().chain(others.iter().map(|other| &other.query));
+        let bytes = Vec::from_iter(queries.map(Matrix::bytes)).concat();
+        let queries = MatrixView::of_host(&bytes, Layout::dense(1 + others.len(), own.dim(), own.element_type()));
+        let filters = filter.iter().chain(others.iter().filter_map(|other| other.filter.as_ref()));
+        let query_filters = filter.is_some().then(|| QueryFilters::of_filters(filters));
+        let outcome = search(queries, &SearchSettings { query_filters, ..settings.clone() });
+        drop(lead);
+        let Ok(found) = outcome else {
+            // The fault may be one caller's, such as a filter that is too large, so each now finds out for itself.
+            drop(others);
+            return alone();
+        };
+        for (row, other) in (1..).zip(others) {
+            _ = other.reply.send(Reply::Found(found.of_query(row)));
+        }
+        Ok(found.of_query(0))
+    }
+
+    /// Makes the caller a leader of its lane, or else queues it. Returns the lane's serial, and whether it leads.
+    fn join(&self, k: usize, settings: &SearchSettings, caller: Waiter) -> (u64, bool) {
+        let element = caller.query.element_type();
+        let mut lanes = lock(&self.lanes);
+        let suits = |lane: &Lane| lane.k == k && lane.element == element && lane.settings.can_join(settings);
+        let lane = match lanes.iter().position(suits) {
+            Some(place) => &mut lanes[place],
+            None => {
+                let (serial, settings) = (next_serial(), settings.clone());
+                lanes.push_mut(Lane { serial, k, element, settings, leaders: 0, waiting: VecDeque::new() })
+            }
+        };
+        let leads = lane.leaders < self.max_leaders;
+        if leads {
+            lane.leaders += 1
+        } else {
+            lane.waiting.push_back(caller)
+        }
+        (lane.serial, leads)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Mutex, RwLock};
+    use std::thread;
+
+    use super::{Batcher, LEADERS};
+    use crate::base::{Error, Result, lock};
+    use crate::data::{MatrixView, Neighbors};
+    use crate::ops::SearchSettings;
+
+    const CALLERS: usize = 10;
+
+    /// Has each caller search for its own number, while the first leaders are held up until all the others wait. A search
+    /// finds the query itself, unless `fault` objects to one of its batch. Returns the outcomes and the batches' sizes.
+    fn crowd(fault: impl Fn(f32) -> Result<()> + Sync) -> (Vec<Option<f32>>, Vec<usize>) {
+        let batcher = Batcher { max_leaders: LEADERS, lanes: Mutex::default() };
+        let gate = RwLock::new(());
+        let sizes = Mutex::new(Vec::new());
+        let search = |queries: MatrixView, _: &SearchSettings| {
+            let values = queries.to_host()?.to_f32_vec();
+            lock(&sizes).push(values.len());
+            drop(gate.read());
+            values.iter().try_for_each(|value| fault(*value))?;
+            Ok(Neighbors::from_parts(vec![0; values.len()], values, queries.rows(), 1))
+        };
+        let ask = |number: usize| {
+            let found =
+                batcher.search(MatrixView::new(&[number as f32], 1)?, 1, &SearchSettings::default(), &search)?;
+            Result::<f32>::Ok(found.distances()[0])
+        };
+        let outcomes = thread::scope(|scope| {
+            let closed = gate.write();
+            let arrived = || lock(&sizes).len() + lock(&batcher.lanes).first().map_or(0, |lane| lane.waiting.len());
+            let callers = Vec::from_iter((0..CALLERS).map(|number| {
+                let caller = scope.spawn(move || ask(number));
+                while arrived() <= number {
+                    thread::yield_now();
+                }
+                caller
+            }));
+            drop(closed);
+            callers.into_iter().map(|caller| caller.join().ok()?.ok()).collect()
+        });
+        assert!(lock(&batcher.lanes).is_empty());
+        (outcomes, sizes.into_inner().unwrap())
+    }
+
+    #[test]
+    fn callers_that_wait_are_served_together() {
+        let (outcomes, sizes) = crowd(|_| Ok(()));
+        assert_eq!(outcomes, Vec::from_iter((0..CALLERS).map(|number| Some(number as f32))));
+        assert!(sizes.iter().sum::<usize>() == CALLERS && sizes.len() <= 2 * LEADERS, "{sizes:?}");
+    }
+
+    #[test]
+    fn one_callers_error_is_its_own() {
+        let (outcomes, _) = crowd(|value| if value == 7.0 { Err(Error::Cancelled) } else { Ok(()) });
+        assert_eq!(outcomes, Vec::from_iter((0..CALLERS).map(|number| (number != 7).then_some(number as f32))));
+    }
+
+    #[test]
+    fn a_leader_that_panics_passes_the_lead_on() {
+        let (outcomes, _) = crowd(|value| if value < LEADERS as f32 { panic!("the leader fails") } else { Ok(()) });
+        assert_eq!(outcomes, Vec::from_iter((0..CALLERS).map(|number| (number >= LEADERS).then_some(number as f32))));
+    }
+}

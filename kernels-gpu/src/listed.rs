@@ -1,0 +1,166 @@
+//! Searching, for each query, a list of ids of its own, such as those of a small label.
+//!
+//! Queries that share a list make a *task*. [`ScoreListed`] writes the cost of every pair of every task, and reads each
+//! row from memory once for a task. [`KeepListed`] then chooses each query's best.
+
+use nearwarp_simt::warp::{self, LANES};
+use nearwarp_simt::{Global, block, kernel};
+
+use crate::NONE;
+use crate::exact::{LEFT_TO_SCAN, Ranking};
+use crate::metric::{Metric, TEAM, cost, inverse_norm};
+use crate::score::pack::is_allowed;
+use crate::select::{Key, Shortlist, rank_of};
+use crate::slots::{IdTable, Slots};
+
+/// A block of [`ScoreListed`] has this many threads, and takes as many ids.
+pub const BLOCK_IDS: u32 = 128;
+/// A thread of [`KeepListed`] looks at this many costs between two barriers.
+const THREAD_COSTS: u32 = 8;
+
+/// Some queries, which are its *members*, and their list of ids.
+#[derive(Clone, Copy)]
+pub struct Task {
+    pub first_id: u32,
+    pub len: u32,
+    pub first_member: u32,
+    pub members: u32,
+    /// Its costs are `len` for each member in turn.
+    pub first_cost: u32,
+    pub first_block: u32,
+}
+
+impl Task {
+    pub const WORDS: u32 = 6;
+
+    pub fn words(self) -> [u32; Self::WORDS as usize] {
+        [self.first_id, self.len, self.first_member, self.members, self.first_cost, self.first_block]
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Tasks {
+    /// [`Task::words`] for each task.
+    pub words: Global<u32>,
+    pub ids: Global<u64>,
+    /// Each member's query.
+    pub queries: Global<u32>,
+    /// The cost is NaN for an id that has no row, or whose row may not be returned.
+    pub costs: Global<f32>,
+}
+
+impl Tasks {
+    fn get(&self, task: u32) -> Task {
+        let words = self.words.row(task, Task::WORDS);
+        let [first_id, len, first_member, members, first_cost, first_block] =
+            [0, 1, 2, 3, 4, 5].map(|at| words.get(at));
+        Task { first_id, len, first_member, members, first_cost, first_block }
+    }
+}
+
+/// A block owns [`BLOCK_IDS`] of a task's ids, for all its members. A thread finds one id's slot, and a team scores it.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ScoreListed {
+    pub ranking: Ranking,
+    pub tasks: Tasks,
+    pub task_of_block: Global<u32>,
+    pub slots: Slots,
+    pub table: IdTable,
+    /// If present, a bit for each slot that may be returned.
+    pub mask: Global<u32>,
+}
+
+kernel!(listed_rows<A>(ScoreListed), threads: 128, blocks: 8, run: |args: ScoreListed| {
+    let ranking = args.ranking;
+    if ranking.counts_bits {
+        return args.score(|slot| move |query| ranking.cost(query, slot));
+    }
+    args.score(|slot| {
+        let row = ranking.rows.row(slot);
+        let quads = ranking.rows.quads();
+        // An index of codes has no column of its rows' lengths.
+        let scale = if ranking.metric == Metric::Cosine { inverse_norm::<TEAM>(row, quads) } else { 1.0 };
+        move |query| {
+            let values = ranking.queries.row(query, ranking.query_quads);
+            cost(ranking.metric, |quad| values.get(quad), quads, row, scale)
+        }
+    })
+});
+
+impl ScoreListed {
+    /// Each team calls `scorer` with a slot that holds a row, and gets the function that gives its cost for a query.
+    /// Every lane of the warp makes each of these calls.
+    #[inline(always)]
+    pub fn score<C: Fn(u32) -> f32>(self, scorer: impl Fn(u32) -> C) {
+        const TEAMS: u32 = LANES / TEAM;
+        let Self { tasks, .. } = self;
+        let task = tasks.get(self.task_of_block.get(block::index()));
+        let first = (block::index() - task.first_block) * BLOCK_IDS + warp::index() * LANES;
+        let costs = tasks.costs.skip(task.first_cost);
+        let own_place = first + warp::lane();
+        let own_slot = if own_place < task.len { self.slot_of(tasks.ids.get(task.first_id + own_place)) } else { NONE };
+        if own_slot == NONE && own_place < task.len {
+            (0..task.members).for_each(|member| costs.row(member, task.len).set(own_place, f32::NAN));
+        }
+        // The teams take the lanes that have found a row, in order.
+        let mut waiting = warp::ballot(own_slot != NONE);
+        while waiting != 0 {
+            let team = warp::lane() / TEAM;
+            let from_own = (1..TEAMS).fold(waiting, |left, at| if at <= team { without_lowest(left) } else { left });
+            // A team with no row of its own repeats the first team's, since it must join the warp's shuffles.
+            let lane = if from_own != 0 { from_own } else { waiting }.trailing_zeros();
+            let cost_for = scorer(warp::shuffle(own_slot, lane));
+            for member in 0..task.members {
+                let cost = cost_for(tasks.queries.get(task.first_member + member));
+                if from_own != 0 && warp::lane() % TEAM == 0 {
+                    costs.row(member, task.len).set(first + lane, cost);
+                }
+            }
+            waiting = (0..TEAMS).fold(waiting, |left, _| without_lowest(left));
+        }
+    }
+
+    fn slot_of(&self, id: u64) -> u32 {
+        Some(self.table.find(&self.slots, id))
+            .filter(|slot| *slot != NONE && is_allowed(self.mask, *slot))
+            .unwrap_or(NONE)
+    }
+}
+
+fn without_lowest(bits: u32) -> u32 {
+    bits & bits.wrapping_sub(1)
+}
+
+/// Writes each member's results. A block owns a member.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct KeepListed {
+    pub ranking: Ranking,
+    pub tasks: Tasks,
+    pub task_of_member: Global<u32>,
+}
+
+kernel!(listed_best<A>(KeepListed), threads: 256, blocks: 4, run: keep_best);
+
+fn keep_best(KeepListed { ranking, tasks, task_of_member }: KeepListed) {
+    let query = tasks.queries.get(block::index());
+    let task = tasks.get(task_of_member.get(block::index()));
+    let len = if ranking.query_status.get(query) >= LEFT_TO_SCAN { task.len } else { 0 };
+    let cost = |place: u32| tasks.costs.get(task.first_cost + (block::index() - task.first_member) * task.len + place);
+    let mut list = Shortlist::new(ranking.space);
+    let mut first = 0;
+    while first < len {
+        let place = |bit: u32| first + bit * block::threads() + block::thread();
+        let bound = list.bound.rank;
+        let may_be_best = |bit: u32| {
+            let cost = if place(bit) < len { cost(place(bit)) } else { f32::NAN };
+            !cost.is_nan() && rank_of(cost) <= bound
+        };
+        let pending = (0..THREAD_COSTS).fold(0, |bits, bit| bits | u32::from(may_be_best(bit)) << bit);
+        list.offer(pending, |bit| Key::new(cost(place(bit)), tasks.ids.get(task.first_id + place(bit))));
+        first += THREAD_COSTS * block::threads();
+    }
+    list.write(ranking.results, query.into());
+}
