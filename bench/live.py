@@ -114,7 +114,9 @@ def tenants(data: Path) -> None:
                 after_upserts.append(milliseconds(lambda: index.search(batch, K, labels=wanted)))
             times[kind.kind + form] = statistics.median(after_upserts)
             own = nearwarp.Filter.allow([len(base), *np.flatnonzero(owners == asking[0])])
-            assert np.array_equal(index.search(queries, K, labels=wanted).ids[:1], index.search(queries[0], K, filter=own).ids)
+            assert np.array_equal(
+                index.search(queries, K, labels=wanted).ids[:1], index.search(queries[0], K, filter=own).ids
+            )
     report("serve/tenants", max(times[kind.kind] for kind in KINDS), **times)
 
 
@@ -131,7 +133,7 @@ def threads(data: Path) -> None:
 
         with ThreadPoolExecutor(THREADS) as pool:
             times[kind.kind] = median(lambda: list(pool.map(ask, range(THREADS))))
-        times[f"{kind.kind}_one_thread"] = milliseconds(lambda: [ask(first) for first in range(THREADS)])
+        times[f"{kind.kind}_one_thread"] = milliseconds(lambda: list(map(ask, range(THREADS))))
     report("serve/python-threads", max(times[kind.kind] for kind in KINDS), **times)
 
 

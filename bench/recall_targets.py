@@ -89,7 +89,9 @@ class Trial:
                 too_little, enough = enough, min(2 * enough, most)
             while is_reached and enough - too_little > 1 + enough // 32:
                 middle = (too_little + enough) // 2
-                too_little, enough = (too_little, middle) if self.recall(settings(middle)) >= target else (middle, enough)
+                too_little, enough = (
+                    (too_little, middle) if self.recall(settings(middle)) >= target else (middle, enough)
+                )
             reaching += [(self.milliseconds(settings(enough)), settings(enough))] if is_reached else []
         return min(reaching, key=lambda timed: timed[0], default=None)
 
@@ -102,7 +104,13 @@ class Trial:
         ms = self.milliseconds({"recall": target})
         chosen = next(known.settings for known in self.index.calibrations if known.recall == target)
         ratio = best and round(ms / best[0], 2)
-        return {"recall": round(recall, 4), "ms": round(ms, 2), "ratio": ratio, "chosen": chosen, "by_hand": best and best[1]}
+        return {
+            "recall": round(recall, 4),
+            "ms": round(ms, 2),
+            "ratio": ratio,
+            "chosen": chosen,
+            "by_hand": best and best[1],
+        }
 
 
 def main() -> None:

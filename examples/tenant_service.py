@@ -145,7 +145,9 @@ def play_clients(port: int) -> None:
     question = "delete a folder and all that is in it"
     with ThreadPoolExecutor(8) as pool:
         stored = pool.submit(call, "PUT", "acme/clean-up", "To get rid of a project's directory, ask the help desk.")
-        answers = {tenant: pool.submit(call, "GET", f"{tenant}?q={quote(question)}") for tenant in ("shutil", "os", "math")}
+        answers = {
+            tenant: pool.submit(call, "GET", f"{tenant}?q={quote(question)}") for tenant in ("shutil", "os", "math")
+        }
         stored.result()
         answers["acme"] = pool.submit(call, "GET", f"acme?q={quote(question)}")
     print(question)

@@ -22,3 +22,6 @@ mod living {}
 
 #[doc = include_str!("../docs/segmented.md")]
 mod segmented {}
+
+#[doc = include_str!("../docs/serving.md")]
+mod serving {}

@@ -114,7 +114,7 @@ impl ScoreListed {
             let cost_for = scorer(warp::shuffle(own_slot, lane));
             for member in 0..task.members {
                 let cost = cost_for(tasks.queries.get(task.first_member + member));
-                if from_own != 0 && warp::lane() % TEAM == 0 {
+                if from_own != 0 && warp::lane().is_multiple_of(TEAM) {
                     costs.row(member, task.len).set(first + lane, cost);
                 }
             }

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
 from ._arrays import Array, id_list, to_numpy
 from ._keys import Label
+from ._native import Filter as NativeFilter
 
 
 class Filter:
@@ -22,7 +22,7 @@ class Filter:
 
     _recipe: tuple[Callable[..., Any], tuple[Any, ...]]
     """The call that makes the filter again, for a pickle."""
-    _native: _native.Filter
+    _native: NativeFilter
 
     @classmethod
     def allow(cls, ids: Array) -> Self:
@@ -37,28 +37,28 @@ class Filter:
     @classmethod
     def label(cls, label: Label) -> Self:
         """Pass the rows that have this label. A label that the index does not know passes none."""
-        return cls._made(_native.Filter.label(label), cls.label, label)
+        return cls._made(NativeFilter.label(label), cls.label, label)
 
     @classmethod
     def _of(cls, form: str, words: NDArray[np.uint64], denies: bool) -> Self:
-        return cls._made(_native.Filter(form, words, denies), cls._of, form, words, denies)
+        return cls._made(NativeFilter(form, words, denies), cls._of, form, words, denies)
 
     @classmethod
-    def _made(cls, native: _native.Filter, function: Callable[..., Any], *arguments: Any) -> Self:
+    def _made(cls, native: NativeFilter, function: Callable[..., Any], *arguments: Any) -> Self:
         made = cls()
         made._native, made._recipe = native, (function, arguments)
         return made
 
     def __and__(self, other: "Filter") -> "Filter":
-        return self._joined(operator.and_, _native.Filter.both, other)
+        return self._joined(operator.and_, NativeFilter.both, other)
 
     def __or__(self, other: "Filter") -> "Filter":
-        return self._joined(operator.or_, _native.Filter.either, other)
+        return self._joined(operator.or_, NativeFilter.either, other)
 
     def __invert__(self) -> "Filter":
         return self._made(self._native.inverted(), operator.invert, self)
 
-    def _joined(self, join: Callable[..., Any], native_join: Callable[..., _native.Filter], other: "Filter") -> Any:
+    def _joined(self, join: Callable[..., Any], native_join: Callable[..., NativeFilter], other: "Filter") -> Any:
         if not isinstance(other, Filter):
             return NotImplemented
         # A chain of one operator stays flat, since a pickle of nested filters could pass the limit on recursion.

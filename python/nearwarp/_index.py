@@ -49,7 +49,12 @@ class Index:
 
     @classmethod
     def _build(
-        cls, base: Array, given: tuple[Any, Any, Any] | None, metric: str, device: DeviceLike, settings: Mapping[str, Any]
+        cls,
+        base: Array,
+        given: tuple[Any, Any, Any] | None,
+        metric: str,
+        device: DeviceLike,
+        settings: Mapping[str, Any],
     ) -> Self:
         """`given` has the ids, the keys and the labels. With None, the rows are only a sample to train on."""
         trains = given is None
@@ -90,7 +95,10 @@ class Index:
     def upsert(
         self, rows: Array, ids: Array | None = None, *, keys: Array | None = None, labels: Array | None = None
     ) -> None:
-        """Add rows, each in place of any that has its id or its key. Such a row keeps what is not given of the three."""
+        """Add rows, each in place of any that has its id or its key.
+
+        A row that is replaced keeps whichever of its id, its key and its labels are not given.
+        """
         given = matrix("rows", rows)
         self._native.upsert(given, tags(given.shape, ids, keys, labels))
 
@@ -130,7 +138,12 @@ class Index:
         return self._native.labels_of(id_list(ids))
 
     def tune(
-        self, queries: Array | None = None, k: int = 10, *, recall: float | None = None, progress: Progress | None = None
+        self,
+        queries: Array | None = None,
+        k: int = 10,
+        *,
+        recall: float | None = None,
+        progress: Progress | None = None,
     ) -> None:
         """Have `recall=` be calibrated on these queries from now on, or with none, on the index's own rows.
 

@@ -21,7 +21,7 @@ const LARGE: u64 = 0;
 
 /// Most rows have the large label, some have several, and some have none.
 fn labels_of(id: u64) -> Vec<u64> {
-    [(id % 10 < 9).then_some(LARGE), (id % 4 > 0).then_some(1 + id % 7), (id == 33).then_some(9)]
+    [(id % 10 < 9).then_some(LARGE), (id % 4 != 1).then_some(1 + id % 7), (id == 33).then_some(9)]
         .into_iter()
         .flatten()
         .collect()
@@ -183,8 +183,7 @@ fn filters_combine_and_all_that_are_given_must_pass() {
 
 #[test]
 fn recall_holds_from_a_tenant_of_one_row_to_one_of_most() {
-    // The emulator would take minutes for this, and its large label is tested above.
-    let device = &if device().info().name == "emulator" { nearwarp::Device::cpu().unwrap() } else { device().clone() };
+    let device = quick_device();
     let sizes = [1, 30, 1000, 100_000];
     let mut tenants = Vec::from_iter((0..sizes.len()).flat_map(|tenant| std::iter::repeat_n(tenant, sizes[tenant])));
     fastrand::Rng::with_seed(1).shuffle(&mut tenants);

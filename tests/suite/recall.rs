@@ -1,23 +1,14 @@
 //! Searching for a recall in place of an effort.
 
-use std::sync::LazyLock;
-
 use nearwarp::{
-    CagraIndex, CagraParams, Device, FlatIndex, FlatParams, Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex,
-    IvfPqParams, IvfRabitqIndex, IvfRabitqParams, KeptRows, KnnParams, Matrix, Metric, OpenParams, SearchParams, knn,
-    open_from,
+    CagraIndex, CagraParams, FlatIndex, FlatParams, Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams,
+    IvfRabitqIndex, IvfRabitqParams, KeptRows, KnnParams, Matrix, Metric, OpenParams, SearchParams, knn, open_from,
 };
 
 use crate::living::{build, bytes_of};
 use crate::support::*;
 
 const K: usize = 10;
-
-/// A calibration is dozens of searches, which would take the emulator minutes. They launch no kernel of their own.
-fn quick_device() -> &'static Device {
-    static CPU: LazyLock<Device> = LazyLock::new(|| Device::cpu().unwrap());
-    if device().info().name == "emulator" { &CPU } else { device() }
-}
 
 fn embeddings(rows: usize, seed: u64) -> Matrix {
     widened(&random(rows, 12, seed), 32)
@@ -59,6 +50,17 @@ fn other_queries_reach_the_recall_with_little_to_spare() {
         assert!((0.8..0.87).contains(&least.measured) && !least.settings().is_empty(), "{least}");
         assert_eq!(recall_at(index, &embeddings(20, 2), &SearchParams::new().recall(1.0)), 1.0);
     }
+}
+
+#[test]
+fn copies_of_the_rows_do_not_pass_for_good_recall() {
+    let distinct = embeddings(1000, 1);
+    let base = distinct.select_rows(&Vec::from_iter((0..12_000).map(|row| row % 1000))).unwrap();
+    let queries = embeddings(1000, 2);
+    let truth = knn(quick_device(), &base, &queries, K, &KnnParams::new(Metric::L2)).unwrap();
+    let index = IvfFlatIndex::build(quick_device(), &base, None, &IvfFlatParams::new(Metric::L2)).unwrap();
+    let reached = recall(&index.search(&queries, K, &SearchParams::new().recall(0.95)).unwrap(), &truth);
+    assert!(reached >= 0.94, "{reached}");
 }
 
 #[test]
@@ -144,12 +146,9 @@ fn a_recall_is_checked_on_every_kind_and_suits_any_size() {
     assert_fails(flat.tune(&matrix(vec![0.0, 1.0, f32::NAN], 3), 1, &params), "queries: row 0, column 2");
     for kind in 1..5 {
         let index = build(device(), kind, &base, None, Metric::L2).unwrap();
-        for k in [0, 2, 20] {
-            assert_eq!(
-                index.search(&base, k, &params).unwrap(),
-                flat.search(&base, k, &params).unwrap(),
-                "kind {kind}"
-            );
+        let some = params.clone().filter(&nearwarp::Filter::deny(nearwarp::IdSet::list([1])));
+        for (k, params) in [(0, &params), (2, &params), (20, &params), (20, &some)] {
+            assert_eq!(index.search(&base, k, params).unwrap(), flat.search(&base, k, params).unwrap(), "kind {kind}");
         }
     }
 }

@@ -186,10 +186,10 @@ fn a_file_of_many_pieces_opens_whole() {
 #[test]
 fn a_cut_or_a_flipped_byte_is_refused() {
     for file in FIXTURES {
-        let is_refused = |bytes: &[u8]| matches!(open_from(device(), bytes), Err(Error::BadFile { .. }));
+        let is_refused = |bytes: &[u8]| matches!(open_from(quick_device(), bytes), Err(Error::BadFile { .. }));
         for section in sections(file) {
-            assert_fails(open_from(device(), &file[..section.start]), "truncated at section");
-            assert_fails(open_from(device(), &file[..section.end - 1]), "truncated at section");
+            assert_fails(open_from(quick_device(), &file[..section.start]), "truncated at section");
+            assert_fails(open_from(quick_device(), &file[..section.end - 1]), "truncated at section");
             for at in [
                 section.start,
                 section.start + 4,

@@ -14,7 +14,7 @@ const DIM: usize = 8;
 
 #[test]
 fn an_answer_is_the_same_in_any_company() {
-    let (rows, rounds) = if device().info().name == "emulator" { (300, 1) } else { (20_000, 60) };
+    let (rows, rounds) = if is_emulated() { (300, 1) } else { (20_000, 60) };
     let base = random(rows, DIM, 1);
     let queries = random(THREADS * rounds, DIM, 2);
     let keys = Keys::from_iter((0..rows).map(|row| format!("doc/{row}")));

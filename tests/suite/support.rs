@@ -33,9 +33,19 @@ pub fn is_on_cpu() -> bool {
     device().info().name == "cpu"
 }
 
+pub fn is_emulated() -> bool {
+    device().info().name == "emulator"
+}
+
 pub fn device() -> &'static Device {
     static DEVICE: LazyLock<Device> = LazyLock::new(|| open(DeviceOptions::new()));
     &DEVICE
+}
+
+/// The device, or in place of the emulator the CPU, for long work that launches no kernel which other tests do not.
+pub fn quick_device() -> &'static Device {
+    static CPU: LazyLock<Device> = LazyLock::new(|| Device::cpu().unwrap());
+    if is_emulated() { &CPU } else { device() }
 }
 
 /// The options for a consumer card's kernels and shared memory, or for the device's own.
@@ -64,7 +74,7 @@ pub fn require_gpu() {
 
 /// The emulator is slow, and takes only the first half of the cases.
 pub fn cases(cases: u32) -> Config {
-    let cases = if device().info().name == "emulator" { cases.div_ceil(2) } else { cases };
+    let cases = if is_emulated() { cases.div_ceil(2) } else { cases };
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 16, ..Config::default() }
 }
 

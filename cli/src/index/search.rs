@@ -133,7 +133,15 @@ impl Arguments {
     fn listed_ids(&self, file: &Path, index: &Index) -> Result<IdSet> {
         Ok(match self.reading.listed(file, false, index)? {
             Listed::Ids(ids) => IdSet::list(ids),
-            Listed::Keys(keys) => IdSet::list(index.ids_of(&keys)?.into_iter().flatten()),
+            Listed::Keys(keys) => {
+                let ids = index.ids_of(&keys)?;
+                let mut absent = keys.iter().zip(&ids).filter(|(_, id)| id.is_none());
+                if let Some((first, _)) = absent.next() {
+                    let (file, count, first) = (file.display(), 1 + absent.count(), first.to_string());
+                    tracing::warn!("{file}: the index lacks {count} of these {} keys, such as {first:?}", keys.len());
+                }
+                IdSet::list(ids.into_iter().flatten())
+            }
         })
     }
 

@@ -53,7 +53,11 @@ fn rows_are_changed_and_chosen_by_their_keys() {
     folder.fails("add a.nw b.csv --column x,y", "keys: must be given");
     folder.write("b.csv", "name,x,y\n007,-0.1,0\n");
     folder.succeeds("add a.nw b.csv --id-column name --replace");
-    folder.write("some.txt", "12\n007\nno such key\n");
+    folder.write("some.txt", "key,\n12,\n007,\nno such key,\n");
+    folder.warns(
+        "search a.nw b.csv -k 1 --column x,y --deny some.txt",
+        "lacks 1 of these 3 keys, such as \"no such key\"",
+    );
     assert_eq!(keys_found(&folder, " --allow some.txt"), ["\"007\"", "\"12\""]);
     folder.warns("remove a.nw some.txt", "removed 2 of the 3 keys");
     assert_eq!(keys_found(&folder, "").len(), 3);
@@ -85,6 +89,8 @@ fn a_column_of_damaged_integers_is_not_taken_for_keys() {
     assert!(folder.read("out.csv").ends_with(",18446744073709551615\n0,1,1,2.25,-5\n"));
     folder.write("a.csv", "x,id\n0.5,a\n1.5,\n");
     folder.fails("build a.csv --kind flat --id-column id --column x -o b.nw", "line 3, column id: it is empty");
+    folder.write("a.csv", "x,y,tenant\n0.5,1.5,7\n2.5,8\n");
+    folder.fails("build a.csv --kind flat --label-column tenant -o b.nw", "line 3 has 2 values");
     folder.write("a.csv", "id,x\n1,0.5\n2,1.5\n3x,2.5\n");
     folder.warns("build a.csv --kind flat --id-column id -o a.nw", "has mostly integers, and is read as text");
 }

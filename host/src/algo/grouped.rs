@@ -10,7 +10,7 @@ use crate::base::{KeptRows, Result, unless_out_of_memory};
 use crate::data::{DeviceMatrix, DeviceNeighbors};
 use crate::device::Work;
 use crate::ops::{ListedGroup, ListedRows, ListedSearch, Request};
-use crate::store::{Catalog, Listing, QueryFilters};
+use crate::store::{Catalog, Filter, Listing, QueryFilters};
 
 /// On a GPU one block chooses from all of a query's costs, and takes about 0.1 ms for this many.
 const MAX_LISTED_IDS: usize = 1 << 18;
@@ -38,6 +38,20 @@ pub fn queue_grouped(
         Piece { index, request, filters, queries: queries.slice(range.clone()), output: output.slice(range) }
             .queue(work)
     })
+}
+
+/// As [`Searchable::scored_rows`], where a query whose filter passes few rows counts only for those.
+pub fn mean_scored_rows<I: Searchable + ?Sized>(index: &I, request: &Request) -> usize {
+    /// A row that is evaluated in f32 counts as this many that a first pass scores.
+    const LISTED_SLOWNESS: usize = 32;
+    let all = index.scored_rows(request);
+    let Some((filters, catalog)) = request.settings.query_filters.as_ref().zip(request.catalog) else { return all };
+    let mut sorted = Vec::from_iter((0..request.queries).map(|query| (request.first_query + query) as u32));
+    filters.sort(&mut sorted);
+    let scored = |filter: &Filter| {
+        filter.listing(&catalog.labels).map_or(all, |listing| all.min(listing.max_len.saturating_mul(LISTED_SLOWNESS)))
+    };
+    filters.groups(&sorted).map(|(filter, queries)| scored(filter) * queries.len()).sum::<usize>() / request.queries
 }
 
 /// Some of a batch's queries. They are numbered from 0 here, and so are their filters.

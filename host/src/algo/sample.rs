@@ -1,5 +1,6 @@
 //! A few queries with their true neighbours, by whose recall an effort is chosen.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use super::search::{Searchable, search_to_host};
@@ -42,7 +43,7 @@ impl RecallSample {
         Self::with_truth(&nodes, own_ids, queries, truth, exact.rows().metric)
     }
 
-    /// A sample whose true neighbours are known. They are one more than any search will be asked for.
+    /// A sample whose true neighbours are known. They are at least one more than any search will be asked for.
     pub fn with_truth(
         nodes: &[u32],
         own_ids: Vec<u64>,
@@ -69,21 +70,18 @@ impl RecallSample {
     }
 
     /// For each query, how many of the results of its request are as near as the true k-th. Where their distances are
-    /// only estimates, it is how many are among the true k.
+    /// only estimates, it goes by those of the true neighbours that have their ids.
     pub fn hits(&self, found: &Neighbors, k: usize, are_estimates: bool) -> impl Iterator<Item = usize> {
         let others = move |results: &Neighbors, query: usize| {
             let others = results.row(query).filter(|(id, _)| *id != self.own_ids[query]);
-            Vec::from_iter(others.take(k).map(|(id, value)| (id, self.sign * value)))
+            Vec::from_iter(others.map(|(id, value)| (id, self.sign * value)))
         };
         (0..self.len()).map(move |query| {
-            let mut truth = others(&self.truth, query);
+            let truth = others(&self.truth, query);
             let (_, bound) = truth[k - 1];
-            truth.sort_unstable_by_key(|(id, _)| *id);
-            let is_hit = |(id, cost): &(u64, f32)| match are_estimates {
-                true => truth.binary_search_by_key(id, |(id, _)| *id).is_ok(),
-                false => *cost <= bound,
-            };
-            others(found, query).into_iter().filter(is_hit).count()
+            let true_costs = are_estimates.then(|| HashMap::<u64, f32>::from_iter(truth));
+            let true_cost = |(id, cost)| true_costs.as_ref().map_or(Some(cost), |costs| costs.get(&id).copied());
+            others(found, query).into_iter().take(k).filter_map(true_cost).filter(|cost| *cost <= bound).count()
         })
     }
 

@@ -1,7 +1,7 @@
 //! Driving a search of any index: checking it, and cutting it into pieces.
 
 use super::filtering::resolve_filters;
-use super::grouped::queue_grouped;
+use super::grouped::{mean_scored_rows, queue_grouped};
 use crate::backend::ops_of;
 use crate::base::Result;
 use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView, Neighbors};
@@ -110,7 +110,13 @@ fn claim_output(rows: RowView, request: &Request, output: &mut DeviceNeighbors) 
 pub fn queries_per_piece<I: Searchable + ?Sized>(index: &I, request: &Request) -> usize {
     let rows = index.rows();
     let by_memory = request.scratch_limit(rows.device) / (4 * rows.dim + 12 * request.k);
-    by_memory.min(rows.device.hardware().queries_per_piece(index.scored_rows(request) * rows.dim)).max(1)
+    let by_work = |scored_rows| rows.device.hardware().queries_per_piece(scored_rows * rows.dim);
+    let mut most = by_work(index.scored_rows(request));
+    // Queries of one small label share its rows only within a piece, and they take little time.
+    if request.queries > most {
+        most = by_work(mean_scored_rows(index, request));
+    }
+    by_memory.min(most).max(1)
 }
 
 /// A blocking search whose results come to the host.

@@ -89,7 +89,7 @@ impl<T: IndexState + 'static> Guarded<T> {
         let mut next = Snapshot::clone(&self.snapshot());
         let outcome = change(&mut next)?;
         if next.meta.calibrations.are_outdated(next.state.rows().len) {
-            next.meta.calibrations = Snapshot::<dyn IndexState>::renewed_calibrations(&next)?;
+            next.meta.calibrations = Snapshot::<dyn IndexState>::renewed_calibrations(&next);
         }
         self.publish(next);
         self.settle();

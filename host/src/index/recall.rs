@@ -7,20 +7,13 @@ use std::time::Duration;
 
 use super::calibration::{Calibration, Calibrations, Effort};
 use super::guarded::Snapshot;
+use super::recall_sample::{MAX_SAMPLE_QUERIES, Sample};
 use super::state::IndexState;
-use crate::algo::{KnnParams, RecallSample, knn};
 use crate::backend::ops_of;
-use crate::base::{Error, IndexKind, KeptRows, NO_SLOT, Random, Result, SearchAlgo, lock, unless_out_of_memory};
-use crate::data::{DeviceMatrix, MISSING, Matrix, MatrixView, Neighbors};
+use crate::base::{Error, IndexKind, KeptRows, Random, Result, SearchAlgo, lock};
+use crate::data::{DeviceMatrix, Matrix, MatrixView};
 use crate::ops::SearchSettings;
-use crate::store::RowView;
 
-/// With this many queries, a recall of 0.9 is known to about 0.004, and one of 0.99 to about 0.001.
-pub const MAX_SAMPLE_QUERIES: usize = 1000;
-/// For a large k the sample has fewer queries, so that they have about this many results, but never fewer than the
-/// second number.
-const MAX_SAMPLE_RESULTS: usize = 1 << 18;
-const MIN_SAMPLE_QUERIES: usize = 64;
 /// The sample cannot tell a higher recall from 1, so an index that keeps its rows then searches them all.
 const MAX_MEASURED_RECALL: f64 = 0.999;
 /// What `tune` measures, unless it is given a recall.
@@ -29,24 +22,6 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Tells whether an effort reaches the recall that is wanted.
 pub type IsEnough<'a> = dyn Fn(Effort) -> Result<bool> + 'a;
-
-/// A small index that has about the recall of another, and whose rows are known. Their ids are their numbers.
-pub struct StandIn {
-    pub index: Box<dyn IndexState>,
-    pub rows: Matrix,
-    pub queries: Matrix,
-    /// The row that each query is. It is empty if the queries are the user's.
-    pub own_rows: Vec<u32>,
-}
-
-/// The slots of up to `count` of the rows, spread over all of them.
-pub fn sample_slots(rows: RowView, count: usize) -> Result<Vec<u32>> {
-    let mut wanted = Random::new(0).spread(count, rows.len);
-    wanted.sort_unstable();
-    let mut wanted = wanted.into_iter().peekable();
-    let slots = (0..).zip(rows.occupied_slots()?).filter(|(number, _)| wanted.next_if_eq(number).is_some());
-    Ok(slots.map(|(_, slot)| slot).collect())
-}
 
 /// Refuses a recall that is no share, or that comes with a setting which it would have to choose itself.
 fn check_recall(recall: f64, settings: &SearchSettings) -> Result<()> {
@@ -140,12 +115,13 @@ impl Snapshot<dyn IndexState> {
         Ok(sample)
     }
 
-    /// The same calibrations, measured on the rows as they are now. Without the memory for that, searches measure them.
-    pub fn renewed_calibrations(&self) -> Result<Calibrations> {
+    /// The same calibrations, measured on the rows as they are now. If that fails, as it may for want of memory, there are
+    /// none. The change that has outdated them still holds, and searches measure them again.
+    pub fn renewed_calibrations(&self) -> Calibrations {
         let old = &self.meta.calibrations;
         let fresh = || Calibrations::on(old.queries.clone());
         let wanted = Vec::from_iter(old.all().into_iter().map(|known| (known.k, known.recall)));
-        Ok(unless_out_of_memory(self.calibrated(fresh(), wanted, &|| Ok(())))?.unwrap_or_else(fresh))
+        self.calibrated(fresh(), wanted, &|| Ok(())).unwrap_or_else(|_| fresh())
     }
 
     /// Adds a calibration for each k and recall.
@@ -181,8 +157,8 @@ struct Trials<'a> {
     queries: Option<&'a Matrix>,
     k: usize,
     poll: &'a dyn Fn() -> Result<()>,
-    /// This is made by the first search. It has the index to search, if that is not the real one.
-    sample: OnceCell<(RecallSample, Option<Box<dyn IndexState>>)>,
+    /// This is made by the first search.
+    sample: OnceCell<Sample>,
 }
 
 impl<'a> Trials<'a> {
@@ -209,9 +185,9 @@ impl<'a> Trials<'a> {
     /// The sample's mean recall with some effort, and the standard error of that.
     fn measure(&self, effort: Effort) -> Result<[f64; 2]> {
         if self.sample.get().is_none() {
-            _ = self.sample.set(self.take_sample()?);
+            _ = self.sample.set(Sample::take(self.index, self.queries, self.k, self.poll)?);
         }
-        let (sample, stand_in) = self.sample.get().expect("it was just set");
+        let Sample { known: sample, stand_in } = self.sample.get().expect("it was just set");
         let mut settings = SearchSettings::default();
         effort.apply(self.k + 1, &mut settings);
         // A walk is measured even where this batch would be scanned, since a batch of another size may not be.
@@ -224,45 +200,5 @@ impl<'a> Trials<'a> {
         let mean = shares.iter().sum::<f64>() / count;
         let variance = shares.iter().map(|share| (share - mean).powi(2)).sum::<f64>() / count;
         Ok([mean, (variance / count).sqrt()])
-    }
-
-    fn take_sample(&self) -> Result<(RecallSample, Option<Box<dyn IndexState>>)> {
-        let RowView { device, metric, .. } = self.index.rows();
-        let sample_of = |own_slots: Vec<u32>, own_ids: Vec<u64>, queries: &Matrix, truth| {
-            let others = queries.rows() - own_slots.len();
-            let own_slots = [own_slots, vec![NO_SLOT; others]].concat();
-            let own_ids = [own_ids, vec![MISSING; others]].concat();
-            RecallSample::with_truth(&own_slots, own_ids, DeviceMatrix::new(device, queries)?, truth, metric)
-        };
-        if let Some(StandIn { index, rows, queries, own_rows }) = self.index.stand_in(self.queries, self.k)? {
-            let truth = knn(device, &rows, &queries, self.k + 1, &KnnParams::new(metric))?;
-            let own_ids = own_rows.iter().map(|row| u64::from(*row)).collect();
-            return Ok((sample_of(own_rows, own_ids, &queries, truth)?, Some(index)));
-        }
-        let count = (MAX_SAMPLE_RESULTS / self.k).clamp(MIN_SAMPLE_QUERIES, MAX_SAMPLE_QUERIES);
-        let own_slots = if self.queries.is_some() { Vec::new() } else { sample_slots(self.index.rows(), count)? };
-        let queries = match self.queries {
-            Some(queries) => queries.select_rows(&Random::new(0).spread(count, queries.rows()))?,
-            None => self.index.fetch(&own_slots)?,
-        };
-        let own_ids = self.index.rows().ids_in(self.index.store(), &own_slots)?;
-        Ok((sample_of(own_slots, own_ids, &queries, self.true_neighbors(&queries)?)?, None))
-    }
-
-    /// Searches the rows exactly, a piece at a time, wherever they are kept.
-    fn true_neighbors(&self, queries: &Matrix) -> Result<Neighbors> {
-        let rows = self.index.rows();
-        let matrix = self.index.store().matrix().expect("an index that has no stand-in keeps its rows");
-        let queries = DeviceMatrix::new(rows.device, queries)?;
-        let largest_first = rows.metric.largest_first();
-        let mut best = Neighbors::missing(queries.rows(), self.k + 1, largest_first)?;
-        let mut slots = rows.occupied_slots()?.peekable();
-        while slots.peek().is_some() {
-            let piece = Vec::from_iter(slots.by_ref().take(matrix.piece_rows()));
-            let params = KnnParams::new(rows.metric).ids(rows.ids_in(self.index.store(), &piece)?);
-            best.merge(&knn(rows.device, &matrix.gather(&piece)?, &queries, best.k(), &params)?, largest_first);
-            (self.poll)()?;
-        }
-        Ok(best)
     }
 }

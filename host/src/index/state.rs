@@ -5,7 +5,8 @@ use std::io::Write;
 
 use super::calibration::Effort;
 use super::far_queries::SecondTry;
-use super::recall::{IsEnough, StandIn};
+use super::recall::IsEnough;
+use super::recall_sample::{Queries, StandIn};
 use crate::algo::{OnProgress, RadiusSearchable, Searchable};
 use crate::base::{ExportFormat, IndexKind, NewIds, Result};
 use crate::data::{Matrix, MatrixView, Neighbors};
@@ -53,9 +54,8 @@ pub trait IndexState: Searchable {
         Ok(Some(self.most_effort()))
     }
 
-    /// What recall is measured on if the index has no rows to find true neighbours in. Without `queries`, some of its
-    /// own rows are taken.
-    fn stand_in(&self, _queries: Option<&Matrix>, _k: usize) -> Result<Option<StandIn>> {
+    /// What recall is measured on if the index has no rows to find true neighbours in.
+    fn stand_in(&self, _queries: &Queries, _k: usize) -> Result<Option<StandIn>> {
         Ok(None)
     }
 

@@ -6,6 +6,7 @@ use crate::data::{Key, Keys};
 
 /// What rows or queries are called in results, besides their numbers.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "unstable"), allow(dead_code))]
 pub enum RowNames<'a> {
     /// An id for each.
     Ids(&'a [u64]),
@@ -38,6 +39,7 @@ pub enum Values<'a> {
     Floats(Cells<'a, f32>),
     /// Only text keeps all their digits.
     Doubles(Cells<'a, f64>),
+    #[cfg_attr(not(feature = "unstable"), allow(dead_code))]
     Flags(Cells<'a, bool>),
     Keys(Cells<'a, Option<Key<'a>>>),
 }

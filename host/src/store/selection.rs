@@ -1,5 +1,6 @@
 //! The rows of one version of an index that a filter passes.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::graph::Landmarks;
@@ -19,11 +20,19 @@ pub struct Selection {
     pub lists: OnceLock<(Arc<Self>, usize)>,
     /// A sample of these rows, from which walks of a graph start.
     pub landmarks: OnceLock<Landmarks>,
+    /// How many queries have searched these rows exactly.
+    served: AtomicUsize,
 }
 
 impl Selection {
     pub fn new(mask: Buffer<u32>, chosen: Buffer<u32>, by_list: Buffer<u32>) -> Self {
-        Self { mask, chosen, by_list, tiles: OnceLock::new(), lists: OnceLock::new(), landmarks: OnceLock::new() }
+        let (tiles, lists, landmarks, served) = Default::default();
+        Self { mask, chosen, by_list, tiles, lists, landmarks, served }
+    }
+
+    /// Counts this many more queries, and returns how many there have been.
+    pub fn serve(&self, queries: usize) -> usize {
+        self.served.fetch_add(queries, Ordering::Relaxed) + queries
     }
 
     pub fn len(&self) -> usize {

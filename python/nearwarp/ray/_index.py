@@ -95,7 +95,9 @@ class ShardedIndex:
         shards = max(_cluster.gpus() // max(replicas, 1), 1) if n_shards is None else n_shards
         with cls._starting(shards, replicas, scratch, actor_options, timeout) as index:
             index._restore_rows_to(kind, settings)
-            blocks = _source.read(source, _source.Columns(column, id_column, key_column, label_column), metric, numeric_order)
+            blocks = _source.read(
+                source, _source.Columns(column, id_column, key_column, label_column), metric, numeric_order
+            )
             if key_column or id_column:
                 hashing = scatter_keys.options(num_returns=shards + 1)
                 _, *by_hash = zip(*(hashing.remote(block, shards) for block in blocks.references))
@@ -176,7 +178,7 @@ class ShardedIndex:
     def add(
         self, rows: Array, ids: Array | None = None, *, keys: Array | None = None, labels: Array | None = None
     ) -> None:
-        """Add rows. Unless given, ids count on from the largest so far. An id or key that is present is a ValueError."""
+        """Add rows. Unless given, ids count on from the largest so far. A present id or key is a ValueError."""
         self._insert("add", self._block(rows, ids, keys, labels))
 
     def upsert(
@@ -230,7 +232,7 @@ class ShardedIndex:
         return sorted(labels, key=lambda label: (isinstance(label, int), label))
 
     def ids_of(self, keys: Array) -> NDArray[np.int64]:
-        """Give the id of each key, or `MISSING` for one that is absent. A key says nothing of its shard, so all look."""
+        """Give the id of each key, or `MISSING` for one that is absent. Every shard is asked."""
         return np.asarray(np.max(self._fleet.ask_all(Call("ids_of", (name_list("keys", keys),))), axis=0))
 
     def labels_of(self, ids: Array) -> list[list[Label]]:
@@ -375,7 +377,10 @@ class ShardedIndex:
             keeps_keys = block.keys is None and self.has_keys and len(self) > 0
             parts = {shard: block._replace(ids=ids).picked(own) for shard, own in self._owners(ids)}
             self._change(
-                {at: Call(verb, (own.rows, own.ids), {"keys": own.keys, "labels": own.labels}) for at, own in parts.items()}
+                {
+                    at: Call(verb, (own.rows, own.ids), {"keys": own.keys, "labels": own.labels})
+                    for at, own in parts.items()
+                }
             )
             if len(ids):
                 self._next_id = max(self._next_id, int(ids.max()) + 1)

@@ -158,6 +158,6 @@ def _read_batch(batch: dict[str, Any], columns: Columns) -> tuple[Block, Reply]:
 def _forms(block: Block) -> tuple[bool | None, bool | None]:
     """Whether the first key or id is text, and whether the first label is. It is None where the block has none."""
     keys: Any = next((names for names in (block.keys, block.ids) if names is not None), [])
-    rows = [] if block.labels is None else block.labels
+    rows: Any = [] if block.labels is None else block.labels
     labels = (label for own in rows for label in (own if isinstance(own, list) else [own]) if label is not None)
     return next((isinstance(key, str) for key in keys), None), next((isinstance(own, str) for own in labels), None)

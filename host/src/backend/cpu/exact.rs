@@ -24,6 +24,9 @@ const MAX_TASK_QUERIES: usize = 192;
 const MIN_TASK_QUERIES: usize = 32;
 /// A scan takes this many rows for all a task's queries before it goes on.
 const SCANNED_ROWS: usize = 256;
+/// A row is evaluated in the time that this many packed ones are scored, and is packed in that of this many evaluations.
+const SCAN_SLOWNESS: usize = 4;
+const SCANS_PER_PACKING: usize = 4;
 
 /// How a search reaches its rows.
 #[derive(Clone, Copy, Debug)]
@@ -37,13 +40,19 @@ enum Way {
 }
 
 impl Way {
-    fn of(rows: ExactRows, method: Option<Method>) -> Self {
+    /// Every way gives the same results. A change of the index makes a new selection, so one is not packed until it has
+    /// had queries enough to pay for that.
+    fn of(rows: ExactRows, method: Option<Method>, queries: usize) -> Self {
+        let slots = rows.slots.count();
+        let is_new = |selection: &Selection| method.is_none() && selection.serve(queries) <= SCANS_PER_PACKING;
         match (rows.tiles, rows.selection) {
             _ if rows.normalization.metric == Metric::Hamming || method == Some(Method::Scan) => Self::Scan,
             (None, None) => Self::Scan,
-            (Some(_), Some(selection)) if 2 * selection.len() >= rows.slots.count() => Self::AllTiles,
-            (_, Some(_)) => Self::OwnTiles,
             (Some(_), None) => Self::AllTiles,
+            (Some(_), Some(selection)) if 2 * selection.len() >= slots => Self::AllTiles,
+            (_, Some(selection)) if !is_new(selection) => Self::OwnTiles,
+            (Some(_), Some(selection)) if SCAN_SLOWNESS * selection.len() >= slots => Self::AllTiles,
+            (_, Some(_)) => Self::Scan,
         }
     }
 }
@@ -64,7 +73,7 @@ pub struct ExactSearch<'a> {
 impl ExactSearch<'_> {
     /// Offers each query's sink every row that may be within its limit.
     pub fn run(&self, sinks: &[Mutex<impl Sink>]) -> Result<()> {
-        match (Way::of(self.rows, self.method), self.rows.tiles, self.rows.selection) {
+        match (Way::of(self.rows, self.method, self.queries.len()), self.rows.tiles, self.rows.selection) {
             (Way::AllTiles, Some(tiles), selection) => self.pass_tiles(tiles, selection, sinks),
             (Way::OwnTiles, _, Some(selection)) => self.pass_tiles(self.tiles_of(selection)?, None, sinks),
             _ => self.scan_rows(sinks),
@@ -215,7 +224,7 @@ impl ExactOps for Processor {
     }
 
     fn describe_top_k(&self, rows: ExactRows, request: &Request) -> Box<dyn Debug> {
-        Box::new(Way::of(rows, request.settings.method))
+        Box::new(Way::of(rows, request.settings.method, request.queries))
     }
 
     unsafe fn refine(

@@ -20,6 +20,9 @@ pub struct ListedRow {
     pub slot: u32,
 }
 
+/// Gives the best of some rows for each of some queries.
+type BestOf<'a> = dyn Fn(&[u32], &mut [ListedRow]) -> Vec<Vec<Ranked>> + Sync + 'a;
+
 impl ListedOps for Processor {
     fn search_listed(
         &self,
@@ -53,7 +56,7 @@ impl ListedOps for Processor {
             query
         });
         let results = Output::new(self, output, metric.largest_first());
-        let run = |best_of: &(dyn Fn(&[u32], &mut [ListedRow]) -> Vec<Vec<Ranked>> + Sync)| {
+        let run = |best_of: &BestOf| {
             self.for_each(tasks.len(), task_nanos, |task| {
                 let task = &tasks[task];
                 for (query, best) in task.queries.iter().zip(best_of(task.queries, &mut rows_of(task))) {

@@ -41,11 +41,14 @@ impl Ivf {
                 None => most_reranked *= 2 * GENEROSITY,
             }
         };
+        // A sample is searched for one result more than k, and with no more candidates than that, none are re-ranked.
+        let fewest_reranked = k + 2;
         let mut choices = Vec::<(usize, usize)>::new();
         for lists in PROBE_EIGHTHS.map(|eighths| (fewest * eighths).div_ceil(8).min(all_lists)) {
             if choices.last().is_none_or(|(last, _)| *last < lists) {
-                let least =
-                    least_enough(k + 1..=most_reranked, |reranked| is_enough(Effort::Probe { lists, reranked }))?;
+                let least = least_enough(fewest_reranked..=most_reranked, |reranked| {
+                    is_enough(Effort::Probe { lists, reranked })
+                })?;
                 most_reranked = least.unwrap_or(most_reranked);
                 choices.push((lists, most_reranked));
             }

@@ -8,11 +8,11 @@ use super::Ivf;
 use super::lengths::Lengths;
 use super::routing::Router;
 use crate::algo::{OnProgress, RadiusSearchable, Searchable, search_to_host};
-use crate::base::{Error, ExportFormat, IdStorage, KeptRows, Result};
+use crate::base::{Error, ExportFormat, IdStorage, KeptRows, Metric, Result};
 use crate::data::{DeviceMatrix, DeviceNeighbors, Matrix, MatrixView, Neighbors};
 use crate::device::Work;
 use crate::index::far_queries::{FAR_EFFORT, SecondTry};
-use crate::index::{Change, Effort, IndexInfo, IndexState, IsEnough, StandIn};
+use crate::index::{Change, Effort, IndexInfo, IndexState, IsEnough, Queries, StandIn};
 use crate::io::export::ExportedRows;
 use crate::io::faiss::FaissWriter;
 use crate::io::index_file::{Header, Writer};
@@ -99,7 +99,7 @@ impl RadiusSearchable for Ivf {
     }
 }
 
-/// A search probes lists, unless its filter passes so few rows that an exact search of those is quicker.
+/// A search probes lists, unless an exact search of the rows that it may return is quicker.
 enum Way<'a> {
     Lists(Probing<'a>),
     Exact(ExactRows<'a>),
@@ -109,8 +109,12 @@ impl Ivf {
     fn search_by<T>(&self, request: &Request, search: impl FnOnce(Way) -> Result<T>) -> Result<T> {
         let file = &self.file;
         let probing = self.probing(request)?;
-        let few_rows = request.narrowing(file.len()).filter(|selection| self.is_scanned(selection, probing.probes));
-        let Some((selection, matrix)) = few_rows.zip(file.store.rows.matrix()) else {
+        let selection = request.narrowing(file.len());
+        let has_few_rows = selection.is_some_and(|selection| self.is_scanned(selection, probing.probes));
+        // A recall that takes every row re-ranked needs no codes. Under cosine, a scan needs the rows' lengths.
+        let reranks_all =
+            request.settings.has_own_effort && probing.refined == file.len().max(1) && file.metric() != Metric::Cosine;
+        let Some(matrix) = file.store.rows.matrix().filter(|_| has_few_rows || reranks_all) else {
             return search(Way::Lists(probing));
         };
         let inverse_norms = file.store.rows.columns.get(Column::InverseNorms);
@@ -118,9 +122,10 @@ impl Ivf {
             matrix: &matrix,
             slots: SlotLayout::Lists(&file.store),
             inverse_norms: inverse_norms.as_ref(),
-            normalization: &file.normalization,
+            // The normalization of codes is for rotated rows.
+            normalization: if file.encoding.is_exact() { &file.normalization } else { &self.centroids.normalization },
             tiles: None,
-            selection: Some(selection),
+            selection,
         }))
     }
 }
@@ -149,7 +154,12 @@ impl IndexState for Ivf {
     fn second_try(&self, request: &Request) -> Option<SecondTry> {
         let probes = self.asked_probes(request);
         let n_probes = Some(FAR_EFFORT * probes.max(self.default_probes(request.planned_k)));
-        let settings = || SearchSettings { n_probes, has_own_effort: true, ..request.settings.clone() };
+        // A calibration may have left re-ranking fewer candidates than such a query needs.
+        let widened =
+            |ratio: f64| if ratio > 1.0 { (FAR_EFFORT as f64 * ratio).max(self.default_refine_ratio()) } else { ratio };
+        let refine_ratio = request.settings.refine_ratio;
+        let refine_ratio = if request.settings.has_own_effort { refine_ratio.map(widened) } else { refine_ratio };
+        let settings = || SearchSettings { n_probes, refine_ratio, has_own_effort: true, ..request.settings.clone() };
         let is_free = request.settings.n_probes.is_none() || request.settings.has_own_effort;
         (is_free && probes < self.file.lists()).then(|| SecondTry { limit: self.far_limit, settings: settings() })
     }
@@ -162,7 +172,7 @@ impl IndexState for Ivf {
         self.least_probing(k, is_enough)
     }
 
-    fn stand_in(&self, queries: Option<&Matrix>, k: usize) -> Result<Option<StandIn>> {
+    fn stand_in(&self, queries: &Queries, k: usize) -> Result<Option<StandIn>> {
         (self.file.kept_rows() == KeptRows::None).then(|| self.with_made_up_rows(queries, k)).transpose()
     }
 

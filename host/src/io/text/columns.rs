@@ -25,9 +25,9 @@ pub(super) struct Columns {
 }
 
 impl Columns {
-    /// The number of a line's cells. A row with no label has lost its last cell, if the labels are there.
+    /// The number of a line's cells. Of the empty ones at its end, only that of its labels counts.
     pub fn width_of(&self, line: &Line) -> usize {
-        line.cells.len() + usize::from(self.labels == Some(line.cells.len()))
+        line.width.min(line.cells.len() + usize::from(self.labels == Some(line.cells.len())))
     }
 }
 

@@ -11,6 +11,8 @@ const DELIMITER_SAMPLE: usize = 20;
 #[derive(Clone)]
 pub(super) struct Line {
     pub cells: StringRecord,
+    /// The number of its cells, with the empty ones at its end.
+    pub width: usize,
     /// The first byte after it, in the text.
     pub end: usize,
 }
@@ -20,8 +22,6 @@ struct Record<'a> {
     line: Line,
     /// Its text, which ends at `line.end`.
     raw: &'a str,
-    /// The number of its cells, with the empty ones at its end.
-    width: usize,
 }
 
 impl Record<'_> {
@@ -99,7 +99,7 @@ impl<'a> Iterator for Records<'a> {
         let width = cells.len();
         cells.truncate(width - cells.iter().rev().take_while(|cell| cell.is_empty()).count());
         let end = self.byte();
-        Some(Record { line: Line { cells, end }, raw: self.text[start..end].trim_start_matches(['\r', '\n']), width })
+        Some(Record { line: Line { cells, width, end }, raw: self.text[start..end].trim_start_matches(['\r', '\n']) })
     }
 }
 
@@ -115,11 +115,11 @@ impl Shape {
         let mut rows = sample.iter().filter(|record| record.line.cells.iter().any(cell::is_data)).peekable();
         let has_no_rows = rows.peek().is_none();
         let starts_with_text = has_no_rows || rows.any(|row| cell::is_word(&row.line.cells[0]));
-        Self { width: sample.last().map(|last| last.width), starts_with_text }
+        Self { width: sample.last().map(|last| last.line.width), starts_with_text }
     }
 
     fn fits(&self, record: &Record) -> bool {
-        let has_width = |width| record.width == width || record.line.cells.len() == width;
+        let has_width = |width| record.line.width == width || record.line.cells.len() == width;
         self.width.is_none_or(has_width) && record.has_data_after_first_cell()
     }
 
@@ -163,7 +163,10 @@ impl Text {
 
     /// Every line that is not blank, of text whose cells may have spaces and may start as comments do.
     pub(super) fn all_lines(&self) -> impl Iterator<Item = Line> {
-        let delimiter = Some(self.delimiter(false)).filter(|found| *found != b' ').unwrap_or(b'\t');
+        let mut first_lines = self.content.lines().filter(|line| !line.is_empty()).take(DELIMITER_SAMPLE).peekable();
+        let last_letter = first_lines.peek().and_then(|line| line.bytes().last()).filter(|last| b",;".contains(last));
+        let ends_each = last_letter.filter(|last| first_lines.all(|line| line.ends_with(char::from(*last))));
+        let delimiter = Some(self.delimiter(false)).filter(|found| *found != b' ').or(ends_each).unwrap_or(b'\t');
         Records::new(&self.content, delimiter, 0).map(|record| record.line).filter(|line| !line.cells.is_empty())
     }
 
@@ -187,7 +190,7 @@ impl Text {
                 let record = records.next()?;
                 if record.line.cells.is_empty() {
                     // This is how pandas writes a row of NaNs. Such lines above or below a table are only padding.
-                    let is_row = has_rows && (record.width > 1 || record.raw.starts_with('"'));
+                    let is_row = has_rows && (record.line.width > 1 || record.raw.starts_with('"'));
                     empty_row = empty_row.or(is_row.then_some(record.line));
                 } else if record.starts_as_comment(delimiter) && !shape.claims(&record) {
                     if shape.fits(&record) {

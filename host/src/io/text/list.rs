@@ -9,7 +9,7 @@ impl Text {
     /// One on each line, all on one line, or one column of a table.
     pub fn id_list(&self, options: &ReadOptions) -> Outcome<Vec<u64>> {
         if let Some(parts) = cell::list(self.content.trim()) {
-            let line = Line { cells: parts.collect(), end: 0 };
+            let line = Line { cells: parts.collect(), width: 0, end: 0 };
             return self.along(&line);
         }
         let mut lines = self.lines(false);
