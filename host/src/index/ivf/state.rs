@@ -112,8 +112,8 @@ impl Ivf {
         let selection = request.narrowing(file.len());
         let has_few_rows = selection.is_some_and(|selection| self.is_scanned(selection, probing.probes));
         // A recall that takes every row re-ranked needs no codes. Under cosine, a scan needs the rows' lengths.
-        let reranks_all =
-            request.settings.has_own_effort && probing.refined == file.len().max(1) && file.metric() != Metric::Cosine;
+        let is_exhaustive = self.asked_probes(request) == file.lists() && probing.refined == file.len().max(1);
+        let reranks_all = request.settings.has_own_effort && is_exhaustive && file.metric() != Metric::Cosine;
         let Some(matrix) = file.store.rows.matrix().filter(|_| has_few_rows || reranks_all) else {
             return search(Way::Lists(probing));
         };
