@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use nearwarp::{
     CagraIndex, CagraParams, CodebookKind, Compression, Device, DeviceOptions, ElementType, Error, IdStorage, Index,
-    IvfPqIndex, IvfPqParams, KeptRows, Metric, SearchParams, open_from,
+    IvfPqIndex, IvfPqParams, KeptRows, Key, Keys, Metric, SearchParams, open_from,
 };
 
 use crate::living::{DIM, KINDS, build, bytes_of};
@@ -13,7 +13,7 @@ use crate::support::*;
 
 /// Files of each kind in each format version. Each has 40 rows, and its metadata is what [`result_bits`] gave when it
 /// was saved. They are never written again.
-const FIXTURES: [&[u8]; 14] = [
+const FIXTURES: [&[u8]; 19] = [
     include_bytes!("../fixtures/v1-flat.nw"),
     include_bytes!("../fixtures/v1-ivf-flat.nw"),
     include_bytes!("../fixtures/v1-ivf-pq.nw"),
@@ -28,9 +28,15 @@ const FIXTURES: [&[u8]; 14] = [
     include_bytes!("../fixtures/v3-ivf-pq.nw"),
     include_bytes!("../fixtures/v3-cagra.nw"),
     include_bytes!("../fixtures/v3-ivf-rabitq.nw"),
+    include_bytes!("../fixtures/v4-flat.nw"),
+    include_bytes!("../fixtures/v4-ivf-flat.nw"),
+    include_bytes!("../fixtures/v4-ivf-pq.nw"),
+    include_bytes!("../fixtures/v4-cagra.nw"),
+    include_bytes!("../fixtures/v4-ivf-rabitq.nw"),
 ];
 const VERSION_1_KINDS: usize = 4;
 const FIRST_OF_VERSION_3: usize = 9;
+const FIRST_OF_VERSION_4: usize = 14;
 
 fn result_bits(index: &Index) -> Vec<u8> {
     let queries = matrix((0..2 * DIM).map(|at| (at * 5 % 7) as f32 / 3.0 - 1.0).collect(), DIM);
@@ -84,12 +90,25 @@ fn the_files_of_format_version_2_open_whole() {
 
 #[test]
 fn the_files_of_format_version_3_open_whole() {
-    for file in FIXTURES[FIRST_OF_VERSION_3..].iter().copied() {
+    for file in FIXTURES[FIRST_OF_VERSION_3..FIRST_OF_VERSION_4].iter().copied() {
         let index = open_from(device(), file).unwrap();
         assert_answers_as_when_saved(&index);
         // Later versions add sections only before the last, so those that tune a search have come through too.
         let last = sections(file).last().unwrap().start;
         assert!(bytes_of(&index)[12..last] == file[12..last]);
+    }
+}
+
+#[test]
+fn the_files_of_format_version_4_open_whole() {
+    let keys = Keys::from_iter(["é\0🦀".into(), "".into(), u64::MAX.into(), i64::MIN.into(), Key::from("doc/4")]);
+    for file in FIXTURES[FIRST_OF_VERSION_4..].iter().copied() {
+        let index = open_from(device(), file).unwrap();
+        assert_answers_as_when_saved(&index);
+        assert!(index.ids_of(&keys).unwrap().into_iter().flatten().eq(scattered_ids(5)));
+        assert!(index.labels_of(&scattered_ids(3)).unwrap().row(2).eq([Key::from("acme"), Key::from(7)]));
+        assert!(index.calibrations().iter().map(|known| (known.k, known.recall)).eq([(4, 0.9), (4, 0.95), (4, 0.99)]));
+        assert!(bytes_of(&index)[12..] == file[12..]);
     }
 }
 
@@ -227,6 +246,7 @@ fn damage_with_valid_checksums_is_refused_or_harmless() {
         match open_from(&device, &file[..]) {
             Ok(index) => {
                 index.search(&random(1, index.dim(), 2), 3, &SearchParams::new().itopk_size(32)).unwrap();
+                assert!(index.keys().is_none_or(|keys| keys.len() == index.len()), "round {round}");
                 opened += 1;
             }
             Err(error) => assert!(matches!(error, Error::BadFile { .. }), "round {round}: {error}"),
