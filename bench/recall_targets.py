@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Check what `recall=` reaches with held-out queries, and compare its time with the best setting chosen by hand.
 
-python3 bench/recall_targets.py [--rows ROWS] [--tune] [--kinds KIND ..] SET ..
+python3 bench/recall_targets.py SET .. [--rows ROWS] [--tune] [--kinds KIND ..]
 
 A set is a name of hard_data.py, or a folder that make_data.py filled. It prints one JSON line for each set, kind and
 target. With --tune, each index is tuned on 1,000 other queries first.
@@ -9,7 +9,7 @@ target. With --tune, each index is tuned on 1,000 other queries first.
 
 import argparse
 import json
-import statistics
+import math
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,7 +23,7 @@ K = 10
 TARGETS = (0.9, 0.95, 0.99)
 QUERIES = 2000
 TUNING_QUERIES = 1000
-REPEATS = 5
+REPEATS = 7
 KINDS: dict[str, tuple[Any, dict[str, Any]]] = {
     "ivf-flat": (nearwarp.IvfFlatIndex, {}),
     "cagra": (nearwarp.CagraIndex, {}),
@@ -61,13 +61,15 @@ class Trial:
         ids = self.index.search(self.queries, K, **settings).ids
         return float(((self.costs(ids) <= self.bounds) & (ids >= 0)).mean())
 
-    def milliseconds(self, settings: dict[str, Any]) -> float:
-        times = []
+    def milliseconds(self, *choices: dict[str, Any]) -> list[float]:
+        """The least time of each choice. They take turns, so that a busy machine slows them alike."""
+        least = [math.inf] * len(choices)
         for _ in range(REPEATS):
-            started = time.perf_counter()
-            self.index.search(self.queries, K, **settings)
-            times.append(1e3 * (time.perf_counter() - started))
-        return statistics.median(times)
+            for at, settings in enumerate(choices):
+                started = time.perf_counter()
+                self.index.search(self.queries, K, **settings)
+                least[at] = min(least[at], 1e3 * (time.perf_counter() - started))
+        return least
 
     def ladders(self) -> Iterator[tuple[Settings, int]]:
         """Each way to raise the effort, with the most that it takes."""
@@ -80,9 +82,8 @@ class Trial:
         for ratio in (1.2, 1.5, 2, 3, 4, 8, 16, 64) if reranks else (None,):
             yield (lambda probes: {"n_probes": probes, "refine_ratio": ratio}), lists
 
-    def by_hand(self, target: float) -> tuple[float, dict[str, Any]] | None:
-        """The least time of any setting that reaches the target on these very queries."""
-        reaching = []
+    def by_hand(self, target: float) -> Iterator[dict[str, Any]]:
+        """The least effort of each ladder that reaches the target on these very queries."""
         for settings, most in self.ladders():
             too_little, enough = 0, 1
             while not (is_reached := self.recall(settings(enough)) >= target) and enough < most:
@@ -92,25 +93,21 @@ class Trial:
                 too_little, enough = (
                     (too_little, middle) if self.recall(settings(middle)) >= target else (middle, enough)
                 )
-            reaching += [(self.milliseconds(settings(enough)), settings(enough))] if is_reached else []
-        return min(reaching, key=lambda timed: timed[0], default=None)
+            if is_reached:
+                yield settings(enough)
 
     def compare(self, target: float) -> dict[str, Any]:
-        best = self.by_hand(target)
+        by_hand = list(self.by_hand(target))
         try:
             recall = self.recall({"recall": target})
         except ValueError as error:
-            return {"refused": str(error), "by_hand": best and best[1]}
-        ms = self.milliseconds({"recall": target})
+            return {"refused": str(error), "by_hand": by_hand}
+        ms, *others = self.milliseconds({"recall": target}, *by_hand)
         chosen = next(known.settings for known in self.index.calibrations if known.recall == target)
-        ratio = best and round(ms / best[0], 2)
-        return {
-            "recall": round(recall, 4),
-            "ms": round(ms, 2),
-            "ratio": ratio,
-            "chosen": chosen,
-            "by_hand": best and best[1],
-        }
+        facts = {"recall": round(recall, 4), "ms": round(ms, 2), "chosen": chosen}
+        if not others:
+            return facts
+        return {**facts, "ratio": round(ms / min(others), 2), "by_hand": by_hand[others.index(min(others))]}
 
 
 def main() -> None:
