@@ -121,6 +121,30 @@ fn a_calibration_is_renewed_as_the_rows_change() {
 }
 
 #[test]
+fn a_calibration_of_a_few_codes_still_holds_after_one_more_row() {
+    let base = embeddings(60, 1);
+    let params = IvfRabitqParams::new(Metric::L2).n_lists(8).keep_rows(KeptRows::Device);
+    let index = Index::from(IvfRabitqIndex::build(quick_device(), &base, None, &params).unwrap());
+    let params = SearchParams::new().recall(0.99);
+    index.tune_on_rows(K, &params).unwrap();
+    index.add(&embeddings(1, 3), None).unwrap();
+    assert!(recall_at(&index, &embeddings(300, 2), &params) >= 0.98);
+}
+
+#[test]
+fn the_cpu_measures_again_a_walk_that_was_measured_on_a_gpu() {
+    let cpu = nearwarp::Device::cpu().unwrap();
+    let index = open_from(&cpu, &include_bytes!("../fixtures/v4-cagra.nw")[..]).unwrap();
+    let saved = index.calibrations();
+    let search = |recall| index.search(&random(1, 6, 1), 4, &SearchParams::new().recall(recall)).unwrap();
+    // This recall takes a scan, which is the same on any device.
+    search(0.99);
+    assert_eq!(index.calibrations(), saved);
+    search(0.9);
+    assert!(!index.calibrations().contains(&saved[0]));
+}
+
+#[test]
 fn what_was_measured_with_the_rows_is_dropped_with_them() {
     let params = IvfRabitqParams::new(Metric::L2).bits_per_dim(1).keep_rows(KeptRows::Device);
     let base = embeddings(2000, 1);

@@ -6,6 +6,7 @@ use std::thread::ThreadId;
 
 use crate::base::{MAX_K, MAX_ROWS, Result, SearchAlgo, lock};
 use crate::data::Matrix;
+use crate::device::Device;
 use crate::io::index_file::{Reader, Writer, corrupt};
 use crate::ops::SearchSettings;
 
@@ -22,8 +23,9 @@ pub enum Effort {
     Scan,
     /// This many lists are probed, and this many estimates are re-ranked.
     Probe { lists: usize, reranked: usize },
-    /// A walk expands this many nodes, and its beam holds as many.
-    Walk { steps: usize },
+    /// A walk expands this many nodes, and its beam holds as many. The CPU walks in another way than a GPU does, so the
+    /// same steps give it another recall.
+    Walk { steps: usize, is_on_cpu: bool },
 }
 
 impl Effort {
@@ -36,7 +38,7 @@ impl Effort {
                 settings.n_probes = Some(lists);
                 settings.refine_ratio = Some((reranked as f64 / k as f64).max(1.0));
             }
-            Self::Walk { steps } => {
+            Self::Walk { steps, .. } => {
                 settings.walk.itopk_size = Some(steps.max(k));
                 // A filter widens the beam, and the walk must then be free to go further.
                 settings.walk.max_iterations = (!settings.is_filtered()).then_some(steps);
@@ -86,7 +88,7 @@ impl Calibration {
             None => [0, 0, 0],
             Some(Effort::Scan) => [1, 0, 0],
             Some(Effort::Probe { lists, reranked }) => [2, lists, reranked],
-            Some(Effort::Walk { steps }) => [3, steps, 0],
+            Some(Effort::Walk { steps, is_on_cpu }) => [3, steps, is_on_cpu.into()],
         }
         .map(|word| word as u64);
         [self.k as u64, self.recall.to_bits(), self.measured.to_bits(), method, first, second]
@@ -99,7 +101,7 @@ impl Calibration {
             (0, 0) => None,
             (1, 0) => Some(Effort::Scan),
             (2, 1..=MAX_ROWS) => Some(Effort::Probe { lists: first, reranked: second }),
-            (3, 1..=MAX_K) => Some(Effort::Walk { steps: first }),
+            (3, 1..=MAX_K) => Some(Effort::Walk { steps: first, is_on_cpu: second == 1 }),
             _ => return None,
         };
         let is_valid = (1..=MAX_K).contains(&k) && [recall, measured].iter().all(|share| (0.0..=1.0).contains(share));
@@ -141,8 +143,12 @@ impl Calibrations {
         lock(&self.known).clone()
     }
 
-    pub fn find(&self, k: usize, recall: f64) -> Option<Calibration> {
-        lock(&self.known).iter().find(|known| known.k == k && known.recall == recall).copied()
+    /// The one for a k and a recall, if it holds on this device.
+    pub fn find(&self, k: usize, recall: f64, device: &Device) -> Option<Calibration> {
+        let known = lock(&self.known).iter().find(|known| known.k == k && known.recall == recall).copied();
+        known.filter(
+            |known| !matches!(known.effort, Some(Effort::Walk { is_on_cpu, .. }) if is_on_cpu != device.is_cpu()),
+        )
     }
 
     pub fn add(&self, new: Calibration) {

@@ -73,7 +73,7 @@ impl Snapshot<dyn IndexState> {
         let calibrations = &self.meta.calibrations;
         let own = thread::current().id();
         let _turn = loop {
-            if let Some(known) = calibrations.find(k, recall) {
+            if let Some(known) = calibrations.find(k, recall, self.state.rows().device) {
                 return Ok(known);
             }
             // A progress callback may search the index that it reports on, and must not wait for its own caller.

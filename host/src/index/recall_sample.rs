@@ -15,6 +15,9 @@ const MAX_SAMPLE_RESULTS: usize = 1 << 18;
 pub const MIN_SAMPLE_QUERIES: usize = 64;
 /// A query looks among this many of its nearest in the sample for one that differs from it.
 const PARTNERS: usize = 32;
+/// A query that is moved by one gap mostly has the row it came from as its nearest, and is easier than a new query. In
+/// trials on rows of 4 to 64 dimensions, two gaps made it about as hard.
+const GAPS: f32 = 2.0;
 
 pub struct Queries {
     pub values: Matrix,
@@ -86,8 +89,8 @@ impl Queries {
         Self { values: index.fetch(&own_slots)?, own_slots }.away_from_copies(index)
     }
 
-    /// A row's copies are its neighbours, and any search finds them. So a query that has some is moved, by the gap between
-    /// another query and the nearest that differs from it. It is then at least as hard as a new one.
+    /// A row's copies are its neighbours, and any search finds them. So a query that has some is moved, along the gap
+    /// between another query and the nearest that differs from it.
     fn away_from_copies(mut self, index: &dyn IndexState) -> Result<Self> {
         let (count, dim) = (self.values.rows(), self.values.dim());
         let best =
@@ -102,7 +105,7 @@ impl Queries {
             let partner = near.row(from).find(|(other, distance)| *other != MISSING && *distance > 0.0);
             if let Some((to, _)) = partner.filter(|_| has_copies) {
                 let gap = rows[from * dim..].iter().zip(&rows[to as usize * dim..]).map(|(from, to)| to - from);
-                values.iter_mut().zip(gap).for_each(|(value, gap)| *value = (*value + gap).clamp(-limit, limit));
+                values.iter_mut().zip(gap).for_each(|(value, gap)| *value = (*value + GAPS * gap).clamp(-limit, limit));
                 self.own_slots[query] = NO_SLOT;
             }
         }
@@ -130,7 +133,8 @@ fn true_neighbors(
     let mut slots = rows.occupied_slots()?.peekable();
     while slots.peek().is_some() {
         let piece = Vec::from_iter(slots.by_ref().take(matrix.piece_rows()));
-        let params = KnnParams::new(rows.metric).ids(rows.ids_in(index.store(), &piece)?);
+        let ids = rows.ids_in(index.store(), &piece)?;
+        let params = KnnParams { ids: Some(ids.into()), ..KnnParams::new(rows.metric) };
         best.merge(&knn(rows.device, &matrix.gather(&piece)?, &queries, k, &params)?, largest_first);
         poll()?;
     }

@@ -153,9 +153,9 @@ impl IndexState for Cagra {
         let most = SearchGraph::WIDEST_ITOPK.min(self.graph.rows.len / self.graph.edges.degree.max(1));
         // Even a walk that starts at the answer must expand a few nodes to have met k.
         let least = k.div_ceil(self.graph.edges.degree.max(1)) + 1;
-        let is_walked = k < most;
-        let steps = is_walked.then(|| least_enough(least..=most, |steps| is_enough(Effort::Walk { steps })));
-        Ok(Some(steps.transpose()?.flatten().map_or_else(|| self.most_effort(), |steps| Effort::Walk { steps })))
+        let walk = |steps| Effort::Walk { steps, is_on_cpu: self.device().is_cpu() };
+        let steps = if k < most { least_enough(least..=most, |steps| is_enough(walk(steps)))? } else { None };
+        Ok(Some(steps.map_or(Effort::Scan, walk)))
     }
 
     fn one_pass(&self, request: &Request) -> Option<(&dyn RadiusSearchable, usize)> {
