@@ -157,12 +157,16 @@ pub enum Listed {
 
 /// Keys from a file, in the form of the index's own.
 pub fn keys_like(keys: Keys, index: &Index) -> Keys {
-    only_form_of(&index.keys().unwrap_or_default()).map_or_else(|| keys.clone(), |own| keys.like(&own))
+    only_form_of(&index.keys().unwrap_or_default()).map(|own| keys.like(&own)).unwrap_or(keys)
 }
 
 /// Labels from a file or from a flag, in the form of the index's own.
 pub fn labels_like(labels: Labels, index: &Index) -> Labels {
-    only_form_of(&index.labels()).map_or_else(|| labels.clone(), |own| labels.like(&own))
+    // Most searches have none, and listing the index's own takes a sort of them all.
+    if labels.is_empty() {
+        return labels;
+    }
+    only_form_of(&index.labels()).map(|own| labels.like(&own)).unwrap_or(labels)
 }
 
 /// One of the keys, if all of them are text or all are integers.

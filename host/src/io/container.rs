@@ -66,9 +66,8 @@ impl dyn Container {
         Ok(self.entries()?.iter().any(|entry| entry.name == name))
     }
 
-    /// The array that [`Self::name_for`] chooses.
-    pub fn choose(&self, named: Option<&str>, role: Role) -> Outcome<Array> {
-        let name = &self.name_for(named, role)?;
+    /// The array with a name that [`Self::name_for`] gave. A flaw in it is reported under that name.
+    pub fn array(&self, name: &str) -> Outcome<Array> {
         self.load(name).map_err(|flaw| flaw.within(name))
     }
 

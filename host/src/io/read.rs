@@ -172,7 +172,7 @@ impl ReadOptions {
                 let tags = RowTags::of_arrays(&*arrays, self)?;
                 let column = self.column.as_deref().filter(|name| !self.lenient || arrays.has(name).unwrap_or(true));
                 let chosen = arrays.name_besides(column, role, self.label_column.as_deref())?;
-                let array = arrays.choose(Some(&chosen), role)?;
+                let array = arrays.array(&chosen)?;
                 Ok(Content { array, tags, column_names: Vec::new(), distance: arrays.distance() })
             }
             #[cfg(feature = "csv")]

@@ -24,7 +24,7 @@ impl RowTags {
         let name = &arrays.name_for(name, role)?;
         let is_text = arrays.entries()?.iter().any(|entry| entry.name == *name && entry.is_text);
         if form == IdForm::Ids || form == IdForm::Either && !is_text {
-            return Ok(Self { ids: Some(id_list(&arrays.choose(Some(name), role)?)?), ..Self::default() });
+            return Ok(Self { ids: Some(id_list(&arrays.array(name)?)?), ..Self::default() });
         }
         let cells = cells_of(arrays, name)?;
         match (0..cells.len()).find(|row| cells.row(*row).len() != 1) {
@@ -88,6 +88,6 @@ impl RowTags {
 fn cells_of(arrays: &(dyn Container + 'static), name: &str) -> Outcome<Labels> {
     match arrays.names(name).map_err(|flaw| flaw.within(name))? {
         Some(cells) => Ok(cells),
-        None => Ok(id_list(&arrays.choose(Some(name), Role::IdList)?)?.into_iter().collect()),
+        None => Ok(id_list(&arrays.array(name)?)?.into_iter().collect()),
     }
 }

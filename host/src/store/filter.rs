@@ -44,7 +44,7 @@ struct Shared {
 }
 
 pub enum Rule {
-    /// The ids, and at least how many they are.
+    /// The ids, and an upper bound on their number.
     Ids(IdSet, usize),
     /// The label's name, as it is stored.
     Label(Box<[u8]>),
@@ -199,10 +199,8 @@ macro_rules! combine {
                     Rule::$rule(parts) => &parts[..],
                     _ => std::slice::from_ref(operand),
                 });
-                match &parts.concat()[..] {
-                    [only] => only.clone(),
-                    parts => Filter::new(Rule::$rule(parts.to_vec())),
-                }
+                let parts = parts.concat();
+                if let [only] = &parts[..] { only.clone() } else { Filter::new(Rule::$rule(parts)) }
             }
         }
 
