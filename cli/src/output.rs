@@ -29,8 +29,8 @@ impl<'a> Output<'a> {
         Ok(Self { path, names: None })
     }
 
-    /// Shows the ids or the keys that were read with the queries or the rows if `flag` was given. If it was not, says that the
-    /// column `numbered` holds no ids, since that is easily assumed.
+    /// Shows the ids or the keys that were read with the queries or the rows if `flag` was given. If it was not,
+    /// says that the column `numbered` holds no ids, since that is easily assumed.
     pub fn showing(self, read: &'a Vectors, flag: &str, is_given: bool, numbered: &str) -> Result<Self> {
         let names = names_of(read);
         if !is_given {

@@ -123,7 +123,8 @@ impl RadiusSearch<'_> {
         (request.scratch_limit(self.index.rows().device) / (CANDIDATE_BYTES * MIN_CAPACITY)).max(1)
     }
 
-    /// Searches for some queries, which have these numbers. Those of a self-join are ascending. A bad value is reported by its query's number.
+    /// Searches for some queries, which have these numbers. Those of a self-join are ascending. A bad value is reported
+    /// by its query's number.
     pub fn run(
         &self,
         request: &Request,

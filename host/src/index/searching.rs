@@ -49,7 +49,8 @@ impl Snapshot<dyn IndexState> {
         }
     }
 
-    /// A blocking search, with settings that were resolved. `steps` receives the length of each query's walk, if the index is a graph.
+    /// A blocking search, with settings that were resolved. `steps` receives the length of each query's walk, if the
+    /// index is a graph.
     pub fn search(
         &self,
         queries: MatrixView,

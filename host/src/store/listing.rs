@@ -7,7 +7,7 @@ use super::labels::LabelStore;
 pub struct Listing<'a> {
     filter: &'a Filter,
     labels: &'a LabelStore,
-    /// At least the length of the list.
+    /// An upper bound on the length of the list.
     pub max_len: usize,
     /// Listings that have the same serials have the same ids.
     pub serials: [u64; 2],

@@ -9,7 +9,7 @@ use super::filter::Filter;
 use crate::base::{Error, Result};
 use crate::data::Keys;
 
-/// Queries that have the same filter, or the same label, are known to, wherever they are in the batch.
+/// Each distinct filter or label is held once, so the queries that share one can be found wherever they are in the batch.
 #[derive(Clone, Debug)]
 pub struct QueryFilters {
     distinct: Arc<[Filter]>,
