@@ -89,9 +89,13 @@ fn writes_race_with_writes_reads_and_atomics() {
 }
 
 #[test]
-#[allow(clippy::if_same_then_else, reason = "the two barriers differ in place")]
 fn divergence() {
-    check(Some(Violation::Divergence), || if block::thread() < 64 { block::sync() } else { block::sync() });
+    // The compiler may merge two arms that are alike, so the second barrier has a function of its own.
+    #[inline(never)]
+    fn another_barrier() {
+        block::sync()
+    }
+    check(Some(Violation::Divergence), || if block::thread() < 64 { block::sync() } else { another_barrier() });
     check(Some(Violation::Divergence), || {
         if block::thread() != 5 {
             block::sync()
