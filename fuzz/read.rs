@@ -8,7 +8,8 @@ use nearwarp::io::ReadOptions;
 use nearwarp::{Device, DeviceOptions, Error, Matrix, SearchParams};
 use tempfile::TempDir;
 
-const NAMES: [&str; 7] = ["a.csv", "ids.txt", "a.npy", "a.fbin", "a.ibin", "a.fvecs", "a.faiss"];
+const NAMES: [&str; 10] =
+    ["a.csv", "a.txt", "a.json", "rows.index", "ids.txt", "a.npy", "a.fbin", "a.ibin", "a.fvecs", "a.faiss"];
 
 static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
 static DEVICE: LazyLock<Device> =

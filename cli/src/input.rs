@@ -13,7 +13,7 @@ use crate::{Setters, progress};
 #[derive(Args)]
 #[command(next_help_heading = "For reading files")]
 pub struct Reading {
-    /// The column or array that holds the vectors. For text, also several names or positions, as in x,y,z
+    /// The column or array that holds the vectors. For a table, also several, as in x,y,z
     #[arg(long, value_name = "NAME")]
     column: Option<String>,
     /// The column or array that holds the ids: in the file of ids if there is one, and else beside the vectors. If it
@@ -29,7 +29,7 @@ pub struct Reading {
     /// Whether the first line of text is a header
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     header: Option<bool>,
-    /// Whether text has a column that numbers or labels its rows, to pass over
+    /// Whether a table has a column that numbers or labels its rows, to pass over
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     row_numbers: Option<bool>,
     /// Text writes a half as 0,5

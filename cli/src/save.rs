@@ -6,17 +6,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use nearwarp::io::{check_writable, is_shard, replace_file};
+use nearwarp::io::{check_writable, replace_file, shard_files};
+use tracing::subscriber::NoSubscriber;
 
 pub type Sink<'a> = BufWriter<&'a File>;
 
 /// Refuses now what would otherwise fail after the work is done, and an output that would replace one of `inputs`.
 pub fn check<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
     for input in inputs {
-        // A folder stands for its shards, which are all directly inside it.
-        let inside = input.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let shards = inside.filter(|path| is_shard(path));
-        let is_input = shards.chain([input.clone()]).any(|path| is_same_file(&path, output));
+        // A folder stands for its shards. Reading it will give any warning or error.
+        let shards = tracing::subscriber::with_default(NoSubscriber::new(), || shard_files(input)).unwrap_or_default();
+        let is_input = shards.iter().any(|path| is_same_file(path, output));
         ensure!(!is_input, "{}: is an input of this command, and would be overwritten", output.display());
     }
     Ok(check_writable(output)?)

@@ -18,11 +18,11 @@ class ReadSettings(TypedDict, total=False):
     """What settles a choice that a file leaves. The ValueError about an unclear file names the one that is needed."""
 
     column: str | None
-    """The column or array that holds the vectors. For text, also several names or positions, as in `x,y,z`."""
+    """The column or array that holds the vectors. For a table, also several, as in `x,y,z`."""
     header: bool | None
     """Whether the first line of text is a header."""
     row_numbers: bool | None
-    """Whether text has a column that numbers or labels its rows, to pass over."""
+    """Whether a table has a column that numbers or labels its rows, to pass over."""
     decimal_comma: bool | None
     """Whether text writes a half as `0,5`."""
     numeric_order: bool | None
@@ -54,8 +54,16 @@ def read_vectors(path: str | os.PathLike[str], **settings: Unpack[ReadSettings])
 
 
 def read_vectors_and_ids(
-    path: str | os.PathLike[str], id_column: str, **settings: Unpack[ReadSettings]
-) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """Read vectors as `read_vectors` does, and the integers of `id_column` beside them."""
-    content = read_content(path, {**settings, "metric": settings.get("metric") or "l2", "id_column": id_column})
-    return content.rows, np.asarray(content.ids)
+    path: str | os.PathLike[str], id_column: str | None = None, **settings: Unpack[ReadSettings]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Read vectors as `read_vectors` does, and `id_column` beside them: int64 for ids, or objects for keys of text.
+
+    Word vectors have their words as keys, and a Faiss index has its own ids, so neither needs the column.
+    """
+    named = {"metric": settings.get("metric") or "l2", "id_column": id_column, "ids_are_keys": False}
+    content = read_content(path, {**settings, **named})
+    if content.keys is not None:
+        return content.rows, np.array(content.keys, dtype=object)
+    if content.ids is None:
+        raise ValueError(f"{path}: it has no ids of its own; set `id_column`")
+    return content.rows, content.ids

@@ -87,16 +87,41 @@ def test_the_commands_keep_sparse_lists(tmp_path, command, base):
     command("export a.nw --format hnswlib -o b.bin", fails="a.nw: format: hnswlib cannot represent")
 
 
-@pytest.mark.parametrize(
-    ("recipe", "words"),
-    [
-        ("HNSW8", "IHNf"),
-        ("PCA4,Flat", "IxPT"),
-        ("IVF4_HNSW8,Flat", "quantiser"),
-        ("IVF2,PQ2x3np", "3 bits"),
-        ("IVF2,SQ8", "IwSq"),
-    ],
-)
+SCALAR = ["SQ8", "SQ4", "SQ6", "SQfp16", "SQbf16", "SQ8_direct", "SQ8_direct_signed", "IVF3,SQ8", "IDMap,SQ8"]
+PRODUCT = ["PQ4x6np", "IVF2,PQ2x3np", "PQ3x4np,RFlat", "RR12,PQ4x4np", "OPQ4_8,IVF2,PQ4x4np", "OPQ8_16,Flat"]
+GRAPHS = ["HNSW8", "HNSW8,SQ8", "HNSW8,PQ4x4np", "IVF4_HNSW8,Flat", "IDMap2,HNSW8"]
+
+
+@pytest.mark.filterwarnings("ignore:.*it holds codes")
+@pytest.mark.parametrize("recipe", SCALAR + PRODUCT + GRAPHS)
+def test_the_rows_of_other_kinds_are_taken(tmp_path, base, recipe):
+    path, ids = tmp_path / "a.faiss", IDS if recipe.startswith("IDMap") else np.arange(300)
+    theirs = faiss.index_factory(12, recipe)
+    if recipe.startswith("OPQ"):
+        rotation = faiss.downcast_VectorTransform(theirs.chain.at(0))
+        rotation.niter, rotation.niter_pq_0 = 1, 1
+    theirs.train(base)
+    theirs.add_with_ids(10 + base, ids) if ids is IDS else theirs.add(np.abs(base))
+    faiss.write_index(theirs, str(path))
+    if (lists := faiss.try_extract_index_ivf(theirs)) is not None:
+        lists.make_direct_map()
+    wanted = (theirs.index if ids is IDS else theirs).reconstruct_batch(np.arange(300))
+    with pytest.warns(RuntimeWarning, match="go into a flat index"):
+        assert_allclose(nearwarp.import_faiss(path).get(ids), wanted, atol=1e-4)
+    assert_allclose(nearwarp.read_vectors(path), wanted, atol=1e-4)
+
+
+def test_any_kind_is_built_from_a_faiss_file(tmp_path, command, base):
+    theirs = faiss.index_factory(12, "IDMap,SQfp16", faiss.METRIC_INNER_PRODUCT)
+    theirs.add_with_ids(base, IDS)
+    faiss.write_index(theirs, str(tmp_path / "a.index"))
+    assert "only near those that were added" in command("build a.index --kind cagra -o a.nw")
+    ours = nearwarp.open(tmp_path / "a.nw")
+    assert ours.metric == "ip"
+    assert_array_equal(ours.get(IDS), base.astype(np.float16))
+
+
+@pytest.mark.parametrize(("recipe", "words"), [("PCA4,Flat", "`Pcam`, and is no rotation"), ("PQ4x4fs", "IPfs")])
 def test_what_we_cannot_represent_is_named(tmp_path, base, recipe, words):
     theirs = faiss.index_factory(12, recipe)
     theirs.train(base)

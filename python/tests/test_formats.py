@@ -1,5 +1,7 @@
 """Files that the real libraries write and read."""
 
+import gzip
+
 import h5py
 import nearwarp
 import numpy as np
@@ -24,8 +26,8 @@ def table(arrays, list_type=pa.list_):
     return pa.table({name: column(array) for name, array in arrays.items()} | {"title": ["a"] * len(ROWS)})
 
 
-def write_hdf5(path, arrays, **settings):
-    with h5py.File(path, "w") as file:
+def write_hdf5(path, arrays, libver=None, **settings):
+    with h5py.File(path, "w", libver=libver) as file:
         for name, array in arrays.items():
             file.create_dataset(name, data=array, **settings)
 
@@ -44,7 +46,11 @@ WRITERS = {
     "fixed.pq": lambda path, arrays: pq.write_table(table(arrays, lambda x: pa.list_(x, 6)), path, compression="gzip"),
     "a.feather": lambda path, arrays: pyarrow.feather.write_feather(table(arrays), path, chunksize=11),
     "stream.arrow": write_stream,
+    "brotli.parquet": lambda path, arrays: pq.write_table(table(arrays), path, compression="brotli"),
+    "view.arrow": lambda path, arrays: pyarrow.feather.write_feather(table(arrays, pa.list_view), path),
     "a.hdf5": write_hdf5,
+    "latest.h5": lambda path, arrays: write_hdf5(path, arrays, "latest", compression="gzip"),
+    "lzf.h5": lambda path, arrays: write_hdf5(path, arrays, compression="lzf", fletcher32=True),
     "chunked.h5": lambda path, arrays: write_hdf5(path, arrays, compression="gzip", shuffle=True),
 }
 
@@ -177,3 +183,98 @@ def test_an_hdf5_files_distance_is_the_default_metric(tmp_path, command):
     assert "metric: cosine" in command("info a.nw")
     with pytest.warns(RuntimeWarning, match="stands for the metric `cosine`, and `metric` is `l2`"):
         nearwarp.read_vectors(tmp_path / "a.hdf5")
+
+
+@pytest.mark.parametrize("libver", [None, "latest"])
+def test_hdf5_s_soft_links_are_followed_and_other_files_are_not(tmp_path, libver):
+    write_hdf5(tmp_path / "other.h5", {"rows": ROWS})
+    with h5py.File(tmp_path / "a.h5", "w", libver=libver) as file:
+        file.create_dataset("data/x", data=ROWS, maxshape=(None, None))
+        file["data/y"], file["data/names"] = -ROWS, [f"é{row}" for row in range(40)]
+        file["data/near"], file["group"] = h5py.SoftLink("x"), h5py.SoftLink("/data")
+        file["train"], file["dead"], file["loop"] = map(h5py.SoftLink, ["/group/near", "/none", "/loop"])
+        file["outside"] = h5py.ExternalLink(tmp_path / "other.h5", "rows")
+        file["through"] = h5py.SoftLink("/outside")
+        file.create_dataset("raw", (1, 2), "f4", external=[(tmp_path / "other.h5", 0, 8)])
+    rows, keys = nearwarp.read_vectors_and_ids(tmp_path / "a.h5", "group/names")
+    assert_array_equal(rows, ROWS)
+    assert keys[39] == "é39"
+    for column, words in [("outside", "no `outside`"), ("through", "no `through`"), ("raw", "in other files")]:
+        with pytest.raises(ValueError, match=words):
+            nearwarp.read_vectors(tmp_path / "a.h5", column=column)
+
+
+def test_dictionaries_are_decoded(tmp_path):
+    values = pa.array(ROWS.ravel()).dictionary_encode()
+    lists = pa.DictionaryArray.from_arrays(pa.array(range(39, -1, -1)), pa.array(list(ROWS[::-1])))
+    for column in pa.FixedSizeListArray.from_arrays(values, 6), lists:
+        ids = pa.array(IDS).dictionary_encode()
+        pyarrow.feather.write_feather(pa.table({"v": column, "n": ids}), tmp_path / "a.arrow")
+        rows, ids = nearwarp.read_vectors_and_ids(tmp_path / "a.arrow", "n")
+        assert_array_equal(rows, ROWS)
+        assert_array_equal(ids, IDS)
+
+
+def test_parquet_with_a_column_for_each_dimension(tmp_path, command):
+    path = tmp_path / "a.parquet"
+    frame = pd.DataFrame(ROWS, index=IDS**2 % 999, columns=list("uvwxyz")).astype({"u": "f4"})
+    frame.assign(title=[f"t{row}" for row in range(40)]).to_parquet(path)
+    rows, keys = nearwarp.read_vectors_and_ids(path, "title")
+    assert_array_equal(rows, ROWS)
+    assert keys[39] == "t39"
+    assert_array_equal(nearwarp.read_vectors(path, column="z, u"), ROWS[:, [5, 0]])
+    frame[list("zyxwvu")].to_parquet(tmp_path / "turned.parquet")
+    assert command("knn a.parquet turned.parquet -k 2") == command("knn a.parquet a.parquet -k 2")
+    frame.assign(year=IDS).to_parquet(path)
+    with pytest.raises(ValueError, match="column year may hold row numbers or ids"):
+        nearwarp.read_vectors(path)
+    assert_array_equal(nearwarp.read_vectors(path, row_numbers=True), ROWS)
+    assert_array_equal(nearwarp.read_vectors_and_ids(path, "year")[1], IDS)
+
+
+def test_a_partition_s_value_is_its_rows_label(tmp_path, command):
+    languages = ["en", "pt/BR", None, "en"] * 10
+    frame = pd.DataFrame({"v": list(ROWS), "name": [f"n{row}" for row in range(40)], "lang": languages})
+    frame.to_parquet(tmp_path / "parts", partition_cols=["lang"])
+    command("build parts --kind flat --id-column name --label-column lang -o a.nw")
+    index = nearwarp.open(tmp_path / "a.nw")
+    assert_array_equal(index.get(keys=frame["name"]), ROWS)
+    assert set(index.search(ROWS[0], 40, labels="pt/BR").keys[0]) == {None, *frame["name"][1::4]}
+    assert sorted(index.labels()) == ["en", "pt/BR"]
+    shard = next((tmp_path / "parts" / "lang=en").iterdir()).relative_to(tmp_path)
+    command(f"knn parts parts -k 1 -o {shard}", fails="would be overwritten")
+
+
+TEXT_WRITERS = {
+    "a.jsonl": lambda path, frame: frame.to_json(path, orient="records", lines=True),
+    "a.json": lambda path, frame: frame.to_json(path, orient="records", indent=2),
+    "columns.json": lambda path, frame: frame.to_json(path),
+    "a.csv": lambda path, frame: frame.to_csv(path, index=False),
+}
+
+
+@pytest.mark.parametrize("name", TEXT_WRITERS)
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+def test_text_that_pandas_writes_gives_keys(tmp_path, name, suffix):
+    names = [f'é "{row}"' for row in range(40)]
+    TEXT_WRITERS[name](tmp_path / (name + suffix), pd.DataFrame({"name": names, "v": ROWS.tolist()}))
+    rows, keys = nearwarp.read_vectors_and_ids(tmp_path / (name + suffix), "name")
+    assert_array_equal(rows, ROWS)
+    assert keys.tolist() == names
+
+
+def test_savetxt_word_vectors_and_a_mask(tmp_path, command):
+    np.savetxt(tmp_path / "a.txt.gz", ROWS, header="made up")
+    assert_array_equal(nearwarp.read_vectors(tmp_path / "a.txt.gz"), ROWS)
+    with pytest.raises(ValueError, match="no ids of its own"):
+        nearwarp.read_vectors_and_ids(tmp_path / "a.txt.gz")
+    command("build a.txt.gz --kind flat -o a.nw")
+    np.save(tmp_path / "mask.npy", np.arange(40) == 17)
+    command("search a.nw a.txt.gz -k 1 --allow mask.npy -o found.npz")
+    assert (np.load(tmp_path / "found.npz")["ids"] == 17).all()
+
+    # A .gz file may be several, one after another.
+    (tmp_path / "words.txt.gz").write_bytes(gzip.compress(b", 0 1\n") + gzip.compress(b'" 2 3\n= 4 5\n'))
+    assert nearwarp.read_vectors_and_ids(tmp_path / "words.txt.gz")[1].tolist() == [",", '"', "="]
+    command("build words.txt.gz --kind flat -o words.nw")
+    assert nearwarp.open(tmp_path / "words.nw").search([4, 4], 1).keys == "="

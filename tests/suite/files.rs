@@ -92,7 +92,9 @@ fn other_faults_name_their_cause() {
     assert_fails(read("a.npy", &npy("<c8", "False", "(1, 1)", &[0; 8])), "its dtype is '<c8'");
     assert_fails(read("a.npy", &npy("|u1", "False", "(1, 2, 3)", &BYTES)), "its shape is [1, 2, 3]");
     assert_fails(read("a.npy", &npy("|u1", "False", "(9999999999999, 9999999999999)", &BYTES)), "a.npy: ");
-    assert_fails(read("a.txt", &BYTES), "its name must end in one of .npy");
+    assert_fails(read("a.dat", &BYTES), "its name must end in one of .npy");
+    assert_fails(read("a.npy.gz", &BYTES), "only text is read from a .gz file");
+    assert_fails(read("a.csv.gz", b"1,2,3"), "a.csv.gz: it is truncated, or no .gz file");
     assert_fails(io::read_vectors("no/such.fbin"), "no/such.fbin: No such file");
 }
 
@@ -130,6 +132,13 @@ fn ids_with_or_without_distances() {
         assert_eq!((table.ids, table.columns), (vec![7, 8, 9, 1, 2, MISSING], 3), "{name}");
     }
     assert_fails(with_file("a.fbin", &big_ann(2, 3, cast_slice(&VALUES)), io::read_ids), "ids are integers");
+}
+
+#[test]
+fn booleans_list_the_ids_that_are_true() {
+    let mask = npy("|b1", "False", "(5,)", &[0, 1, 0, 1, 1]);
+    assert_eq!(with_file("a.npy", &mask, |path| io::ReadOptions::new().read_id_list(path)).unwrap(), [1, 3, 4]);
+    assert_fails(with_file("a.npy", &mask, |path| io::ReadOptions::new().read_key_list(path)), "ids but not keys");
 }
 
 proptest! {

@@ -33,13 +33,26 @@ fn shards_whose_names_and_numbers_disagree_get_a_warning_and_an_option() {
 
 #[test]
 fn rows_that_are_passed_over_are_warned_of() {
-    for stray in ["more/b.npy", "b.npy.gz"] {
+    for stray in ["more/b.npy", "b.npy.gz", "b.csv.gz", "b.jsonl", "lang=en/b.npy"] {
         let rows = assert_warns("is passed over", || read_vectors(folder_of(&["a.npy", stray]).path()));
         assert_eq!(rows.rows(), 1);
     }
     let folder = folder_of(&["a.npy"]);
     fs::write(folder.path().join("a.csv"), "0.5").unwrap();
     assert_warns("a.csv and a.npy differ in format", || read_vectors(folder.path()));
+}
+
+#[test]
+fn partitions_are_read_in_name_order_and_notes_are_not() {
+    let folder = folder_of(&["lang=fr/day=1/a.npy", "lang=en/day=2/a.npy", "lang=en/day=1/a.npy", "notes.json"]);
+    assert_eq!(assert_quiet(|| read_vectors(folder.path())).to_f32_vec(), [2.0, 1.0, 0.0]);
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
+    write("README.txt", "These are vectors.");
+    write("a.txt", "0.5 1.5");
+    assert_eq!(assert_quiet(|| read_vectors(folder.path())).to_f32_vec(), [0.5, 1.5]);
+    write("b.jsonl", "[2.5, 3]\n[4, 5]");
+    assert_eq!(assert_quiet(|| read_vectors(folder.path())).to_f32_vec(), [2.5, 3.0, 4.0, 5.0]);
 }
 
 #[test]

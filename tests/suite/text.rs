@@ -27,6 +27,10 @@ fn assert_clean(text: &str, options: &ReadOptions) {
 fn tables_read_like_a_clean_one() {
     for text in [
         "1.5,-2\n7.25,4\n0.5,6.5",
+        "{1.5,-2}\n{7.25,4}\n{0.5,6.5}",
+        "v\n[1.5, -2]\n[7.25, 4]\n[0.5, 6.5]",
+        "tags,v\n\"{a,b}\",\"{1.5,-2}\"\n{},\"{7.25,4}\"\n{c},\"{0.5,6.5}\"",
+        "{1,2}\t[1.5,-2]\n{3}\t[7.25,4]\n{}\t[0.5,6.5]",
         "\u{feff}x,y\r\n1.5,-2\r\n\r\n7.25,4\r\n,\r\n0.5,6.5\r\n\r\n",
         "Export of May\n\n\"x\"; \"y\"\n1.5; -2;\n7.25; 4;\n.5; +6.5;\n",
         "sep=;\r1.5;-2\r7.25;4\r0.5;6.5\r",

@@ -93,7 +93,7 @@ fn ci() -> Result<()> {
     layers::check()?;
     run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))?;
     run(&mut cargo("clippy --workspace --all-targets --all-features -- -D warnings"))?;
-    for feature in ["", "csv", "cuda", "hdf5", "npz", "parquet", "safetensors"] {
+    for feature in ["", "csv", "cuda", "hdf5", "json", "npz", "parquet", "safetensors"] {
         run(cargo("clippy --package nearwarp --features").args([feature, "--", "-D", "warnings"]))?;
     }
     run(cargo("doc --no-deps --package nearwarp").env("RUSTDOCFLAGS", "-D warnings"))?;

@@ -12,7 +12,7 @@ use crate::{DeviceArgument, save};
 
 #[derive(Args)]
 pub struct Import {
-    /// A Flat, IVFFlat or IVFPQ index that Faiss wrote
+    /// An index that Faiss wrote. Flat, IVFFlat and IVFPQ keep their kind, and the others give a flat index of their rows
     file: PathBuf,
     /// The index file to write
     #[arg(short, long)]

@@ -25,7 +25,7 @@ pub struct Arguments {
     /// Find every row within this: for l2 a squared distance, and for ip the least product
     #[arg(long, allow_hyphen_values = true)]
     radius: Option<f32>,
-    /// Return only these ids, or if the index has keys, these keys: an integer .npy, or text
+    /// Return only these ids, or if the index has keys, these keys: an array of integers, a boolean for each id, or text
     #[arg(long, value_name = "IDS")]
     allow: Option<PathBuf>,
     /// Never return these

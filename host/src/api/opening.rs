@@ -17,7 +17,7 @@ use crate::index::cagra::Cagra;
 use crate::index::flat::Flat;
 use crate::index::ivf::Ivf;
 use crate::index::{Guarded, IndexMeta, IndexState, Opening, Snapshot, check_place, read_ending};
-use crate::io::faiss::read_faiss;
+use crate::io::faiss::{read_faiss, take_rows};
 use crate::io::index_file::{Header, Reader, corrupt};
 
 /// The settings of [`open_with`].
@@ -132,6 +132,8 @@ fn ivf_index(ivf: Guarded<Ivf>) -> Index {
 
 /// Reads a flat, IVF-Flat or IVF-PQ index from a file that Faiss wrote, with its ids, lists and codes as they are.
 ///
+/// Of an index with a scalar quantizer, plain PQ, OPQ or HNSW, it takes the rows and the ids into a flat index, and warns.
+///
 /// ```
 /// use nearwarp::{Device, ExportFormat, FlatIndex, FlatParams, Matrix, Metric};
 ///
@@ -145,14 +147,24 @@ fn ivf_index(ivf: Guarded<Ivf>) -> Index {
 /// ```
 pub fn import(device: &Device, path: impl AsRef<Path>) -> Result<Index> {
     let path = path.as_ref();
-    import_faiss(device, &crate::io::map(path)?).map_err(|error| match is_about_values(&error) {
+    import_faiss(device, &crate::io::map(path)?, path).map_err(|error| match is_about_values(&error) {
         true => Error::BadFile { path: path.into(), problem: error.to_string() },
         false => error.in_file(path),
     })
 }
 
-fn import_faiss(device: &Device, file: &[u8]) -> Result<Index> {
-    let source = read_faiss(file)?;
+fn import_faiss(device: &Device, file: &[u8], path: &Path) -> Result<Index> {
+    let Ok(source) = read_faiss(file) else {
+        let taken = take_rows(file)?;
+        tracing::warn!(
+            "{}: no kind of index here stores its rows as this one does, so they go into a flat index; to get another \
+             kind, build it from this file",
+            path.display()
+        );
+        taken.warn_if_lossy(path);
+        let rows = MatrixView::new(&taken.values, taken.dim)?;
+        return FlatIndex::build(device, rows, taken.ids.as_deref(), &FlatParams::new(taken.metric)).map(Index::from);
+    };
     if let Some(lists) = &source.lists {
         let (ivf, next_id) = Ivf::from_faiss(device, &source, lists)?;
         return Ok(ivf_index(Guarded::new(ivf, IndexMeta::new(next_id))));

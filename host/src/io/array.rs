@@ -1,6 +1,8 @@
 //! A table of numbers in a file, and its conversion to vectors or ids.
 
+use bytemuck::Pod;
 use bytes::Bytes;
+use half::{bf16, f16};
 
 use super::IdTable;
 use super::flaw::Outcome;
@@ -14,6 +16,8 @@ pub enum Kind {
     Brain,
     Signed,
     Unsigned,
+    /// A boolean, as a byte of 0 or 1.
+    Flag,
 }
 
 /// A type of number, with its size in bytes: 1, 2, 4 or 8; for a float at least 2, or 16 for x86's long double.
@@ -74,9 +78,9 @@ pub struct Array {
     pub table: Table,
 }
 
-struct Words(Vec<u64>);
+struct Words<T>(Vec<T>);
 
-impl AsRef<[u8]> for Words {
+impl<T: Pod> AsRef<[u8]> for Words<T> {
     fn as_ref(&self) -> &[u8] {
         bytemuck::cast_slice(&self.0)
     }
@@ -100,7 +104,7 @@ impl Array {
         Ok(Self { table: table.check_length(bytes.len())?, bytes })
     }
 
-    pub fn of_words(words: Vec<u64>, table: Table) -> Self {
+    pub fn of_words<T: Pod + Send>(words: Vec<T>, table: Table) -> Self {
         Self { bytes: Bytes::from_owner(Words(words)), table }
     }
 
@@ -128,6 +132,17 @@ impl Array {
         if self.table.number.1 == 8 { f64::from_bits(bits as u64) } else { long_double(bits) }
     }
 
+    /// The numbers, row after row.
+    pub fn values(&self) -> impl Iterator<Item = f64> {
+        self.bits().map(|bits| match self.table.number {
+            (Kind::Brain, _) => bf16::from_bits(bits as u16).into(),
+            (Kind::Float, 2) => f16::from_bits(bits as u16).into(),
+            (Kind::Float, 4) => f32::from_bits(bits as u32).into(),
+            (Kind::Float, _) => self.double(bits),
+            _ => self.integer(bits) as f64,
+        })
+    }
+
     fn dim(&self) -> Outcome<usize> {
         Some(self.table.columns).filter(|dim| *dim > 0).ok_or("its vectors have no dimensions".into())
     }
@@ -148,7 +163,7 @@ impl Array {
             (Kind::Float, 2) => Some(ElementType::F16),
             (Kind::Brain, _) => Some(ElementType::Bf16),
             (Kind::Signed, 1) => Some(ElementType::I8),
-            (Kind::Unsigned, 1) => Some(ElementType::U8),
+            (Kind::Unsigned | Kind::Flag, 1) => Some(ElementType::U8),
             _ => None,
         };
         Ok(match element {
@@ -175,7 +190,7 @@ impl Array {
     pub fn to_f64(&self) -> Outcome<Option<(Vec<f64>, usize)>> {
         let dim = self.dim()?;
         let is_wide = matches!(self.table.number, (Kind::Float, 8..));
-        Ok(is_wide.then(|| (self.bits().map(|bits| self.double(bits)).collect(), dim)))
+        Ok(is_wide.then(|| (self.values().collect(), dim)))
     }
 
     pub fn to_ids(&self) -> Outcome<IdTable> {

@@ -1,5 +1,6 @@
-//! Parquet and Arrow tables. A column of lists holds vectors, and one of integers holds ids.
+//! Parquet and Arrow tables. A column of lists holds vectors, and one of numbers holds ids or one dimension.
 
+use std::fmt::Display;
 use std::io::Cursor;
 use std::path::Path;
 
@@ -9,8 +10,9 @@ use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_schema::{DataType, SchemaRef};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::basic::Compression;
+use parquet::file::metadata::ParquetMetaData;
 
 use super::array::Kind::{Float, Signed, Unsigned};
 use super::array::{Array, Number, Table};
@@ -24,8 +26,9 @@ use crate::data::Labels;
 
 pub struct Columns {
     file: Bytes,
-    format: Format,
     schema: SchemaRef,
+    /// A Parquet file's footer. It is read once, since a table may have thousands of columns.
+    footer: Option<ArrowReaderMetadata>,
     /// The number of rows that a Parquet file's footer gives.
     listed_rows: Option<usize>,
 }
@@ -35,10 +38,12 @@ impl Columns {
         if format == Format::Arrow {
             arrow_frames::check(&file, path)?;
         }
-        let schema = batches(&file, format, None).map(|reader| reader.schema());
-        let schema = schema.map_err(|problem| format!("it is truncated, or not of its format: {problem}"))?;
-        let listed_rows = (format == Format::Parquet).then(|| parquet_rows(&file)).transpose()?;
-        Ok(Self { file, format, schema, listed_rows })
+        let unreadable = |problem: &dyn Display| format!("it is truncated, or not of its format: {problem}");
+        let footer = (format == Format::Parquet).then(|| ArrowReaderMetadata::load(&file, Default::default()));
+        let footer = footer.transpose().map_err(|problem| unreadable(&problem))?;
+        let schema = batches(&file, footer.as_ref(), None).map_err(|problem| unreadable(&problem))?.schema();
+        let listed_rows = footer.as_ref().map(|footer| parquet_rows(footer.metadata())).transpose()?;
+        Ok(Self { file, schema, footer, listed_rows })
     }
 
     fn place_of(&self, name: &str) -> Outcome<usize> {
@@ -50,8 +55,7 @@ impl Columns {
 }
 
 /// The number of rows in a Parquet file. No checksum covers its footer, so this checks what that says twice.
-fn parquet_rows(file: &Bytes) -> Outcome<usize> {
-    let metadata = ParquetRecordBatchReaderBuilder::try_new(file.clone())?.metadata().clone();
+fn parquet_rows(metadata: &ParquetMetaData) -> Outcome<usize> {
     for chunk in metadata.row_groups().iter().flat_map(|group| group.columns()) {
         let has_sizes =
             chunk.compression() != Compression::UNCOMPRESSED || chunk.uncompressed_size() <= chunk.compressed_size();
@@ -72,16 +76,16 @@ fn parquet_rows(file: &Bytes) -> Outcome<usize> {
     Ok(listed as usize)
 }
 
-/// Of one column, or of all.
+/// Of one column, or of all. A file with no Parquet footer is Arrow.
 fn batches(
     file: &Bytes,
-    format: Format,
+    footer: Option<&ArrowReaderMetadata>,
     column: Option<usize>,
 ) -> Result<Box<dyn RecordBatchReader>, Box<dyn std::error::Error>> {
     let source = Cursor::new(file.clone());
     let projection = column.map(|column| vec![column]);
-    if format == Format::Parquet {
-        let builder = ParquetRecordBatchReaderBuilder::try_new(file.clone())?;
+    if let Some(footer) = footer {
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), footer.clone());
         let mask =
             projection.map_or(ProjectionMask::all(), |roots| ProjectionMask::roots(builder.parquet_schema(), roots));
         return Ok(Box::new(builder.with_projection(mask).build()?));
@@ -92,23 +96,47 @@ fn batches(
     Ok(Box::new(FileReader::try_new(source, projection)?))
 }
 
+fn decoded_type(column: &DataType) -> &DataType {
+    if let DataType::Dictionary(_, values) = column { values } else { column }
+}
+
+/// The column with its values in place of any dictionary's keys.
+pub fn decoded(column: &ArrayRef) -> Outcome<ArrayRef> {
+    match column.as_any_dictionary_opt() {
+        Some(dictionary) => Ok(arrow_select::take::take(dictionary.values(), dictionary.keys(), None)?),
+        None => Ok(column.clone()),
+    }
+}
+
+/// The type of a list's items, if the column has lists.
+pub fn item_type(column: &DataType) -> Option<&DataType> {
+    use DataType::{FixedSizeList, LargeList, LargeListView, List, ListView};
+    match decoded_type(column) {
+        List(item) | LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) => {
+            Some(item.data_type())
+        }
+        _ => None,
+    }
+}
+
 /// The type of its numbers, and whether they are in lists.
 fn numbers_in(column: &DataType) -> Option<(Number, bool)> {
-    let (item, is_list) = match column {
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => (item.data_type(), true),
-        other => (other, false),
-    };
+    let is_list = item_type(column).is_some();
+    let item = decoded_type(item_type(column).unwrap_or(column));
     let kinds =
         [(item.is_floating(), Float), (item.is_signed_integer(), Signed), (item.is_unsigned_integer(), Unsigned)];
     Some(((kinds.into_iter().find(|(is, _)| *is)?.1, item.primitive_width()?), is_list))
 }
 
-pub fn list_at(column: &ArrayRef, row: usize) -> ArrayRef {
-    match column.data_type() {
+/// The column is decoded, and so is the result.
+pub fn list_at(column: &ArrayRef, row: usize) -> Outcome<ArrayRef> {
+    decoded(&match column.data_type() {
         DataType::List(_) => column.as_list::<i32>().value(row),
         DataType::LargeList(_) => column.as_list::<i64>().value(row),
+        DataType::ListView(_) => column.as_list_view::<i32>().value(row),
+        DataType::LargeListView(_) => column.as_list_view::<i64>().value(row),
         _ => column.as_fixed_size_list().value(row),
-    }
+    })
 }
 
 fn append(values: &ArrayRef, size: usize, bytes: &mut Vec<u8>) -> Outcome<()> {
@@ -124,15 +152,19 @@ impl Container for Columns {
             let facts =
                 numbers_in(field.data_type()).map(|((kind, _), is_list)| (1 + usize::from(is_list), kind != Float));
             let (rank, is_integer) = facts.unwrap_or_default();
-            Entry { name: field.name().clone(), rank, is_integer, is_text: is_text(field.data_type()) }
+            Entry { name: field.name().clone(), rank, is_integer, is_text: is_text(field.data_type()), is_alias: false }
         });
         Ok(entries.collect())
     }
 
+    fn is_table(&self) -> bool {
+        true
+    }
+
     fn names(&self, name: &str) -> Outcome<Option<Labels>> {
         let mut cells = Labels::default();
-        for batch in batches(&self.file, self.format, Some(self.place_of(name)?))? {
-            append_names(batch?.column(0), &mut cells)?;
+        for batch in batches(&self.file, self.footer.as_ref(), Some(self.place_of(name)?))? {
+            append_names(&decoded(batch?.column(0))?, &mut cells)?;
         }
         Ok(Some(cells))
     }
@@ -145,8 +177,8 @@ impl Container for Columns {
         let mut dim = if let DataType::FixedSizeList(_, len) = field.data_type() { Some(*len as usize) } else { None };
         let mut bytes = Vec::new();
         let mut rows = 0;
-        for batch in batches(&self.file, self.format, Some(place))? {
-            let column = batch?.column(0).clone();
+        for batch in batches(&self.file, self.footer.as_ref(), Some(place))? {
+            let column = decoded(batch?.column(0))?;
             if let Some(row) = (0..column.len()).find(|row| column.is_null(*row)) {
                 return Err(format!("row {} is null", rows + row).into());
             }
@@ -154,7 +186,7 @@ impl Container for Columns {
                 append(&column, number.1, &mut bytes)?;
             }
             for row in (0..column.len()).filter(|_| is_list) {
-                let values = list_at(&column, row);
+                let values = list_at(&column, row)?;
                 let at = rows + row;
                 match *dim.get_or_insert(values.len()) {
                     dim if dim != values.len() => {

@@ -4,7 +4,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, downcast_integer_array};
 use arrow_schema::DataType;
 
-use super::arrow::list_at;
+use super::arrow::{item_type, list_at};
 use super::flaw::Outcome;
 use crate::data::{Key, Labels};
 
@@ -15,14 +15,14 @@ pub fn is_text(column: &DataType) -> bool {
     }
 }
 
-/// Adds a row for each cell of a column. A cell is null, a string, an integer, or a list of those.
+/// Adds a row for each cell of a decoded column. A cell is null, a string, an integer, or a list of those.
 pub fn append_names(column: &ArrayRef, rows: &mut Labels) -> Outcome<()> {
-    if !matches!(column.data_type(), DataType::List(_) | DataType::LargeList(_) | DataType::FixedSizeList(..)) {
+    if item_type(column.data_type()).is_none() {
         names_in(column)?.into_iter().for_each(|name| rows.push(name));
         return Ok(());
     }
     for row in 0..column.len() {
-        let list = column.is_valid(row).then(|| list_at(column, row));
+        let list = column.is_valid(row).then(|| list_at(column, row)).transpose()?;
         rows.push(list.as_ref().map(names_in).transpose()?.into_iter().flatten().flatten());
     }
     Ok(())
@@ -38,12 +38,6 @@ fn names_in(column: &ArrayRef) -> Outcome<Vec<Option<Key<'_>>>> {
         DataType::LargeUtf8 => texts(column.as_string::<i64>()),
         DataType::Utf8View => texts(column.as_string_view()),
         DataType::Null => vec![None; column.len()],
-        DataType::Dictionary(..) => {
-            let dictionary = column.as_any_dictionary();
-            let names = names_in(dictionary.values())?;
-            let places = if names.is_empty() { Vec::new() } else { dictionary.normalized_keys() };
-            (0..column.len()).map(|row| names[*places.get(row)?].clone().filter(|_| column.is_valid(row))).collect()
-        },
         other => return Err(format!("its type is {other}, and strings or integers are needed").into())
     ))
 }

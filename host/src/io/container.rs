@@ -4,6 +4,7 @@ use super::array::Array;
 use super::flaw::{Flaw, Outcome};
 use crate::data::Labels;
 
+#[derive(Clone, Default)]
 pub struct Entry {
     pub name: String,
     /// 2 for rows of numbers, 1 for a number in each row, and anything else for what cannot be read.
@@ -11,6 +12,8 @@ pub struct Entry {
     pub is_integer: bool,
     /// Whether it has a string in each row.
     pub is_text: bool,
+    /// Whether it is only another name for an entry.
+    pub is_alias: bool,
 }
 
 pub trait Container {
@@ -21,6 +24,11 @@ pub trait Container {
     /// The texts or the integers in each row of an array, unless the format has only arrays of numbers.
     fn names(&self, _name: &str) -> Outcome<Option<Labels>> {
         Ok(None)
+    }
+
+    /// Whether the arrays are the columns of one table, so that each may be a dimension of its vectors.
+    fn is_table(&self) -> bool {
+        false
     }
 
     /// The file's own name for the metric that its vectors are meant for.
@@ -83,8 +91,9 @@ impl dyn Container {
         let list = |entries: &mut dyn Iterator<Item = &Entry>| {
             Vec::from_iter(entries.take(20).map(|entry| format!("`{}`", entry.name.escape_debug()))).join(", ")
         };
-        let suited = Vec::from_iter(entries.iter().filter(|entry| role.suits(entry) && Some(&*entry.name) != taken));
-        let usual = Vec::from_iter(suited.iter().filter(|entry| customary.contains(&&*entry.name)));
+        let all_suited = || entries.iter().filter(|entry| role.suits(entry) && Some(&*entry.name) != taken);
+        let suited = Vec::from_iter(all_suited().filter(|entry| !entry.is_alias));
+        let usual = Vec::from_iter(all_suited().filter(|entry| customary.contains(&&*entry.name)));
         let name = match (named, &suited[..], &usual[..]) {
             (Some(name), ..) if entries.iter().any(|entry| entry.name == name) => name,
             (Some(name), ..) => return Err(format!("it has no `{name}`, only {}", list(&mut entries.iter())).into()),

@@ -33,6 +33,14 @@ impl Flaw {
         }
     }
 
+    /// The flaw that a reader which knows no name for its file has reported.
+    pub fn of_unnamed(error: Error) -> Self {
+        match error {
+            Error::BadFile { problem, .. } => problem.into(),
+            other => other.into(),
+        }
+    }
+
     pub fn of(self, path: &Path) -> Error {
         match self {
             Self::Wrong(problem) => Error::BadFile { path: path.into(), problem },

@@ -9,7 +9,8 @@ use memmap2::Mmap;
 use super::array::Kind::{Float, Signed, Unsigned};
 use super::array::{Array, Number};
 use super::container::Container;
-use super::flaw::Outcome;
+use super::faiss::{FaissRows, take_rows};
+use super::flaw::{Flaw, Outcome};
 use super::{headers, io_error};
 use crate::base::Result;
 
@@ -25,10 +26,17 @@ pub enum Format {
     Parquet,
     Arrow,
     Hdf5,
+    Faiss,
+    /// A table as text.
     Text,
+    /// The same, or a word and its vector on each line.
+    TextOrWords,
+    Json,
 }
 
-const SUFFIXES: [(&str, Format); 24] = [
+const GZIP_SUFFIX: &str = ".gz";
+
+const SUFFIXES: [(&str, Format); 32] = [
     (".npy", Format::Npy),
     (".npz", Format::Npz),
     (".safetensors", Format::Safetensors),
@@ -42,6 +50,14 @@ const SUFFIXES: [(&str, Format); 24] = [
     (".h5", Format::Hdf5),
     (".csv", Format::Text),
     (".tsv", Format::Text),
+    (".txt", Format::TextOrWords),
+    (".vec", Format::TextOrWords),
+    (".json", Format::Json),
+    (".jsonl", Format::Json),
+    (".ndjson", Format::Json),
+    (".faiss", Format::Faiss),
+    (".faissindex", Format::Faiss),
+    (".index", Format::Faiss),
     ("fp16.fbin", Format::BigAnn((Float, 2))),
     (".fbin", Format::BigAnn((Float, 4))),
     (".f16bin", Format::BigAnn((Float, 2))),
@@ -59,17 +75,30 @@ const SUFFIXES: [(&str, Format); 24] = [
 pub enum Opened {
     One(Array),
     Several(Box<dyn Container>),
+    Faiss(FaissRows),
     #[cfg(feature = "csv")]
     Text(super::text::Text),
 }
 
+/// The file's name in lower case.
+pub fn folded_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+pub fn is_gzipped(path: &Path) -> bool {
+    folded_name(path).ends_with(GZIP_SUFFIX)
+}
+
 impl Format {
     pub fn of(path: &Path) -> Outcome<Self> {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let found = SUFFIXES.iter().find(|(suffix, _)| name.ends_with(suffix)).map(|(_, format)| *format);
-        found.ok_or_else(|| {
-            format!("its name must end in one of {}", SUFFIXES.map(|(suffix, _)| suffix).join(" ")).into()
-        })
+        let name = folded_name(path);
+        let name = name.strip_suffix(GZIP_SUFFIX).unwrap_or(&name);
+        match SUFFIXES.iter().find(|(suffix, _)| name.ends_with(suffix)).map(|(_, format)| *format) {
+            Some(format @ (Self::Text | Self::TextOrWords | Self::Json)) => Ok(format),
+            Some(_) if is_gzipped(path) => Err("only text is read from a .gz file; decompress it first".into()),
+            Some(format) => Ok(format),
+            None => Err(format!("its name must end in one of {}", SUFFIXES.map(|(suffix, _)| suffix).join(" ")).into()),
+        }
     }
 
     /// `path` names the file in warnings.
@@ -77,8 +106,11 @@ impl Format {
         let one = |table| Opened::One(Array { bytes: file.clone(), table });
         Ok(match self {
             #[cfg(feature = "csv")]
-            Self::Text => Opened::Text(super::text::Text::decode(&file, path)?),
+            Self::Text | Self::TextOrWords => Opened::Text(super::text::Text::decode(&file, path)?),
             _ if file.is_empty() => return Err("the file is empty".into()),
+            #[cfg(feature = "json")]
+            Self::Json => super::json::open(super::text::Text::decode(&file, path)?.content)?,
+            Self::Faiss => Opened::Faiss(take_rows(&file).map_err(Flaw::of_unnamed)?),
             Self::Npy => one(headers::npy(&file, file.len())?),
             Self::BigAnn(number) => one(headers::big_ann(&file, number, &[number.1])?),
             Self::Truth(number) => one(headers::big_ann(&file, number, &[number.1, number.1 + size_of::<f32>()])?),
@@ -90,7 +122,7 @@ impl Format {
             #[cfg(feature = "parquet")]
             Self::Parquet | Self::Arrow => Opened::Several(Box::new(super::arrow::Columns::open(file, self, path)?)),
             #[cfg(feature = "hdf5")]
-            Self::Hdf5 => Opened::Several(Box::new(super::hdf5::Hdf5::open(file, path)?)),
+            Self::Hdf5 => Opened::Several(Box::new(super::hdf5::Hdf5::open(file.len(), path)?)),
             #[allow(unreachable_patterns, reason = "it is reached with fewer features")]
             _ => return Err(self.missing_feature().into()),
         })
@@ -102,6 +134,7 @@ impl Format {
             Self::Safetensors => "safetensors",
             Self::Parquet | Self::Arrow => "parquet",
             Self::Hdf5 => "hdf5",
+            Self::Json => "json",
             _ => "csv",
         };
         format!("its format needs nearwarp's `{feature}` feature")

@@ -1,124 +1,170 @@
-//! HDF5, whose datasets are named by their paths.
+//! HDF5, whose datasets are named by their paths. Nothing that leads to another file is followed.
 
-use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use hdf5_pure::{Dataset, Datatype, DatatypeByteOrder, File, Layout, ReadSeekSource};
+use rust_hdf5::{
+    ByteOrder, DatatypeMessage, H5Dataset, H5File, Hdf5Error, LinkClass, MappedView, StorageLayout, ViewRefusal,
+};
 
 use super::array::Kind::{Brain, Float, Signed, Unsigned};
 use super::array::{Array, Number, Table};
 use super::container::{Container, Entry};
 use super::flaw::Outcome;
 use super::headers::MAX_INFLATION;
+use crate::data::Labels;
 
-/// Links may lead in a circle, so only this many groups are looked into.
+/// Links may lead in a circle, so only this many groups are looked into, and only this many soft links in a row.
 const MAX_GROUPS: usize = 256;
+const MAX_SOFT_LINKS: usize = 3;
 
 pub struct Hdf5 {
-    bytes: Bytes,
-    file: File,
+    file: H5File,
+    file_bytes: usize,
     path: PathBuf,
+    /// Each name of a dataset, and the path of hard links that it stands for.
+    datasets: Vec<(String, String)>,
 }
 
 impl Hdf5 {
-    pub fn open(bytes: Bytes, path: &Path) -> Outcome<Self> {
-        let file = File::from_source(ReadSeekSource::new(Cursor::new(bytes.clone()))?);
+    pub fn open(file_bytes: usize, path: &Path) -> Outcome<Self> {
+        if !path.is_file() {
+            return Err("HDF5 cannot be read from a pipe".into());
+        }
+        let file = H5File::options().no_locking().open(path);
         let file = file.map_err(|error| format!("it is truncated, or no HDF5 file: {error}"))?;
-        if file.dataset("size_train").is_ok() {
+        let datasets = datasets_of(&file)?;
+        if datasets.iter().any(|(name, _)| name == "size_train") {
             return Err("it holds sparse vectors, and dense ones are needed".into());
         }
-        Ok(Self { bytes, file, path: path.into() })
+        Ok(Self { file, file_bytes, path: path.into(), datasets })
     }
 
-    /// Checks a chunked dataset's sizes, which its reader would allocate. Returns whether every chunk was written.
-    fn check_chunks(&self, dataset: &Dataset, chunk_shape: &[u64], value_bytes: usize) -> Outcome<bool> {
-        let shape = dataset.shape()?;
-        if chunk_shape.len() != shape.len() || chunk_shape.contains(&0) {
-            return Err("it is damaged: its chunks do not suit its shape".into());
+    /// A dataset whose values are in this file, and are no more than it could hold.
+    fn checked_dataset(&self, name: &str) -> Outcome<H5Dataset> {
+        let (_, path) = self.datasets.iter().find(|(own, _)| own == name).ok_or("it is missing")?;
+        let dataset = self.file.dataset(path)?;
+        if dataset.storage_layout()? == StorageLayout::Virtual || !dataset.external_files()?.is_empty() {
+            return Err("its values are in other files; copy them into this one".into());
         }
-        let chunk_bytes = chunk_shape.iter().fold(value_bytes as u64, |bytes, len| bytes.saturating_mul(*len));
-        let chunks = dataset.chunks()?;
-        for chunk in &chunks {
-            let is_inside = chunk.address.saturating_add(chunk.storage_size) <= self.bytes.len() as u64;
-            let has_size = match dataset.filters().is_empty() {
-                true => chunk.storage_size == chunk_bytes,
-                false => chunk_bytes <= self.bytes.len() as u64 * MAX_INFLATION,
-            };
-            if !is_inside || !has_size {
-                return Err(format!("it claims chunks of {chunk_bytes} bytes, which the file does not hold").into());
-            }
+        let inflation = if dataset.filters()?.is_empty() { 1 } else { MAX_INFLATION };
+        let bytes_of = |shape: Vec<u64>| shape.into_iter().fold(dataset.element_size() as u64, u64::saturating_mul);
+        let claimed = bytes_of(dataset.shape()?).max(dataset.chunk_dims().map_or(0, bytes_of));
+        if claimed > self.file_bytes as u64 * inflation {
+            return Err(format!("it claims {claimed} bytes, which the file cannot hold").into());
         }
-        let across = shape.iter().zip(chunk_shape).map(|(len, chunk_len)| len.div_ceil(*chunk_len));
-        Ok(chunks.len() as u64 >= across.fold(1, u64::saturating_mul))
+        Ok(dataset)
     }
 }
 
-/// And whether it is big-endian.
-fn number_of(dataset: &Dataset) -> Outcome<(Number, bool)> {
-    let (kind, size, order) = match dataset.datatype()? {
-        Datatype::FixedPoint { size: size @ (1 | 2 | 4 | 8), byte_order, layout } => {
-            (if layout.signed { Signed } else { Unsigned }, size, byte_order)
+/// The datasets that hard links lead to, and then their other names.
+fn datasets_of(file: &H5File) -> Outcome<Vec<(String, String)>> {
+    let mut datasets = Vec::new();
+    let mut soft_links = Vec::new();
+    let mut groups = vec![(String::new(), file.root_group())];
+    for _ in 0..MAX_GROUPS {
+        let Some((prefix, group)) = groups.pop() else { break };
+        for name in group.link_names()? {
+            let path = format!("{prefix}{name}");
+            match group.link_class(&name)? {
+                LinkClass::Hard if file.dataset(&path).is_ok() => datasets.push((path.clone(), path)),
+                LinkClass::Hard => groups.extend(group.group(&name).map(|inner| (path + "/", inner))),
+                LinkClass::Soft { path: target } => {
+                    let absolute = target.strip_prefix('/').map_or_else(|| format!("{prefix}{target}"), String::from);
+                    soft_links.push((path, absolute));
+                }
+                _ => {}
+            }
         }
-        Datatype::FloatingPoint { size: 2, byte_order, layout } if layout.exponent_size == 8 => (Brain, 2, byte_order),
-        Datatype::FloatingPoint { size: size @ (2 | 4 | 8), byte_order, .. } => (Float, size, byte_order),
-        _ => return Err(format!("its type is {}, and a plain float or integer is needed", dataset.dtype()?).into()),
+    }
+    let mut last_found = 0..datasets.len();
+    for _ in 0..MAX_SOFT_LINKS {
+        let through = |(link, target): &(String, String), (name, path): &(String, String)| {
+            let rest = name.strip_prefix(target.trim_end_matches('/'))?;
+            (rest.is_empty() || rest.starts_with('/')).then(|| (format!("{link}{rest}"), path.clone()))
+        };
+        let known = &datasets[last_found.clone()];
+        let aliases = soft_links.iter().flat_map(|link| known.iter().filter_map(|dataset| through(link, dataset)));
+        let aliases = Vec::from_iter(aliases.take(MAX_GROUPS));
+        last_found = datasets.len()..datasets.len() + aliases.len();
+        datasets.extend(aliases);
+    }
+    Ok(datasets)
+}
+
+/// And whether it is big-endian.
+fn number_of(dataset: &H5Dataset) -> Outcome<(Number, bool)> {
+    let (kind, size, order) = match dataset.datatype()? {
+        DatatypeMessage::FixedPoint { size: size @ (1 | 2 | 4 | 8), byte_order, signed, .. } => {
+            (if signed { Signed } else { Unsigned }, size, byte_order)
+        }
+        DatatypeMessage::FloatingPoint { size: 2, byte_order, exponent_size: 8, .. } => (Brain, 2, byte_order),
+        DatatypeMessage::FloatingPoint { size: size @ (2 | 4 | 8), byte_order, .. } => (Float, size, byte_order),
+        other => return Err(format!("its type is {other}, and a plain float or integer is needed").into()),
     };
-    Ok(((kind, size as usize), order == DatatypeByteOrder::BigEndian))
+    Ok(((kind, size as usize), order == ByteOrder::BigEndian))
+}
+
+fn is_text(dataset: &H5Dataset) -> bool {
+    matches!(dataset.datatype(), Ok(DatatypeMessage::FixedString { .. } | DatatypeMessage::VarLenString { .. }))
+}
+
+/// Whether every chunk of a dataset of one or two axes was written.
+fn has_all_chunks(dataset: &H5Dataset, chunk_shape: &[u64]) -> Outcome<bool> {
+    let shape = dataset.shape()?;
+    if chunk_shape.len() != shape.len() || chunk_shape.contains(&0) {
+        return Err("it is damaged: its chunks do not suit its shape".into());
+    }
+    let along = |axis: usize| shape.get(axis).map_or(1, |len| len.div_ceil(chunk_shape[axis]));
+    let mut places = (0..along(0) * along(1)).map(|chunk| [chunk / along(1), chunk % along(1)]);
+    Ok(places.all(|place| dataset.read_chunk_raw_at(&place[..shape.len()]).is_ok()))
+}
+
+struct Mapped(MappedView<f32>);
+
+impl AsRef<[u8]> for Mapped {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
 }
 
 impl Container for Hdf5 {
     fn entries(&self) -> Outcome<Vec<Entry>> {
-        let mut entries = Vec::new();
-        let mut groups = vec![(String::new(), self.file.root())];
-        for _ in 0..MAX_GROUPS {
-            let Some((path, group)) = groups.pop() else { break };
-            for name in group.datasets()? {
-                let dataset = group.dataset(&name)?;
-                let is_integer = matches!(number_of(&dataset), Ok(((Signed | Unsigned, _), _)));
-                let rank = dataset.shape()?.len();
-                entries.push(Entry { name: format!("{path}{name}"), rank, is_integer, is_text: false });
-            }
-            for name in group.groups()? {
-                groups.push((format!("{path}{name}/"), group.group(&name)?));
-            }
-        }
-        Ok(entries)
+        let entry = |(name, path): &(String, String)| {
+            let dataset = self.file.dataset(path)?;
+            let is_integer = matches!(number_of(&dataset), Ok(((Signed | Unsigned, _), _)));
+            let rank = dataset.shape()?.len();
+            Ok(Entry { name: name.clone(), rank, is_integer, is_text: is_text(&dataset), is_alias: name != path })
+        };
+        self.datasets.iter().map(entry).collect()
     }
 
     fn load(&self, name: &str) -> Outcome<Array> {
-        let dataset = self.file.dataset(name)?;
+        let dataset = self.checked_dataset(name)?;
         let (number, big_endian) = number_of(&dataset)?;
         let table = Table { big_endian, ..Table::of_shape(number, &dataset.shape()?, 0)? };
-        let layout = dataset.layout()?;
-        let claimed = table.length(number.1);
-        let inflation = if dataset.filters().is_empty() { 1 } else { MAX_INFLATION };
-        if claimed > self.bytes.len() as u128 * u128::from(inflation) {
-            return Err(format!("it claims {claimed} bytes, which the file cannot hold").into());
-        }
-        let is_written = match &layout {
-            Layout::Chunked { chunk_shape, .. } => self.check_chunks(&dataset, chunk_shape, number.1)?,
-            Layout::Contiguous { address: None, .. } => claimed == 0,
-            Layout::Contiguous { size, .. } | Layout::Compact { size } if u128::from(*size) != claimed => {
-                return Err(format!("it is damaged: its shape needs {claimed} bytes, and it has {size}").into());
-            }
-            _ => true,
+        let mapped = dataset.read_mapped::<f32>();
+        let is_written = match dataset.chunk_dims() {
+            Some(chunk_shape) => has_all_chunks(&dataset, &chunk_shape)?,
+            None => table.rows == 0 || !matches!(mapped, Err(Hdf5Error::NotViewable(ViewRefusal::Unallocated))),
         };
         if !is_written {
             tracing::warn!("{}: parts of `{name}` were never written, and read as its fill value", self.path.display());
         }
-        let bytes = match layout {
-            Layout::Contiguous { address: Some(start), .. } if self.bytes.starts_with(b"\x89HDF") => {
-                let rest = self.bytes.slice(self.bytes.len().min(start as usize)..);
-                rest.slice(..rest.len().min(claimed as usize))
-            }
-            _ => dataset.read_raw()?.into(),
+        let bytes = match mapped {
+            Ok(view) => Bytes::from_owner(Mapped(view)),
+            Err(_) => dataset.read_raw_bytes()?.into(),
         };
         Array::checked(bytes, table)
     }
 
+    fn names(&self, name: &str) -> Outcome<Option<Labels>> {
+        let dataset = self.checked_dataset(name)?;
+        Ok(is_text(&dataset).then(|| dataset.read_strings()).transpose()?.map(Labels::from_iter))
+    }
+
     /// ann-benchmarks writes this attribute.
     fn distance(&self) -> Option<String> {
-        self.file.root().attrs().ok()?.get("distance")?.as_str().map(String::from)
+        self.file.attr_string("distance").ok()
     }
 }

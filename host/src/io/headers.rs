@@ -2,7 +2,7 @@
 
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 
-use super::array::Kind::{Float, Signed, Unsigned};
+use super::array::Kind::{Flag, Float, Signed, Unsigned};
 use super::array::{Number, Table};
 use super::flaw::Outcome;
 
@@ -71,6 +71,7 @@ pub fn npy(start: &[u8], length: usize) -> Outcome<Table> {
         (TypeChar::Float, size @ (2 | 4 | 8 | 16)) => (Float, size),
         (TypeChar::Int, size) => (Signed, size),
         (TypeChar::Uint, size) => (Unsigned, size),
+        (TypeChar::Bool, 1) => (Flag, 1),
         _ => return Err(unsupported().into()),
     };
     let mut table = Table::of_shape(number, header.shape(), start.len() - rest.len())?.check_length(length)?;

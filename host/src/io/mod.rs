@@ -7,9 +7,12 @@
 //! | TEXMEX | `.fvecs`, `.bvecs`, `.ivecs` | |
 //! | NumPy's archive | `.npz` | `npz` |
 //! | safetensors | `.safetensors` | `safetensors` |
-//! | Parquet and Arrow, with a column of lists | `.parquet`, `.pq`, `.arrow`, `.arrows`, `.feather`, `.ipc` | `parquet` |
+//! | Faiss's indexes, for their rows | `.faiss`, `.faissindex`, `.index` | |
+//! | Parquet and Arrow | `.parquet`, `.pq`, `.arrow`, `.arrows`, `.feather`, `.ipc` | `parquet` |
 //! | HDF5, as ann-benchmarks writes it | `.hdf5`, `.h5` | `hdf5` |
-//! | Text | `.csv`, `.tsv` | `csv` |
+//! | Tables as text, which may be compressed as `.gz` | `.csv`, `.tsv`, `.txt` | `csv` |
+//! | Word vectors of GloVe, word2vec and fastText, likewise | `.txt`, `.vec` | `csv` |
+//! | JSON and JSON Lines, likewise | `.json`, `.jsonl`, `.ndjson` | `json` |
 //!
 //! The `formats` feature brings all of them. Files are mapped into memory, so one must not change while a [`Matrix`]
 //! read from it is in use. If another program shortens it meanwhile, the system ends this process with `SIGBUS`.
@@ -34,6 +37,7 @@ mod arrow_frames;
 #[cfg(feature = "parquet")]
 mod arrow_names;
 mod container;
+mod dimensions;
 pub(crate) mod export;
 pub(crate) mod faiss;
 mod flaw;
@@ -43,6 +47,8 @@ mod hdf5;
 mod headers;
 pub(crate) mod hnswlib;
 pub(crate) mod index_file;
+#[cfg(feature = "json")]
+mod json;
 #[cfg(feature = "npz")]
 mod npz;
 #[cfg(feature = "npz")]
@@ -80,7 +86,6 @@ pub(crate) use self::{replace::replace_file, streamed::Shards};
 #[cfg(feature = "unstable")]
 pub use self::{
     replace::{check_writable, replace_file},
-    shards::is_shard,
     streamed::Shards,
     table::RowNames,
     write::{Destination, check_vectors_name, write_named_clusters, write_named_neighbors, write_named_ranges},

@@ -42,9 +42,10 @@ impl Container for Npz {
         let entries = names.iter().filter_map(|name| name.strip_suffix(".npy")).map(|name| {
             // The only array is tried even if it is damaged, so that its error is the one reported.
             let unreadable = (if names.len() == 1 { 2 } else { 0 }, true);
-            let facts = self.header(name).map(|table| (table.rank, table.number.0 != Kind::Float));
-            let (rank, is_integer) = facts.unwrap_or(unreadable);
-            Entry { name: name.into(), rank, is_integer, is_text: false }
+            // Booleans beside other arrays are seldom what is wanted, so they are read only by name.
+            let header = self.header(name).ok().filter(|table| table.number.0 != Kind::Flag || names.len() == 1);
+            let (rank, is_integer) = header.map_or(unreadable, |table| (table.rank, table.number.0 != Kind::Float));
+            Entry { name: name.into(), rank, is_integer, ..Entry::default() }
         });
         Ok(entries.collect())
     }

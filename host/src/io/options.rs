@@ -53,8 +53,8 @@ impl ReadOptions {
         Self::default()
     }
 
-    /// The column, array, tensor or dataset that holds the vectors. For text it may be several names or positions from
-    /// 0, with commas between them.
+    /// The column, array, tensor or dataset that holds the vectors. For a table it may be several names with commas
+    /// between them, and for text also positions from 0.
     pub fn column(mut self, name: impl Into<String>) -> Self {
         self.column = Some(name.into());
         self
@@ -92,7 +92,7 @@ impl ReadOptions {
         self
     }
 
-    /// Whether text has a column that numbers or labels its rows, which is then passed over.
+    /// Whether a table has a column that numbers or labels its rows, which is then passed over.
     pub fn row_numbers(mut self, has_them: bool) -> Self {
         self.row_numbers = Some(has_them);
         self
@@ -123,7 +123,7 @@ impl ReadOptions {
         self
     }
 
-    /// The [`column_names`](super::Vectors::column_names) of another table. Text whose header has the same names in
+    /// The [`column_names`](super::Vectors::column_names) of another table. A table that has the same names in
     /// another order is read in this one, unless [`Self::column`] chooses its columns.
     pub fn column_order(mut self, names: impl Into<Vec<String>>) -> Self {
         self.column_order = names.into();

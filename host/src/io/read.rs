@@ -2,17 +2,18 @@
 
 use std::path::Path;
 
-use super::array::{Array, Kind};
-use super::container::Role;
+use super::array::{Array, Kind, Table};
+use super::container::{Container, Role};
 use super::flaw::{Outcome, attempt};
 use super::format::{Format, Opened, map};
 use super::options::IdForm;
 use super::row_tags::RowTags;
+use super::shards::partition_value;
 use super::{ReadOptions, headers};
 use crate::base::{ElementType, Metric, Reporter, Result};
 use crate::data::{Keys, Labels, MISSING, Matrix, Tags};
 
-/// Rows, with their ids if [`ReadOptions::id_column`] named any.
+/// Rows, with their ids if [`ReadOptions::id_column`] named any, or if they are those of a Faiss index.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Vectors {
@@ -20,11 +21,11 @@ pub struct Vectors {
     pub rows: Matrix,
     /// One for each.
     pub ids: Option<Vec<u64>>,
-    /// One for each, from [`ReadOptions::key_column`].
+    /// One for each, from [`ReadOptions::key_column`], or the words of word vectors.
     pub keys: Option<Keys>,
     /// Those of each, from [`ReadOptions::label_column`].
     pub labels: Option<Labels>,
-    /// The name of each dimension if the file is text with a column for each, and else none.
+    /// The name of each dimension if the file is a table with a column for each, and else none.
     pub column_names: Vec<String>,
     /// The metric that the file names, as ann-benchmarks' HDF5 files do.
     pub metric: Option<Metric>,
@@ -44,6 +45,12 @@ pub(super) struct Content {
     pub column_names: Vec<String>,
     /// The file's own name for its metric.
     pub distance: Option<String>,
+}
+
+impl From<Array> for Content {
+    fn from(array: Array) -> Self {
+        Self { array, tags: RowTags::default(), column_names: Vec::new(), distance: None }
+    }
 }
 
 /// Ids in rows of equal length, such as the true neighbours of each query.
@@ -117,7 +124,7 @@ impl ReadOptions {
     }
 
     /// Reads one list of ids or of offsets. A file with no known suffix is text, with one on each line or all on one.
-    /// Among several columns or arrays, [`Self::id_column`] chooses.
+    /// Among several columns or arrays, [`Self::id_column`] chooses. An array of booleans lists the places that are true.
     pub fn read_id_list(&self, path: impl AsRef<Path>) -> Result<Vec<u64>> {
         let read = Self { id_form: IdForm::Ids, ..self.clone() }.read_list(path.as_ref())?;
         Ok(read.ids.expect("a list of ids was asked for"))
@@ -132,8 +139,13 @@ impl ReadOptions {
     fn read_list(&self, path: &Path) -> Result<RowTags> {
         let file = map(path)?;
         let of_ids = |ids| RowTags { ids: Some(ids), ..RowTags::default() };
-        attempt(path, || match Format::of(path).unwrap_or(Format::Text).open(file, path)? {
+        let format = Format::of(path).ok().filter(|format| *format != Format::Faiss).unwrap_or(Format::Text);
+        attempt(path, || match format.open(file, path)? {
+            Opened::One(array) if array.table.number.0 == Kind::Flag && self.id_form == IdForm::Keys => {
+                Err("it holds booleans, which can choose ids but not keys".into())
+            }
             Opened::One(array) => id_list(&array).map(of_ids),
+            Opened::Faiss(_) => unreachable!("such a name was taken for text"),
             Opened::Several(arrays) => RowTags::identifying(&*arrays, self.id_column.as_deref(), self.id_form),
             #[cfg(feature = "csv")]
             Opened::Text(text) if self.id_form == IdForm::Ids => text.id_list(self).map(of_ids),
@@ -150,34 +162,76 @@ impl ReadOptions {
         let file = map(path)?;
         attempt(path, || {
             let format = Format::of(path)?;
-            if format != Format::Text && self.row_numbers == Some(true) && !self.lenient {
-                tracing::warn!("{}: `row_numbers` is only for text, so no column is passed over", path.display());
+            let content = self.table(format.open(file, path)?, format, role, path)?;
+            let has_columns = matches!(format, Format::Text | Format::TextOrWords) || !content.column_names.is_empty();
+            if !has_columns && self.row_numbers == Some(true) && !self.lenient {
+                tracing::warn!(
+                    "{}: `row_numbers` is only for text, and for tables with a column for each dimension, so no column \
+                     is passed over",
+                    path.display()
+                );
             }
-            let content = self.table(format.open(file, path)?, role)?;
             content.tags.check_len(content.array.table.rows)?;
             then(content)
         })
     }
 
-    fn table(&self, opened: Opened, role: Role) -> Outcome<Content> {
+    fn table(&self, opened: Opened, format: Format, role: Role, path: &Path) -> Outcome<Content> {
         match opened {
             Opened::One(array) => {
                 let named = [&self.column, &self.id_column, &self.label_column].into_iter().flatten().next();
                 match named.filter(|_| !self.lenient) {
                     Some(name) => Err(format!("it is one array with no names, so it has no column `{name}`").into()),
-                    None => Ok(Content { array, tags: RowTags::default(), column_names: Vec::new(), distance: None }),
+                    None => Ok(array.into()),
                 }
             }
+            Opened::Faiss(rows) => {
+                rows.warn_if_lossy(path);
+                let table = Table::row_major((Kind::Float, size_of::<f32>()), rows.len(), rows.dim, 0);
+                let tags = RowTags { ids: rows.ids, ..RowTags::default() };
+                Ok(Content {
+                    tags,
+                    distance: Some(rows.metric.to_string()),
+                    ..Array::of_words(rows.values, table).into()
+                })
+            }
             Opened::Several(arrays) => {
+                if let Some(partition) = self.partition_label(&*arrays, path)? {
+                    let unlabelled = Self { label_column: None, ..self.clone() };
+                    let mut content = unlabelled.table(Opened::Several(arrays), format, role, path)?;
+                    let labels = content.tags.labels.insert(Labels::default());
+                    (0..content.array.table.rows).for_each(|_| labels.push(partition.iter()));
+                    return Ok(content);
+                }
                 let tags = RowTags::of_arrays(&*arrays, self)?;
+                let column_names =
+                    if matches!(role, Role::Truth) { Vec::new() } else { arrays.dimensions(self, path)? };
+                if !column_names.is_empty() {
+                    return Ok(Content {
+                        array: arrays.side_by_side(&column_names)?,
+                        tags,
+                        column_names,
+                        distance: None,
+                    });
+                }
                 let column = self.column.as_deref().filter(|name| !self.lenient || arrays.has(name).unwrap_or(true));
                 let chosen = arrays.name_besides(column, role, self.label_column.as_deref())?;
                 let array = arrays.array(&chosen)?;
                 Ok(Content { array, tags, column_names: Vec::new(), distance: arrays.distance() })
             }
             #[cfg(feature = "csv")]
-            Opened::Text(text) => text.table(self, matches!(role, Role::Truth)),
+            Opened::Text(text) => {
+                let is_truth = matches!(role, Role::Truth);
+                let words = if format == Format::TextOrWords && !is_truth { text.word_vectors(self)? } else { None };
+                words.map_or_else(|| text.table(self, is_truth), Ok)
+            }
         }
+    }
+
+    /// The label of all a file's rows, if the column of labels is not in the file but in the name of a folder above it.
+    fn partition_label(&self, arrays: &(dyn Container + 'static), path: &Path) -> Outcome<Option<Keys>> {
+        let Some(name) = &self.label_column else { return Ok(None) };
+        Ok(if arrays.has(name)? { None } else { partition_value(path, name) })
     }
 }
 
@@ -185,6 +239,9 @@ pub(super) fn id_list(array: &Array) -> Outcome<Vec<u64>> {
     let IdTable { ids, columns } = array.to_ids()?;
     if columns > 1 && columns != ids.len() {
         return Err(format!("it has {columns} columns, and one list of integers is needed").into());
+    }
+    if array.table.number.0 == Kind::Flag {
+        return Ok((0..).zip(ids).filter(|(_, flag)| *flag != 0).map(|(place, _)| place).collect());
     }
     if ids.contains(&MISSING) { Err("it holds -1, which is negative".into()) } else { Ok(ids) }
 }

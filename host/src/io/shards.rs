@@ -3,10 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use percent_encoding::percent_decode_str;
+
 use super::flaw::Flaw;
-use super::format::Format;
+use super::format::{Format, folded_name, is_gzipped};
 use super::{ReadOptions, io_error};
 use crate::base::Result;
+use crate::data::Keys;
 
 /// The files that [`super::read_vectors`] reads for this path: a folder's shards in name order, or else the path
 /// itself.
@@ -25,14 +28,12 @@ impl ReadOptions {
         if let Some(listed) = hugging_face_files(folder)? {
             return Ok(listed);
         }
-        let entries = visible_entries(folder).map_err(io_error(folder))?;
-        let (mut shards, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(|path| is_shard(path));
+        let mut shards = find_shards(folder)?;
         if shards.is_empty() {
             return Err(Flaw::from("the folder holds no files of vectors").of(folder));
         }
-        warn_of_strays(folder, &shards, &others);
         let mut by_number = shards.clone();
-        by_number.sort_by_cached_key(|path| numeric_key(&name_of(path)));
+        by_number.sort_by_cached_key(|path| numeric_key(&path.to_string_lossy()));
         let first_difference = shards.iter().zip(&by_number).find(|(by_name, by_number)| by_name != by_number);
         match (self.numeric_order, first_difference) {
             (Some(true), _) => shards = by_number,
@@ -40,8 +41,8 @@ impl ReadOptions {
                 "{}: shards are read in name order, so {} comes before {}; \
                  set `numeric_order` (--numeric-order) to read them by number, or set it to false to keep this order",
                 folder.display(),
-                name_of(early),
-                name_of(late)
+                early.strip_prefix(folder).unwrap_or(early).display(),
+                late.strip_prefix(folder).unwrap_or(late).display()
             ),
             _ => {}
         }
@@ -61,19 +62,69 @@ fn visible_entries(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Whether a file of this name would be read as a shard of its folder.
-pub fn is_shard(path: &Path) -> bool {
-    // Hugging Face's `datasets` keeps the result of each `map` beside a data set, as a second copy of its rows.
-    let is_cache = name_of(path).starts_with("cache-") && path.with_file_name("dataset_info.json").exists();
-    Format::of(path).is_ok() && !is_cache
+/// How likely a folder's entry is to hold its rows. Only those of the likeliest kind that a folder has are read, since
+/// notes and settings often lie beside shards.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Likelihood {
+    /// Plain `.txt` and `.json`.
+    Doubtful,
+    /// A folder whose name is `column=value`.
+    Partition,
+    /// Compressed text, JSON Lines and word vectors.
+    Fair,
+    High,
+}
+
+impl Likelihood {
+    fn of(path: &Path) -> Option<Self> {
+        let name = folded_name(path);
+        // Hugging Face's `datasets` keeps the result of each `map` beside a data set, as a second copy of its rows.
+        let is_cache = name.starts_with("cache-") && path.with_file_name("dataset_info.json").exists();
+        if is_cache || name.starts_with("readme") && name.ends_with(".txt") {
+            return None;
+        }
+        if path.is_dir() && !path.is_symlink() && name.contains('=') {
+            return Some(Self::Partition);
+        }
+        match Format::of(path).ok()? {
+            Format::Faiss => None,
+            _ if is_gzipped(path) => Some(Self::Fair),
+            _ if name.ends_with(".txt") || name.ends_with(".json") => Some(Self::Doubtful),
+            Format::TextOrWords | Format::Json => Some(Self::Fair),
+            _ => Some(Self::High),
+        }
+    }
+}
+
+/// A folder's shards in name order, with those of any partitions.
+fn find_shards(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = visible_entries(folder).map_err(io_error(folder))?;
+    let Some(likeliest) = entries.iter().filter_map(|path| Likelihood::of(path)).max() else { return Ok(Vec::new()) };
+    let (chosen, others): (Vec<_>, Vec<_>) =
+        entries.into_iter().partition(|path| Likelihood::of(path) == Some(likeliest));
+    warn_of_strays(folder, &chosen, &others);
+    if likeliest != Likelihood::Partition {
+        return Ok(chosen);
+    }
+    Ok(chosen.iter().map(|partition| find_shards(partition)).collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// The value that a folder above a file gives to a column, as Hive names partitions. It is one text, or none for null.
+pub(super) fn partition_value(file: &Path, column: &str) -> Option<Keys> {
+    const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+    let value_of = |folder: &Path| Some(name_of(folder).strip_prefix(column)?.strip_prefix('=')?.to_owned());
+    let value = file.ancestors().skip(1).find_map(value_of)?;
+    let text = (value != NULL).then(|| percent_decode_str(&value).decode_utf8_lossy().into_owned());
+    Some(Keys::from_iter(text).in_one_form())
 }
 
 /// Warns of what suggests that the shards are not exactly the folder's rows.
 fn warn_of_strays(folder: &Path, shards: &[PathBuf], others: &[PathBuf]) {
+    let is_shard = |path: &Path| Likelihood::of(path) > Some(Likelihood::Doubtful);
     let holds_shards = |path: &Path| visible_entries(path).is_ok_and(|inside| inside.iter().any(|path| is_shard(path)));
-    // This finds `part-3.csv.gz` and `part-3.npy.partial`, but not a checksum beside its shard.
+    // This finds `part-3.npy.gz` and `part-3.npy.partial`, but not a checksum beside its shard.
     let is_disguised = |path: &Path| is_shard(&path.with_extension("")) && !path.with_extension("").exists();
-    if let Some(stray) = others.iter().find(|path| holds_shards(path) || is_disguised(path)) {
+    if let Some(stray) = others.iter().find(|path| is_shard(path) || holds_shards(path) || is_disguised(path)) {
         tracing::warn!("{}: {} is passed over, though it seems to hold rows", folder.display(), name_of(stray));
     }
     if let Some(odd) = shards.iter().find(|path| Format::of(path).ok() != Format::of(&shards[0]).ok()) {

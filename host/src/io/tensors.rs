@@ -40,7 +40,7 @@ impl Container for Tensors {
             name,
             rank: info.shape.len(),
             is_integer: matches!(number_of(info.dtype), Some((Signed | Unsigned, _))),
-            is_text: false,
+            ..Entry::default()
         }));
         entries.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(entries)

@@ -37,10 +37,15 @@ pub fn plain_integer(cell: &str) -> Option<i64> {
     cell.parse().ok()
 }
 
-/// The cells of a vector that is written in one, as `[1, 2]`.
+/// The cells of a vector that is written in one, as `[1, 2]`, or by Postgres as `{1,2}`.
 pub fn list(cell: &str) -> Option<impl Iterator<Item = &str>> {
-    let inside = cell.strip_prefix('[')?.strip_suffix(']')?;
-    Some(inside.split(|letter: char| letter == ',' || letter.is_whitespace()).filter(|part| !part.is_empty()))
+    let inside = |open, close| cell.strip_prefix(open)?.strip_suffix(close);
+    let is_separator = |letter: char| letter == ',' || letter.is_whitespace();
+    // Braces also hold JSON, and arrays of text.
+    let starts_with_number =
+        |parts: &&str| parts.split(',').next().is_some_and(|first| number(first.trim(), false).is_some());
+    let parts = inside('[', ']').or_else(|| inside('{', '}').filter(starts_with_number))?;
+    Some(parts.split(is_separator).filter(|part| !part.is_empty()))
 }
 
 /// Whether it is a number in either notation, or a list.

@@ -1,13 +1,11 @@
 //! Telling which of a table's columns hold its vectors, and which its ids.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use super::{Line, cell};
 use crate::io::ReadOptions;
+use crate::io::dimensions::{is_name_of_ids, may_number_rows};
 use crate::io::flaw::{Flaw, Outcome};
-
-const ID_NAMES: [&str; 12] =
-    ["", "#", "id", "ids", "idx", "index", "key", "row", "rowid", "label", "no.", "unnamed: 0"];
 
 /// The first lines of a table.
 pub(super) struct Sample<'a> {
@@ -61,8 +59,8 @@ impl Sample<'_> {
 
     /// Whether it looks like row numbers, ids or names, and not like a dimension.
     pub fn labels_rows(&self, column: usize) -> bool {
-        let name = self.header.and_then(|header| header.cells.get(column)).map(str::to_lowercase);
-        if self.width() > 1 && name.is_some_and(|name| ID_NAMES.contains(&&*name) || name.ends_with("_id")) {
+        let name = self.header.and_then(|header| header.cells.get(column));
+        if self.width() > 1 && name.is_some_and(is_name_of_ids) {
             return true;
         }
         if column > 0 || self.width() < 2 || self.rows.is_empty() {
@@ -89,25 +87,6 @@ impl Sample<'_> {
         columns.iter().map(name).collect::<Option<_>>().unwrap_or_default()
     }
 
-    /// Puts columns that the caller did not choose in the order of another table's `names`, if they have just those.
-    /// If they have only some, returns any name that stands in another place there.
-    pub fn match_order(&self, columns: &mut Columns, names: &[String]) -> Option<String> {
-        let own = self.names_of(&columns.values);
-        if columns.width.is_none() || own.len() != names.len() || own == names {
-            return None;
-        }
-        // Names are compared exactly if that matches them all, and else in lower case.
-        for fold in [str::to_owned, str::to_lowercase] {
-            let mut places: HashMap<_, _> = own.iter().map(|name| fold(name)).zip(columns.values.clone()).collect();
-            if let Some(reordered) = names.iter().map(|name| places.remove(&fold(name))).collect() {
-                columns.values = reordered;
-                return None;
-            }
-        }
-        let known: HashSet<_> = names.iter().collect();
-        own.into_iter().zip(names).find(|(own, other)| own != *other && known.contains(own)).map(|(own, _)| own)
-    }
-
     pub fn columns(&self, options: &ReadOptions) -> Outcome<Columns> {
         let find = |name: &str| self.find(name, options.lenient);
         let ids = options.id_column.as_deref().map(find).transpose()?.flatten();
@@ -120,8 +99,13 @@ impl Sample<'_> {
                 return Ok(Columns { values, ids, labels, width: None });
             }
         }
-        let is_list = |column: &usize| self.cells(*column).next().is_some_and(|first| cell::list(first).is_some());
-        match Vec::from_iter(others().filter(is_list))[..] {
+        let lists_opening_with = |bracket: char| {
+            let is_list = |first: &str| first.starts_with(bracket) && cell::list(first).is_some();
+            Vec::from_iter(others().filter(|column| self.cells(*column).next().is_some_and(is_list)))
+        };
+        // Postgres writes a vector in square brackets, and any other array in braces.
+        let lists = Some(lists_opening_with('[')).filter(|lists| !lists.is_empty());
+        match lists.unwrap_or_else(|| lists_opening_with('{'))[..] {
             [] => {}
             [only] => return Ok(Columns { values: vec![only], ids, labels, width: None }),
             [a, b, ..] => {
@@ -135,14 +119,7 @@ impl Sample<'_> {
             (Some(true), None) if !options.lenient => values.retain(|column| *column > 0),
             (Some(true), _) => values.retain(|column| !numbering.contains(column)),
             (Some(false), _) | (None, None) => {}
-            (None, Some(column)) => {
-                let name = self.name(*column);
-                let problem = format!("column {name} may hold row numbers or ids, and not a part of each vector");
-                return Err(Flaw::unclear(
-                    problem,
-                    [("row_numbers", "true"), ("id_column", &name), ("row_numbers", "false")],
-                ));
-            }
+            (None, Some(column)) => return Err(may_number_rows(&self.name(*column))),
         }
         let width = self.width() + usize::from(labels == Some(self.width()));
         Ok(Columns { values, ids, labels, width: Some(width) })

@@ -144,6 +144,17 @@ impl Text {
     /// The first delimiter that cuts most lines of a sample, or that ends a line of a list; or else a space.
     fn delimiter(&self, decimal_comma: bool) -> u8 {
         let text = &*self.content;
+        // A list needs no quotes where it is a line's only cell.
+        let is_one_list = |line: &str| cell::list(line).is_some() && line.matches(['[', '{']).count() == 1;
+        if text
+            .lines()
+            .filter(|line| !line.trim().is_empty())
+            .take(2)
+            .last()
+            .is_some_and(|line| is_one_list(line.trim()))
+        {
+            return b'\t';
+        }
         let cuts = |delimiter: &u8| {
             let mut sample = Records::new(text, *delimiter, 0).sample(DELIMITER_SAMPLE);
             if sample.is_empty() {

@@ -7,23 +7,34 @@ mod lines;
 mod list;
 mod names;
 mod table;
+mod words;
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
+
+use flate2::read::MultiGzDecoder;
 
 use self::lines::Line;
 use super::flaw::Outcome;
+use super::format::is_gzipped;
 
 /// The lines that are looked at to tell a file's layout.
 const SAMPLE: usize = 200;
 
 pub struct Text {
-    content: String,
+    pub content: String,
     /// Names the file in warnings.
     path: PathBuf,
 }
 
 impl Text {
-    pub fn decode(bytes: &[u8], path: &Path) -> Outcome<Self> {
+    pub fn decode(file: &[u8], path: &Path) -> Outcome<Self> {
+        let mut inflated = Vec::new();
+        if is_gzipped(path) {
+            let inflating = MultiGzDecoder::new(file).read_to_end(&mut inflated);
+            inflating.map_err(|error| format!("it is truncated, or no .gz file: {error}"))?;
+        }
+        let bytes = if is_gzipped(path) { &inflated } else { file };
         let (text, _, is_garbled) = encoding_rs::UTF_8.decode(bytes);
         if is_garbled || text.contains('\0') {
             return Err("it is not UTF-8 text; save it as UTF-8".into());

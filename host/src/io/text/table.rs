@@ -6,6 +6,7 @@ use super::{Line, SAMPLE, Text, cell, header};
 use crate::base::{MAX_DIM, at_most};
 use crate::io::ReadOptions;
 use crate::io::array::{Array, Kind, Table};
+use crate::io::dimensions::match_order;
 use crate::io::flaw::{Flaw, Outcome};
 use crate::io::options::IdForm;
 use crate::io::read::Content;
@@ -24,12 +25,8 @@ impl Text {
         let first_row = sample.rows.first().ok_or("it has no rows of numbers")?;
         self.check_notation(&sample, options)?;
         let mut columns = sample.columns(options)?;
-        if let Some(name) = sample.match_order(&mut columns, &options.column_order) {
-            self.warn(format_args!(
-                "its column {} has another place in the table that it goes with, but their other names differ, so \
-                 columns are matched by position",
-                cell::shown(&name)
-            ));
+        if columns.width.is_some() {
+            match_order(sample.names_of(&columns.values), &mut columns.values, &options.column_order, &self.path);
         }
         if let Some(header) = header.filter(|header| columns.width.is_some_and(|width| width != header.cells.len())) {
             return Err(self.wrong_count(first_row, first_row.cells.len(), header, header.cells.len()));
