@@ -30,9 +30,13 @@ impl Selection {
         Self { mask, chosen, by_list, tiles, lists, landmarks, served }
     }
 
-    /// Counts this many more queries, and returns how many there have been.
-    pub fn serve(&self, queries: usize) -> usize {
-        self.served.fetch_add(queries, Ordering::Relaxed) + queries
+    pub fn served(&self) -> usize {
+        self.served.load(Ordering::Relaxed)
+    }
+
+    /// Counts this many more queries.
+    pub fn serve(&self, queries: usize) {
+        self.served.fetch_add(queries, Ordering::Relaxed);
     }
 
     pub fn len(&self) -> usize {

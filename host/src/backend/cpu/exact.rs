@@ -44,7 +44,7 @@ impl Way {
     /// had queries enough to pay for that.
     fn of(rows: ExactRows, method: Option<Method>, queries: usize) -> Self {
         let slots = rows.slots.count();
-        let is_new = |selection: &Selection| method.is_none() && selection.serve(queries) <= SCANS_PER_PACKING;
+        let is_new = |selection: &Selection| method.is_none() && selection.served() + queries <= SCANS_PER_PACKING;
         match (rows.tiles, rows.selection) {
             _ if rows.normalization.metric == Metric::Hamming || method == Some(Method::Scan) => Self::Scan,
             (None, None) => Self::Scan,
@@ -73,7 +73,9 @@ pub struct ExactSearch<'a> {
 impl ExactSearch<'_> {
     /// Offers each query's sink every row that may be within its limit.
     pub fn run(&self, sinks: &[Mutex<impl Sink>]) -> Result<()> {
-        match (Way::of(self.rows, self.method, self.queries.len()), self.rows.tiles, self.rows.selection) {
+        let way = Way::of(self.rows, self.method, self.queries.len());
+        self.rows.selection.inspect(|selection| selection.serve(self.queries.len()));
+        match (way, self.rows.tiles, self.rows.selection) {
             (Way::AllTiles, Some(tiles), selection) => self.pass_tiles(tiles, selection, sinks),
             (Way::OwnTiles, _, Some(selection)) => self.pass_tiles(self.tiles_of(selection)?, None, sinks),
             _ => self.scan_rows(sinks),

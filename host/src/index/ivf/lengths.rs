@@ -57,8 +57,12 @@ impl Lengths {
 
     fn are_unequal(&self) -> bool {
         let mut shortest = Vec::from_iter(self.ranges.iter().filter(|range| **range != EMPTY).map(|range| range[0]));
-        shortest.sort_unstable_by(f32::total_cmp);
-        shortest.get(shortest.len() / 2).is_some_and(|typical| self.longest() > MAX_EQUAL_RATIO * typical)
+        if shortest.is_empty() {
+            return false;
+        }
+        let middle = shortest.len() / 2;
+        let (_, typical, _) = shortest.select_nth_unstable_by(middle, f32::total_cmp);
+        self.longest() > MAX_EQUAL_RATIO * *typical
     }
 
     /// Rows whose product with a query and its length ranks the lists.
