@@ -36,6 +36,8 @@ pub use algo::kmeans::{ClusterSums, Clustering, KMeans, KMeansInit, KMeansParams
 pub use algo::segmented::{
     EdgeList, SegmentedNeighbors, SegmentedParams, SegmentedRanges, segmented_knn, segmented_range_search,
 };
+#[cfg(feature = "unstable")]
+pub use algo::segmented::{segmented_farthest_points, segmented_first_within};
 pub use algo::{
     JoinParams, KnnParams, SelectParams, deduplicate, duplicate_groups, knn, knn_on_device, pairs_within, select_k,
     select_k_into,

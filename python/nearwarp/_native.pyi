@@ -1,5 +1,5 @@
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Final, Literal, TypeAlias, final
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 __all__ = ["VERSION", "Array", "Device", "Filter", "Index", "KMeans", "KeyTable", "Lists", "Resident", "Tensor"]
 __all__ += ["check_rounding", "command", "knn", "merge", "read_vectors", "segmented", "select_k", "shard_files"]
 __all__ += ["groups_and_keep", "knn_at_recall", "pairs_within", "write_file"]
+__all__ += ["LentDevice", "farthest_points", "first_within"]
 
 VERSION: Final[str]
 
@@ -28,6 +29,10 @@ class Device:
     def info(self) -> tuple[str, int | None, int, int | None, str]: ...
     def memory_in_use(self) -> int: ...
     def release_scratch(self) -> None: ...
+    def lent(self, stream: int, allocate: Callable[[int], int | None]) -> LentDevice: ...
+
+@final
+class LentDevice: ...
 
 @final
 class Tensor:
@@ -157,12 +162,23 @@ def groups_and_keep(
 ) -> tuple[Any, Any]: ...
 def select_k(device: Device, values: Tensor, ids: _Ids | None, k: int, largest: bool) -> tuple[Any, Any]: ...
 def segmented(
-    device: Device,
+    device: Device | LentDevice,
     points: _Side,
     queries: _Side | None,
     k: int | None,
     radius: float | None,
     metric: str,
+    keywords: _Keywords,
+) -> list[Any]: ...
+def first_within(
+    device: Device | LentDevice, points: _Side, queries: _Side, k: int, radius: float, keywords: _Keywords
+) -> list[Any]: ...
+def farthest_points(
+    device: Device | LentDevice,
+    points: _Side,
+    sample_offsets: Tensor,
+    count: int,
+    draws: Tensor | None,
     keywords: _Keywords,
 ) -> list[Any]: ...
 def merge(

@@ -1,6 +1,7 @@
 //! A device.
 
-use std::sync::OnceLock;
+use std::ffi::c_void;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use nearwarp::{DeviceOptions, Stream};
 use pyo3::prelude::*;
@@ -18,8 +19,39 @@ impl Device {
     }
 }
 
+/// A device for one call, which works on another library's stream and in its memory.
+#[pyclass(frozen, module = "nearwarp._native")]
+pub struct LentDevice {
+    pub device: nearwarp::Device,
+    /// What the lender raised when it was asked for memory.
+    raised: Arc<Mutex<Option<PyErr>>>,
+}
+
+impl LentDevice {
+    /// The outcome of a call, with any exception of the lender's in place of its error.
+    pub fn blame<T>(&self, outcome: PyResult<T>) -> PyResult<T> {
+        self.raised.lock().ok().and_then(|mut raised| raised.take()).map_or(outcome, Err)
+    }
+}
+
 #[pymethods]
 impl Device {
+    /// `allocate` takes a number of bytes, and gives their address or `None`.
+    fn lent(&self, stream: usize, allocate: Py<PyAny>) -> LentDevice {
+        let raised = Arc::new(Mutex::new(None));
+        let failure = raised.clone();
+        let allocate = move |bytes: usize| {
+            let address = Python::attach(|py| allocate.call1(py, (bytes,))?.extract(py));
+            address.unwrap_or_else(|error| {
+                _ = failure.lock().map(|mut failure| failure.replace(error));
+                None
+            })
+        };
+        // SAFETY: the package passes PyTorch's current stream, and tensors that it allocates on that stream and keeps
+        // until the call has returned. PyTorch aligns them, and reuses their memory only in the order of the stream.
+        LentDevice { device: unsafe { self.0.lent(stream as *mut c_void, allocate) }, raised }
+    }
+
     #[new]
     fn new(py: Python, name: &str, memory_limit: Option<usize>, threads: &Bound<PyAny>) -> PyResult<Self> {
         let threads: Option<usize> = Value::new("threads", threads).get()?;

@@ -193,7 +193,7 @@ impl Tensor {
         Ok(Rows::Device(matrix.map_err(exception)?.keeping(self.owner.clone())))
     }
 
-    /// For a call that waits for its work.
+    /// For a call that waits for its work, or whose device is lent.
     pub fn numbers<T: Number>(&self, dtype: DataType, device: &Device) -> PyResult<Numbers<'_, T>> {
         if self.layout.dtype != dtype || dtype.size() != size_of::<T>() {
             return Err(self.refusal("has the wrong type"));

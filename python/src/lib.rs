@@ -23,7 +23,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::device::Device;
+    use crate::device::{Device, LentDevice};
     #[pymodule_export]
     use crate::files::{read_vectors, shard_files, write_file};
     #[pymodule_export]
@@ -45,7 +45,7 @@ mod _native {
     #[pymodule_export]
     use crate::output::Array;
     #[pymodule_export]
-    use crate::segmented::segmented;
+    use crate::segmented::{farthest_points, first_within, segmented};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

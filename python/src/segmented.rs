@@ -1,32 +1,51 @@
-//! Segmented search.
+//! Segmented search, and the operations on point clouds that go with it.
 
-use nearwarp::{Real, SegmentedParams, Segments, segmented_knn, segmented_range_search};
+use nearwarp::{
+    DeviceArray, Real, SegmentedParams, Segments, segmented_farthest_points, segmented_first_within, segmented_knn,
+    segmented_range_search,
+};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::call::{detached, exception};
-use crate::device::Device;
+use crate::device::{Device, LentDevice};
 use crate::dlpack::DataType;
-use crate::input::Tensor;
+use crate::input::{Numbers, Tensor};
 use crate::output::{Destination, Object, Outgoing};
 use crate::settings::{Value, of_metric};
 
 /// Rows and their offsets.
 type Side<'py> = (PyRef<'py, Tensor>, PyRef<'py, Tensor>);
 
-struct Search<'a> {
-    py: Python<'a>,
-    device: &'a nearwarp::Device,
-    to: Destination<'a>,
-    params: SegmentedParams,
-    queries: usize,
-    k: Option<usize>,
+#[derive(FromPyObject)]
+pub enum AnyDevice<'py> {
+    /// Results are given as arrays.
+    Own(PyRef<'py, Device>),
+    /// Each result is given as the address and the shape of its values, which are in the lender's memory.
+    Lent(PyRef<'py, LentDevice>),
+}
+
+impl AnyDevice<'_> {
+    fn get(&self) -> &nearwarp::Device {
+        match self {
+            Self::Own(own) => &own.0,
+            Self::Lent(lent) => &lent.device,
+        }
+    }
+}
+
+enum Task<'a> {
+    Nearest { k: usize },
+    Within { radius: f64, cap: Option<usize> },
+    FirstWithin { radius: f64, k: usize },
+    Farthest { offsets: Numbers<'a, u64>, count: usize, draws: Option<Numbers<'a, u64>> },
 }
 
 /// With a radius, `k` is a cap and offsets come first. With no queries, the points are searched for themselves.
 #[pyfunction]
 pub fn segmented(
-    device: &Device,
+    device: AnyDevice,
     points: Side,
     queries: Option<Side>,
     k: &Bound<PyAny>,
@@ -34,47 +53,122 @@ pub fn segmented(
     metric: &str,
     keywords: &Bound<PyDict>,
 ) -> PyResult<Vec<Object>> {
-    let device = &device.0;
-    let sides = Vec::from_iter([&points].into_iter().chain(&queries));
-    let asked = &queries.as_ref().unwrap_or(&points).0;
-    let search = Search {
-        py: keywords.py(),
-        device,
-        to: Destination::like(asked, device),
-        params: of_metric(SegmentedParams::new, metric, keywords)?.0,
-        queries: asked.rows_and_dim()?.0,
-        k: Value::new(if radius.is_some() { "cap" } else { "k" }, k).get()?,
+    let task = match radius {
+        Some(radius) => Task::Within { radius, cap: Value::new("cap", k).get()? },
+        None => Task::Nearest { k: Value::new("k", k).get()? },
     };
-    let offsets = sides.iter().map(|(_, offsets)| offsets.numbers::<i64>(DataType::I64, device));
-    let offsets = offsets.collect::<PyResult<Vec<_>>>()?;
-    if points.0.is_f64() {
-        let values = sides.iter().map(|(rows, _)| Ok((rows.numbers(DataType::F64, device)?, rows.rows_and_dim()?.1)));
-        let values = values.collect::<PyResult<Vec<_>>>()?;
-        let sides = values
-            .iter()
-            .zip(&offsets)
-            .map(|((values, dim), offsets)| Segments::from_f64(values.view(), *dim, offsets.view()).map_err(exception));
-        return search.run(&sides.collect::<PyResult<Vec<_>>>()?, radius);
-    }
-    let rows = sides.iter().map(|(rows, _)| rows.rows(device)).collect::<PyResult<Vec<_>>>()?;
-    let sides = rows.iter().zip(&offsets).map(|(rows, offsets)| Segments::new(rows.view(), offsets.view()));
-    search.run(&Vec::from_iter(sides), radius.map(|radius| radius as f32))
+    Call::new(&device, task, metric, keywords)?.run(&points, queries.as_ref())
 }
 
-impl Search<'_> {
-    fn run<T: Real + Outgoing>(&self, sides: &[Segments<T, i64>], radius: Option<T>) -> PyResult<Vec<Object>> {
-        let Self { py, device, to, ref params, k, .. } = *self;
+#[pyfunction]
+pub fn first_within(
+    device: AnyDevice,
+    points: Side,
+    queries: Side,
+    k: &Bound<PyAny>,
+    radius: f64,
+    keywords: &Bound<PyDict>,
+) -> PyResult<Vec<Object>> {
+    let task = Task::FirstWithin { radius, k: Value::new("k", k).get()? };
+    Call::new(&device, task, "l2", keywords)?.run(&points, Some(&queries))
+}
+
+#[pyfunction]
+pub fn farthest_points(
+    device: AnyDevice,
+    points: Side,
+    sample_offsets: &Tensor,
+    count: usize,
+    draws: Option<&Tensor>,
+    keywords: &Bound<PyDict>,
+) -> PyResult<Vec<Object>> {
+    let offsets = sample_offsets.numbers(DataType::I64, device.get())?;
+    let draws = draws.map(|draws| draws.numbers(DataType::I64, device.get())).transpose()?;
+    Call::new(&device, Task::Farthest { offsets, count, draws }, "l2", keywords)?.run(&points, None)
+}
+
+struct Call<'a> {
+    py: Python<'a>,
+    device: &'a AnyDevice<'a>,
+    task: Task<'a>,
+    params: SegmentedParams,
+}
+
+impl<'a> Call<'a> {
+    fn new(device: &'a AnyDevice<'a>, task: Task<'a>, metric: &str, keywords: &Bound<'a, PyDict>) -> PyResult<Self> {
+        Ok(Self { py: keywords.py(), device, task, params: of_metric(SegmentedParams::new, metric, keywords)?.0 })
+    }
+
+    fn run(&self, points: &Side, queries: Option<&Side>) -> PyResult<Vec<Object>> {
+        let outcome = self.run_in_precision(&Vec::from_iter([points].into_iter().chain(queries)));
+        match self.device {
+            AnyDevice::Own(_) => outcome,
+            AnyDevice::Lent(lent) => lent.blame(outcome),
+        }
+    }
+
+    /// The sides are the points, and then any queries.
+    fn run_in_precision(&self, sides: &[&Side]) -> PyResult<Vec<Object>> {
+        let device = self.device.get();
+        let asked = &sides[sides.len() - 1].0;
+        let offsets = sides.iter().map(|(_, offsets)| offsets.numbers::<i64>(DataType::I64, device));
+        let offsets = offsets.collect::<PyResult<Vec<_>>>()?;
+        if sides[0].0.is_f64() {
+            let values =
+                sides.iter().map(|(rows, _)| Ok((rows.numbers(DataType::F64, device)?, rows.rows_and_dim()?.1)));
+            let values = values.collect::<PyResult<Vec<_>>>()?;
+            let sides = values.iter().zip(&offsets).map(|((values, dim), offsets)| {
+                Segments::from_f64(values.view(), *dim, offsets.view()).map_err(exception)
+            });
+            return self.run_task(&sides.collect::<PyResult<Vec<_>>>()?, asked, |radius| radius);
+        }
+        let rows = sides.iter().map(|(rows, _)| rows.rows(device)).collect::<PyResult<Vec<_>>>()?;
+        let sides = rows.iter().zip(&offsets).map(|(rows, offsets)| Segments::new(rows.view(), offsets.view()));
+        self.run_task(&Vec::from_iter(sides), asked, |radius| radius as f32)
+    }
+
+    fn run_task<T: Real + Outgoing>(
+        &self,
+        sides: &[Segments<T, i64>],
+        asked: &Tensor,
+        round: fn(f64) -> T,
+    ) -> PyResult<Vec<Object>> {
+        let Self { py, ref params, .. } = *self;
+        let device = self.device.get();
         let points = &sides[0];
         let queries = &sides[sides.len() - 1];
-        let Some(radius) = radius else {
-            let shape = [self.queries, k.unwrap_or(0)];
-            let found = detached(py, || segmented_knn(device, points, queries, shape[1], params))?;
-            return Ok(vec![to.fetch(py, found.ids(), &shape)?, to.fetch(py, found.distances(), &shape)?]);
+        let (query_count, _) = asked.rows_and_dim()?;
+        let (found, k) = match self.task {
+            Task::Nearest { k } => (detached(py, || segmented_knn(device, points, queries, k, params))?, k),
+            Task::FirstWithin { radius, k } => {
+                (detached(py, || segmented_first_within(device, points, queries, round(radius), k, params))?, k)
+            }
+            Task::Within { radius, cap } => {
+                let found =
+                    detached(py, || segmented_range_search(device, points, queries, round(radius), cap, params))?;
+                let total = [found.ids().len()];
+                let offsets = self.give(found.offsets(), &[query_count + 1], asked)?;
+                return Ok(vec![
+                    offsets,
+                    self.give(found.ids(), &total, asked)?,
+                    self.give(found.distances(), &total, asked)?,
+                ]);
+            }
+            Task::Farthest { ref offsets, count, ref draws } => {
+                let samples = (offsets.view(), count);
+                let draws = draws.as_ref().map(Numbers::view);
+                let ids = detached(py, || segmented_farthest_points(device, points, samples, draws, params))?;
+                return Ok(vec![self.give(&ids, &[count], asked)?]);
+            }
         };
-        let found = detached(py, || segmented_range_search(device, points, queries, radius, k, params))?;
-        let ends = [self.queries + 1];
-        let total = [found.ids().len()];
-        let offsets = to.fetch(py, found.offsets(), &ends)?;
-        Ok(vec![offsets, to.fetch(py, found.ids(), &total)?, to.fetch(py, found.distances(), &total)?])
+        let shape = [query_count, k];
+        Ok(vec![self.give(found.ids(), &shape, asked)?, self.give(found.distances(), &shape, asked)?])
+    }
+
+    fn give<T: Outgoing>(&self, array: &DeviceArray<T>, shape: &[usize], asked: &Tensor) -> PyResult<Object> {
+        match self.device {
+            AnyDevice::Own(own) => Destination::like(asked, &own.0).fetch(self.py, array, shape),
+            AnyDevice::Lent(_) => (array.as_ptr() as usize, shape).into_py_any(self.py),
+        }
     }
 }

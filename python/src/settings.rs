@@ -149,7 +149,9 @@ settings!(KnnParams, watched by progress, |value| {
 settings!(JoinParams, watched by progress, |value| {
     result_limit(value.get()?), scratch_limit(value.get()?), across(value.get()?),
 });
-settings!(SegmentedParams, |value| { exclude_self(value.get()?), method(value.named()?), scratch_limit(value.get()?) });
+settings!(SegmentedParams, |value| {
+    exclude_self(value.get()?), method(value.named()?), scratch_limit(value.get()?), assumed_pairs(value.get()?),
+});
 settings!(KMeansParams, watched by progress, |value| {
     max_iter(value.get()?), tol(value.get()?), n_init(value.get()?), seed(value.get()?), balanced(value.get()?),
     init(start(value)?),

@@ -2,6 +2,7 @@
 //! the emulator.
 
 mod calls;
+mod clouds;
 mod combined_filters;
 mod contract;
 mod crowds;
@@ -15,6 +16,7 @@ mod hard_graphs;
 mod int8;
 mod ivf;
 mod joins;
+mod json;
 mod kept_rows;
 mod keys;
 mod kmeans;
@@ -41,3 +43,4 @@ mod support;
 mod text;
 mod walk;
 mod warnings;
+mod words;

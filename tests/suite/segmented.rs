@@ -10,7 +10,7 @@ use proptest::prelude::*;
 use crate::oracle::verify;
 use crate::support::*;
 
-fn offsets(sizes: &[usize]) -> Vec<i64> {
+pub fn offsets(sizes: &[usize]) -> Vec<i64> {
     (0..=sizes.len()).map(|count| sizes[..count].iter().sum::<usize>() as i64).collect()
 }
 
@@ -20,7 +20,7 @@ fn segment_of(offsets: &[i64], row: usize) -> usize {
 
 /// Those that can serve, besides `Direct`.
 fn methods(dim: usize, k: usize, metric: Metric) -> Vec<SegmentedMethod> {
-    [Some(Tiled), (k < 48).then_some(Tensor), (dim <= 4 && metric == Metric::L2).then_some(Spatial)]
+    [Some(Tiled), (k < 192).then_some(Tensor), (dim <= 4 && metric == Metric::L2).then_some(Spatial)]
         .into_iter()
         .flatten()
         .collect()
@@ -95,6 +95,15 @@ fn far_from_the_origin_and_very_uneven() {
 }
 
 #[test]
+fn features_of_any_scale() {
+    for (scale, shift, metric) in
+        [(1e-12, 0.0, Metric::L2), (1e12, 1e15, Metric::L2), (1e-3, 1.0, Metric::Cosine), (0.0, 1.0, Metric::Cosine)]
+    {
+        check((&map(&random(400, 24, 1), |_, _, value| shift + scale * value), &[300, 100]), None, 60, metric);
+    }
+}
+
+#[test]
 fn identical_points_find_each_other_and_never_themselves() {
     let rows = if device().info().ordinal.is_some() { 2048 } else { 300 };
     let found = check((&matrix(vec![7.0; 3 * rows], 3), &[rows]), None, 5, Metric::L2);
@@ -105,7 +114,7 @@ fn identical_points_find_each_other_and_never_themselves() {
 fn any_k_and_any_dimension() {
     let points = random(700, 3, 1);
     let queries = random(5, 3, 2);
-    for k in [0, 47, 101, 4096] {
+    for k in [0, 47, 64, 101, 191, 4096] {
         check((&points, &[650, 50]), Some((&queries, &[3, 2])), k, Metric::L2);
     }
     check((&random(9, 3001, 1), &[9]), None, 2, Metric::L2);
@@ -161,7 +170,7 @@ fn f64_tells_apart_what_f32_cannot() {
             }
         }
         assert_eq!(found.ids()[3], MISSING);
-        methods(dim, 99, metric).into_iter().for_each(|method| assert!(search(method) == found, "{method}"));
+        methods(dim, usize::MAX, metric).into_iter().for_each(|method| assert!(search(method) == found, "{method}"));
     }
 }
 
@@ -198,7 +207,7 @@ fn a_radius_gives_the_front_of_the_whole_order() {
         let radius = all.distances()[60];
         let is_within =
             |(_, distance): &(u64, f32)| if metric == Metric::L2 { *distance <= radius } else { *distance >= radius };
-        for (method, cap) in methods(dim, 99, metric)
+        for (method, cap) in methods(dim, usize::MAX, metric)
             .into_iter()
             .chain([Direct])
             .flat_map(|method| [None, Some(9), Some(0)].map(|cap| (method, cap)))
@@ -266,7 +275,7 @@ fn bad_values_and_methods_are_refused() {
         "these can serve: direct, tiled, tensor",
     );
     assert_unfit(
-        segmented_knn(device(), &good, &good, 49, &with(Tensor)).map(drop),
+        segmented_knn(device(), &good, &good, 193, &with(Tensor)).map(drop),
         "these can serve: direct, tiled, spatial",
     );
     assert_fails(segmented_range_search(device(), &good, &good, f32::NAN, None, &with(Direct)), "radius");

@@ -10,7 +10,7 @@ use nearwarp_simt::emulator::{Fault, Grid};
 use crate::base::Result;
 
 pub trait Driver: Send + Sync {
-    /// Returns an address that is aligned to 256 bytes and usable on any queue at once, or `None` if memory is
+    /// Returns an address that is aligned to at least 64 bytes and usable on any queue at once, or `None` if memory is
     /// exhausted.
     fn allocate(&self, bytes: usize) -> Result<Option<u64>>;
 
@@ -113,6 +113,19 @@ pub trait Event: Any + Send + Sync {
     fn is_reached(&self) -> Result<bool>;
 
     fn wait(&self) -> Result<()>;
+}
+
+/// An event that never has to be waited for.
+pub struct Reached;
+
+impl Event for Reached {
+    fn is_reached(&self) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn wait(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A kernel with its arguments.

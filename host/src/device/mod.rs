@@ -11,6 +11,8 @@ mod driver;
 mod emulator;
 mod growable;
 mod hardware;
+#[cfg(feature = "unstable")]
+mod lent;
 mod stream;
 
 use std::ffi::c_void;

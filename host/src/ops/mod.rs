@@ -29,7 +29,7 @@ pub use self::radius::{
 };
 pub use self::request::{Request, SearchSettings, StartNodes};
 pub use self::rows::RowOps;
-pub use self::segments::{ResultRows, SegmentOps, SegmentResults, SegmentSearch};
+pub use self::segments::{ResultRows, SegmentOps, SegmentResults, SegmentSampling, SegmentSearch};
 
 /// All that a back end does. It is split by subject, so that each part can be read alone.
 pub trait Ops: RowOps + ExactOps + ListedOps + RadiusOps + ClusterOps + ListOps + GraphOps + SegmentOps + Sync {

@@ -15,6 +15,20 @@ pub struct SegmentSearch<'a> {
     pub method: Option<SegmentedMethod>,
     pub excludes_self: bool,
     pub scratch_limit: Option<usize>,
+    /// If present, nothing is read back from a GPU, so wrong offsets and values are not reported. The method is chosen
+    /// for this many pairs of a query and a point.
+    pub assumed_pairs: Option<u64>,
+}
+
+/// What farthest-point sampling takes from each segment.
+pub struct SegmentSampling {
+    /// Where each segment's samples start, and where they all end.
+    pub offsets: Buffer<u64>,
+    /// The number of samples. Offsets beyond it count as this.
+    pub count: usize,
+    /// A number for each point. That of a segment's first point, modulo the segment's size, is the place of its first
+    /// sample. If they are absent, the first point is the first sample.
+    pub draws: Option<Buffer<u64>>,
 }
 
 /// The results of a segmented search.
@@ -32,7 +46,7 @@ pub enum ResultRows<'a> {
     Offsets(&'a Buffer<u64>),
 }
 
-/// Each method waits for its work.
+/// Each method waits for its work, unless the search assumes its pairs and its results have a known size.
 pub trait SegmentOps {
     /// A padded row of k results for each query.
     fn segment_top_k(&self, search: &SegmentSearch, work: &mut Work) -> Result<SegmentResults>;
@@ -45,6 +59,20 @@ pub trait SegmentOps {
         max_cost: f64,
         work: &mut Work,
     ) -> Result<(SegmentResults, Buffer<u64>)>;
+
+    /// A padded row for each query, with the lowest k points that cost at most `max_cost`. The metric is L2.
+    #[cfg_attr(not(feature = "unstable"), allow(dead_code))]
+    fn segment_first_within(&self, search: &SegmentSearch, max_cost: f64, work: &mut Work) -> Result<SegmentResults>;
+
+    /// The samples of each segment. Each is the point that is farthest from those before it, or of several, the lowest.
+    /// The metric is L2, and there are no queries.
+    #[cfg_attr(not(feature = "unstable"), allow(dead_code))]
+    fn segment_farthest(
+        &self,
+        search: &SegmentSearch,
+        sampling: &SegmentSampling,
+        work: &mut Work,
+    ) -> Result<Buffer<u64>>;
 
     /// Lists the query and the point of every result, as integers of `index_bytes`.
     ///

@@ -12,8 +12,9 @@ use crate::rows::{Row, Rows};
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub rows: Rows,
-    /// The numbers of [`Self::LEN`] rows, which may repeat.
+    /// The numbers of [`Self::LEN`] rows, which may repeat. If they are absent, they are evenly spaced among `row_count`.
     pub picks: Global<u32>,
+    pub row_count: u32,
     /// Whether the rows are taken at unit length.
     pub is_cosine: bool,
 }
@@ -23,7 +24,8 @@ impl Sample {
     pub const LEN: u32 = 81;
 
     fn row(&self, pick: u32) -> Row {
-        self.rows.row(self.picks.get(pick).into())
+        let evenly_spaced = u64::from(pick) * u64::from(self.row_count) / u64::from(Self::LEN);
+        self.rows.row(if self.picks.is_present() { self.picks.get(pick).into() } else { evenly_spaced })
     }
 
     /// The factor that a row is taken with. A whole warp calls.

@@ -60,6 +60,16 @@ pub struct CheckOffsets {
     pub status: Global<u64>,
 }
 
+impl CheckOffsets {
+    /// A segment's range of points, once the check has run. If any offset is wrong, every range is empty, so no later
+    /// kernel reads a point.
+    pub(super) fn points_of(&self, segment: u32) -> [u32; 2] {
+        let are_right =
+            self.status.get(Status::BAD_POINT_OFFSET) & self.status.get(Status::BAD_QUERY_OFFSET) == u64::MAX;
+        if are_right { [self.points.get(segment) as u32, self.points.get(segment + 1) as u32] } else { [0; 2] }
+    }
+}
+
 kernel!(
     segments_check<A>(CheckOffsets), threads: 256, blocks: 4,
     run: |CheckOffsets { points, queries, status }: CheckOffsets| {
@@ -80,7 +90,7 @@ kernel!(
     }
 );
 
-/// Finds each query's range of points. If any offset is wrong, every range is empty, so no later kernel reads a point.
+/// Finds each query's range of points.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct FindRanges {
@@ -90,10 +100,7 @@ pub struct FindRanges {
 }
 
 kernel!(segments_ranges<A>(FindRanges), threads: 256, blocks: 8, run: |FindRanges { checked, ranges }: FindRanges| {
-    let CheckOffsets { points, queries, status } = checked;
-    let are_right = status.get(Status::BAD_POINT_OFFSET) & status.get(Status::BAD_QUERY_OFFSET) == u64::MAX;
-    block::for_each_in_grid(queries.rows.into(), |query| {
-        let segment = queries.segment_of(query as u32);
-        ranges.set(query, if are_right { [points.get(segment) as u32, points.get(segment + 1) as u32] } else { [0; 2] });
+    block::for_each_in_grid(checked.queries.rows.into(), |query| {
+        ranges.set(query, checked.points_of(checked.queries.segment_of(query as u32)));
     })
 });

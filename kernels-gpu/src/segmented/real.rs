@@ -2,7 +2,7 @@
 
 use core::ops::{Add, Neg, Sub};
 
-use nearwarp_simt::{View, Word, math};
+use nearwarp_simt::{View, Word, math, warp};
 
 pub trait Real: Word + PartialOrd + Add<Output = Self> + Sub<Output = Self> + Neg<Output = Self> {
     /// A cost and a point, as they are stored.
@@ -14,6 +14,8 @@ pub trait Real: Word + PartialOrd + Add<Output = Self> + Sub<Output = Self> + Ne
     fn widen(self) -> f64;
     fn fma(self, factor: Self, sum: Self) -> Self;
     fn within(self, least: Self, most: Self) -> Self;
+    /// The greatest of the lanes' values. None is negative, so their bits sort as they do.
+    fn greatest_in_warp(self) -> Self;
     fn quad<const SPACE: u8>(values: View<Self, SPACE>, quad: u32) -> [Self; 4];
     fn set_quad<const SPACE: u8>(values: View<Self, SPACE>, quad: u32, to: [Self; 4]);
     fn pack(entry: Entry<Self>) -> Self::Packed;
@@ -52,6 +54,10 @@ impl Real for f32 {
         self.max(least).min(most)
     }
 
+    fn greatest_in_warp(self) -> Self {
+        Self::from_bits(warp::max(self.to_bits()))
+    }
+
     fn quad<const SPACE: u8>(values: View<Self, SPACE>, quad: u32) -> [Self; 4] {
         values.cast().get(quad)
     }
@@ -87,6 +93,10 @@ impl Real for f64 {
 
     fn within(self, least: Self, most: Self) -> Self {
         self.max(least).min(most)
+    }
+
+    fn greatest_in_warp(self) -> Self {
+        Self::from_bits(!warp::min_u64(!self.to_bits()))
     }
 
     fn quad<const SPACE: u8>(values: View<Self, SPACE>, quad: u32) -> [Self; 4] {

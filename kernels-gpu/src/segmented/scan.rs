@@ -24,6 +24,18 @@ pub fn add_squares<T: Real>(query: [T; 4], point: [T; 4], mut sum: T) -> T {
     sum
 }
 
+/// The squared distance between two rows, in few registers. The team's eight sums take turns at the front of an array,
+/// and their tree gives the same bits however far the array has been rotated.
+pub fn squared_distance<T: Real>(quads: u32, quad_of_both: impl Fn(u32) -> [[T; 4]; 2]) -> T {
+    let mut sums = [T::of(0.0); TEAM as usize];
+    for quad in 0..quads {
+        let [front, b, c, d, e, f, g, h] = sums;
+        let [query, point] = quad_of_both(quad);
+        sums = [b, c, d, e, f, g, h, add_squares(query, point, front)];
+    }
+    ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]))
+}
+
 impl<T: Real> Query<T> {
     pub fn new(queries: Global<T>, number: u32, quads: u32, metric: Metric) -> Self {
         let values = queries.row(number / LANES, 4 * LANES * quads).skip(4 * (number % LANES));
@@ -83,15 +95,8 @@ impl<T: Real> Query<T> {
         (0..4).map(|at| u32::from(costs[at] <= noise) << at).sum()
     }
 
-    /// The squared distance to one point, in few registers. The team's eight sums take turns at the front of an array,
-    /// and their tree gives the same bits however far the array has been rotated.
-    fn squared_distance<const SPACE: u8>(&self, point: View<T, SPACE>) -> T {
-        let mut sums = [T::of(0.0); TEAM as usize];
-        for quad in 0..self.quads {
-            let [front, b, c, d, e, f, g, h] = sums;
-            sums = [b, c, d, e, f, g, h, add_squares(T::quad(self.values, quad * LANES), T::quad(point, quad), front)];
-        }
-        ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]))
+    pub fn squared_distance<const SPACE: u8>(&self, point: View<T, SPACE>) -> T {
+        squared_distance(self.quads, |quad| [T::quad(self.values, quad * LANES), T::quad(point, quad)])
     }
 
     /// Adds up the terms of four points in the order that a team of eight lanes would, by going through that team's

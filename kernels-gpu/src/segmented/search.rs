@@ -50,11 +50,11 @@ impl Search {
     }
 
     /// The same search with one quad and `l2` as constants, which lets the compiler drop the general code.
-    fn flat(self) -> Self {
+    pub(super) fn flat(self) -> Self {
         Self { quads: 1, metric: Metric::L2, ..self }
     }
 
-    fn points_from<T: Real>(&self, first: u32) -> Global<T> {
+    pub(super) fn points_from<T: Real>(&self, first: u32) -> Global<T> {
         self.points.cast().skip(u64::from(first) * u64::from(4 * self.quads))
     }
 }

@@ -3,6 +3,9 @@
 //!
 //! One pass of the score tile sets each query's threshold, and a second lists the points that reach it, which f32
 //! ranks. A task has all the points of its queries, so four lanes own a query, and nothing is atomic.
+//!
+//! For a large k, the first pass runs once for each of a few parts of the points, and finds a score that a share of k
+//! reach in that part. The least of those scores is the threshold.
 
 use nearwarp_simt::matrix::{Accumulators, column_of};
 use nearwarp_simt::warp::{self, LANES};
@@ -26,8 +29,6 @@ pub struct RangePass {
     /// `capacity` points for each query.
     pub candidates: Candidates,
     pub listed: Global<u32>,
-    /// How many points must reach a threshold.
-    pub k: u32,
 }
 
 impl RangePass {
@@ -93,19 +94,42 @@ fn of_owners(value: u32, combine: impl Fn(u32, u32) -> u32) -> u32 {
     combine(value, warp::shuffle_xor(value, 2))
 }
 
-/// Sets each query's threshold from its seeds.
+/// Sets each query's threshold from its seeds in one part of the points, unless an earlier part set a lower one.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct SeedInRange(pub RangePass);
+pub struct SeedInRange {
+    pub pass: RangePass,
+    /// How many of the part's points must reach the threshold.
+    pub k: u32,
+    /// A bit for each of a lane's 64 scores that is in the part.
+    part: u64,
+    is_first_part: bool,
+}
 
 kernel!(features_seed<A>(SeedInRange), threads: crate::score::max_threads::<A>(), blocks: 1, run: |args: SeedInRange| {
-    multiply_tiles::<A, _>(args.0.product, args.0, args)
+    multiply_tiles::<A, _>(args.pass.product, args.pass, args)
 });
 
 impl SeedInRange {
+    /// With more than this, too many of a part's best would share a seed.
+    const MAX_PART_K: u32 = RangePass::SEEDS * 3 / 4;
+    /// A part is made of quarters of each tile, since a quarter has one point for each seed.
+    const MAX_PARTS: u32 = TILE_ROWS / RangePass::SEEDS;
+    pub const MAX_K: u32 = Self::MAX_PARTS * Self::MAX_PART_K;
+
+    /// The launches that set thresholds which `k` points reach. It is from 1 to [`Self::MAX_K`].
+    pub fn for_each_part(pass: RangePass, k: u32) -> impl Iterator<Item = Self> {
+        let parts = k.div_ceil(Self::MAX_PART_K).next_power_of_two();
+        (0..parts).map(move |part| {
+            let quarters = (part..Self::MAX_PARTS).step_by(parts as usize);
+            let scores = quarters.map(|quarter| u64::from(u16::MAX) << (16 * quarter)).sum();
+            Self { pass, k: k.div_ceil(parts), part: scores, is_first_part: part == 0 }
+        })
+    }
+
     /// Four of this lane's 16 seeds for a query.
     fn seeds(&self, side: usize, quad: usize) -> Shared<[f32; 4]> {
-        self.0.cell(2 + 4 * side + quad).cast()
+        self.pass.cell(2 + 4 * side + quad).cast()
     }
 }
 
@@ -114,13 +138,13 @@ impl Epilogue for SeedInRange {
 
     fn begin(&self, _: u32, _: Task, place: u32) {
         unroll!(at in 8 => { self.seeds(at / 4, at % 4).set(0, [f32::MIN; 4]) });
-        self.0.load_state(place);
-        self.0.state(0).cast().set(3, place);
+        self.pass.load_state(place);
+        self.pass.state(0).cast().set(3, place);
     }
 
     fn take(&self, (): &mut (), scores: &Accumulators, tile: u32) {
         unroll!(side in [0 1] => {
-            let allowed = in_range(self.0.state(side).cast().get(0), tile);
+            let allowed = in_range(self.pass.state(side).cast().get(0), tile) & self.part;
             unroll!(quad in 4 => {
                 // Without a barrier here, the compiler loads all the seeds at once, and runs out of registers.
                 warp::sync();
@@ -139,7 +163,7 @@ impl Epilogue for SeedInRange {
     /// Bisects for a score that k seeds reach. Stopping early only leaves it a little low.
     fn end(&self, (): ()) {
         const HALVINGS: u32 = 12;
-        let place = self.0.state(0).cast::<u32>().get(3);
+        let place = self.pass.state(0).cast::<u32>().get(3);
         for side in 0..2 {
             let seeds = [0, 1, 2, 3].map(|quad| self.seeds(side, quad).get(0).map(rank_of));
             let seeds = seeds.as_flattened();
@@ -151,16 +175,17 @@ impl Epilogue for SeedInRange {
                 u32::min,
             );
             let mut high = of_owners(seeds.iter().fold(0, |most, seed| most.max(*seed)), u32::max);
-            let has_enough = reaching(low) >= self.0.k;
+            let has_enough = reaching(low) >= self.k;
             for _ in 0..HALVINGS {
                 let middle = low.midpoint(high);
-                (low, high) = if reaching(middle) >= self.0.k { (middle, high) } else { (low, middle) };
+                (low, high) = if reaching(middle) >= self.k { (middle, high) } else { (low, middle) };
             }
             let query = place + 8 * side as u32;
-            let [start, end] = self.0.state(side).cast::<[u32; 2]>().get(0);
-            if has_enough && start < end && warp::lane().is_multiple_of(4) {
-                let Candidates { thresholds, slacks, .. } = self.0.candidates;
-                thresholds.set(query, (cost_of(low) - 2.0 * slacks.get(query)).max(f32::MIN));
+            let [start, end] = self.pass.state(side).cast::<[u32; 2]>().get(0);
+            if start < end && warp::lane().is_multiple_of(4) {
+                let Candidates { thresholds, slacks, .. } = self.pass.candidates;
+                let own = if has_enough { (cost_of(low) - 2.0 * slacks.get(query)).max(f32::MIN) } else { f32::MIN };
+                thresholds.set(query, if self.is_first_part { own } else { own.min(thresholds.get(query)) });
             }
         }
     }
@@ -237,17 +262,19 @@ pub struct RankListed {
 }
 
 impl RankListed {
-    /// With more than this, too many of the best would share a seed.
-    pub const MAX_K: u32 = RangePass::SEEDS * 3 / 4;
     /// Points that are ranked at a time, together with the best so far.
     const CHUNK: u32 = 64;
+
     /// The shared memory of a warp, which holds two lists of keys. Each round sorts one into the other.
-    pub const WARP_BYTES: u32 = 16 * (Self::MAX_K + Self::CHUNK);
+    pub fn warp_bytes(&self) -> u32 {
+        16 * (self.ranking.results.width.next_multiple_of(4) + Self::CHUNK)
+    }
 }
 
 kernel!(segments_rank<A>(RankListed), threads: 256, blocks: 4, run: rank_listed);
 
-fn rank_listed(RankListed { pass, ranking, first_bad, first_position }: RankListed) {
+fn rank_listed(args: RankListed) {
+    let RankListed { pass, ranking, first_bad, first_position } = args;
     let query = block::grid_team::<LANES>();
     let results = ranking.results;
     let capacity = pass.candidates.capacity;
@@ -267,9 +294,9 @@ fn rank_listed(RankListed { pass, ranking, first_bad, first_position }: RankList
     } else {
         count
     };
-    let space = block::shared().row(block::thread() / LANES, RankListed::WARP_BYTES).cast::<u64>();
+    let space = block::shared().row(block::thread() / LANES, args.warp_bytes()).cast::<u64>();
     let mut keys = space;
-    let mut ranked = space.skip(RankListed::WARP_BYTES / 16);
+    let mut ranked = space.skip(args.warp_bytes() / 16);
     let mut kept = 0;
     for chunk in 0..len.div_ceil(RankListed::CHUNK) {
         let first = chunk * RankListed::CHUNK;

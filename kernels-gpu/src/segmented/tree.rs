@@ -29,6 +29,16 @@ pub struct Tree {
 }
 
 impl Tree {
+    /// What stands in for the tree of points that were not sorted.
+    pub const ABSENT: Self = Self {
+        point_count: 0,
+        order: Global::ABSENT,
+        top: 0,
+        slots: 0,
+        corners: Global::ABSENT,
+        lowest: Global::ABSENT,
+    };
+
     /// The logarithm of the points in a box.
     const fn span_bits(level: u32) -> u32 {
         LEAF_POINTS.ilog2() + level * FANOUT.ilog2()
@@ -44,6 +54,14 @@ impl Tree {
 
     fn corners<T: Real>(&self, slot: u32) -> [[T; 4]; 2] {
         [0, 1].map(|corner| T::quad(self.corners.cast().row(slot, 8), corner))
+    }
+
+    /// The cost of a box's nearest spot. Rounding never reverses an order, so none of its points costs less.
+    pub(super) fn least_cost<T: Real>(&self, level: u32, index: u32, query: [T; 4]) -> T {
+        let mut spot = query;
+        let [least, most] = self.corners::<T>(self.slot(level, index));
+        unroll!(at in 4 => { spot[at] = spot[at].within(least[at], most[at]) });
+        add_squares(query, spot, T::of(0.0))
     }
 
     pub(super) fn walk(&self) -> Walk {
@@ -75,13 +93,8 @@ impl Walk {
             });
             let mut is_needed = from < to && (from < near[0] || to > near[1]);
             if is_needed {
-                // Rounding never reverses an order, so no point of the box costs less than its nearest spot.
-                let slot = tree.slot(level, index);
-                let mut spot = query;
-                let [least, most] = tree.corners::<T>(slot);
-                unroll!(at in 4 => { spot[at] = spot[at].within(least[at], most[at]) });
-                is_needed =
-                    Entry { cost: add_squares(query, spot, T::of(0.0)), point: tree.lowest.get(slot) }.is_before(worst);
+                let cost = tree.least_cost(level, index, query);
+                is_needed = Entry { cost, point: tree.lowest.get(tree.slot(level, index)) }.is_before(worst);
             }
             let is_entered = warp::ballot(is_needed) != 0;
             if is_entered && level > 0 {

@@ -1,8 +1,12 @@
 //! Exact search of batches of point clouds: each query looks only within its own segment.
 
+#[cfg(feature = "unstable")]
+mod clouds;
 mod params;
 mod results;
 
+#[cfg(feature = "unstable")]
+pub use self::clouds::{segmented_farthest_points, segmented_first_within};
 pub use self::params::SegmentedParams;
 pub use self::results::{EdgeList, SegmentedNeighbors, SegmentedRanges};
 use crate::backend::ops_of;
@@ -97,6 +101,7 @@ fn with_search<T: Real, I: Offset, R>(
             method: params.method,
             excludes_self: params.exclude_self,
             scratch_limit: params.scratch_limit,
+            assumed_pairs: params.assumed_pairs,
         };
         run(&search, work)
     })

@@ -10,6 +10,7 @@ pub struct SegmentedParams {
     pub(super) method: Option<SegmentedMethod>,
     pub(super) exclude_self: bool,
     pub(super) scratch_limit: Option<usize>,
+    pub(super) assumed_pairs: Option<u64>,
 }
 
 impl SegmentedParams {
@@ -33,6 +34,15 @@ impl SegmentedParams {
     /// Caps the scratch for the queries' candidates, in bytes; 1 GiB by default. Copies of the rows come on top.
     pub fn scratch_limit(mut self, bytes: usize) -> Self {
         self.scratch_limit = Some(bytes);
+        self
+    }
+
+    /// Has a GPU plan for this many pairs of a query and a point in one segment, and report no wrong offset or value. On a
+    /// [lent](crate::Device::lent) device, a call whose results have a known size then never waits, unless the metric is
+    /// `ip`. Wrong offsets give only padding.
+    #[cfg(feature = "unstable")]
+    pub fn assumed_pairs(mut self, pairs: u64) -> Self {
+        self.assumed_pairs = Some(pairs);
         self
     }
 }

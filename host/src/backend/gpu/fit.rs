@@ -1,6 +1,7 @@
 //! Choosing the centre and the scale with which rows are packed, from a sample of them.
 
 use nearwarp_kernels::score::sample::{Extremes, RobustCentre, Sample, SquaredLengths};
+use nearwarp_kernels::segmented::ChooseScale;
 use nearwarp_simt::Global;
 use nearwarp_simt::matrix::TileFormat;
 use nearwarp_simt::warp::LANES;
@@ -10,7 +11,7 @@ use crate::backend::centring::{SAMPLE_ROWS, Spread, pick_sample};
 use crate::backend::gpu::plan::{covering_grid, warp_grid};
 use crate::base::{ElementType, Metric, Result};
 use crate::data::{DeviceMatrix, MatrixView};
-use crate::device::{Buffer, Device};
+use crate::device::{Buffer, Device, Work};
 use crate::ops::Int8Use;
 use crate::store::{Int8Range, Normalization};
 
@@ -44,6 +45,25 @@ pub fn estimate_normalization(device: &Device, rows: MatrixView, metric: Metric)
     }
     let centre = device.allocate(centre_len(rows.dim()))?;
     Ok(measure_spread(device, rows, metric, &centre, true)?.normalization(unit, centre))
+}
+
+/// A normalization for f16 under L2 or cosine, which is found without waiting. It always has a centre, and its scale is
+/// not its own, but the one in the buffer. There is at least one row.
+pub fn queue_normalization(
+    rows: &DeviceMatrix,
+    metric: Metric,
+    work: &mut Work,
+) -> Result<(Normalization, Buffer<f32>)> {
+    let centre = work.device.allocate(centre_len(rows.dim()))?;
+    let scale = work.device.allocate(1)?;
+    let [squares, _] = queue_lengths(rows, None, metric, &centre, true, work)?;
+    // The f32 evaluation cannot tell apart unit rows that are closer than this, so a finer scale would gain nothing.
+    let least_square = if metric == Metric::Cosine { f32::EPSILON.into() } else { 0.0 };
+    let choosing = ChooseScale { squares: work.view(&squares), least_square, scale: work.view(&scale) };
+    // SAFETY: each pick has a square, and the kernel takes one warp.
+    unsafe { work.launch(choosing, covering_grid(1, LANES)) }?;
+    let unit = Normalization::unit(work.device, rows.dim(), metric);
+    Ok((Normalization { centre: Some(centre), centres_queries: true, ..unit }, scale))
 }
 
 /// A normalization for int8. The sample has at least one row.
@@ -143,38 +163,55 @@ fn measure_spread(
     centre: &Buffer<f32>,
     finds_centre: bool,
 ) -> Result<Spread> {
-    let len = SAMPLE_ROWS;
-    let quads = centre_len(rows.dim()) / 4;
-    let needs_origin = metric != Metric::L2;
     let Some((rows, picks)) = pick_sample(device, rows)? else {
         device.blocking(|work| work.fill(centre, 0))?;
         return Ok(Spread::of_no_rows(metric));
     };
-    let factors = device.allocate::<f32>(if needs_origin { len } else { 0 })?;
-    let from_origin = device.allocate::<f64>(factors.len())?;
-    let from_centre = device.allocate::<f64>(len)?;
     device.blocking(|work| {
         let picks = work.upload_new(&picks)?;
-        let sample =
-            Sample { rows: rows_view(&rows, work), picks: work.view(&picks), is_cosine: metric == Metric::Cosine };
-        let factors = work.view_if(needs_origin.then_some(&factors));
-        let lengths = SquaredLengths { sample, centre: Global::ABSENT, squares: work.view(&from_origin), factors };
-        let centred = SquaredLengths { centre: work.view(centre).cast(), squares: work.view(&from_centre), ..lengths };
-        let grid = covering_grid(len * LANES as usize, LANES);
-        // SAFETY: the picks are among the rows, each quad of the centre has a warp, and each pick a square and a block.
-        unsafe {
-            if needs_origin {
-                work.launch(lengths, grid)?;
-            }
-            if finds_centre {
-                let finding = RobustCentre { sample, factors, quads: quads as u32, centre: centred.centre };
-                work.launch(finding, warp_grid(quads))?;
-            }
-            work.launch(centred, grid)?;
-        }
-        let [from_centre, from_origin] = [work.read(&from_centre)?, work.read(&from_origin)?];
-        Ok(Spread::new(metric, from_centre, from_origin, &if needs_origin { work.read(centre)? } else { Vec::new() }))
+        let [from_centre, from_origin] = queue_lengths(&rows, Some(&picks), metric, centre, finds_centre, work)?;
+        let centre = if metric == Metric::L2 { Vec::new() } else { work.read(centre)? };
+        Ok(Spread::new(metric, work.read(&from_centre)?, work.read(&from_origin)?, &centre))
     })
+}
+
+/// Queues the measuring of a sample's squared distances from the centre, and unless the metric is L2, from the origin.
+/// There is at least one row, and any picks are among the rows.
+fn queue_lengths(
+    rows: &DeviceMatrix,
+    picks: Option<&Buffer<u32>>,
+    metric: Metric,
+    centre: &Buffer<f32>,
+    finds_centre: bool,
+    work: &mut Work,
+) -> Result<[Buffer<f64>; 2]> {
+    let quads = centre_len(rows.dim()) / 4;
+    let needs_origin = metric != Metric::L2;
+    let factors = needs_origin.then(|| work.device.allocate::<f32>(SAMPLE_ROWS)).transpose()?;
+    let from_origin = if needs_origin { work.device.allocate(SAMPLE_ROWS)? } else { Buffer::empty() };
+    let from_centre = work.device.allocate(SAMPLE_ROWS)?;
+    let sample = Sample {
+        rows: rows_view(rows, work),
+        picks: work.view_if(picks),
+        row_count: rows.rows() as u32,
+        is_cosine: metric == Metric::Cosine,
+    };
+    let factors = work.view_if(factors.as_ref());
+    let lengths = SquaredLengths { sample, centre: Global::ABSENT, squares: work.view(&from_origin), factors };
+    let centred = SquaredLengths { centre: work.view(centre).cast(), squares: work.view(&from_centre), ..lengths };
+    let grid = covering_grid(SAMPLE_ROWS * LANES as usize, LANES);
+    // SAFETY: the picks are among the rows, each quad of the centre has a warp, and each pick a square and a block.
+    unsafe {
+        if needs_origin {
+            work.launch(lengths, grid)?;
+        }
+        if finds_centre {
+            let finding = RobustCentre { sample, factors, quads: quads as u32, centre: centred.centre };
+            work.launch(finding, warp_grid(quads))?;
+        }
+        work.launch(centred, grid)?;
+    }
+    Ok([from_centre, from_origin])
 }
 
 #[cfg(test)]

@@ -26,8 +26,8 @@ mod views;
 
 pub use self::exact::{plan_exact, prepare_exact};
 pub use self::fetched::{FetchedRanking, read_candidates};
-pub use self::fit::estimate_normalization;
-pub use self::pack::{pack_lists, pack_tiles, queue_mask_biases};
+pub use self::fit::{estimate_normalization, queue_normalization};
+pub use self::pack::{pack_lists, pack_tiles, packing_all, packing_grid, queue_mask_biases};
 pub use self::prefix::counts_to_offsets;
 pub use self::ranking::{QueryBatch, Searched, launch_in_format, launch_rerank};
 pub use self::rows::run_checked;

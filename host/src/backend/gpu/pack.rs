@@ -5,6 +5,7 @@ use nearwarp_kernels::rows::SlotRows;
 use nearwarp_kernels::score::pack::{Biases, MaskBiases, PackRows, RowBounds};
 use nearwarp_kernels::score::{Chunks, TILE_ROWS};
 use nearwarp_simt::Global;
+use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::matrix::Cell;
 
 use super::views::{chunks_view, list_bounds, normalization_view, rows_view, slot_rows_view, tile_bounds};
@@ -51,11 +52,16 @@ fn packing_tiles(rows: SlotRows, count: usize, normalization: &Normalization, to
     PackRows { row_of_slot: work.view(&to.row_of_slot), ..packing(rows, count, normalization, target, work) }
 }
 
+/// The grid that has a team for each item.
+pub fn packing_grid(pack: &PackRows) -> Grid {
+    covering_grid(pack.padded_count as usize * TEAM as usize, 256)
+}
+
 /// # Safety
 /// Every row and every slot that the arguments lead to exists.
 unsafe fn launch(pack: PackRows, work: &mut Work) -> Result<()> {
     // SAFETY: the grid has a team for each item, and the caller vouches for the rest.
-    unsafe { work.launch(pack, covering_grid(pack.padded_count as usize * TEAM as usize, 256)) }
+    unsafe { work.launch(pack, packing_grid(&pack)) }
 }
 
 /// Queues the packing of all the rows into tiles that were allocated for them. `first_bad` is lowered to the position
@@ -68,14 +74,26 @@ pub fn pack_tiles(
     first_bad: Option<&Buffer<u64>>,
     work: &mut Work,
 ) -> Result<()> {
-    let pack = PackRows {
+    let pack = packing_all(rows, normalization, tiles, order, first_bad, work);
+    // SAFETY: the tiles were checked to have room for the rows.
+    unsafe { launch(pack, work) }
+}
+
+/// The arguments of [`pack_tiles`].
+pub fn packing_all(
+    rows: &DeviceMatrix,
+    normalization: &Normalization,
+    tiles: &Tiles,
+    order: TileOrder,
+    first_bad: Option<&Buffer<u64>>,
+    work: &mut Work,
+) -> PackRows {
+    PackRows {
         hop: TileRun::new(0..rows.rows(), order).hop as u32,
         padded_count: tiles.slots() as u32,
         first_bad: work.view_if(first_bad),
         ..packing_tiles(rows_view(rows, work).into(), rows.rows(), normalization, tiles, work)
-    };
-    // SAFETY: the tiles were checked to have room for the rows.
-    unsafe { launch(pack, work) }
+    }
 }
 
 /// Queues the packing of the rows that a filter passes, scattered, into tiles that were allocated for them.

@@ -19,7 +19,7 @@ pub use self::instructions::{InstructionSet, Instructions};
 pub use self::memory::Memory;
 pub use self::processor::Processor;
 use super::choice::unavailable;
-use super::driver::{Call, Driver, Event, PinnedWords, Queue, Region, RegionSizes, Side};
+use super::driver::{Call, Driver, Event, PinnedWords, Queue, Reached, Region, RegionSizes, Side};
 use super::hardware::Hardware;
 use super::{DeviceInfo, Opened};
 use crate::base::{Error, Result, lock};
@@ -155,18 +155,6 @@ impl Processor {
             // SAFETY: passed on to the caller. Each task has blocks of its own.
             unsafe { ptr::copy_nonoverlapping((from as *const u8).add(start), (to as *mut u8).add(start), len) }
         })
-    }
-}
-
-struct Reached;
-
-impl Event for Reached {
-    fn is_reached(&self) -> Result<bool> {
-        Ok(true)
-    }
-
-    fn wait(&self) -> Result<()> {
-        Ok(())
     }
 }
 

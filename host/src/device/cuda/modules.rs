@@ -41,6 +41,7 @@ static FAMILIES: &[Family] = &[
     family!("bits", with_hopper),
     family!("brute"),
     family!("bytes", with_hopper),
+    family!("cloud"),
     family!("crowd"),
     family!("exact"),
     family!("features", with_hopper),

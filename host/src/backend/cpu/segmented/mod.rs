@@ -1,6 +1,7 @@
 //! Searching within segments. Rows of a few dimensions go through a tree, and others through strips. Rows of f64 cannot be
 //! packed, so they always take the tree.
 
+mod clouds;
 mod strips;
 mod tree;
 
@@ -10,7 +11,7 @@ use super::simd::Float;
 use crate::base::{Metric, NO_SLOT, Result};
 use crate::data::{DeviceSegments, MISSING, Resident};
 use crate::device::{Buffer, Device, Processor, Work};
-use crate::ops::{ResultRows, SegmentOps, SegmentResults, SegmentSearch};
+use crate::ops::{ResultRows, SegmentOps, SegmentResults, SegmentSampling, SegmentSearch};
 
 /// Up to this dimension, a tree rules out more points than strips do in the same time.
 const MAX_TREE_DIM: usize = 4;
@@ -99,15 +100,19 @@ impl Processor {
         position.map_or(Ok(()), |position| Err(side.bad_value(position)))
     }
 
-    /// Up to k results for each query, of those that cost at most `max_cost`.
-    fn search_segments(&self, search: &SegmentSearch, max_cost: f64, work: &mut Work) -> Result<Vec<Found>> {
+    fn checked_call<'a>(&'a self, search: &'a SegmentSearch, max_cost: f64, work: &mut Work) -> Result<Call<'a>> {
         let queries = search.queries.unwrap_or(search.points);
         let point_offsets = self.checked_offsets(search.points, work)?;
         let query_offsets = self.checked_offsets(queries, work)?;
         self.check_side(search.points)?;
         search.queries.map(|queries| self.check_side(queries)).transpose()?;
-        let call = Call { processor: self, search, queries, point_offsets, query_offsets, max_cost };
-        match (search.points.matrix(), queries.matrix()) {
+        Ok(Call { processor: self, search, queries, point_offsets, query_offsets, max_cost })
+    }
+
+    /// Up to k results for each query, of those that cost at most `max_cost`.
+    fn search_segments(&self, search: &SegmentSearch, max_cost: f64, work: &mut Work) -> Result<Vec<Found>> {
+        let call = self.checked_call(search, max_cost, work)?;
+        match (search.points.matrix(), call.queries.matrix()) {
             (Some(points), Some(queries)) if search.metric != Metric::L2 || points.dim() > MAX_TREE_DIM => {
                 call.by_strips(points, queries)
             }
@@ -179,6 +184,28 @@ impl SegmentOps for Processor {
         });
         let offsets = work.upload_new(&Vec::from_iter([0].into_iter().chain(ends)))?;
         Ok((self.write_results(search, &found, None, work.device)?, offsets))
+    }
+
+    fn segment_first_within(&self, search: &SegmentSearch, max_cost: f64, work: &mut Work) -> Result<SegmentResults> {
+        let call = self.checked_call(search, max_cost, work)?;
+        let found = match search.points.rows {
+            Resident::Matrix(_) => call.first_in_ball::<f32>(),
+            Resident::Doubles(_) => call.first_in_ball::<f64>(),
+        };
+        self.write_results(search, &found, Some(search.k), work.device)
+    }
+
+    fn segment_farthest(
+        &self,
+        search: &SegmentSearch,
+        sampling: &SegmentSampling,
+        work: &mut Work,
+    ) -> Result<Buffer<u64>> {
+        let call = self.checked_call(search, f64::INFINITY, work)?;
+        work.upload_new(&match search.points.rows {
+            Resident::Matrix(_) => call.farthest::<f32>(sampling),
+            Resident::Doubles(_) => call.farthest::<f64>(sampling),
+        })
     }
 
     unsafe fn list_edges(

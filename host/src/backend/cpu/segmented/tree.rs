@@ -15,7 +15,7 @@ use crate::backend::cpu::vectors::Vectors;
 use crate::base::Metric;
 use crate::data::{DeviceSegments, Resident};
 
-const LEAF_POINTS: usize = 16;
+pub const LEAF_POINTS: usize = 16;
 
 /// An integer that sorts as a cost does. Applied to that integer's bits, it gives the cost's bits back.
 #[inline(always)]
@@ -24,7 +24,7 @@ fn sortable(bits: i64) -> i64 {
 }
 
 #[inline(always)]
-fn cost<T: Float>(metric: Metric, query: &[T], point: &[T]) -> f64 {
+pub fn cost<T: Float>(metric: Metric, query: &[T], point: &[T]) -> f64 {
     let one = T::of(1.0);
     match metric {
         Metric::InnerProduct => -team_sum::<T, false>(query, point, one).into(),
@@ -37,26 +37,26 @@ fn cost<T: Float>(metric: Metric, query: &[T], point: &[T]) -> f64 {
     }
 }
 
-struct Node {
+pub struct Node {
     /// Its points' places in the tree's order.
-    places: Range<usize>,
+    pub places: Range<usize>,
     /// The first of its two children, or 0 if it is a leaf.
-    children: usize,
+    pub children: usize,
 }
 
-struct Tree<T> {
+pub struct Tree<T> {
     dim: usize,
-    nodes: Vec<Node>,
+    pub nodes: Vec<Node>,
     /// For each node, its points' least value in each dimension, and then their greatest.
     boxes: Vec<T>,
     /// The points' numbers and their values, in the tree's order.
-    points: Vec<u32>,
+    pub points: Vec<u32>,
     values: Vec<T>,
 }
 
 impl<T: Float> Tree<T> {
     /// Halves nodes across their widest dimension, until none has more than `leaf_points`.
-    fn new(all: &[T], dim: usize, own: Range<usize>, leaf_points: usize) -> Self {
+    pub fn new(all: &[T], dim: usize, own: Range<usize>, leaf_points: usize) -> Self {
         let mut points = Vec::from_iter(own.map(|point| point as u32));
         let row = |point: &u32| &all[*point as usize * dim..][..dim];
         let mut nodes = vec![Node { places: 0..points.len(), children: 0 }];
@@ -84,9 +84,15 @@ impl<T: Float> Tree<T> {
         Self { dim, nodes, boxes, values: points.iter().flat_map(row).copied().collect(), points }
     }
 
+    /// The values of the point at a place in the tree's order.
+    #[inline(always)]
+    pub fn values_at(&self, place: usize) -> &[T] {
+        &self.values[place * self.dim..][..self.dim]
+    }
+
     /// No point of a node costs less than this. `nearest` is scratch of the query's length.
     #[inline(always)]
-    fn least_cost(&self, node: usize, query: &[T], nearest: &mut [T]) -> f64 {
+    pub fn least_cost(&self, node: usize, query: &[T], nearest: &mut [T]) -> f64 {
         let (least, greatest) = self.boxes[2 * self.dim * node..][..2 * self.dim].split_at(self.dim);
         for (at, own) in nearest.iter_mut().enumerate() {
             let above_least = if query[at] < least[at] { least[at] } else { query[at] };
@@ -114,7 +120,7 @@ impl<T: Float> Tree<T> {
                 continue;
             }
             for place in places.clone() {
-                let cost = cost(call.search.metric, query, &self.values[place * self.dim..][..self.dim]) + 0.0;
+                let cost = cost(call.search.metric, query, self.values_at(place)) + 0.0;
                 if cost <= limit && self.points[place] != left_out {
                     best.offer((sortable(cost.to_bits() as i64), self.points[place]));
                     limit = best.bound().map_or(limit, |(worst, _)| f64::from_bits(sortable(worst) as u64));
@@ -127,7 +133,7 @@ impl<T: Float> Tree<T> {
 
 impl Call<'_> {
     /// A side's values as the evaluation takes them, row after row.
-    fn values_of<T: Float>(&self, side: &DeviceSegments) -> Vec<T> {
+    pub(super) fn values_of<T: Float>(&self, side: &DeviceSegments) -> Vec<T> {
         let metric = self.search.metric;
         let mut values = Vec::with_capacity(side.count * side.dim);
         match &side.rows {

@@ -1,7 +1,9 @@
 //! Planning a segmented search.
 
 use nearwarp_kernels::score::Pipeline;
-use nearwarp_kernels::segmented::{FANOUT, Heaps, LEAF_POINTS, OVERREAD, PENDING, RangePass, RankListed, Search};
+use nearwarp_kernels::segmented::{
+    FANOUT, Heaps, LEAF_POINTS, OVERREAD, PENDING, RangePass, SampleFarthest, Search, SeedInRange,
+};
 use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::matrix::{Cell, TileFormat};
 use nearwarp_simt::warp;
@@ -50,9 +52,23 @@ pub struct SegmentedShape {
     /// Whether the queries are the points.
     pub is_self: bool,
     pub scratch_limit: usize,
+    /// The pairs of a query and a point to plan for, if they are not to be counted.
+    pub assumed_pairs: Option<u64>,
 }
 
 impl SegmentedShape {
+    /// The size of a usual segment.
+    fn mean_points(&self) -> usize {
+        let of_queries = |pairs| (pairs as usize / self.queries.max(1)).min(self.points);
+        self.assumed_pairs.map_or(self.points / self.segments.max(1), of_queries)
+    }
+
+    /// The grid of farthest-point sampling. A segment has a block, with a warp for each leaf if that is not too many.
+    pub fn sampling_grid(&self) -> Grid {
+        let threads = self.mean_points().next_multiple_of(LANES).clamp(THREADS, SampleFarthest::MAX_THREADS as usize);
+        Grid { blocks: self.segments as u32, threads: threads as u32, shared_bytes: SampleFarthest::SHARED_BYTES }
+    }
+
     pub fn quads(&self) -> usize {
         self.dim.div_ceil(4)
     }
@@ -77,10 +93,10 @@ impl SegmentedShape {
             SegmentedMethod::Tensor => needs(
                 self.value_bytes == 4
                     && !self.is_radius
-                    && self.k + usize::from(self.excludes_self) <= RankListed::MAX_K as usize,
+                    && self.k + usize::from(self.excludes_self) <= SeedInRange::MAX_K as usize,
                 format!(
                     "no f64, no radius, and a k of at most {}, or one less without the query itself",
-                    RankListed::MAX_K
+                    SeedInRange::MAX_K
                 ),
             ),
             SegmentedMethod::Spatial => needs(
@@ -103,14 +119,15 @@ impl SegmentedShape {
     /// where the mean segment is small and a large one could hide among them.
     pub fn choose(&self, pairs: impl FnOnce() -> Result<u64>, hardware: &Hardware) -> Result<SegmentedMethod> {
         let can = |method| self.obstacle(method, hardware).is_none();
-        let mean_points = self.points / self.segments.max(1);
+        let mean_points = self.mean_points();
         let is_worth_sorting = |pairs: u64| {
             pairs >= MIN_SPATIAL_PAIRS.max((MIN_SPATIAL_POINTS * self.queries.max(self.points / 16)) as u64)
         };
         let with = |points: usize| is_worth_sorting((points * self.queries) as u64);
+        let may_hide_large = self.assumed_pairs.is_none() && with(self.points);
         Ok(match () {
             () if can(SegmentedMethod::Spatial)
-                && (with(mean_points) || with(self.points) && is_worth_sorting(pairs()?)) =>
+                && (with(mean_points) || may_hide_large && is_worth_sorting(pairs()?)) =>
             {
                 SegmentedMethod::Spatial
             }
@@ -187,7 +204,7 @@ pub struct SortSpace {
 }
 
 impl ThreadsPlan {
-    fn new(shape: &SegmentedShape, method: SegmentedMethod, hardware: &Hardware) -> Self {
+    pub fn new(shape: &SegmentedShape, method: SegmentedMethod, hardware: &Hardware) -> Self {
         let row_bytes = shape.row_bytes();
         let is_spatial = method == SegmentedMethod::Spatial;
         let mut scratch = ScratchLayout::default();
@@ -233,7 +250,7 @@ impl ThreadsPlan {
                 shared_bytes: (tile_offset + tile_rows * row_bytes) as u32,
             },
             uses_threshold: (shape.quads(), shape.value_bytes, shape.metric) == (1, 4, Metric::L2)
-                && shape.points / shape.segments.max(1) >= MIN_THRESHOLD_POINTS,
+                && shape.mean_points() >= MIN_THRESHOLD_POINTS,
             heap_len,
             spill: scratch.reserve(if spills { blocks * heap_bytes } else { 0 }),
             tile: (tile_offset, tile_rows.saturating_sub(OVERREAD as usize) / 4 * 4),

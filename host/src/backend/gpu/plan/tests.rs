@@ -201,7 +201,9 @@ fn segmented_plans_choose_by_shape_and_fit_the_hardware() {
         excludes_self: false,
         is_self: true,
         scratch_limit: 1 << 30,
+        assumed_pairs: None,
     };
+    let assuming = |pairs, shape| SegmentedShape { assumed_pairs: Some(pairs), ..shape };
     // The pairs are given only where the choice may wait for them.
     for (shape, pairs, method) in [
         (shape(8, 100_000, 3, 16), None, Spatial),
@@ -209,7 +211,11 @@ fn segmented_plans_choose_by_shape_and_fit_the_hardware() {
         (shape(1 << 20, 8, 3, 4), Some(1 << 44), Spatial),
         (shape(4, 100, 3, 4), None, Direct),
         (shape(256, 1024, 64, 20), None, Tensor),
-        (shape(256, 1024, 64, 49), None, Tiled),
+        (shape(256, 1024, 64, 192), None, Tensor),
+        (shape(256, 1024, 64, 193), None, Tiled),
+        (assuming(1 << 28, shape(256, 1024, 3, 20)), None, Direct),
+        (assuming(1 << 44, shape(1 << 20, 8, 3, 4)), None, Spatial),
+        (assuming(1 << 44, shape(1 << 20, 8, 64, 4)), None, Tensor),
         (shape(1 << 20, 8, 64, 4), None, Direct),
     ] {
         assert_eq!(shape.choose(|| Ok(pairs.unwrap()), &H100).unwrap(), method, "{shape:?}");

@@ -19,7 +19,9 @@ pub struct SegmentedCall<'a> {
     pub ranges: Buffer<[u32; 2]>,
     /// The words in which the kernels report, as [`Status`] lays them out.
     status: Buffer<u64>,
-    method: SegmentedMethod,
+    /// The arguments of the check of the offsets.
+    pub checked: CheckOffsets,
+    pub method: SegmentedMethod,
 }
 
 pub fn source_view(side: &DeviceSegments, work: &mut Work) -> Source {
@@ -61,6 +63,7 @@ impl<'a> SegmentedCall<'a> {
             excludes_self: search.excludes_self,
             is_self: search.queries.is_none(),
             scratch_limit: hardware.scratch_limit(search.scratch_limit),
+            assumed_pairs: search.assumed_pairs,
         };
         search.method.map_or(Ok(()), |method| shape.check(method, hardware))?;
         let words = work.outer_scratch(8 * (Status::WORDS + queries.count))?.cast::<u64>();
@@ -81,7 +84,7 @@ impl<'a> SegmentedCall<'a> {
         // The count was added to a word of all ones.
         let pairs = || Ok(work.read(&status)?[Status::PAIRS].wrapping_add(1));
         let method = search.method.map_or_else(|| shape.choose(pairs, hardware), Ok)?;
-        Ok(Self { shape, points, queries, ranges, status, method })
+        Ok(Self { shape, points, queries, ranges, status, checked, method })
     }
 
     /// What the search must find, with nowhere to write it yet.
@@ -104,12 +107,10 @@ impl<'a> SegmentedCall<'a> {
     /// # Safety
     /// The views of `spec` have room for its results, and `heaps` has an entry for each result.
     pub unsafe fn queue(&self, spec: ResultSpec, heaps: Option<&Buffer<u8>>, work: &mut Work) -> Result<()> {
-        let SegmentedShape { points, queries, segments, k, .. } = self.shape;
-        // With no segments, any row is an error, which the status will tell.
-        if queries == 0 || segments == 0 || k == 0 {
+        if self.has_no_work() {
             return Ok(());
         }
-        let method = if points == 0 { SegmentedMethod::Direct } else { self.method };
+        let method = if self.shape.points == 0 { SegmentedMethod::Direct } else { self.method };
         // SAFETY: the plan is made for this call, and the caller vouches for the rest.
         unsafe {
             match SegmentedPlan::new(&self.shape, method, work.device.hardware()) {
@@ -119,12 +120,20 @@ impl<'a> SegmentedCall<'a> {
         }
     }
 
+    /// With no segments, any row is an error, which the status will tell.
+    pub fn has_no_work(&self) -> bool {
+        self.shape.queries == 0 || self.shape.segments == 0 || self.shape.k == 0
+    }
+
     pub fn status_word(&self, word: usize) -> Buffer<u64> {
         self.status.slice(word..word + 1)
     }
 
-    /// Waits, and returns an error for the first wrong offset or value.
+    /// Waits, and returns an error for the first wrong offset or value. A call that assumes its pairs does neither.
     pub fn check_status(&self, work: &mut Work) -> Result<()> {
+        if self.shape.assumed_pairs.is_some() {
+            return Ok(());
+        }
         let status = work.read(&self.status)?;
         let Some(word) = status[..Status::PAIRS].iter().position(|position| *position != u64::MAX) else {
             return Ok(());

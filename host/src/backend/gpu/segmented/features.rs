@@ -3,7 +3,7 @@
 use nearwarp_kernels::crowd::Crowd;
 use nearwarp_kernels::exact::{Candidates, Ids, PrepareQueries, Ranking};
 use nearwarp_kernels::score::{ByteRows, Product};
-use nearwarp_kernels::segmented::{CollectInRange, RangePass, RankListed, ResultSpec, SeedInRange, Status};
+use nearwarp_kernels::segmented::{CollectInRange, RangePass, RankListed, ResultSpec, Scaled, SeedInRange, Status};
 use nearwarp_kernels::select::{Results, ShortlistSpace};
 use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
@@ -11,8 +11,10 @@ use nearwarp_simt::warp::LANES;
 
 use super::call::SegmentedCall;
 use crate::backend::gpu::plan::{FeaturesPlan, covering_grid, tile_grid};
-use crate::backend::gpu::{estimate_normalization, normalization_view, pack_tiles, rows_view, tile_bounds};
-use crate::base::Result;
+use crate::backend::gpu::{
+    estimate_normalization, normalization_view, packing_all, packing_grid, queue_normalization, rows_view, tile_bounds,
+};
+use crate::base::{Metric, Result};
 use crate::device::Work;
 use crate::store::{TileOrder, Tiles};
 
@@ -24,9 +26,17 @@ impl SegmentedCall<'_> {
     pub(super) unsafe fn queue_features(&self, plan: &FeaturesPlan, spec: ResultSpec, work: &mut Work) -> Result<()> {
         let [points, queries] =
             [&self.points, &self.queries].map(|side| side.matrix().expect("the method takes no f64"));
-        let normalization = estimate_normalization(work.device, points.view(), self.shape.metric)?;
+        // Under the inner product, the host has to decide from the sample whether the rows are centred.
+        let (normalization, scale) = match self.shape.metric {
+            Metric::InnerProduct => (estimate_normalization(work.device, points.view(), Metric::InnerProduct)?, None),
+            metric => queue_normalization(points, metric, work).map(|(found, scale)| (found, Some(scale)))?,
+        };
+        let scale = work.view_if(scale.as_ref());
         let tiles = Tiles::allocate(&normalization, points.rows())?;
-        pack_tiles(points, &normalization, &tiles, TileOrder::Kept, Some(&self.status_word(Status::BAD_POINT)), work)?;
+        let first_bad = self.status_word(Status::BAD_POINT);
+        let packing = packing_all(points, &normalization, &tiles, TileOrder::Kept, Some(&first_bad), work);
+        // SAFETY: the tiles were allocated for these rows.
+        unsafe { work.launch(Scaled { packing, scale }, packing_grid(&packing)) }?;
         let scratch = work.scratch(plan.scratch.bytes)?;
         let normalization = normalization_view(&normalization, work);
         let biases = tile_bounds(&tiles, work).biases;
@@ -78,7 +88,6 @@ impl SegmentedCall<'_> {
                 query_count: count,
                 candidates,
                 listed: plan.listed.of(scratch),
-                k: spec.k + u32::from(spec.excludes_self),
             };
             let ids = spec.ids.skip(first * self.shape.k);
             let values = spec.values.cast().skip(first * self.shape.k);
@@ -111,10 +120,17 @@ impl SegmentedCall<'_> {
             // SAFETY: the plan laid out the scratch for such a piece. Each query, or padded one, has a warp, and a
             // range is within the points.
             unsafe {
-                work.launch(prepare, covering_grid(tasks * (tile_queries * LANES) as usize, 128))?;
-                work.launch(SeedInRange(range_pass(biases.lower)), grid)?;
+                work.launch(
+                    Scaled { packing: prepare, scale },
+                    covering_grid(tasks * (tile_queries * LANES) as usize, 128),
+                )?;
+                for seeding in
+                    SeedInRange::for_each_part(range_pass(biases.lower), spec.k + u32::from(spec.excludes_self))
+                {
+                    work.launch(seeding, grid)?;
+                }
                 work.launch(CollectInRange(rank.pass), grid)?;
-                work.launch(rank, Grid { shared_bytes: RANKING_WARPS * RankListed::WARP_BYTES, ..warps })?;
+                work.launch(rank, Grid { shared_bytes: RANKING_WARPS * rank.warp_bytes(), ..warps })?;
             }
         }
         Ok(())

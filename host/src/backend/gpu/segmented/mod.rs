@@ -1,6 +1,7 @@
 //! Searching within segments.
 
 mod call;
+mod clouds;
 mod features;
 mod threads;
 
@@ -12,7 +13,7 @@ use crate::backend::gpu::plan::covering_grid;
 use crate::backend::gpu::{Gpu, counts_to_offsets};
 use crate::base::Result;
 use crate::device::{Buffer, Device, Work};
-use crate::ops::{ResultRows, SegmentOps, SegmentResults, SegmentSearch};
+use crate::ops::{ResultRows, SegmentOps, SegmentResults, SegmentSampling, SegmentSearch};
 
 impl SegmentOps for Gpu {
     fn segment_top_k(&self, search: &SegmentSearch, work: &mut Work) -> Result<SegmentResults> {
@@ -48,6 +49,29 @@ impl SegmentOps for Gpu {
         // SAFETY: the results and the heaps have room for what the offsets count.
         unsafe { call.queue(ResultSpec { ids, values, ..spec }, Some(&heaps), work) }?;
         Ok((found, offsets))
+    }
+
+    fn segment_first_within(&self, search: &SegmentSearch, max_cost: f64, work: &mut Work) -> Result<SegmentResults> {
+        let call = SegmentedCall::new(search, true, work)?;
+        let found = allocate_results(&call, call.shape.queries * search.k, work.device)?;
+        let ids = work.view(&found.ids);
+        let values = work.view(&found.distances);
+        // SAFETY: the results have a row of k for each query.
+        unsafe { call.queue_first_in_ball(ResultSpec { ids, values, ..call.result_spec(max_cost) }, work) }?;
+        call.check_status(work)?;
+        Ok(found)
+    }
+
+    fn segment_farthest(
+        &self,
+        search: &SegmentSearch,
+        sampling: &SegmentSampling,
+        work: &mut Work,
+    ) -> Result<Buffer<u64>> {
+        let call = SegmentedCall::new(search, false, work)?;
+        let ids = call.queue_farthest(sampling, work)?;
+        call.check_status(work)?;
+        Ok(ids)
     }
 
     unsafe fn list_edges(

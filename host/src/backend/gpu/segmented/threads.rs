@@ -20,6 +20,14 @@ use crate::device::{Buffer, RowSet, Work};
 /// the sorter.
 const PASSES: u32 = u32::BITS / DIGIT_BITS;
 
+/// The arguments of kernels that read the prepared rows.
+pub(super) struct Prepared {
+    pub search: Search,
+    /// This is present if the rows were sorted.
+    pub spatial: Option<Spatial>,
+    pub unsorted_points: Global<u8>,
+}
+
 impl SideSpace {
     /// The rows as a search reads them.
     fn rows(&self, scratch: Global<u8>) -> Global<u8> {
@@ -47,6 +55,36 @@ impl SegmentedCall<'_> {
         heaps: Option<&Buffer<u8>>,
         work: &mut Work,
     ) -> Result<()> {
+        // SAFETY: the plan laid out the scratch and the shared memory for these rows, and a range is within the points.
+        unsafe {
+            let Prepared { search, spatial, .. } = self.queue_preparation(plan, spec, heaps, work)?;
+            if let Some(spatial) = spatial {
+                return work.launch(spatial, plan.grid);
+            }
+            let tile_offset = plan.tile.0 as u32;
+            let tile_points = plan.tile.1 as u32;
+            match plan.method {
+                SegmentedMethod::Tiled => work.launch(Tiled { search, tile_offset, tile_points }, plan.grid),
+                _ if plan.uses_threshold => work.launch(Thresholded { search, dim: self.shape.dim as u32 }, plan.grid),
+                _ if search.quads == 1 && self.shape.metric == Metric::L2 => {
+                    work.launch(Direct::<true> { search }, plan.grid)
+                }
+                _ => work.launch(Direct::<false> { search }, plan.grid),
+            }
+        }
+    }
+
+    /// Queues the copying and any sorting of the rows, unless `heaps` says that a first pass has done that.
+    ///
+    /// # Safety
+    /// The plan was made for this call.
+    pub(super) unsafe fn queue_preparation(
+        &self,
+        plan: &ThreadsPlan,
+        spec: ResultSpec,
+        heaps: Option<&Buffer<u8>>,
+        work: &mut Work,
+    ) -> Result<Prepared> {
         let buffer = work.scratch_buffer(plan.scratch.bytes)?;
         let scratch = work.view(&buffer);
         let query_space = plan.queries.as_ref().unwrap_or(&plan.points);
@@ -64,42 +102,33 @@ impl SegmentedCall<'_> {
                 spill: heaps.map_or(plan.spill.of(scratch), |heaps| work.view(heaps)),
             },
         };
-        // SAFETY: the plan laid out the scratch and the shared memory for these rows, and a range is within the points.
-        unsafe {
-            if heaps.is_none() {
+        let unsorted = Prepared { search, spatial: None, unsorted_points: plan.points.prepared.of(scratch) };
+        if heaps.is_none() {
+            // SAFETY: the plan laid out the scratch for these rows.
+            unsafe {
                 self.prepare(false, &plan.points, scratch, work)?;
                 plan.queries.as_ref().map_or(Ok(()), |space| self.prepare(true, space, scratch, work))?;
             }
-            let Some((point_sort, query_sort)) = plan.points.sort.as_ref().zip(query_space.sort.as_ref()) else {
-                let tile_offset = plan.tile.0 as u32;
-                let tile_points = plan.tile.1 as u32;
-                return match plan.method {
-                    SegmentedMethod::Tiled => work.launch(Tiled { search, tile_offset, tile_points }, plan.grid),
-                    _ if plan.uses_threshold => {
-                        work.launch(Thresholded { search, dim: self.shape.dim as u32 }, plan.grid)
-                    }
-                    _ if search.quads == 1 && self.shape.metric == Metric::L2 => {
-                        work.launch(Direct::<true> { search }, plan.grid)
-                    }
-                    _ => work.launch(Direct::<false> { search }, plan.grid),
-                };
-            };
-            let tree = Tree {
-                point_count: self.shape.points as u32,
-                order: point_sort.order(scratch),
-                top: plan.tree.0,
-                slots: plan.tree.1 as u32,
-                corners: plan.corners.of(scratch),
-                lowest: plan.lowest.of(scratch),
-            };
-            let reach = plan.heap_len.div_ceil(LEAF_POINTS as usize) as u32;
-            let spatial =
-                Spatial { search, tree, query_order: query_sort.order(scratch), homes: plan.homes.of(scratch), reach };
-            if heaps.is_none() {
-                self.build_tree(plan, &spatial, [point_sort, query_sort], &buffer, work)?;
-            }
-            work.launch(spatial, plan.grid)
         }
+        let Some((point_sort, query_sort)) = plan.points.sort.as_ref().zip(query_space.sort.as_ref()) else {
+            return Ok(unsorted);
+        };
+        let tree = Tree {
+            point_count: self.shape.points as u32,
+            order: point_sort.order(scratch),
+            top: plan.tree.0,
+            slots: plan.tree.1 as u32,
+            corners: plan.corners.of(scratch),
+            lowest: plan.lowest.of(scratch),
+        };
+        let reach = plan.heap_len.div_ceil(LEAF_POINTS as usize) as u32;
+        let spatial =
+            Spatial { search, tree, query_order: query_sort.order(scratch), homes: plan.homes.of(scratch), reach };
+        if heaps.is_none() {
+            // SAFETY: both sides were just prepared in this scratch.
+            unsafe { self.build_tree(plan, &spatial, [point_sort, query_sort], &buffer, work) }?;
+        }
+        Ok(Prepared { spatial: Some(spatial), ..unsorted })
     }
 
     /// Queues the check of one side's rows, and their copy into the layout that a search reads.
