@@ -11,6 +11,17 @@ def pytest_configure(config):
     config.addinivalue_line("filterwarnings", "ignore:no GPU found")
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def place(request):
+    """Each of PyTorch's devices that this machine has."""
+    import torch
+
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    torch.manual_seed(3)
+    return request.param
+
+
 @pytest.fixture
 def random():
     return np.random.default_rng(7)

@@ -29,7 +29,9 @@ def test_jax_gets_the_right_ids_or_an_error(base, queries, monkeypatch):
 @pytest.mark.parametrize("trace", [torch.jit.trace, lambda function, x: make_fx(function)(x)])
 def test_a_trace_never_keeps_a_graph_as_a_constant(trace):
     with pytest.raises(RuntimeError, match="cannot be traced"):
-        trace(lambda x: nearwarp.torch.knn_graph(x, 2), torch.randn(9, 3))
+        trace(lambda x: nearwarp.knn_graph(x, 2).ids, torch.randn(9, 3))
+    traced, other = trace(lambda x: nearwarp.torch.knn_graph(x, 2), torch.randn(9, 3)), torch.randn(9, 3)
+    assert torch.equal(traced(other), nearwarp.torch.knn_graph(other, 2))
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])

@@ -11,12 +11,6 @@ from torch.testing import assert_close
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
-def place(request):
-    torch.manual_seed(3)
-    return request.param
-
-
 def masked_distances(x, y, batch_x, batch_y, loop=True):
     distances = torch.cdist(y.double(), x.double(), compute_mode="donot_use_mm_for_euclid_dist")
     distances[batch_y[:, None] != batch_x] = torch.inf

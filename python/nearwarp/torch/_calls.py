@@ -1,0 +1,117 @@
+"""Calling the library on PyTorch's current stream, and in PyTorch's memory."""
+
+import os
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import _functions, _native
+from .._arrays import Array, matrix, offset_list
+from .._device import resolve
+from .._settings import Metric
+
+_MOST_SPATIAL_DIM = 4
+"""Above this, one large cloud is searched sooner as a flat index."""
+_LEAST_FLAT_ROWS = 1 << 14
+
+
+class Clouds(NamedTuple):
+    """Points and queries, and the offsets that divide them. With no queries, the points are searched for themselves."""
+
+    points: Tensor
+    offsets: Array
+    queries: Tensor | None
+    query_offsets: Array | None
+    pairs: int | None
+    """About how many pairs of a query and a point share a cloud. With this, a GPU checks no values and is not waited
+    for."""
+
+    def sides(self) -> tuple[Any, Any]:
+        points = matrix("points", self.points, keeps_f64=True), offset_list("offsets", self.offsets)
+        if self.queries is None:
+            return points, None
+        queries = matrix("queries", self.queries, keeps_f64=True), offset_list("query_offsets", self.query_offsets)
+        if queries[0].is_f64 != points[0].is_f64:
+            raise ValueError("queries: must be float64 if the points are, and only then")
+        return points, queries
+
+
+def distance_type(points: Tensor) -> torch.dtype:
+    return torch.float64 if points.dtype == torch.float64 else torch.float32
+
+
+def is_capturing(like: Tensor) -> bool:
+    return like.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+class _Loan:
+    """The device for one call, and the tensors that it has asked for as memory."""
+
+    def __init__(self, like: Tensor) -> None:
+        tensors: dict[int, Tensor] = {}
+
+        # This must not refer to the loan, since the collector cannot see a cycle that passes through native code.
+        def allocate(size: int) -> int | None:
+            try:
+                tensor = torch.empty(size, dtype=torch.uint8, device=like.device)
+            except torch.cuda.OutOfMemoryError:
+                return None
+            tensors[tensor.data_ptr()] = tensor
+            return tensor.data_ptr()
+
+        if like.is_cuda:
+            name, stream = str(like.device), torch._C._cuda_getCurrentRawStream(like.get_device())
+        else:
+            name, stream = "emulator" if os.environ.get("NEARWARP_DEVICE") == "emulator" else "cpu", 0
+        self.device = resolve(name)._native.lent(stream, allocate)
+        self._tensors = tensors
+
+    def take(self, result: tuple[int, list[int]], dtype: torch.dtype = torch.int64) -> Tensor:
+        """A result as a tensor of its own, from its address and its shape."""
+        address, shape = result
+        memory = self._tensors[address]
+        if 0 in shape:
+            return memory.new_empty(shape, dtype=dtype)
+        return memory.new_empty(0, dtype=dtype).set_(memory.untyped_storage()).resize_(shape)
+
+
+def nearest(clouds: Clouds, k: int, cosine: bool, exclude_self: bool) -> tuple[Tensor, Tensor]:
+    """The distances and the ids of each query's `k` nearest points, padded with infinity and -1."""
+    points = clouds.points
+    metric: Metric = "cosine" if cosine else "l2"
+    is_one_large = len(clouds.offsets) == 2 and len(points) >= _LEAST_FLAT_ROWS and points.shape[-1] > _MOST_SPATIAL_DIM
+    if is_one_large and points.dtype != torch.float64 and not is_capturing(points):
+        queries = points if clouds.queries is None else clouds.queries
+        found = _functions.knn(points, queries, k, metric=metric, exclude_self=exclude_self)
+        return found.distances, found.ids
+    loan = _Loan(points)
+    settings = {"exclude_self": exclude_self, "assumed_pairs": clouds.pairs}
+    ids, distances = _native.segmented(loan.device, *clouds.sides(), k, None, metric, settings)
+    return loan.take(distances, distance_type(points)), loan.take(ids)
+
+
+def within(clouds: Clouds, squared_radius: float, cap: int | None, exclude_self: bool) -> tuple[Tensor, Tensor]:
+    """Where each query's points within a radius start, and the ids of them all."""
+    loan = _Loan(clouds.points)
+    settings = {"exclude_self": exclude_self}
+    offsets, ids, _ = _native.segmented(loan.device, *clouds.sides(), cap, squared_radius, "l2", settings)
+    return loan.take(offsets), loan.take(ids)
+
+
+def first_within(clouds: Clouds, squared_radius: float, k: int) -> tuple[Tensor, Tensor]:
+    """As `nearest`, for each query's first `k` points within a radius."""
+    loan = _Loan(clouds.points)
+    settings = {"assumed_pairs": clouds.pairs}
+    ids, distances = _native.first_within(loan.device, *clouds.sides(), k, squared_radius, settings)
+    return loan.take(distances, distance_type(clouds.points)), loan.take(ids)
+
+
+def farthest(clouds: Clouds, sample_offsets: Array, count: int, draws: Tensor | None) -> Tensor:
+    """The farthest-point samples of each cloud. `draws` has a number for each point, which chooses the first."""
+    loan = _Loan(clouds.points)
+    points, _ = clouds.sides()
+    starts = offset_list("sample_offsets", sample_offsets)
+    drawn = None if draws is None else offset_list("draws", draws)
+    (ids,) = _native.farthest_points(loan.device, points, starts, count, drawn, {"assumed_pairs": clouds.pairs})
+    return loan.take(ids)

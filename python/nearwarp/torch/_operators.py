@@ -1,0 +1,207 @@
+"""The operators of `torch.ops.nearwarp`, with the shapes that tracing needs, and their gradients.
+
+An operator whose result has a size that depends on the data must wait for it, and is marked as unsafe for CUDA graphs.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from . import _calls
+from ._batches import counted_clouds, equal_offsets, offsets_of, one_cloud, require_points, uncounted_clouds
+from ._calls import Clouds, distance_type, is_capturing
+
+_WAITS = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_unsafe") else ()
+
+
+def _operator(fake: Callable[..., Any], tags: tuple[torch.Tag, ...] = ()) -> Callable[[Callable[..., Any]], Any]:
+    """Registers a function under its name. A call takes less time this way than through `custom_op`."""
+
+    def register(function: Callable[..., Any]) -> Any:
+        name = f"nearwarp::{function.__name__}"
+        schema = torch.library.infer_schema(function, mutates_args=())
+        torch.library.define(name, schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
+        torch.library.impl(name, "default", function)
+        torch.library.register_fake(name, fake)
+        return getattr(torch.ops.nearwarp, function.__name__).default
+
+    return register
+
+
+def _refuse_capture(like: Tensor, function: str) -> None:
+    if is_capturing(like):
+        raise RuntimeError(f"{function} cannot be captured in a CUDA graph, since its size depends on the data")
+
+
+def _fake_rows(points: Tensor, queries: Tensor | None, k: int) -> tuple[Tensor, Tensor]:
+    shape = (points if queries is None else queries).shape[0], k
+    return points.new_empty(shape, dtype=distance_type(points)), points.new_empty(shape, dtype=torch.int64)
+
+
+def _fake_search(points: Tensor, _: Tensor, queries: Tensor | None, __: Any, k: int, *___: Any) -> Any:
+    return _fake_rows(points, queries, k)
+
+
+@_operator(_fake_search)
+def segmented_knn(
+    points: Tensor,
+    offsets: Tensor,
+    queries: Tensor | None,
+    query_offsets: Tensor | None,
+    k: int,
+    pairs: int,
+    cosine: bool,
+    exclude_self: bool,
+) -> tuple[Tensor, Tensor]:
+    """The distances and the ids of each query's nearest points. The arguments are as in `Clouds`."""
+    return _calls.nearest(Clouds(points, offsets, queries, query_offsets, pairs), k, cosine, exclude_self)
+
+
+@_operator(_fake_search)
+def ball_query(
+    points: Tensor, offsets: Tensor, queries: Tensor, query_offsets: Tensor, k: int, pairs: int, radius: float
+) -> tuple[Tensor, Tensor]:
+    """The same for each query's first points that are nearer than `radius`."""
+    edge = np.square((np.float64 if points.dtype == torch.float64 else np.float32)(radius))
+    inside = float(np.nextafter(edge, edge.dtype.type(-1)))
+    return _calls.first_within(Clouds(points, offsets, queries, query_offsets, pairs), inside, k)
+
+
+def _save_for_gradients(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    points, _, queries = inputs[:3]
+    ctx.save_for_backward(points, queries, output[1])
+    ctx.later_inputs = len(inputs) - 3
+
+
+def _save_unless_cosine(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    *_, cosine, _ = inputs
+    if cosine:
+        ctx.mark_non_differentiable(output[0])
+    _save_for_gradients(ctx, inputs, output)
+
+
+def _gradients(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    """Those of squared distances."""
+    points, queries, ids = ctx.saved_tensors
+    asked = points if queries is None else queries
+    # Padding has an id of -1, and so goes to this last row.
+    padded = torch.nn.functional.pad(points.to(gradient.dtype), (0, 0, 0, 1))
+    places = ids % padded.shape[0]
+    pulls = 2 * gradient.masked_fill(ids < 0, 0)[..., None] * (asked[:, None] - padded[places])
+    of_points = torch.zeros_like(padded).index_add(0, places.flatten(), -pulls.flatten(0, 1))[:-1]
+    of_inputs = (of_points + pulls.sum(1), None, None) if queries is None else (of_points, None, pulls.sum(1))
+    return of_inputs + (None,) * ctx.later_inputs
+
+
+torch.library.register_autograd(segmented_knn, _gradients, setup_context=_save_unless_cosine)
+torch.library.register_autograd(ball_query, _gradients, setup_context=_save_for_gradients)
+
+
+@_operator(lambda x, y, batch_x, batch_y, k, needs_one: _fake_rows(x, y, k))
+def batch_knn(
+    x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None, k: int, needs_one: bool
+) -> tuple[Tensor, Tensor]:
+    """As `segmented_knn` with batch vectors, and with no gradient. `needs_one` refuses a query that has no points."""
+    clouds = uncounted_clouds(x, y, batch_x, batch_y) if x.is_cuda else counted_clouds(x, y, batch_x, batch_y, None)
+    if needs_one:
+        require_points(clouds, 1, "an example has queries and no points")
+    return _calls.nearest(clouds, k, cosine=False, exclude_self=False)
+
+
+def edges_of(ids: Tensor, count: int, flip: bool) -> Tensor:
+    """The `count` results that are no padding, as queries over points, or with `flip`, the other way."""
+    places = torch.arange(count, device=ids.device)
+    points = ids.flatten()
+    if count != ids.numel():
+        places = (points < 0).byte().argsort(stable=True)[:count]
+        points = points[places]
+    # A GPU gives a row that has NaN too few results, and an index out of range would end the process's use of it.
+    edges = [places // max(ids.shape[1], 1), points.clamp(min=0)]
+    return torch.stack(edges[::-1] if flip else edges)
+
+
+def _fake_edges(x: Tensor, *_: Any) -> Tensor:
+    return x.new_empty((2, torch.library.get_ctx().new_dynamic_size()), dtype=torch.int64)
+
+
+@_operator(_fake_edges, _WAITS)
+def knn_edges(
+    x: Tensor,
+    y: Tensor | None,
+    batch_x: Tensor | None,
+    batch_y: Tensor | None,
+    batch_size: int | None,
+    k: int,
+    cosine: bool,
+    exclude_self: bool,
+    flip: bool,
+) -> Tensor:
+    """The edges to each query's nearest points. A CUDA graph can hold it only if every query has `k` of them."""
+    if is_capturing(x):
+        clouds = uncounted_clouds(x, y, batch_x, batch_y)
+        require_points(clouds, k + exclude_self, "in a CUDA graph, every example needs k neighbours for each query")
+        count = len(x if y is None else y) * k
+    else:
+        clouds = counted_clouds(x, y, batch_x, batch_y, batch_size)
+        sizes = np.diff(clouds.offsets)
+        asked = sizes if clouds.query_offsets is None else np.diff(clouds.query_offsets)
+        count = int(asked @ np.minimum(sizes - exclude_self, k))
+    _, ids = _calls.nearest(clouds, k, cosine, exclude_self)
+    return edges_of(ids, count, flip)
+
+
+@_operator(_fake_edges, _WAITS)
+def radius_edges(
+    x: Tensor,
+    y: Tensor | None,
+    batch_x: Tensor | None,
+    batch_y: Tensor | None,
+    batch_size: int | None,
+    radius: float,
+    cap: int | None,
+    exclude_self: bool,
+    flip: bool,
+) -> Tensor:
+    """The edges to each query's nearest points within a radius."""
+    _refuse_capture(x, "a search by radius")
+    if not radius >= 0:
+        raise ValueError(f"r: is {radius}, and must not be negative")
+    offsets, ids = _calls.within(counted_clouds(x, y, batch_x, batch_y, batch_size), radius**2, cap, exclude_self)
+    edges = [torch.repeat_interleave(offsets.diff(), output_size=len(ids)), ids]
+    return torch.stack(edges[::-1] if flip else edges)
+
+
+def _sample_counts(x: Tensor, sizes: NDArray[np.int64], ratio: float) -> NDArray[np.int64]:
+    """They are rounded as torch_cluster rounds them, so that a model's layers keep their sizes."""
+    real: Any = np.float64 if x.dtype == torch.float64 else np.float32
+    return np.minimum(np.ceil(sizes.astype(real) * real(ratio)).astype(np.int64), sizes)
+
+
+def _fake_samples(x: Tensor, *_: Any) -> Tensor:
+    return x.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+def _fake_samples_of_one(x: Tensor, ratio: float, _: Tensor | None) -> Tensor:
+    if not isinstance(x.shape[0], int):
+        return _fake_samples(x)
+    return x.new_empty(int(_sample_counts(x, np.array(x.shape[0]), ratio)), dtype=torch.int64)
+
+
+@_operator(_fake_samples_of_one)
+def fps(x: Tensor, ratio: float, draws: Tensor | None) -> Tensor:
+    """The farthest-point samples of one cloud. The first of `draws`, modulo its size, is the first sample."""
+    count = int(_sample_counts(x, np.array(len(x)), ratio))
+    return _calls.farthest(one_cloud(x, None), equal_offsets(1, count, x), count, draws)
+
+
+@_operator(_fake_samples, _WAITS)
+def batch_fps(x: Tensor, batch: Tensor, batch_size: int | None, ratio: float, draws: Tensor | None) -> Tensor:
+    """The farthest-point samples of each example."""
+    _refuse_capture(x, "fps with a batch vector")
+    clouds = counted_clouds(x, None, batch, None, batch_size)
+    sample_offsets = offsets_of(_sample_counts(x, np.diff(clouds.offsets), ratio))
+    return _calls.farthest(clouds, sample_offsets, int(sample_offsets[-1]), draws)
