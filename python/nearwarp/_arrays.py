@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._columns import arrow_rows, is_arrow, stacked
 
 Array: TypeAlias = Any
-"""A NumPy array, anything that `numpy.asarray` takes, or anything with `__dlpack__`."""
+"""A NumPy array, anything that `numpy.asarray` takes, anything with `__dlpack__`, or a column of lists."""
 
 _ON_HOST = (1, 0)
 """DLPack's name for the CPU."""
@@ -32,7 +33,7 @@ def _torch_of(array: Array) -> Any:
 
 
 def _is_foreign(array: Array) -> bool:
-    return not isinstance(array, np.ndarray) and hasattr(array, "__dlpack__")
+    return not isinstance(array, np.ndarray) and hasattr(array, "__dlpack__") and not is_arrow(array)
 
 
 def _refuse_tracing(torch: Any) -> None:
@@ -42,7 +43,7 @@ def _refuse_tracing(torch: Any) -> None:
     if is_made_fx or torch.jit.is_tracing():
         raise RuntimeError(
             "a call of nearwarp cannot be traced, since the trace would give these results for every input; "
-            "call it outside the traced function, or use `torch.compile`"
+            "call it outside the traced function, or use `nearwarp.torch` or `torch.compile`"
         )
 
 
@@ -99,10 +100,14 @@ def _check_rounding(name: str, array: Array) -> None:
 
 def host_rows(name: str, array: Array, keeps_f64: bool = False) -> NDArray[Any]:
     """Contiguous rows of a type that the library takes. Any other is rounded to float32."""
-    rows = to_numpy(array)
+    rows = arrow_rows(name, array)
+    if rows is None:
+        rows = stacked(name, to_numpy(array))
     if rows.dtype.kind not in "biuf":
         # The types of `ml_dtypes` are of no kind that NumPy knows.
         if not np.can_cast(rows.dtype, np.float32):
+            if hasattr(array, "toarray"):
+                raise TypeError(f"{name}: it is sparse, and dense rows are needed; call `toarray`")
             raise TypeError(f"{name}: its type is {rows.dtype}, and real numbers are needed")
         return np.require(rows, None if rows.dtype.name == "bfloat16" else np.float32, _PLAIN)
     dtype = rows.dtype.newbyteorder("=")

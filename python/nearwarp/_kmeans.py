@@ -2,18 +2,24 @@
 
 import inspect
 import secrets
+import sys
 from typing import Any, Self
 
 import numpy as np
 
 from . import _native
 from ._arrays import Array, floats, matrix, returning
+from ._columns import stacked
 from ._device import DeviceLike, resolve
 from ._settings import Metric
 
 
 class NotFittedError(ValueError, AttributeError):
     """A model was used before `fit`. It has the bases of scikit-learn's error of this name."""
+
+
+class _ComplexError(TypeError, ValueError):
+    """Our other calls refuse complex numbers with the first of these, and scikit-learn expects the second."""
 
 
 class KMeans:
@@ -62,10 +68,14 @@ class KMeans:
 
     def fit(self, X: Array, y: object = None, sample_weight: Array | None = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
-        rows, init = _rows(X), self.init if isinstance(self.init, str) else floats(self.init)
+        rows = _rows(X)
+        init = self.init if isinstance(self.init, str) else floats(self.init)
         fits = (10 if isinstance(init, str) and init == "random" else 1) if self.n_init == "auto" else self.n_init
         settings = {"init": init, "n_init": fits, "max_iter": self.max_iter, "tol": self.tol, "balanced": self.balanced}
-        device, weights = resolve(self.device, rows)._native, _weights(sample_weight)
+        device = resolve(self.device, rows)._native
+        weights = _weights(sample_weight)
+        if weights is not None and weights.size and not weights.any():
+            raise ValueError("sample_weight: all weights are zero")
         centers, labels, self.inertia_, self.n_iter_ = _native.KMeans.fit(
             device, rows, weights, self.metric, self.n_clusters, {**settings, "seed": seed_of(self.random_state)}
         )
@@ -111,8 +121,12 @@ class KMeans:
     def _fitted(self, rows: _native.Tensor) -> _native.KMeans:
         """The model is made anew for each call, since nothing tells when the centres have been changed in place."""
         if not hasattr(self, "cluster_centers_"):
-            raise NotFittedError("this KMeans is not fitted yet: call `fit` first")
+            # Whoever can catch scikit-learn's own error has imported it.
+            error = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)
+            raise error("this KMeans is not fitted yet: call `fit` first")
         centers = matrix("cluster_centers_", self.cluster_centers_)
+        if rows.shape[1] != (dim := centers.shape[-1]):
+            raise ValueError(f"X has {rows.shape[1]} features, but KMeans is expecting {dim} features as input")
         return _native.KMeans(resolve(self.device, centers, rows)._native, centers, self.metric)
 
     def __repr__(self) -> str:
@@ -132,9 +146,17 @@ def seed_of(random_state: int | np.random.RandomState | None) -> int:
 
 
 def _rows(X: Array) -> _native.Tensor:
+    """The errors have the words that scikit-learn's tools look for."""
+    if isinstance(X, np.ndarray) and X.dtype.kind == "c":
+        raise _ComplexError(f"X: Complex data not supported; its type is {X.dtype}, and real numbers are needed")
+    if isinstance(X, np.ndarray) and X.dtype == object:
+        X = stacked("X", X)
+        X = X.astype(np.float64) if X.dtype == object else X
     rows = matrix("X", X)
     if len(rows.shape) != 2:
-        raise ValueError(f"X: its shape is {rows.shape}, and rows by columns is needed")
+        raise ValueError(f"X: its shape is {rows.shape}, and rows by columns is needed. Reshape your data")
+    if rows.shape[1] == 0:
+        raise ValueError(f"X: it has 0 feature(s) (shape={tuple(rows.shape)}) while a minimum of 1 is required.")
     return rows
 
 

@@ -29,6 +29,6 @@ def describe(name, item):
         yield name
 
 
-for module in map(importlib.import_module, ["nearwarp", "nearwarp.torch", "nearwarp.ray"]):
+for module in map(importlib.import_module, ["nearwarp", "nearwarp.torch", "nearwarp.sklearn", "nearwarp.ray"]):
     for public in sorted(module.__all__):
         print(*describe(f"{module.__name__}.{public}", getattr(module, public)), sep="\n")

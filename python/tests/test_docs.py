@@ -35,7 +35,7 @@ def test_the_package_s_own_example():
     assert doctest.testmod(nearwarp) == (0, 4)
 
 
-@pytest.mark.parametrize("module", ["nearwarp", "nearwarp.torch", "nearwarp.ray"])
+@pytest.mark.parametrize("module", ["nearwarp", "nearwarp.torch", "nearwarp.sklearn", "nearwarp.ray"])
 def test_everything_public_is_described(module):
     module = pytest.importorskip(module)
     items = [item for name in module.__all__ if callable(item := getattr(module, name))]

@@ -144,10 +144,8 @@ def _read_batch(batch: dict[str, Any], columns: Columns) -> tuple[Block, Reply]:
             raise ValueError(f"{setting}: must name one of {list(batch)}")
     if id_column is not None and isinstance(batch[id_column][0], str):
         id_column, key_column = None, id_column
-    values = batch[column or lists[0]]
-    if values.dtype == object and len({np.shape(row) for row in values}) > 1:
-        raise ValueError(f"column: the rows of `{column or lists[0]}` differ in length, or some are null")
-    rows, messages = reply(lambda: host_rows("source", np.stack(values) if values.dtype == object else values))
+    name = column or lists[0]
+    rows, messages = reply(lambda: host_rows(f"a block of the column `{name}`", batch[name]))
     ids = None if id_column is None else id_list(batch[id_column], "id_column")
     keys = None if key_column is None else name_list("key_column", batch[key_column])
     labels = None if label_column is None else row_labels(batch[label_column], len(rows))
