@@ -18,9 +18,13 @@ pytestmark = pytest.mark.usefixtures("cluster")
 
 @pytest.fixture(scope="module")
 def cluster():
-    ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False, log_to_driver=False, object_store_memory=1 << 28)
-    yield
-    ray.shutdown()
+    """Ray counts no GPU, and hides none. So all the actors share this machine's GPU, if it has one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES", "1")
+        resources = {"num_cpus": 2, "num_gpus": 0, "object_store_memory": 1 << 28}
+        ray.init("local", include_dashboard=False, log_to_driver=False, **resources)
+        yield
+        ray.shutdown()
 
 
 @pytest.fixture
