@@ -89,15 +89,24 @@ def _segmented(
     device: DeviceLike,
     settings: SegmentedSettings,
 ) -> list[Any]:
-    if (queries is None) != (query_offsets is None):
-        raise ValueError("queries and query_offsets go together")
     if wanted == (None, None):
         raise TypeError("k or the radius is None")
-    rows, asked = matrix("points", points, keeps_f64=True), None
-    if queries is not None:
-        asked = matrix("queries", queries, keeps_f64=True), offset_list("query_offsets", query_offsets)
-        if asked[0].is_f64 != rows.is_f64:
-            raise ValueError("queries: must be float64 if the points are, and only then")
-    chosen = resolve(device, rows, asked[0] if asked else None)._native
-    found = _native.segmented(chosen, (rows, offset_list("offsets", offsets)), asked, *wanted, metric, settings)
+    searched, asked = segmented_sides(points, offsets, queries, query_offsets)
+    chosen = resolve(device, searched[0], asked[0] if asked else None)._native
+    found = _native.segmented(chosen, searched, asked, *wanted, metric, settings)
     return list(map(returning(points if queries is None else queries), found))
+
+
+def segmented_sides(
+    points: Array, offsets: Array, queries: Array | None, query_offsets: Array | None
+) -> tuple[Any, Any]:
+    """The points and any queries, each with its offsets, as the native module takes them."""
+    if (queries is None) != (query_offsets is None):
+        raise ValueError("queries and query_offsets go together")
+    searched = matrix("points", points, keeps_f64=True), offset_list("offsets", offsets)
+    if queries is None:
+        return searched, None
+    asked = matrix("queries", queries, keeps_f64=True), offset_list("query_offsets", query_offsets)
+    if asked[0].is_f64 != searched[0].is_f64:
+        raise ValueError("queries: must be float64 if the points are, and only then")
+    return searched, asked

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _functions, _native
-from .._arrays import Array, matrix, offset_list
+from .._arrays import Array, offset_list
 from .._device import resolve
 from .._settings import Metric
 
@@ -28,13 +28,7 @@ class Clouds(NamedTuple):
     for."""
 
     def sides(self) -> tuple[Any, Any]:
-        points = matrix("points", self.points, keeps_f64=True), offset_list("offsets", self.offsets)
-        if self.queries is None:
-            return points, None
-        queries = matrix("queries", self.queries, keeps_f64=True), offset_list("query_offsets", self.query_offsets)
-        if queries[0].is_f64 != points[0].is_f64:
-            raise ValueError("queries: must be float64 if the points are, and only then")
-        return points, queries
+        return _functions.segmented_sides(self.points, self.offsets, self.queries, self.query_offsets)
 
 
 def distance_type(points: Tensor) -> torch.dtype:
