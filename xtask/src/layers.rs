@@ -12,7 +12,7 @@ const LAYERS: [&str; 10] = ["base", "device", "data", "io", "store", "ops", "bac
 /// The layer that launches kernels. No layer above it may name a kernel's types.
 const BACKEND: &str = "backend";
 /// These define how a launch is queued, and the device's own fills and copies.
-const DEVICE_PRIMITIVES: [&str; 2] = ["device/stream.rs", "device/copy.rs"];
+const DEVICE_PRIMITIVES: [&str; 3] = ["device/stream.rs", "device/lent.rs", "device/copy.rs"];
 
 pub fn check() -> Result<()> {
     let source = shell::root().join("host/src");
