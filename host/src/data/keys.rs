@@ -181,7 +181,6 @@ impl Keys {
     }
 
     /// Integers if all the keys are plainly that, and else text.
-    #[cfg(feature = "csv")]
     pub(crate) fn in_one_form(&self) -> Self {
         Some(self.converted(true)).filter(|integers| !integers.has_text()).unwrap_or_else(|| self.converted(false))
     }
