@@ -195,30 +195,7 @@ impl ReadOptions {
                     ..Array::of_words(rows.values, table).into()
                 })
             }
-            Opened::Several(arrays) => {
-                if let Some(partition) = self.partition_label(&*arrays, path)? {
-                    let unlabelled = Self { label_column: None, ..self.clone() };
-                    let mut content = unlabelled.table(Opened::Several(arrays), format, role, path)?;
-                    let labels = content.tags.labels.insert(Labels::default());
-                    (0..content.array.table.rows).for_each(|_| labels.push(partition.iter()));
-                    return Ok(content);
-                }
-                let tags = RowTags::of_arrays(&*arrays, self)?;
-                let column_names =
-                    if matches!(role, Role::Truth) { Vec::new() } else { arrays.dimensions(self, path)? };
-                if !column_names.is_empty() {
-                    return Ok(Content {
-                        array: arrays.side_by_side(&column_names)?,
-                        tags,
-                        column_names,
-                        distance: None,
-                    });
-                }
-                let column = self.column.as_deref().filter(|name| !self.lenient || arrays.has(name).unwrap_or(true));
-                let chosen = arrays.name_besides(column, role, self.label_column.as_deref())?;
-                let array = arrays.array(&chosen)?;
-                Ok(Content { array, tags, column_names: Vec::new(), distance: arrays.distance() })
-            }
+            Opened::Several(arrays) => self.table_among(&*arrays, role, path),
             #[cfg(feature = "csv")]
             Opened::Text(text) => {
                 let is_truth = matches!(role, Role::Truth);
@@ -226,6 +203,25 @@ impl ReadOptions {
                 words.map_or_else(|| text.table(self, is_truth), Ok)
             }
         }
+    }
+
+    fn table_among(&self, arrays: &(dyn Container + 'static), role: Role, path: &Path) -> Outcome<Content> {
+        if let Some(partition) = self.partition_label(arrays, path)? {
+            let unlabelled = Self { label_column: None, ..self.clone() };
+            let mut content = unlabelled.table_among(arrays, role, path)?;
+            let labels = content.tags.labels.insert(Labels::default());
+            (0..content.array.table.rows).for_each(|_| labels.push(partition.iter()));
+            return Ok(content);
+        }
+        let tags = RowTags::of_arrays(arrays, self)?;
+        let column_names = if matches!(role, Role::Truth) { Vec::new() } else { arrays.dimensions(self, path)? };
+        if !column_names.is_empty() {
+            return Ok(Content { array: arrays.side_by_side(&column_names)?, tags, column_names, distance: None });
+        }
+        let column = self.column.as_deref().filter(|name| !self.lenient || arrays.has(name).unwrap_or(true));
+        let chosen = arrays.name_besides(column, role, self.label_column.as_deref())?;
+        let array = arrays.array(&chosen)?;
+        Ok(Content { array, tags, column_names: Vec::new(), distance: arrays.distance() })
     }
 
     /// The label of all a file's rows, if the column of labels is not in the file but in the name of a folder above it.
