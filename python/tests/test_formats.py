@@ -223,6 +223,9 @@ def test_parquet_with_a_column_for_each_dimension(tmp_path, command):
     assert_array_equal(rows, ROWS)
     assert keys[39] == "t39"
     assert_array_equal(nearwarp.read_vectors(path, column="z, u"), ROWS[:, [5, 0]])
+    with pytest.warns(RuntimeWarning, match="`title` is passed over"):
+        assert_array_equal(nearwarp.read_vectors(path), ROWS)
+    frame.to_parquet(path)
     frame[list("zyxwvu")].to_parquet(tmp_path / "turned.parquet")
     assert command("knn a.parquet turned.parquet -k 2") == command("knn a.parquet a.parquet -k 2")
     frame.assign(year=IDS).to_parquet(path)
