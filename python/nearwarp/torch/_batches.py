@@ -39,7 +39,7 @@ def _sides(
 
 
 def _runs(name: str, rows: Tensor, batch: Tensor | None, batch_size: int | None) -> NDArray[np.int64]:
-    """The examples that have rows, over how many each has."""
+    """A 2 x E array. Its first row lists the examples that have any rows, and its second says how many each has."""
     if batch is None:
         return np.array([[0], [len(rows)]])
     runs = torch.stack(torch.unique_consecutive(batch.long(), return_counts=True)).numpy(force=True)

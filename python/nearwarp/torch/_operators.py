@@ -112,16 +112,20 @@ def batch_knn(
     return _calls.nearest(clouds, k, cosine=False, exclude_self=False)
 
 
+def _edge_index(queries: Tensor, points: Tensor, flip: bool) -> Tensor:
+    """A 2 x E tensor whose first row has the queries, or with `flip`, the points."""
+    return torch.stack([points, queries] if flip else [queries, points])
+
+
 def edges_of(ids: Tensor, count: int, flip: bool) -> Tensor:
-    """The `count` results that are no padding, as queries over points, or with `flip`, the other way."""
+    """The edges from each query to its row of `ids`, without the padding. The caller knows their `count`."""
     places = torch.arange(count, device=ids.device)
     points = ids.flatten()
     if count != ids.numel():
         places = (points < 0).byte().argsort(stable=True)[:count]
         points = points[places]
     # A GPU gives a row that has NaN too few results, and an index out of range would end the process's use of it.
-    edges = [places // max(ids.shape[1], 1), points.clamp(min=0)]
-    return torch.stack(edges[::-1] if flip else edges)
+    return _edge_index(places // max(ids.shape[1], 1), points.clamp(min=0), flip)
 
 
 def _fake_edges(x: Tensor, *_: Any) -> Tensor:
@@ -171,8 +175,7 @@ def radius_edges(
     if not radius >= 0:
         raise ValueError(f"r: is {radius}, and must not be negative")
     offsets, ids = _calls.within(counted_clouds(x, y, batch_x, batch_y, batch_size), radius**2, cap, exclude_self)
-    edges = [torch.repeat_interleave(offsets.diff(), output_size=len(ids)), ids]
-    return torch.stack(edges[::-1] if flip else edges)
+    return _edge_index(torch.repeat_interleave(offsets.diff(), output_size=len(ids)), ids, flip)
 
 
 def _sample_counts(x: Tensor, sizes: NDArray[np.int64], ratio: float) -> NDArray[np.int64]:
