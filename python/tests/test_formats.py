@@ -1,6 +1,8 @@
 """Files that the real libraries write and read."""
 
 import gzip
+import os
+import subprocess
 
 import h5py
 import nearwarp
@@ -183,6 +185,13 @@ def test_an_hdf5_files_distance_is_the_default_metric(tmp_path, command):
     assert "metric: cosine" in command("info a.nw")
     with pytest.warns(RuntimeWarning, match="stands for the metric `cosine`, and `metric` is `l2`"):
         nearwarp.read_vectors(tmp_path / "a.hdf5")
+
+
+def test_hdf5_is_read_from_a_pipe(tmp_path):
+    write_hdf5(tmp_path / "a.h5", {"rows": ROWS})
+    os.mkfifo(tmp_path / "pipe.h5")
+    with subprocess.Popen(["cp", tmp_path / "a.h5", tmp_path / "pipe.h5"]):
+        assert_array_equal(nearwarp.read_vectors(tmp_path / "pipe.h5"), ROWS)
 
 
 @pytest.mark.parametrize("libver", [None, "latest"])

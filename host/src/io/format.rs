@@ -122,7 +122,7 @@ impl Format {
             #[cfg(feature = "parquet")]
             Self::Parquet | Self::Arrow => Opened::Several(Box::new(super::arrow::Columns::open(file, self, path)?)),
             #[cfg(feature = "hdf5")]
-            Self::Hdf5 => Opened::Several(Box::new(super::hdf5::Hdf5::open(file.len(), path)?)),
+            Self::Hdf5 => Opened::Several(Box::new(super::hdf5::Hdf5::open(&file, path)?)),
             #[allow(unreachable_patterns, reason = "it is reached with fewer features")]
             _ => return Err(self.missing_feature().into()),
         })

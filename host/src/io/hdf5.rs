@@ -1,11 +1,13 @@
 //! HDF5, whose datasets are named by their paths. Nothing that leads to another file is followed.
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use rust_hdf5::{
     ByteOrder, DatatypeMessage, H5Dataset, H5File, Hdf5Error, LinkClass, MappedView, StorageLayout, ViewRefusal,
 };
+use tempfile::{NamedTempFile, TempPath};
 
 use super::array::Kind::{Brain, Float, Signed, Unsigned};
 use super::array::{Array, Number, Table};
@@ -24,20 +26,27 @@ pub struct Hdf5 {
     path: PathBuf,
     /// Each name of a dataset, and the path of hard links that it stands for.
     datasets: Vec<(String, String)>,
+    /// The crate reads only files, so what came from a pipe is kept in one.
+    _copy: Option<TempPath>,
+}
+
+fn temporary_copy(content: &[u8]) -> io::Result<TempPath> {
+    let mut copy = NamedTempFile::new()?;
+    copy.write_all(content)?;
+    Ok(copy.into_temp_path())
 }
 
 impl Hdf5 {
-    pub fn open(file_bytes: usize, path: &Path) -> Outcome<Self> {
-        if !path.is_file() {
-            return Err("HDF5 cannot be read from a pipe".into());
-        }
-        let file = H5File::options().no_locking().open(path);
+    pub fn open(content: &[u8], path: &Path) -> Outcome<Self> {
+        let copy = (!path.is_file()).then(|| temporary_copy(content)).transpose();
+        let copy = copy.map_err(|error| format!("HDF5 from a pipe needs a temporary file: {error}"))?;
+        let file = H5File::options().no_locking().open(copy.as_deref().unwrap_or(path));
         let file = file.map_err(|error| format!("it is truncated, or no HDF5 file: {error}"))?;
         let datasets = datasets_of(&file)?;
         if datasets.iter().any(|(name, _)| name == "size_train") {
             return Err("it holds sparse vectors, and dense ones are needed".into());
         }
-        Ok(Self { file, file_bytes, path: path.into(), datasets })
+        Ok(Self { file, file_bytes: content.len(), path: path.into(), datasets, _copy: copy })
     }
 
     /// A dataset whose values are in this file, and are no more than it could hold.
