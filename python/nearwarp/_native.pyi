@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 __all__ = ["VERSION", "Array", "Device", "Filter", "Index", "KMeans", "KeyTable", "Lists", "Resident", "Tensor"]
 __all__ += ["check_rounding", "command", "knn", "merge", "read_vectors", "segmented", "select_k", "shard_files"]
 __all__ += ["groups_and_keep", "knn_at_recall", "pairs_within", "write_file"]
-__all__ += ["LentDevice", "farthest_points", "first_within"]
+__all__ += ["LentDevice", "farthest_points", "first_within", "segmented_edges"]
 
 VERSION: Final[str]
 
@@ -167,6 +167,14 @@ def segmented(
     queries: _Side | None,
     k: int | None,
     radius: float | None,
+    metric: str,
+    keywords: _Keywords,
+) -> list[Any]: ...
+def segmented_edges(
+    device: Device | LentDevice,
+    points: _Side,
+    queries: _Side | None,
+    wanted: tuple[int, float | None, bool],
     metric: str,
     keywords: _Keywords,
 ) -> list[Any]: ...

@@ -45,7 +45,7 @@ mod _native {
     #[pymodule_export]
     use crate::output::Array;
     #[pymodule_export]
-    use crate::segmented::{farthest_points, first_within, segmented};
+    use crate::segmented::{farthest_points, first_within, segmented, segmented_edges};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -101,7 +101,7 @@ macro_rules! outgoing {
         }
     )*};
 }
-outgoing! { u64 => i64, I64; i32 => i32, I32; f32 => f32, F32; f64 => f64, F64; }
+outgoing! { u64 => i64, I64; i64 => i64, I64; i32 => i32, I32; f32 => f32, F32; f64 => f64, F64; }
 
 pub type Object = Py<PyAny>;
 

@@ -39,6 +39,7 @@ enum Task<'a> {
     Nearest { k: usize },
     Within { radius: f64, cap: Option<usize> },
     FirstWithin { radius: f64, k: usize },
+    Edges { radius: Option<f64>, k: usize, points_first: bool },
     Farthest { offsets: Numbers<'a, u64>, count: usize, draws: Option<Numbers<'a, u64>> },
 }
 
@@ -57,6 +58,22 @@ pub fn segmented(
         Some(radius) => Task::Within { radius, cap: Value::new("cap", k).get()? },
         None => Task::Nearest { k: Value::new("k", k).get()? },
     };
+    Call::new(&device, task, metric, keywords)?.run(&points, queries.as_ref())
+}
+
+/// As `segmented`, but the one result is a 2 x E array of edges. `wanted` has k, any radius, and whether the points are the
+/// first row.
+#[pyfunction]
+pub fn segmented_edges(
+    device: AnyDevice,
+    points: Side,
+    queries: Option<Side>,
+    wanted: (Bound<PyAny>, Option<f64>, bool),
+    metric: &str,
+    keywords: &Bound<PyDict>,
+) -> PyResult<Vec<Object>> {
+    let (k, radius, points_first) = wanted;
+    let task = Task::Edges { radius, k: Value::new("k", &k).get()?, points_first };
     Call::new(&device, task, metric, keywords)?.run(&points, queries.as_ref())
 }
 
@@ -153,6 +170,14 @@ impl<'a> Call<'a> {
                     self.give(found.ids(), &total, asked)?,
                     self.give(found.distances(), &total, asked)?,
                 ]);
+            }
+            Task::Edges { radius, k, points_first } => {
+                let edges = detached(py, || match radius.map(round) {
+                    Some(radius) => segmented_range_search(device, points, queries, radius, Some(k), params)?
+                        .edge_index(points_first),
+                    None => segmented_knn(device, points, queries, k, params)?.edge_index(points_first),
+                })?;
+                return Ok(vec![self.give(&edges, &[2, edges.len() / 2], asked)?]);
             }
             Task::Farthest { ref offsets, count, ref draws } => {
                 let samples = (offsets.view(), count);

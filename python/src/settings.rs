@@ -151,6 +151,7 @@ settings!(JoinParams, watched by progress, |value| {
 });
 settings!(SegmentedParams, |value| {
     exclude_self(value.get()?), method(value.named()?), scratch_limit(value.get()?), assumed_pairs(value.get()?),
+    by_example(value.get()?),
 });
 settings!(KMeansParams, watched by progress, |value| {
     max_iter(value.get()?), tol(value.get()?), n_init(value.get()?), seed(value.get()?), balanced(value.get()?),

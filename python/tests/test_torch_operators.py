@@ -124,11 +124,11 @@ def test_a_failure_to_allocate_is_reported(x, monkeypatch, raised, seen):
         ours.knn_graph(x, 2)
 
 
-def test_clouds_are_the_same_whether_or_not_they_are_counted(x):
+def test_clouds_are_the_same_whether_or_not_they_are_checked(x):
     batch_x = torch.tensor([2] * 200 + [5] * 2 + [10**12] * 38, device=x.device)
     batch_y = torch.tensor([0, 2, 2, 3, 5, 10**12, 10**13], device=x.device)
     for sides in (x, x[:7], batch_x, batch_y), (x, None, batch_x, None), (x, x[:7], None, None):
-        clouds = _batches.uncounted_clouds(*sides), _batches.counted_clouds(*sides, None)
+        clouds = _batches.unchecked_clouds(*sides), _batches.checked_clouds(*sides, None)
         assert_close(*(_calls.nearest(own, 3, cosine=False, exclude_self=False) for own in clouds))
 
 

@@ -169,3 +169,52 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn wrong_batch_vectors_are_refused() {
+    let points = random(5, 3, 1);
+    let good = Segments::new(&points, &[0i64, 0, 1, 1, 2]);
+    for (bad, words) in [
+        (&[0i64, 1, 0, 1, 2][..], "must be sorted"),
+        (&[-1, 0, 0, 1, 2], "must be sorted"),
+        (&[0, 0, 1, 1, 3], "must be sorted"),
+        (&[0, 0, 1, 1], "an i64 for each"),
+    ] {
+        let bad = Segments::new(&points, bad);
+        for method in [Direct, Spatial, Tensor] {
+            let params = SegmentedParams::new(Metric::L2).by_example(3).method(method);
+            for [points, queries] in [[&bad, &good], [&good, &bad], [&bad, &bad]] {
+                assert_fails(segmented_knn(device(), points, queries, 2, &params), words);
+            }
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(cases(12))]
+
+    #[test]
+    fn batch_vectors_divide_as_offsets_do(
+        sizes in prop::collection::vec(prop_oneof![(0..3usize, 0..3usize), (0..150usize, 0..9usize)], 1..7),
+        (k, gap, method) in (1..9usize, prop_oneof![Just(1), Just(1 << 40)], prop::sample::select(&[Direct, Spatial, Tensor])),
+        seed: u64,
+    ) {
+        let sizes: [Vec<usize>; 2] = sizes.into_iter().unzip().into();
+        let rows = [0, 1].map(|side| grid_points(&sizes[side], 3, 9.0, seed ^ side as u64));
+        let batch_of = |sizes: &[usize]| Vec::from_iter((0..).zip(sizes).flat_map(|(example, size)| vec![example * gap; *size]));
+        let edges = |divisions: [Vec<i64>; 2], params: SegmentedParams| {
+            let sides = [0, 1].map(|side| Segments::new(&rows[side], &divisions[side]));
+            sides.each_ref().map(|queries| {
+                let found = segmented_knn(device(), &sides[0], queries, k, &params).unwrap();
+                (found.to_host().unwrap(), found.edge_index(true).unwrap().to_host().unwrap())
+            })
+        };
+        let params = SegmentedParams::new(Metric::L2);
+        let found = edges(sizes.each_ref().map(|sizes| batch_of(sizes)), params.clone().method(method).by_example(u64::MAX));
+        prop_assert!(found == edges(sizes.each_ref().map(|sizes| offsets(sizes)), params));
+        let (neighbors, index) = &found[1];
+        let pairs = (0..neighbors.rows()).flat_map(|query| neighbors.row(query).map(move |(id, _)| (id as i64, query as i64)));
+        let (points, queries): (Vec<_>, Vec<_>) = pairs.filter(|(id, _)| *id >= 0).unzip();
+        prop_assert_eq!(index, &[points, queries].concat());
+    }
+}

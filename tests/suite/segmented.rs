@@ -70,6 +70,18 @@ fn sizes_around_every_edge() {
 }
 
 #[test]
+fn a_few_queries_of_long_segments() {
+    let sizes = [1023, 1025, 100, 2500];
+    for (dim, k, levels) in [(3, 20, 1e4), (4, 96, 1e4), (1, 1, 1e4), (2, 33, 2.0)] {
+        let rows = |count, seed| map(&random(count, dim, seed), |_, _, value| (value * levels).round());
+        check((&rows(4648, 1), &sizes), Some((&rows(12, 2), &[3; 4])), k, Metric::L2);
+    }
+    // Each point is nearer than all those before it, so the first ones give a poor bound.
+    let approaching = map(&random(3000, 2, 1), |row, _, value| (3000 - row) as f32 + value);
+    check((&approaching, &[3000]), Some((&random(3, 2, 2), &[3])), 40, Metric::L2);
+}
+
+#[test]
 fn one_segment_gives_the_flat_index_s_bits_in_every_type() {
     for (number, (element, dim)) in ELEMENTS.into_iter().zip([70, 3, 33, 9, 130]).enumerate() {
         let points = typed(&random(300, dim, 1), element);

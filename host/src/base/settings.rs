@@ -125,7 +125,7 @@ pub enum SegmentedMethod {
     Direct,
     /// Every pair, through shared memory.
     Tiled,
-    /// Tensor cores rule most points out. It suits many dimensions, and takes no f64, no radius and no k above 48.
+    /// Tensor cores rule most points out. It suits many dimensions, and takes no f64, no radius and no k above 192.
     Tensor,
     /// Sorted leaves with bounding boxes. It suits large clouds, and needs `l2` and at most 4 dimensions.
     Spatial,

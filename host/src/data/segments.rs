@@ -65,10 +65,13 @@ impl<T: Real, I: Offset> Segments<'_, T, I> {
         }
     }
 
-    /// The number of segments, once the sizes have been checked against the limits.
-    pub(crate) fn checked_count(&self, names: ArgumentNames) -> Result<usize> {
+    pub(crate) fn check_shape(&self) -> Result<()> {
         at_most("the number of rows", self.shape().0, MAX_ROWS)?;
-        at_most("the dimension", self.shape().1, MAX_DIM)?;
+        at_most("the dimension", self.shape().1, MAX_DIM)
+    }
+
+    /// The number of segments, once it has been checked against the limit.
+    pub(crate) fn checked_count(&self, names: ArgumentNames) -> Result<usize> {
         let count = self
             .offsets
             .len()
@@ -84,7 +87,8 @@ impl<T: Real, I: Offset> Segments<'_, T, I> {
         };
         let (count, dim) = self.shape();
         let offsets = self.offsets.on_device(names.offsets, work)?;
-        Ok(DeviceSegments { names, rows, count, dim, offsets: offsets.cast(), offset_bytes: size_of::<I>() })
+        let offset_bytes = size_of::<I>();
+        Ok(DeviceSegments { names, rows, count, dim, offsets: offsets.cast(), offset_bytes, is_by_example: false })
     }
 }
 
@@ -113,12 +117,22 @@ pub struct DeviceSegments {
     /// The offsets, each of `offset_bytes`.
     pub offsets: Buffer<u8>,
     pub offset_bytes: usize,
+    /// Whether the offsets were made from a batch vector.
+    pub is_by_example: bool,
 }
 
 impl DeviceSegments {
     /// The rows as a matrix, unless they are f64.
     pub fn matrix(&self) -> Option<&DeviceMatrix> {
         if let Resident::Matrix(matrix) = &self.rows { Some(matrix) } else { None }
+    }
+
+    /// The offsets, where the caller gave a batch vector in their place.
+    pub fn batch(&self) -> Result<Buffer<u64>> {
+        if self.offset_bytes != 8 || self.offsets.len() != 8 * self.count {
+            return Err(Error::invalid("batch", format!("must have an i64 for each of the {}", self.names.rows)));
+        }
+        Ok(self.offsets.cast())
     }
 
     pub fn segments(&self) -> usize {
@@ -145,6 +159,9 @@ impl DeviceSegments {
 
     /// Says what is wrong with the offset at a position.
     pub fn bad_offset(&self, position: usize, work: &mut Work) -> Result<Error> {
+        if self.is_by_example {
+            return Ok(Error::invalid("batch", "must be sorted, from 0 up to below the batch size"));
+        }
         let mut get = |at: usize| match self.offset_bytes {
             8 => work.read(&self.offsets.cast::<i64>().slice(at..at + 1)).map(|values| values[0]),
             _ => work.read(&self.offsets.cast::<i32>().slice(at..at + 1)).map(|values| values[0].into()),

@@ -35,6 +35,8 @@ pub struct SegmentSampling {
 pub struct SegmentResults {
     pub ids: Buffer<u64>,
     pub distances: Buffer<u8>,
+    /// Whether they are known to have no padding.
+    pub is_full: bool,
 }
 
 /// How results are divided among their queries.
@@ -42,12 +44,18 @@ pub struct SegmentResults {
 pub enum ResultRows<'a> {
     /// Each of this many queries has a row of `k`, which may end in padding.
     Padded { queries: usize, k: usize },
+    /// The same with no padding.
+    Full { queries: usize, k: usize },
     /// Where each query's results start, and where they all end.
     Offsets(&'a Buffer<u64>),
 }
 
 /// Each method waits for its work, unless the search assumes its pairs and its results have a known size.
 pub trait SegmentOps {
+    /// The offsets of the points and of any queries, from their batch vectors. Any segment may be empty. A vector that is
+    /// not sorted, or that reaches `limit`, gives wrong offsets. This does not wait.
+    fn divide_by_example(&self, batches: &[Buffer<u64>], limit: u64, work: &mut Work) -> Result<Vec<Buffer<u64>>>;
+
     /// A padded row of k results for each query.
     fn segment_top_k(&self, search: &SegmentSearch, work: &mut Work) -> Result<SegmentResults>;
 
@@ -74,7 +82,8 @@ pub trait SegmentOps {
         work: &mut Work,
     ) -> Result<Buffer<u64>>;
 
-    /// Lists the query and the point of every result, as integers of `index_bytes`.
+    /// Lists the query of every result and then the point of every result, or with `points_first`, the other way round.
+    /// They are integers of `index_bytes`.
     ///
     /// # Safety
     /// `rows` describes `ids`.
@@ -84,5 +93,6 @@ pub trait SegmentOps {
         ids: &Buffer<u64>,
         rows: ResultRows,
         index_bytes: usize,
-    ) -> Result<[Buffer<u8>; 2]>;
+        points_first: bool,
+    ) -> Result<Buffer<u8>>;
 }

@@ -1,6 +1,7 @@
 //! Keys that order rows by segment, and within it along a Hilbert curve through the segment's bounding cube.
 //!
-//! A key has 64 bits, so the curve still tells points apart in a clump a hundred-thousandth of the cube's size.
+//! A key has 64 bits, and each segment has a share of the keys as large as its share of the rows. So the curve still tells
+//! points apart in a clump a hundred-thousandth of the cube's size, however many small or empty segments there are.
 
 use nearwarp_simt::{Global, block, kernel, unroll, warp};
 
@@ -72,17 +73,24 @@ impl Keys {
 pub struct MakeKeys {
     /// The rows and the bounds. Queries use the bounds of the points, so that both sides follow the same curve.
     pub bounded: BoundSegments,
+    /// The offsets of the points and of the queries, whose rows count together.
+    pub sides: [Offsets; 2],
     pub keys: Keys,
 }
 
 kernel!(spatial_keys<A>(MakeKeys), threads: 256, blocks: 4, run: make_keys);
 
-fn make_keys(MakeKeys { bounded, keys }: MakeKeys) {
+fn make_keys(MakeKeys { bounded, sides, keys }: MakeKeys) {
     let BoundSegments { dim, offsets, bounds, .. } = bounded;
-    let bits = ((32 + (offsets.segments - 1).leading_zeros()) / dim.max(1)).min(31);
+    let rows_before = |segment: u32| sides[0].get(segment).wrapping_add(sides[1].get(segment)) as u64;
+    // A segment has 2 to the power of this many keys for each of its rows.
+    let row_bits = (u64::from(sides[0].rows) + u64::from(sides[1].rows)).leading_zeros();
     block::for_each_in_grid(offsets.rows.into(), |row| {
         let mut values = bounded.row(row as u32);
         let segment = offsets.segment_of(row as u32);
+        let first = rows_before(segment);
+        let len = rows_before(segment + 1).wrapping_sub(first).max(1);
+        let bits = ((row_bits + len.ilog2()).min(63) / dim.max(1)).min(31);
         let mut side = 0.0f64;
         unroll!(at in 4 => {
             let [least, negated_most] = [0, 1].map(|end| value_of(bounds.row(segment, 8).get(2 * at + end)));
@@ -90,7 +98,7 @@ fn make_keys(MakeKeys { bounded, keys }: MakeKeys) {
             (values[at], side) = (values[at] - least, side.max(-negated_most - least));
         });
         let cells = values.map(|value| ((value / side * f64::from(1u32 << bits)) as u32).min((1 << bits) - 1));
-        let key = u64::from(segment).unbounded_shl(bits * dim) | hilbert_index(cells, dim, bits);
+        let key = first.unbounded_shl(row_bits).wrapping_add(hilbert_index(cells, dim, bits));
         keys.high.set(row, (key >> 32) as u32);
         keys.low.set(row, key as u32);
     })

@@ -13,7 +13,7 @@ pub struct Found {
     pub queries: u32,
     /// The length of a padded row, or 0 if `offsets` says where rows start.
     pub k: u32,
-    /// Where each query's pairs start, and where they all end.
+    /// Where each query's pairs start, and where they all end. It is absent if no row has padding.
     pub offsets: Global<u64>,
 }
 
@@ -51,8 +51,11 @@ kernel!(
         if query >= found.queries {
             return;
         }
-        let first = found.offsets.get(query);
-        let end = found.offsets.get(query + 1);
+        let start_of = |query: u32| {
+            if found.offsets.is_present() { found.offsets.get(query) } else { u64::from(query) * u64::from(found.k) }
+        };
+        let first = start_of(query);
+        let end = start_of(query + 1);
         let ids = if found.k == 0 { found.ids.skip(first) } else { found.ids.row(query, found.k) };
         let put = |list: Global<u32>, at: u64, value: u64| if is_wide { list.cast().set(at, value) } else { list.set(at, value as u32) };
         warp::for_each::<LANES>((end - first) as u32, |at| {

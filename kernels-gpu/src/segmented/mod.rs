@@ -6,6 +6,7 @@
 mod ball;
 mod curve;
 mod edges;
+mod examples;
 mod farthest;
 mod heap;
 mod inputs;
@@ -17,10 +18,13 @@ mod search;
 mod tensor;
 mod threshold_scan;
 mod tree;
+mod warp_list;
+mod warp_scan;
 
 pub use ball::FirstInBall;
 pub use curve::{BoundSegments, FindHomes, Keys, MakeKeys};
 pub use edges::{CountResults, Found, ListEdges};
+pub use examples::{Batch, DivideByExample};
 pub use farthest::SampleFarthest;
 pub use heap::{Heaps, PENDING, ResultSpec};
 pub use inputs::{Normalize, Prepare, Source};
@@ -30,3 +34,5 @@ pub use scan::OVERREAD;
 pub use search::{Direct, Search, Spatial, Thresholded, Tiled};
 pub use tensor::{CollectInRange, RangePass, RankListed, SeedInRange};
 pub use tree::{BoxLevel, FANOUT, LEAF_POINTS, Tree};
+pub use warp_list::WarpList;
+pub use warp_scan::WarpScan;

@@ -1,6 +1,6 @@
 //! Checking the offsets, and finding each query's range of points in them.
 
-use nearwarp_simt::{Global, block, kernel};
+use nearwarp_simt::{Global, block, kernel, warp};
 
 /// The layout of the words in which a call's kernels report. They start as all ones, and each of the first four is
 /// lowered to the position of the first bad offset or value.
@@ -11,9 +11,11 @@ impl Status {
     pub const BAD_QUERY_OFFSET: usize = 1;
     pub const BAD_POINT: usize = 2;
     pub const BAD_QUERY: usize = 3;
+    /// This is lowered to the fewest points that any query has.
+    pub const FEWEST_POINTS: usize = 4;
     /// The number of pairs of a query and a point in the same segment is added to this word.
-    pub const PAIRS: usize = 4;
-    pub const WORDS: usize = 5;
+    pub const PAIRS: usize = 5;
+    pub const WORDS: usize = 6;
 }
 
 #[repr(C)]
@@ -27,7 +29,7 @@ pub struct Offsets {
 }
 
 impl Offsets {
-    fn get(&self, at: u32) -> i64 {
+    pub(super) fn get(&self, at: u32) -> i64 {
         if self.is_wide { self.values.cast::<u64>().get(at) as i64 } else { (self.values.get(at) as i32).into() }
     }
 
@@ -74,6 +76,7 @@ kernel!(
     segments_check<A>(CheckOffsets), threads: 256, blocks: 4,
     run: |CheckOffsets { points, queries, status }: CheckOffsets| {
         let mut pairs = 0.0;
+        let mut fewest_points = u64::MAX;
         block::for_each_in_grid(u64::from(points.segments) + 1, |at| {
             let checked = |offsets: Offsets, word: usize| {
                 offsets.len_before(at as u32).unwrap_or_else(|| {
@@ -81,10 +84,17 @@ kernel!(
                     0
                 })
             };
-            pairs += checked(points, Status::BAD_POINT_OFFSET) as f64 * checked(queries, Status::BAD_QUERY_OFFSET) as f64;
+            let own_points = checked(points, Status::BAD_POINT_OFFSET);
+            let own_queries = checked(queries, Status::BAD_QUERY_OFFSET);
+            pairs += own_points as f64 * own_queries as f64;
+            if own_queries > 0 {
+                fewest_points = fewest_points.min(own_points);
+            }
         });
-        let pairs = nearwarp_simt::warp::team_sum_f64::<32>(pairs);
-        if nearwarp_simt::warp::lane() == 0 {
+        let pairs = warp::team_sum_f64::<32>(pairs);
+        let fewest_points = warp::min_u64(fewest_points);
+        if warp::lane() == 0 && fewest_points != u64::MAX {
+            status.atomic_min(Status::FEWEST_POINTS, fewest_points);
             status.atomic_add(Status::PAIRS, pairs as u64);
         }
     }

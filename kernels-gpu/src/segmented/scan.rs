@@ -24,6 +24,17 @@ pub fn add_squares<T: Real>(query: [T; 4], point: [T; 4], mut sum: T) -> T {
     sum
 }
 
+/// The squared distance between two rows of one quad, whose dimensions from `DIMS` on are 0.
+pub fn flat_cost<const DIMS: usize>(query: [f32; 4], point: [f32; 4]) -> f32 {
+    let mut sum = 0.0;
+    unroll!(dim in 4 => {
+        if dim < DIMS {
+            sum = (query[dim] - point[dim]).fma(query[dim] - point[dim], sum);
+        }
+    });
+    sum
+}
+
 /// The squared distance between two rows, in few registers. The team's eight sums take turns at the front of an array,
 /// and their tree gives the same bits however far the array has been rotated.
 pub fn squared_distance<T: Real>(quads: u32, quad_of_both: impl Fn(u32) -> [[T; 4]; 2]) -> T {

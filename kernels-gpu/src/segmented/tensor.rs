@@ -11,11 +11,12 @@ use nearwarp_simt::matrix::{Accumulators, column_of};
 use nearwarp_simt::warp::{self, LANES};
 use nearwarp_simt::{Global, Shared, block, kernel, unroll};
 
+use super::warp_list::WarpList;
 use crate::NONE;
 use crate::exact::{Candidates, Ranking};
 use crate::metric::TEAM;
 use crate::score::{Epilogue, Product, Schedule, TILE_ROWS, Task, multiply_tiles};
-use crate::select::{MISSING, cost_of, rank_of};
+use crate::select::{cost_of, rank_of};
 
 /// What both passes over the tiles share. It is also their schedule.
 #[repr(C)]
@@ -250,7 +251,8 @@ impl Epilogue for CollectInRange {
     }
 }
 
-/// Ranks each query's listed points in f32, or its whole range if the list overflowed. A warp owns a query.
+/// Ranks each query's listed points in f32, or its whole range if the list overflowed. A warp owns a query, and
+/// keeps a [`WarpList`].
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct RankListed {
@@ -259,16 +261,6 @@ pub struct RankListed {
     /// This is lowered to the position of the first bad element of these queries, counting from `first_position`.
     pub first_bad: Global<u64>,
     pub first_position: u64,
-}
-
-impl RankListed {
-    /// Points that are ranked at a time, together with the best so far.
-    const CHUNK: u32 = 64;
-
-    /// The shared memory of a warp, which holds two lists of keys. Each round sorts one into the other.
-    pub fn warp_bytes(&self) -> u32 {
-        16 * (self.ranking.results.width.next_multiple_of(4) + Self::CHUNK)
-    }
 }
 
 kernel!(segments_rank<A>(RankListed), threads: 256, blocks: 4, run: rank_listed);
@@ -294,54 +286,30 @@ fn rank_listed(args: RankListed) {
     } else {
         count
     };
-    let space = block::shared().row(block::thread() / LANES, args.warp_bytes()).cast::<u64>();
-    let mut keys = space;
-    let mut ranked = space.skip(args.warp_bytes() / 16);
-    let mut kept = 0;
-    for chunk in 0..len.div_ceil(RankListed::CHUNK) {
-        let first = chunk * RankListed::CHUNK;
-        let new = RankListed::CHUNK.min(len - chunk * RankListed::CHUNK);
+    let mut list = WarpList::new(results.width);
+    for chunk in 0..len.div_ceil(WarpList::ROOM) {
+        let first = chunk * WarpList::ROOM;
+        let new = WarpList::ROOM.min(len - first);
+        let keys = list.end();
         warp::for_each::<LANES>(new, |at| {
             let point =
                 if count > capacity { start + first + at } else { pass.listed.row(query, capacity).get(first + at) };
-            keys.set(kept + at, point.into());
+            keys.set(at, point.into());
         });
         warp::sync();
         for iteration in 0..new.div_ceil(LANES / TEAM) {
             let at = iteration * (LANES / TEAM) + warp::lane() / TEAM;
             let is_owner = at < new && warp::lane().is_multiple_of(TEAM);
-            let point =
-                warp::shuffle(if is_owner { keys.get(kept + at) as u32 } else { NONE }, warp::lane() / TEAM * TEAM);
+            let point = warp::shuffle(if is_owner { keys.get(at) as u32 } else { NONE }, warp::lane() / TEAM * TEAM);
             // Feature spaces are often too short for four loads a lane.
             let rank = rank_of(ranking.cost_loading::<2>(query, point));
             let is_own = i64::from(point) - i64::from(query) == ranking.own_row;
             if is_owner {
-                keys.set(kept + at, u64::from(if is_own { NONE } else { rank }) << 32 | u64::from(point));
+                keys.set(at, WarpList::key(if is_own { NONE } else { rank }, point));
             }
         }
-        // Keys are counted four at a time, so the last four are filled up with the worst.
-        warp::for_each::<LANES>((kept + new).wrapping_neg() % 4, |at| keys.set(kept + new + at, u64::MAX));
-        warp::sync();
-        warp::for_each::<LANES>(kept + new, |at| {
-            let key = keys.get(at);
-            let pairs = keys.cast::<[u64; 2]>();
-            let before = |pair: u32| pairs.get(pair).iter().map(|other| u32::from(*other < key)).sum::<u32>();
-            ranked.set(
-                (0..(kept + new).div_ceil(4)).map(|quad| before(2 * quad) + before(2 * quad + 1)).sum::<u32>(),
-                key,
-            );
-        });
-        warp::sync();
-        (keys, ranked, kept) = (ranked, keys, results.width.min(kept + new));
+        list.len += new;
+        list.sort();
     }
-    warp::for_each::<LANES>(results.width, |at| {
-        let key = if at < kept { keys.get(at) } else { MISSING };
-        let (id, cost) = if (key >> 32) as u32 == NONE {
-            (MISSING, f32::INFINITY)
-        } else {
-            (key & u64::from(NONE), cost_of((key >> 32) as u32))
-        };
-        results.ids.row(query, results.width).set(at, id);
-        results.values.row(query, results.width).set(at, if results.negated { 0.0 - cost } else { cost });
-    });
+    list.write(results.ids.row(query, results.width), results.values.row(query, results.width), results.negated);
 }

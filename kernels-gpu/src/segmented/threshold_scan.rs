@@ -9,6 +9,7 @@ use nearwarp_simt::{Global, unroll, warp};
 
 use super::heap::TopK;
 use super::real::Real;
+use super::scan::flat_cost;
 
 /// The number of points whose hits fit in one word. It is also the number of groups whose nearest points give the
 /// bound.
@@ -50,13 +51,7 @@ impl<const DIMS: usize> ThresholdScan<DIMS> {
     }
 
     fn cost(&self, point: [f32; 4]) -> f32 {
-        let mut sum = 0.0;
-        unroll!(dim in 4 => {
-            if dim < DIMS {
-                sum = (self.query[dim] - point[dim]).fma(self.query[dim] - point[dim], sum);
-            }
-        });
-        sum
+        flat_cost::<DIMS>(self.query, point)
     }
 
     /// A bit for each of a run's first `len` points that costs at most `bound`.

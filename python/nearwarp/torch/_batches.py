@@ -1,13 +1,14 @@
-"""Turning batch vectors, which give each row's example, into the offsets of clouds."""
+"""Dividing rows into clouds, by their sizes or by batch vectors, which give each row's example."""
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ._calls import Clouds
+from ._calls import Clouds, suits_flat_index
 
-_UNSORTED = "must be sorted, from 0 up to below the batch size"
+_UNSORTED = "batch: must be sorted, from 0 up to below the batch size"
+_NO_LIMIT = 1 << 63
 
 
 def equal_offsets(clouds: int, size: int, like: Tensor) -> Tensor:
@@ -27,63 +28,66 @@ def offsets_of(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.concatenate([[0], sizes.cumsum()])
 
 
-def _sides(
-    x: Tensor, y: Tensor | None, batch_x: Tensor | None, batch_y: Tensor | None
-) -> list[tuple[str, Tensor, Tensor | None]]:
-    """The name of each side's batch vector, its rows, and that vector."""
-    sides = [("batch", x, batch_x)] if y is None else [("batch_x", x, batch_x), ("batch_y", y, batch_y)]
-    for name, rows, batch in sides:
-        if batch is not None and batch.shape != (len(rows),):
-            raise ValueError(f"{name}: its shape is {tuple(batch.shape)}, and there are {len(rows)} rows")
-    return sides
-
-
-def _runs(name: str, rows: Tensor, batch: Tensor | None, batch_size: int | None) -> NDArray[np.int64]:
-    """A 2 x E array. Its first row lists the examples that have any rows, and its second says how many each has."""
+def _vector(name: str, rows: Tensor, batch: Tensor | None) -> Tensor:
+    """A side's batch vector, on the device of its rows. Without one, all rows are in example 0."""
     if batch is None:
-        return np.array([[0], [len(rows)]])
-    runs = torch.stack(torch.unique_consecutive(batch.long(), return_counts=True)).numpy(force=True)
-    examples = runs[0]
-    if len(examples) and (examples[0] < 0 or (np.diff(examples) < 0).any() or examples[-1] >= (batch_size or np.inf)):
-        raise ValueError(f"{name}: {_UNSORTED}")
-    return runs
+        return rows.new_zeros(rows.shape[0], dtype=torch.int64)
+    if batch.shape != rows.shape[:1]:
+        raise ValueError(f"{name}: its shape is {tuple(batch.shape)}, and there are {len(rows)} rows")
+    return batch.to(rows.device, torch.int64)
 
 
-def counted_clouds(
+def _by_example(x: Tensor, y: Tensor | None, batch_x: Tensor | None, batch_y: Tensor | None, limit: int) -> Clouds:
+    if y is None:
+        return Clouds(x, _vector("batch", x, batch_x), None, None, None, limit)
+    return Clouds(x, _vector("batch_x", x, batch_x), y, _vector("batch_y", y, batch_y), None, limit)
+
+
+def _is_one_example(clouds: Clouds, limit: int) -> bool:
+    """Of clouds that have two points or more. The two ends usually tell."""
+    first, last = clouds.offsets[:: len(clouds.offsets) - 1].tolist()
+    return 0 <= first == last < limit and all((batch == first).all() for batch in clouds.divisions())
+
+
+def checked_clouds(
     x: Tensor, y: Tensor | None, batch_x: Tensor | None, batch_y: Tensor | None, batch_size: int | None
 ) -> Clouds:
-    """Clouds whose offsets are on the host, and whose values will be checked. This waits for the batch vectors."""
-    runs = [_runs(*side, batch_size) for side in _sides(x, y, batch_x, batch_y)]
-    if y is None:
-        return Clouds(x, offsets_of(runs[0][1]), None, None, None)
-    examples = np.union1d(runs[0][0], runs[1][0])
-    if examples.any() and (batch_x is None or batch_y is None):
-        raise ValueError("batch_x and batch_y go together")
-    edges = np.append(examples, np.iinfo(np.int64).max)
-    offsets, query_offsets = (offsets_of(sizes)[np.searchsorted(own, edges)] for own, sizes in runs)
-    return Clouds(x, offsets, y, query_offsets, None)
+    """Clouds whose search waits, and reports wrong batch vectors and values."""
+    limit = max(batch_size or _NO_LIMIT, 0)
+    if batch_x is not None or batch_y is not None:
+        clouds = _by_example(x, y, batch_x, batch_y, limit)
+        if y is not None and (batch_x is None or batch_y is None) and any(map(torch.any, clouds.divisions())):
+            raise ValueError("batch_x and batch_y go together")
+        if not (suits_flat_index(x) and _is_one_example(clouds, limit)):
+            return clouds
+    return one_cloud(x, y)._replace(pairs=None)
 
 
-def uncounted_clouds(x: Tensor, y: Tensor | None, batch_x: Tensor | None, batch_y: Tensor | None) -> Clouds:
-    """Clouds whose offsets are found without waiting.
-
-    The number of examples is unknown, so each row starts a cloud, and all but the last of an example are empty.
-    """
+def unchecked_clouds(x: Tensor, y: Tensor | None, batch_x: Tensor | None, batch_y: Tensor | None) -> Clouds:
+    """Clouds whose search does not wait. A wrong batch vector fails an assertion, in the order of the stream."""
     if batch_x is None and batch_y is None:
         return one_cloud(x, y)
-    batches = []
-    for name, rows, batch in _sides(x, y, batch_x, batch_y):
-        own = rows.new_zeros(len(rows), dtype=torch.int64) if batch is None else batch.to(x.device, torch.int64)
-        torch._assert_async((own[1:] >= own[:-1]).all(), f"{name}: {_UNSORTED}")
-        batches.append(own.contiguous())
-    end = batches[0].new_full((1,), torch.iinfo(torch.int64).max)
-    edges = torch.cat([*batches, end]).sort().values
-    offsets = [torch.searchsorted(batch, edges) for batch in batches]
-    return Clouds(x, offsets[0], y, None if y is None else offsets[1], len(x) * len(batches[-1]))
+    clouds = _by_example(x, y, batch_x, batch_y, _NO_LIMIT)
+    for batch in clouds.divisions():
+        torch._assert_async((batch.diff(prepend=batch.new_zeros(1)) >= 0).all(), _UNSORTED)
+    return clouds._replace(pairs=len(x) * len(x if y is None else y))
+
+
+def example_sizes(x: Tensor, batch: Tensor, batch_size: int | None) -> NDArray[np.int64]:
+    """The size of each example that has any rows. This waits for the batch vector."""
+    runs = torch.unique_consecutive(_vector("batch", x, batch), return_counts=True)
+    examples, sizes = torch.stack(runs).numpy(force=True)
+    if (np.diff(examples, prepend=0) < 0).any() or (examples >= (batch_size or np.inf)).any():
+        raise ValueError(_UNSORTED)
+    return np.asarray(sizes)
 
 
 def require_points(clouds: Clouds, least: int, message: str) -> None:
-    """Fails, in the order of the stream, if a cloud has queries and fewer than `least` points."""
-    sizes = torch.as_tensor(clouds.offsets).diff()
-    asked = sizes if clouds.query_offsets is None else torch.as_tensor(clouds.query_offsets).diff()
-    torch._assert_async(((sizes >= least) | (asked == 0)).all(), message)
+    """Fails, in the order of the stream, if a query has fewer than `least` points."""
+    of_points, of_queries = clouds.offsets, clouds.divisions()[-1]
+    if clouds.example_limit is None:
+        is_enough = (of_points.diff() >= least) | (of_queries.diff() == 0)
+    else:
+        starts = torch.searchsorted(of_points.contiguous(), of_queries.contiguous())
+        is_enough = torch.searchsorted(of_points.contiguous(), of_queries.contiguous(), right=True) - starts >= least
+    torch._assert_async(is_enough.all(), message)

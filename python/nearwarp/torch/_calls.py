@@ -26,6 +26,14 @@ class Clouds(NamedTuple):
     pairs: int | None
     """About how many pairs of a query and a point share a cloud. With this, a GPU checks no values and is not waited
     for."""
+    example_limit: int | None = None
+    """With this, batch vectors stand in for the offsets, and their examples are below it."""
+
+    def divisions(self) -> list[Array]:
+        return [self.offsets] if self.query_offsets is None else [self.offsets, self.query_offsets]
+
+    def settings(self, exclude_self: bool = False) -> dict[str, Any]:
+        return {"exclude_self": exclude_self, "assumed_pairs": self.pairs, "by_example": self.example_limit}
 
     def sides(self) -> tuple[Any, Any]:
         return _functions.segmented_sides(self.points, self.offsets, self.queries, self.query_offsets)
@@ -37,6 +45,16 @@ def distance_type(points: Tensor) -> torch.dtype:
 
 def is_capturing(like: Tensor) -> bool:
     return like.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def suits_flat_index(points: Tensor) -> bool:
+    """Whether the points, as one cloud, are searched sooner as a flat index."""
+    is_large = points.shape[0] >= _LEAST_FLAT_ROWS and points.shape[-1] > _MOST_SPATIAL_DIM
+    return is_large and points.dtype != torch.float64 and not is_capturing(points)
+
+
+def goes_to_flat_index(clouds: Clouds) -> bool:
+    return clouds.example_limit is None and len(clouds.offsets) == 2 and suits_flat_index(clouds.points)
 
 
 class _Loan:
@@ -67,37 +85,34 @@ class _Loan:
         memory = self._tensors[address]
         if 0 in shape:
             return memory.new_empty(shape, dtype=dtype)
-        return memory.new_empty(0, dtype=dtype).set_(memory.untyped_storage()).resize_(shape)
+        return memory.new_empty(0, dtype=dtype).set_(memory.untyped_storage(), 0, shape)
 
 
 def nearest(clouds: Clouds, k: int, cosine: bool, exclude_self: bool) -> tuple[Tensor, Tensor]:
     """The distances and the ids of each query's `k` nearest points, padded with infinity and -1."""
     points = clouds.points
     metric: Metric = "cosine" if cosine else "l2"
-    is_one_large = len(clouds.offsets) == 2 and len(points) >= _LEAST_FLAT_ROWS and points.shape[-1] > _MOST_SPATIAL_DIM
-    if is_one_large and points.dtype != torch.float64 and not is_capturing(points):
+    if goes_to_flat_index(clouds):
         queries = points if clouds.queries is None else clouds.queries
         found = _functions.knn(points, queries, k, metric=metric, exclude_self=exclude_self)
         return found.distances, found.ids
     loan = _Loan(points)
-    settings = {"exclude_self": exclude_self, "assumed_pairs": clouds.pairs}
-    ids, distances = _native.segmented(loan.device, *clouds.sides(), k, None, metric, settings)
+    ids, distances = _native.segmented(loan.device, *clouds.sides(), k, None, metric, clouds.settings(exclude_self))
     return loan.take(distances, distance_type(points)), loan.take(ids)
 
 
-def within(clouds: Clouds, squared_radius: float, cap: int | None, exclude_self: bool) -> tuple[Tensor, Tensor]:
-    """Where each query's points within a radius start, and the ids of them all."""
+def edges(clouds: Clouds, k: int, squared_radius: float | None, cosine: bool, exclude_self: bool, flip: bool) -> Tensor:
+    """The edges to each query's `k` nearest points within any radius: queries over points, unless `flip` is set."""
     loan = _Loan(clouds.points)
-    settings = {"exclude_self": exclude_self}
-    offsets, ids, _ = _native.segmented(loan.device, *clouds.sides(), cap, squared_radius, "l2", settings)
-    return loan.take(offsets), loan.take(ids)
+    wanted, settings = (k, squared_radius, flip), clouds.settings(exclude_self)
+    (found,) = _native.segmented_edges(loan.device, *clouds.sides(), wanted, "cosine" if cosine else "l2", settings)
+    return loan.take(found)
 
 
 def first_within(clouds: Clouds, squared_radius: float, k: int) -> tuple[Tensor, Tensor]:
     """As `nearest`, for each query's first `k` points within a radius."""
     loan = _Loan(clouds.points)
-    settings = {"assumed_pairs": clouds.pairs}
-    ids, distances = _native.first_within(loan.device, *clouds.sides(), k, squared_radius, settings)
+    ids, distances = _native.first_within(loan.device, *clouds.sides(), k, squared_radius, clouds.settings())
     return loan.take(distances, distance_type(clouds.points)), loan.take(ids)
 
 
@@ -107,5 +122,5 @@ def farthest(clouds: Clouds, sample_offsets: Array, count: int, draws: Tensor | 
     points, _ = clouds.sides()
     starts = offset_list("sample_offsets", sample_offsets)
     drawn = None if draws is None else offset_list("draws", draws)
-    (ids,) = _native.farthest_points(loan.device, points, starts, count, drawn, {"assumed_pairs": clouds.pairs})
+    (ids,) = _native.farthest_points(loan.device, points, starts, count, drawn, clouds.settings())
     return loan.take(ids)

@@ -136,6 +136,6 @@ def _knn_edges(
     k = min(k, max(x.shape[0] - int(exclude_self), 0))
     if batches[0] is not None or batches[1] is not None:
         return _operators.knn_edges(x, y, *batches, k, cosine, exclude_self, flip)
-    *sides, pairs = one_cloud(x, y)
-    _, ids = _operators.segmented_knn(*sides, k, pairs, cosine, exclude_self)
+    cloud = one_cloud(x, y)
+    _, ids = _operators.segmented_knn(x, cloud.offsets, y, cloud.query_offsets, k, cloud.pairs, cosine, exclude_self)
     return edges_of(ids, ids.numel(), flip)

@@ -12,16 +12,28 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from . import _calls
-from ._batches import counted_clouds, equal_offsets, offsets_of, one_cloud, require_points, uncounted_clouds
+from ._batches import (
+    checked_clouds,
+    equal_offsets,
+    example_sizes,
+    offsets_of,
+    one_cloud,
+    require_points,
+    unchecked_clouds,
+)
 from ._calls import Clouds, distance_type, is_capturing
 
+_HAS_OPERATORS = hasattr(torch.library, "infer_schema")
+"""PyTorch has that from 2.5 on. With an older one, the operators are plain functions."""
 _WAITS = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_unsafe") else ()
 
 
-def _operator(fake: Callable[..., Any], tags: tuple[torch.Tag, ...] = ()) -> Callable[[Callable[..., Any]], Any]:
+def _operator(fake: Callable[..., Any], tags: tuple[Any, ...] = ()) -> Callable[[Callable[..., Any]], Any]:
     """Registers a function under its name. A call takes less time this way than through `custom_op`."""
 
     def register(function: Callable[..., Any]) -> Any:
+        if not _HAS_OPERATORS:
+            return function
         name = f"nearwarp::{function.__name__}"
         schema = torch.library.infer_schema(function, mutates_args=())
         torch.library.define(name, schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
@@ -97,8 +109,21 @@ def _gradients(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ..
     return of_inputs + (None,) * ctx.later_inputs
 
 
-torch.library.register_autograd(segmented_knn, _gradients, setup_context=_save_unless_cosine)
-torch.library.register_autograd(ball_query, _gradients, setup_context=_save_for_gradients)
+def _with_gradients(operator: Any, save: Callable[..., None]) -> Any:
+    if _HAS_OPERATORS:
+        torch.library.register_autograd(operator, _gradients, setup_context=save)
+        return operator
+
+    class Search(torch.autograd.Function):
+        forward = staticmethod(operator)
+        setup_context = staticmethod(save)
+        backward = staticmethod(_gradients)
+
+    return Search.apply
+
+
+segmented_knn = _with_gradients(segmented_knn, _save_unless_cosine)
+ball_query = _with_gradients(ball_query, _save_for_gradients)
 
 
 @_operator(lambda x, y, batch_x, batch_y, k, needs_one: _fake_rows(x, y, k))
@@ -106,15 +131,11 @@ def batch_knn(
     x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None, k: int, needs_one: bool
 ) -> tuple[Tensor, Tensor]:
     """As `segmented_knn` with batch vectors, and with no gradient. `needs_one` refuses a query that has no points."""
-    clouds = uncounted_clouds(x, y, batch_x, batch_y) if x.is_cuda else counted_clouds(x, y, batch_x, batch_y, None)
+    clouds = unchecked_clouds(x, y, batch_x, batch_y) if x.is_cuda else checked_clouds(x, y, batch_x, batch_y, None)
+    found = _calls.nearest(clouds, k, cosine=False, exclude_self=False)
     if needs_one:
         require_points(clouds, 1, "an example has queries and no points")
-    return _calls.nearest(clouds, k, cosine=False, exclude_self=False)
-
-
-def _edge_index(queries: Tensor, points: Tensor, flip: bool) -> Tensor:
-    """A 2 x E tensor whose first row has the queries, or with `flip`, the points."""
-    return torch.stack([points, queries] if flip else [queries, points])
+    return found
 
 
 def edges_of(ids: Tensor, count: int, flip: bool) -> Tensor:
@@ -125,7 +146,9 @@ def edges_of(ids: Tensor, count: int, flip: bool) -> Tensor:
         places = (points < 0).byte().argsort(stable=True)[:count]
         points = points[places]
     # A GPU gives a row that has NaN too few results, and an index out of range would end the process's use of it.
-    return _edge_index(places // max(ids.shape[1], 1), points.clamp(min=0), flip)
+    points = points.clamp(min=0)
+    queries = places // max(ids.shape[1], 1)
+    return torch.stack([points, queries] if flip else [queries, points])
 
 
 def _fake_edges(x: Tensor, *_: Any) -> Tensor:
@@ -146,16 +169,14 @@ def knn_edges(
 ) -> Tensor:
     """The edges to each query's nearest points. A CUDA graph can hold it only if every query has `k` of them."""
     if is_capturing(x):
-        clouds = uncounted_clouds(x, y, batch_x, batch_y)
+        clouds = unchecked_clouds(x, y, batch_x, batch_y)
         require_points(clouds, k + exclude_self, "in a CUDA graph, every example needs k neighbours for each query")
-        count = len(x if y is None else y) * k
     else:
-        clouds = counted_clouds(x, y, batch_x, batch_y, batch_size)
-        sizes = np.diff(clouds.offsets)
-        asked = sizes if clouds.query_offsets is None else np.diff(clouds.query_offsets)
-        count = int(asked @ np.minimum(sizes - exclude_self, k))
+        clouds = checked_clouds(x, y, batch_x, batch_y, batch_size)
+        if not _calls.goes_to_flat_index(clouds):
+            return _calls.edges(clouds, k, None, cosine, exclude_self, flip)
     _, ids = _calls.nearest(clouds, k, cosine, exclude_self)
-    return edges_of(ids, count, flip)
+    return edges_of(ids, ids.numel(), flip)
 
 
 @_operator(_fake_edges, _WAITS)
@@ -174,8 +195,8 @@ def radius_edges(
     _refuse_capture(x, "a search by radius")
     if not radius >= 0:
         raise ValueError(f"r: is {radius}, and must not be negative")
-    offsets, ids = _calls.within(counted_clouds(x, y, batch_x, batch_y, batch_size), radius**2, cap, exclude_self)
-    return _edge_index(torch.repeat_interleave(offsets.diff(), output_size=len(ids)), ids, flip)
+    clouds = checked_clouds(x, y, batch_x, batch_y, batch_size)
+    return _calls.edges(clouds, len(x) if cap is None else cap, radius**2, False, exclude_self, flip)
 
 
 def _sample_counts(x: Tensor, sizes: NDArray[np.int64], ratio: float) -> NDArray[np.int64]:
@@ -205,6 +226,7 @@ def fps(x: Tensor, ratio: float, draws: Tensor | None) -> Tensor:
 def batch_fps(x: Tensor, batch: Tensor, batch_size: int | None, ratio: float, draws: Tensor | None) -> Tensor:
     """The farthest-point samples of each example."""
     _refuse_capture(x, "fps with a batch vector")
-    clouds = counted_clouds(x, None, batch, None, batch_size)
-    sample_offsets = offsets_of(_sample_counts(x, np.diff(clouds.offsets), ratio))
+    sizes = example_sizes(x, batch, batch_size)
+    clouds = Clouds(x, offsets_of(sizes), None, None, None)
+    sample_offsets = offsets_of(_sample_counts(x, sizes, ratio))
     return _calls.farthest(clouds, sample_offsets, int(sample_offsets[-1]), draws)

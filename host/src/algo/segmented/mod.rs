@@ -11,7 +11,7 @@ pub use self::params::SegmentedParams;
 pub use self::results::{EdgeList, SegmentedNeighbors, SegmentedRanges};
 use crate::backend::ops_of;
 use crate::base::{Error, MAX_K, Result, at_most};
-use crate::data::{ArgumentNames, Offset, Real, Segments};
+use crate::data::{ArgumentNames, DeviceSegments, Offset, Real, Segments};
 use crate::device::{Device, Work};
 use crate::ops::SegmentSearch;
 
@@ -78,11 +78,15 @@ fn with_search<T: Real, I: Offset, R>(
     const POINTS: ArgumentNames = ArgumentNames { rows: "points", offsets: "point offsets" };
     const QUERIES: ArgumentNames = ArgumentNames { rows: "queries", offsets: "query offsets" };
     params.metric.check_is_for_numbers("a segmented search")?;
-    let segments = points.checked_count(POINTS)?;
-    let query_segments = queries.checked_count(QUERIES)?;
-    if query_segments != segments {
-        let problem = format!("end at position {query_segments}, and the point offsets at position {segments}");
-        return Err(Error::invalid(QUERIES.offsets, problem));
+    points.check_shape()?;
+    queries.check_shape()?;
+    if params.example_limit.is_none() {
+        let segments = points.checked_count(POINTS)?;
+        let query_segments = queries.checked_count(QUERIES)?;
+        if query_segments != segments {
+            let problem = format!("end at position {query_segments}, and the point offsets at position {segments}");
+            return Err(Error::invalid(QUERIES.offsets, problem));
+        }
     }
     let (_, dim) = points.shape();
     let (_, query_dim) = queries.shape();
@@ -90,12 +94,16 @@ fn with_search<T: Real, I: Offset, R>(
         return Err(Error::invalid(QUERIES.rows, format!("have dimension {query_dim}, and the points have {dim}")));
     }
     device.blocking(|work| {
-        let is_self = std::ptr::eq(points, queries);
-        let points = points.on_device(POINTS, work)?;
-        let queries = if is_self { None } else { Some(queries.on_device(QUERIES, work)?) };
+        let mut sides = vec![points.on_device(POINTS, work)?];
+        if !std::ptr::eq(points, queries) {
+            sides.push(queries.on_device(QUERIES, work)?);
+        }
+        if let Some(limit) = params.example_limit {
+            divide_by_example(&mut sides, limit, work)?;
+        }
         let search = SegmentSearch {
-            points: &points,
-            queries: queries.as_ref(),
+            points: &sides[0],
+            queries: sides.get(1),
             metric: params.metric,
             k,
             method: params.method,
@@ -105,4 +113,15 @@ fn with_search<T: Real, I: Offset, R>(
         };
         run(&search, work)
     })
+}
+
+/// Puts offsets in the place of the sides' batch vectors.
+fn divide_by_example(sides: &mut [DeviceSegments], limit: u64, work: &mut Work) -> Result<()> {
+    let batches = sides.iter().map(DeviceSegments::batch).collect::<Result<Vec<_>>>()?;
+    let offsets = ops_of(work.device).divide_by_example(&batches, limit, work)?;
+    for (side, offsets) in sides.iter_mut().zip(offsets) {
+        side.offsets = offsets.cast();
+        side.is_by_example = true;
+    }
+    Ok(())
 }

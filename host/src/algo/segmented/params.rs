@@ -11,6 +11,7 @@ pub struct SegmentedParams {
     pub(super) exclude_self: bool,
     pub(super) scratch_limit: Option<usize>,
     pub(super) assumed_pairs: Option<u64>,
+    pub(super) example_limit: Option<u64>,
 }
 
 impl SegmentedParams {
@@ -43,6 +44,14 @@ impl SegmentedParams {
     #[cfg(feature = "unstable")]
     pub fn assumed_pairs(mut self, pairs: u64) -> Self {
         self.assumed_pairs = Some(pairs);
+        self
+    }
+
+    /// Takes each side's offsets for a batch vector: an `i64` for each row, which names its example. The vectors must be
+    /// sorted, from 0 up to below `limit`.
+    #[cfg(feature = "unstable")]
+    pub fn by_example(mut self, limit: u64) -> Self {
+        self.example_limit = Some(limit.min(1 << 63));
         self
     }
 }

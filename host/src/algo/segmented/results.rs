@@ -15,13 +15,15 @@ pub struct SegmentedNeighbors<T, I> {
     distances: DeviceArray<T>,
     rows: usize,
     k: usize,
+    is_full: bool,
     offset: PhantomData<I>,
 }
 
 impl<T: Real, I: Offset> SegmentedNeighbors<T, I> {
     pub(super) fn new(device: &Device, found: SegmentResults, rows: usize, k: usize) -> Self {
         let ids = DeviceArray::over(device, found.ids);
-        Self { ids, distances: DeviceArray::over(device, found.distances.cast()), rows, k, offset: PhantomData }
+        let distances = DeviceArray::over(device, found.distances.cast());
+        Self { ids, distances, rows, k, is_full: found.is_full, offset: PhantomData }
     }
 
     /// Every id, row after row, padding included.
@@ -41,8 +43,15 @@ impl<T: Real, I: Offset> SegmentedNeighbors<T, I> {
 
     /// The results as pairs, without the padding.
     pub fn edges(&self) -> Result<EdgeList<I>> {
+        self.edge_index(false).map(EdgeList::of_halves)
+    }
+
+    /// Those pairs in one array: all their queries and then all their points, or with `points_first`, the other way round.
+    pub fn edge_index(&self, points_first: bool) -> Result<DeviceArray<I>> {
+        let Self { rows: queries, k, .. } = *self;
+        let rows = if self.is_full { ResultRows::Full { queries, k } } else { ResultRows::Padded { queries, k } };
         // SAFETY: each query has a row of k ids.
-        unsafe { EdgeList::new(&self.ids, ResultRows::Padded { queries: self.rows, k: self.k }) }
+        unsafe { list_edges(&self.ids, rows, points_first) }
     }
 }
 
@@ -92,8 +101,13 @@ impl<T: Real, I: Offset> SegmentedRanges<T, I> {
 
     /// The results as pairs.
     pub fn edges(&self) -> Result<EdgeList<I>> {
+        self.edge_index(false).map(EdgeList::of_halves)
+    }
+
+    /// Those pairs in one array, as [`SegmentedNeighbors::edge_index`] lays them out.
+    pub fn edge_index(&self, points_first: bool) -> Result<DeviceArray<I>> {
         // SAFETY: the offsets are those of the ids.
-        unsafe { EdgeList::new(&self.ids, ResultRows::Offsets(&self.offsets.buffer)) }
+        unsafe { list_edges(&self.ids, ResultRows::Offsets(&self.offsets.buffer), points_first) }
     }
 }
 
@@ -108,13 +122,24 @@ pub struct EdgeList<I> {
 }
 
 impl<I: Offset> EdgeList<I> {
-    /// # Safety
-    /// `rows` describes `ids`.
-    unsafe fn new(ids: &DeviceArray<u64>, rows: ResultRows) -> Result<Self> {
-        let device = ids.device();
-        // SAFETY: passed on to the caller.
-        let edges = unsafe { ops_of(device).list_edges(device, &ids.buffer, rows, size_of::<I>()) }?;
-        let [queries, points] = edges.map(|list| DeviceArray::over(device, list.cast()));
-        Ok(Self { queries, points })
+    /// From the queries and then the points of all pairs.
+    fn of_halves(both: DeviceArray<I>) -> Self {
+        let len = both.len() / 2;
+        let [queries, points] =
+            [0..len, len..2 * len].map(|half| DeviceArray::over(both.device(), both.buffer.slice(half)));
+        Self { queries, points }
     }
+}
+
+/// # Safety
+/// `rows` describes `ids`.
+unsafe fn list_edges<I: Offset>(
+    ids: &DeviceArray<u64>,
+    rows: ResultRows,
+    points_first: bool,
+) -> Result<DeviceArray<I>> {
+    let device = ids.device();
+    // SAFETY: passed on to the caller.
+    let edges = unsafe { ops_of(device).list_edges(device, &ids.buffer, rows, size_of::<I>(), points_first) }?;
+    Ok(DeviceArray::over(device, edges.cast()))
 }

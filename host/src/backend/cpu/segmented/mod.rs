@@ -5,6 +5,7 @@ mod clouds;
 mod strips;
 mod tree;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::simd::Float;
@@ -148,7 +149,7 @@ impl Processor {
                 }
             }
         });
-        Ok(SegmentResults { ids, distances: distances.cast() })
+        Ok(SegmentResults { ids, distances: distances.cast(), is_full: false })
     }
 
     fn write_results(
@@ -166,6 +167,18 @@ impl Processor {
 }
 
 impl SegmentOps for Processor {
+    fn divide_by_example(&self, batches: &[Buffer<u64>], limit: u64, work: &mut Work) -> Result<Vec<Buffer<u64>>> {
+        let batches = Vec::from_iter(batches.iter().map(|batch| self.memory(batch).all()));
+        let runs = batches.iter().flat_map(|batch| batch.chunk_by(u64::eq));
+        let edges = BTreeSet::from_iter(runs.map(|run| run[0]).chain([limit]));
+        let offsets_of = |batch: &[u64]| {
+            let is_right = batch.is_sorted() && batch.last().is_none_or(|last| *last < limit);
+            let rows_before = |edge: &u64| batch.partition_point(|example| example < edge) as u64;
+            Vec::from_iter(edges.iter().map(|edge| if is_right { rows_before(edge) } else { u64::MAX }))
+        };
+        batches.iter().map(|batch| work.upload_new(&offsets_of(batch))).collect()
+    }
+
     fn segment_top_k(&self, search: &SegmentSearch, work: &mut Work) -> Result<SegmentResults> {
         let found = self.search_segments(search, f64::INFINITY, work)?;
         self.write_results(search, &found, Some(search.k), work.device)
@@ -214,10 +227,13 @@ impl SegmentOps for Processor {
         ids: &Buffer<u64>,
         rows: ResultRows,
         index_bytes: usize,
-    ) -> Result<[Buffer<u8>; 2]> {
+        points_first: bool,
+    ) -> Result<Buffer<u8>> {
         let ids = self.memory(ids).all();
         let rows = match rows {
-            ResultRows::Padded { queries, k } => Vec::from_iter((0..queries).map(|query| &ids[query * k..][..k])),
+            ResultRows::Padded { queries, k } | ResultRows::Full { queries, k } => {
+                Vec::from_iter((0..queries).map(|query| &ids[query * k..][..k]))
+            }
             ResultRows::Offsets(offsets) => self
                 .memory(offsets)
                 .all()
@@ -229,12 +245,12 @@ impl SegmentOps for Processor {
             .zip(rows)
             .flat_map(|(query, row)| row.iter().filter(|id| **id != MISSING).map(move |id| (query, *id)));
         let (queries, points): (Vec<u64>, Vec<u64>) = edges.unzip();
-        let upload = |numbers: Vec<u64>| match index_bytes {
+        let numbers = if points_first { [points, queries] } else { [queries, points] }.concat();
+        match index_bytes {
             8 => device.upload(&numbers).map(|buffer| buffer.cast()),
             _ => device
                 .upload(&Vec::from_iter(numbers.into_iter().map(|number| number as u32)))
                 .map(|buffer| buffer.cast()),
-        };
-        Ok([upload(queries)?, upload(points)?])
+        }
     }
 }

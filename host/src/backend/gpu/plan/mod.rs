@@ -34,7 +34,7 @@ pub use self::lists::{ListTile, ListsFirstPassPlan, ListsPlan, ListsShape, Paylo
 pub use self::probes::{ProbePlan, ProbeShape};
 pub use self::ranking::{CandidatesPlan, RankingPlan};
 pub use self::scratch::{Region, ScratchLayout};
-pub use self::segmented::{FeaturesPlan, SegmentedPlan, SegmentedShape, SideSpace, SortSpace, ThreadsPlan};
+pub use self::segmented::{DirectScan, FeaturesPlan, SegmentedPlan, SegmentedShape, SideSpace, SortSpace, ThreadsPlan};
 pub use self::select::{SelectPlan, SelectShape};
 pub use self::shortlist::ShortlistPlan;
 pub use self::walk::WalkPlan;

@@ -2,13 +2,13 @@
 
 use nearwarp_kernels::score::Pipeline;
 use nearwarp_kernels::segmented::{
-    FANOUT, Heaps, LEAF_POINTS, OVERREAD, PENDING, RangePass, SampleFarthest, Search, SeedInRange,
+    FANOUT, Heaps, LEAF_POINTS, OVERREAD, PENDING, RangePass, SampleFarthest, Search, SeedInRange, WarpList, WarpScan,
 };
 use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::matrix::{Cell, TileFormat};
 use nearwarp_simt::warp;
 
-use super::{Region, ScratchLayout, largest_fitting, tile};
+use super::{Region, ScratchLayout, covering_grid, largest_fitting, tile};
 use crate::backend::gpu::Sorter;
 use crate::base::{Error, Metric, Result, SegmentedMethod};
 use crate::device::Hardware;
@@ -30,6 +30,11 @@ const MIN_TILED_POINTS: usize = 128;
 const MIN_TILED_BYTES: usize = 32;
 /// A threshold scan pays in segments of this many points. In shorter ones, most points would reach the heap anyway.
 const MIN_THRESHOLD_POINTS: usize = 64;
+/// A warp for each query pays while threads for them would leave a multiprocessor with fewer than this many. With more
+/// queries, it pays for segments of this many points, and from this k on.
+const MAX_THIN_QUERIES: usize = 256;
+const MIN_WARP_POINTS: usize = 512;
+const MIN_WARP_K: usize = 8;
 /// Larger heaps go to global memory, where they do not crowd warps out.
 const MAX_HEAP_BYTES: usize = 72 << 10;
 const TILE_BYTES: usize = 8 << 10;
@@ -52,15 +57,36 @@ pub struct SegmentedShape {
     /// Whether the queries are the points.
     pub is_self: bool,
     pub scratch_limit: usize,
-    /// The pairs of a query and a point to plan for, if they are not to be counted.
-    pub assumed_pairs: Option<u64>,
+    /// The pairs of a query and a point to plan for, if those are known or assumed.
+    pub pairs: Option<u64>,
 }
 
 impl SegmentedShape {
     /// The size of a usual segment.
     fn mean_points(&self) -> usize {
         let of_queries = |pairs| (pairs as usize / self.queries.max(1)).min(self.points);
-        self.assumed_pairs.map_or(self.points / self.segments.max(1), of_queries)
+        self.pairs.map_or(self.points / self.segments.max(1), of_queries)
+    }
+
+    /// All pairs of a query and a point, if they are so few that counting those in one segment is not worth a wait.
+    pub fn pairs_if_few(&self) -> Option<u64> {
+        Some(self.points as u64 * self.queries as u64).filter(|pairs| *pairs < MIN_SPATIAL_PAIRS)
+    }
+
+    fn direct_scan(&self, hardware: &Hardware) -> DirectScan {
+        if self.quads() > 1 || self.metric != Metric::L2 {
+            return DirectScan::General;
+        }
+        if self.value_bytes != 4 || self.mean_points() < MIN_THRESHOLD_POINTS {
+            return DirectScan::Flat;
+        }
+        let is_thin = self.queries <= MAX_THIN_QUERIES * hardware.multiprocessors as usize;
+        let is_long = self.mean_points() >= MIN_WARP_POINTS && self.k >= MIN_WARP_K;
+        let fits_warps = !self.is_radius && self.k <= WarpScan::MAX_K as usize;
+        if let Ok(forced) = std::env::var("X_WARPS") {
+            return if forced == "1" && fits_warps { DirectScan::Warps } else { DirectScan::Thresholded };
+        }
+        if fits_warps && (is_thin || is_long) { DirectScan::Warps } else { DirectScan::Thresholded }
     }
 
     /// The grid of farthest-point sampling. A segment has a block, with a warp for each leaf if that is not too many.
@@ -124,7 +150,7 @@ impl SegmentedShape {
             pairs >= MIN_SPATIAL_PAIRS.max((MIN_SPATIAL_POINTS * self.queries.max(self.points / 16)) as u64)
         };
         let with = |points: usize| is_worth_sorting((points * self.queries) as u64);
-        let may_hide_large = self.assumed_pairs.is_none() && with(self.points);
+        let may_hide_large = self.pairs.is_none() && with(self.points);
         Ok(match () {
             () if can(SegmentedMethod::Spatial)
                 && (with(mean_points) || may_hide_large && is_worth_sorting(pairs()?)) =>
@@ -164,13 +190,21 @@ impl SegmentedPlan {
     }
 }
 
-/// The plan of a method in which a thread owns a query.
+/// The kernels of the direct method. All but the first are for up to four dimensions under `l2`, and the last two for f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DirectScan {
+    General,
+    Flat,
+    Thresholded,
+    Warps,
+}
+
+/// The plan of a method that evaluates prepared rows.
 #[derive(Clone, Debug)]
 pub struct ThreadsPlan {
-    pub method: SegmentedMethod,
     pub grid: Grid,
-    /// Whether the direct method uses a threshold scan.
-    pub uses_threshold: bool,
+    /// Present for the direct method.
+    pub direct: Option<DirectScan>,
     pub heap_len: usize,
     pub spill: Region<u8>,
     /// Where the tile starts in shared memory, and its points.
@@ -207,9 +241,12 @@ impl ThreadsPlan {
     pub fn new(shape: &SegmentedShape, method: SegmentedMethod, hardware: &Hardware) -> Self {
         let row_bytes = shape.row_bytes();
         let is_spatial = method == SegmentedMethod::Spatial;
+        let direct = (method == SegmentedMethod::Direct).then(|| shape.direct_scan(hardware));
+        let uses_warps = direct == Some(DirectScan::Warps);
+        let overread = if uses_warps { WarpScan::STEP } else { OVERREAD };
         let mut scratch = ScratchLayout::default();
         let mut side = |rows: usize| {
-            let bytes = (rows + OVERREAD as usize).next_multiple_of(LANES) * row_bytes;
+            let bytes = (rows + overread as usize).next_multiple_of(LANES) * row_bytes;
             let inverse_norms = scratch.reserve(if shape.metric == Metric::Cosine { rows } else { 0 });
             let prepared = scratch.reserve(bytes);
             let sort = is_spatial.then(|| SortSpace {
@@ -224,7 +261,7 @@ impl ThreadsPlan {
         let leaves = if is_spatial { shape.points.div_ceil(LEAF_POINTS as usize) } else { 0 };
         let slots = if is_spatial { 2 * leaves.next_power_of_two() } else { 0 };
 
-        let heap_len = if shape.is_radius { 0 } else { shape.k.min(shape.points) };
+        let heap_len = if shape.is_radius || uses_warps { 0 } else { shape.k.min(shape.points) };
         let heap_bytes = THREADS / LANES * Heaps::STRIDE as usize * heap_len * 2 * shape.value_bytes;
         let min_tile_bytes = if method == SegmentedMethod::Tiled { (4 + OVERREAD as usize) * row_bytes } else { 0 };
         let room = hardware.shared_bytes as usize - shape.queue_bytes();
@@ -242,15 +279,16 @@ impl ThreadsPlan {
         } else {
             usize::MAX
         });
+        let grid = if uses_warps {
+            let shared_bytes = WarpScan::THREADS / warp::LANES * WarpList::bytes(shape.k as u32);
+            Grid { shared_bytes, ..covering_grid(shape.queries * LANES, WarpScan::THREADS) }
+        } else {
+            let shared_bytes = (tile_offset + tile_rows * row_bytes) as u32;
+            Grid { blocks: blocks as u32, threads: THREADS as u32, shared_bytes }
+        };
         Self {
-            method,
-            grid: Grid {
-                blocks: blocks as u32,
-                threads: THREADS as u32,
-                shared_bytes: (tile_offset + tile_rows * row_bytes) as u32,
-            },
-            uses_threshold: (shape.quads(), shape.value_bytes, shape.metric) == (1, 4, Metric::L2)
-                && shape.mean_points() >= MIN_THRESHOLD_POINTS,
+            grid,
+            direct,
             heap_len,
             spill: scratch.reserve(if spills { blocks * heap_bytes } else { 0 }),
             tile: (tile_offset, tile_rows.saturating_sub(OVERREAD as usize) / 4 * 4),

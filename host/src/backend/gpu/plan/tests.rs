@@ -201,9 +201,9 @@ fn segmented_plans_choose_by_shape_and_fit_the_hardware() {
         excludes_self: false,
         is_self: true,
         scratch_limit: 1 << 30,
-        assumed_pairs: None,
+        pairs: None,
     };
-    let assuming = |pairs, shape| SegmentedShape { assumed_pairs: Some(pairs), ..shape };
+    let assuming = |pairs, shape| SegmentedShape { pairs: Some(pairs), ..shape };
     // The pairs are given only where the choice may wait for them.
     for (shape, pairs, method) in [
         (shape(8, 100_000, 3, 16), None, Spatial),

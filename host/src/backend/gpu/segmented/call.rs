@@ -19,6 +19,7 @@ pub struct SegmentedCall<'a> {
     pub ranges: Buffer<[u32; 2]>,
     /// The words in which the kernels report, as [`Status`] lays them out.
     status: Buffer<u64>,
+    reads_status: bool,
     /// The arguments of the check of the offsets.
     pub checked: CheckOffsets,
     pub method: SegmentedMethod,
@@ -51,7 +52,7 @@ impl<'a> SegmentedCall<'a> {
         let points = search.points;
         let queries = search.queries.unwrap_or(points);
         assert!(queries.segments() == points.segments() && queries.dim == points.dim);
-        let shape = SegmentedShape {
+        let mut shape = SegmentedShape {
             points: points.count,
             queries: queries.count,
             segments: points.segments(),
@@ -63,7 +64,7 @@ impl<'a> SegmentedCall<'a> {
             excludes_self: search.excludes_self,
             is_self: search.queries.is_none(),
             scratch_limit: hardware.scratch_limit(search.scratch_limit),
-            assumed_pairs: search.assumed_pairs,
+            pairs: search.assumed_pairs,
         };
         search.method.map_or(Ok(()), |method| shape.check(method, hardware))?;
         let words = work.outer_scratch(8 * (Status::WORDS + queries.count))?.cast::<u64>();
@@ -82,9 +83,22 @@ impl<'a> SegmentedCall<'a> {
             work.launch(finding, hardware.strided_grid(queries.count))?;
         }
         // The count was added to a word of all ones.
-        let pairs = || Ok(work.read(&status)?[Status::PAIRS].wrapping_add(1));
+        let mut pairs = || Ok(work.read(&status)?[Status::PAIRS].wrapping_add(1));
+        // Most segments of a batch vector are empty, so their number says nothing of their sizes.
+        if points.is_by_example && shape.pairs.is_none() {
+            shape.pairs = Some(shape.pairs_if_few().map_or_else(&mut pairs, Ok)?);
+        }
         let method = search.method.map_or_else(|| shape.choose(pairs, hardware), Ok)?;
-        Ok(Self { shape, points, queries, ranges, status, checked, method })
+        Ok(Self {
+            shape,
+            points,
+            queries,
+            ranges,
+            status,
+            reads_status: search.assumed_pairs.is_none(),
+            checked,
+            method,
+        })
     }
 
     /// What the search must find, with nowhere to write it yet.
@@ -129,14 +143,15 @@ impl<'a> SegmentedCall<'a> {
         self.status.slice(word..word + 1)
     }
 
-    /// Waits, and returns an error for the first wrong offset or value. A call that assumes its pairs does neither.
-    pub fn check_status(&self, work: &mut Work) -> Result<()> {
-        if self.shape.assumed_pairs.is_some() {
-            return Ok(());
+    /// Waits, and returns an error for the first wrong offset or value, or else a number of points that every query has.
+    /// A call that assumes its pairs does not wait, and returns 0.
+    pub fn check_status(&self, work: &mut Work) -> Result<u64> {
+        if !self.reads_status {
+            return Ok(0);
         }
         let status = work.read(&self.status)?;
-        let Some(word) = status[..Status::PAIRS].iter().position(|position| *position != u64::MAX) else {
-            return Ok(());
+        let Some(word) = status[..=Status::BAD_QUERY].iter().position(|position| *position != u64::MAX) else {
+            return Ok(status[Status::FEWEST_POINTS]);
         };
         let position = status[word] as usize;
         Err(match word {

@@ -3,7 +3,9 @@
 use nearwarp_kernels::crowd::Crowd;
 use nearwarp_kernels::exact::{Candidates, Ids, PrepareQueries, Ranking};
 use nearwarp_kernels::score::{ByteRows, Product};
-use nearwarp_kernels::segmented::{CollectInRange, RangePass, RankListed, ResultSpec, Scaled, SeedInRange, Status};
+use nearwarp_kernels::segmented::{
+    CollectInRange, RangePass, RankListed, ResultSpec, Scaled, SeedInRange, Status, WarpList,
+};
 use nearwarp_kernels::select::{Results, ShortlistSpace};
 use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
@@ -130,7 +132,7 @@ impl SegmentedCall<'_> {
                     work.launch(seeding, grid)?;
                 }
                 work.launch(CollectInRange(rank.pass), grid)?;
-                work.launch(rank, Grid { shared_bytes: RANKING_WARPS * rank.warp_bytes(), ..warps })?;
+                work.launch(rank, Grid { shared_bytes: RANKING_WARPS * WarpList::bytes(spec.k), ..warps })?;
             }
         }
         Ok(())

@@ -1,18 +1,18 @@
-//! Carrying out the methods in which a thread owns a query.
+//! Carrying out the methods that evaluate prepared rows, with a thread or a warp for each query.
 
 use nearwarp_kernels::NONE;
 use nearwarp_kernels::segmented::{
     BoundSegments, BoxLevel, Direct, FindHomes, Heaps, Keys, LEAF_POINTS, MakeKeys, Normalize, Prepare, ResultSpec,
-    Search, Spatial, Status, Thresholded, Tiled, Tree,
+    Search, Spatial, Status, Thresholded, Tiled, Tree, WarpScan,
 };
 use nearwarp_kernels::sort::DIGIT_BITS;
 use nearwarp_simt::Global;
 use nearwarp_simt::warp::LANES;
 
 use super::call::{SegmentedCall, offsets_view, source_view};
-use crate::backend::gpu::plan::{SideSpace, SortSpace, ThreadsPlan, covering_grid};
+use crate::backend::gpu::plan::{DirectScan, SideSpace, SortSpace, ThreadsPlan, covering_grid};
 use crate::backend::gpu::{Sorted, Sorter, kernel_metric};
-use crate::base::{Metric, Result, SegmentedMethod};
+use crate::base::Result;
 use crate::data::DeviceSegments;
 use crate::device::{Buffer, RowSet, Work};
 
@@ -63,13 +63,13 @@ impl SegmentedCall<'_> {
             }
             let tile_offset = plan.tile.0 as u32;
             let tile_points = plan.tile.1 as u32;
-            match plan.method {
-                SegmentedMethod::Tiled => work.launch(Tiled { search, tile_offset, tile_points }, plan.grid),
-                _ if plan.uses_threshold => work.launch(Thresholded { search, dim: self.shape.dim as u32 }, plan.grid),
-                _ if search.quads == 1 && self.shape.metric == Metric::L2 => {
-                    work.launch(Direct::<true> { search }, plan.grid)
-                }
-                _ => work.launch(Direct::<false> { search }, plan.grid),
+            let dim = self.shape.dim as u32;
+            match plan.direct {
+                None => work.launch(Tiled { search, tile_offset, tile_points }, plan.grid),
+                Some(DirectScan::General) => work.launch(Direct::<false> { search }, plan.grid),
+                Some(DirectScan::Flat) => work.launch(Direct::<true> { search }, plan.grid),
+                Some(DirectScan::Thresholded) => work.launch(Thresholded { search, dim }, plan.grid),
+                Some(DirectScan::Warps) => work.launch(WarpScan { search, dim }, plan.grid),
             }
         }
     }
@@ -222,10 +222,11 @@ impl SegmentedCall<'_> {
         let keys = sort.keys(work.view(buffer));
         let [high, low, gathered, keys_a, order_a, keys_b, order_b] = sort.words.map(|region| region.part_of(buffer));
         let halves = vec![Sorted { keys: keys_a, order: order_a }, Sorted { keys: keys_b, order: order_b }];
+        let sides = [self.checked.points, self.checked.queries];
         let mut sorter = Sorter { counts: sort.counts.part_of(buffer), halves };
         // SAFETY: each row has a key, and a sort's order is a permutation of the rows.
         unsafe {
-            work.launch(MakeKeys { bounded, keys }, work.device.hardware().strided_grid(count))?;
+            work.launch(MakeKeys { bounded, sides, keys }, work.device.hardware().strided_grid(count))?;
             let by_low = sorter.sort(&low, None, PASSES, work)?.order;
             work.copy_rows(&RowSet::new(&high, 1).at(&by_low), &RowSet::new(&gathered, 1), count, 4)?;
             let order = sorter.sort(&gathered, Some(&by_low), PASSES, work)?.order;
