@@ -177,15 +177,17 @@ impl ReadOptions {
     }
 
     fn table(&self, opened: Opened, format: Format, role: Role, path: &Path) -> Outcome<Content> {
+        let named = [&self.column, &self.id_column, &self.label_column].into_iter().flatten().next();
+        let named = named.filter(|_| !self.lenient);
         match opened {
-            Opened::One(array) => {
-                let named = [&self.column, &self.id_column, &self.label_column].into_iter().flatten().next();
-                match named.filter(|_| !self.lenient) {
-                    Some(name) => Err(format!("it is one array with no names, so it has no column `{name}`").into()),
-                    None => Ok(array.into()),
-                }
-            }
+            Opened::One(array) => match named {
+                Some(name) => Err(format!("it is one array with no names, so it has no column `{name}`").into()),
+                None => Ok(array.into()),
+            },
             Opened::Faiss(rows) => {
+                if let Some(name) = named {
+                    tracing::warn!("{}: a file of Faiss's has no columns, so `{name}` is ignored", path.display());
+                }
                 rows.warn_if_lossy(path);
                 let table = Table::row_major((Kind::Float, size_of::<f32>()), rows.len(), rows.dim, 0);
                 let tags = RowTags { ids: rows.ids, ..RowTags::default() };
