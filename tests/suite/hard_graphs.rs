@@ -144,4 +144,17 @@ fn far_queries_get_more_effort_at_the_default_settings() {
     index.save_to(&mut file).unwrap();
     let found = nearwarp::open_from(device(), &file[..]).unwrap().search_on_device(&queries, 9, &SearchParams::new());
     assert_eq!(found.unwrap().to_host(&device().stream().unwrap()).unwrap(), truth);
+
+    // A recall is a mean, so a far query among many others gets no second try.
+    let index = nearwarp::open_from(quick_device(), &file[..]).unwrap();
+    let retried = |rows: &[u32]| {
+        let queries = queries.select_rows(rows).unwrap();
+        let found = index.search(&queries, 9, &SearchParams::new().recall(0.9)).unwrap();
+        let probes = index.calibrations()[0].settings()[0].1 as usize;
+        found != index.search(&queries, 9, &SearchParams::new().n_probes(probes)).unwrap()
+    };
+    let mut rows = Vec::from_iter(12..24);
+    assert!(retried(&rows));
+    rows.resize(240, 0);
+    assert!(!retried(&rows));
 }

@@ -16,6 +16,9 @@ pub const FAR_EFFORT: usize = 5;
 /// In an index of fewer rows, ordinary queries would often seem far, and the default effort covers much of it anyway.
 pub const MIN_ROWS: usize = 4096;
 
+/// A recall is a mean. Up to one far query in this many cannot move it much, and a second try would double the time.
+pub const NEGLIGIBLE_SHARE: usize = 20;
+
 /// A query is far if its nearest row in the whole index costs more than this. It is what a typical row's nearest costs
 /// in a mere handful of rows.
 #[derive(Clone, Copy)]
@@ -37,6 +40,11 @@ impl FarLimit {
         let mut costs = costs_of(nearest.distances(), || Ok(sample.clone()), metric)?;
         costs.sort_unstable_by(f32::total_cmp);
         Ok(Self(costs[costs.len() / 2]))
+    }
+
+    /// The limit that a cost must pass by more than rounding could explain.
+    pub fn with_margin(self) -> Self {
+        Self(self.0 + 1e-4 * self.0.abs())
     }
 
     pub fn exists(&self) -> bool {

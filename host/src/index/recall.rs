@@ -16,6 +16,10 @@ use crate::ops::SearchSettings;
 
 /// The sample cannot tell a higher recall from 1, so an index that keeps its rows then searches them all.
 const MAX_MEASURED_RECALL: f64 = 0.999;
+/// Among ties and copies, a walk's recall can stay just under a target however long it is. A shortfall is taken if it saves
+/// half of the steps. It is at most this much, and at most the second number's share of what the target may miss.
+const MAX_SHORTFALL: f64 = 0.004;
+const MAX_SHORTFALL_SHARE: f64 = 0.4;
 /// What `tune` measures, unless it is given a recall.
 const USUAL_RECALLS: [f64; 3] = [0.9, 0.95, 0.99];
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
@@ -172,14 +176,31 @@ impl<'a> Trials<'a> {
         let most = self.index.most_effort();
         let effort = match wants_all_rows || has_rows && recall > MAX_MEASURED_RECALL {
             true => Some(most),
-            // The sample must pass the recall by a standard error, so that other queries seldom fall short.
-            false => self
-                .index
-                .least_effort(self.k, &|effort| self.measure(effort).map(|[mean, error]| mean - error >= recall))?,
+            false => self.least_effort(recall)?,
         };
         let is_exact = effort == Some(most) && (has_rows || wants_all_rows);
         let measured = if is_exact { 1.0 } else { self.measure(effort.unwrap_or(most))?[0] };
         Ok(Calibration { k: self.k, recall, measured, is_tuned: self.queries.is_some(), effort })
+    }
+
+    fn least_effort(&self, recall: f64) -> Result<Option<Effort>> {
+        // The sample must pass the recall by a standard error, so that other queries seldom fall short. A walk needs no
+        // such margin on the index's own rows. They are harder than new queries, since each one's own node is left out.
+        let is_enough = |effort: Effort| {
+            let [mean, error] = self.measure(effort)?;
+            let is_harder = self.queries.is_none() && matches!(effort, Effort::Walk { .. });
+            Ok(if is_harder { mean } else { mean - error } >= recall)
+        };
+        let shortfall = MAX_SHORTFALL.min(MAX_SHORTFALL_SHARE * (1.0 - recall));
+        let is_nearly_enough = |effort: Effort| self.measure(effort).map(|[mean, _]| mean >= recall - shortfall);
+        let enough = self.index.least_effort(self.k, &is_enough)?;
+        let may_be_plateau = match enough {
+            Some(Effort::Walk { steps, is_on_cpu }) => {
+                steps > 2 * self.k && is_nearly_enough(Effort::Walk { steps: steps / 2, is_on_cpu })?
+            }
+            other => other == Some(Effort::Scan),
+        };
+        if may_be_plateau { self.index.least_effort(self.k, &is_nearly_enough) } else { Ok(enough) }
     }
 
     /// The sample's mean recall with some effort, and the standard error of that.

@@ -3,15 +3,15 @@
 use std::borrow::Cow;
 
 use super::changes::AnyIndex;
-use super::far_queries::{MIN_ROWS, SecondTry};
+use super::far_queries::{MIN_ROWS, NEGLIGIBLE_SHARE, SecondTry};
 use super::guarded::Snapshot;
 use super::state::IndexState;
 use crate::algo::{check_queries, search_into, search_to_device};
-use crate::base::Result;
-use crate::data::{DeviceNeighbors, MatrixView, Neighbors};
+use crate::base::{Metric, Result};
+use crate::data::{DeviceMatrix, DeviceNeighbors, MatrixView, Neighbors};
 use crate::device::{Buffer, Stream};
 use crate::ops::{Request, SearchSettings};
-use crate::store::{Filter, QueryFilters};
+use crate::store::{Filter, QueryFilters, RowView};
 
 impl Snapshot<dyn IndexState> {
     /// A request against this version of the index.
@@ -59,9 +59,16 @@ impl Snapshot<dyn IndexState> {
         steps: Option<Buffer<u32>>,
     ) -> Result<Neighbors> {
         let request = Request { steps, ..self.request(settings, queries.rows(), k) };
+        let second_try = self.second_try(&request);
+        let RowView { device, metric, .. } = self.state.rows();
+        // Under `ip`, the device also measures the queries to tell the far ones, so they are copied once for both.
+        let is_read_twice = second_try.is_some() && metric == Metric::InnerProduct && !settings.walk.persistent;
+        let is_small = queries.rows() * queries.row_bytes() <= request.scratch_limit(device) / 4;
+        let copy = (is_read_twice && is_small).then(|| queries.on_device("queries", device)).transpose()?;
+        let queries = copy.as_ref().map_or(queries, DeviceMatrix::view);
         let mut found = self.state.search(&request, queries, &|done| settings.progress.report(done, queries.rows()))?;
         let nearest = || Ok(found.distances().iter().step_by(k).copied().collect());
-        if let Some((far, again)) = self.search_far_queries(&request, queries, nearest)? {
+        if let Some((far, again)) = self.search_far_queries(&request, second_try, queries, nearest)? {
             for (from, query) in far.into_iter().enumerate() {
                 found.copy_row(query as usize, &again, from);
             }
@@ -70,25 +77,33 @@ impl Snapshot<dyn IndexState> {
         Ok(found)
     }
 
-    /// The numbers of any queries that are far from all rows, and their results with more effort. `nearest` gives each
-    /// query's first distance.
-    fn search_far_queries(
-        &self,
-        request: &Request,
-        queries: MatrixView,
-        nearest: impl FnOnce() -> Result<Vec<f32>>,
-    ) -> Result<Option<(Vec<u32>, Neighbors)>> {
+    /// What is done about this request's far queries, if anything is.
+    fn second_try(&self, request: &Request) -> Option<SecondTry> {
         let rows = self.state.rows();
         // Under a filter, any query may be far from the rows that pass. Tuning has taken far queries into account.
         let is_plain = !request.settings.is_filtered() && !request.settings.is_tuned;
         let is_wanted =
             is_plain && request.steps.is_none() && request.k.min(request.queries) > 0 && rows.len >= MIN_ROWS;
-        let second_try = is_wanted.then(|| self.state.second_try(request)).flatten();
-        let Some(SecondTry { limit, settings }) = second_try.filter(|second_try| second_try.limit.exists()) else {
-            return Ok(None);
-        };
+        is_wanted.then(|| self.state.second_try(request)).flatten().filter(|second_try| second_try.limit.exists())
+    }
+
+    /// The numbers of any queries that are far from all rows, and their results with more effort. `nearest` gives each
+    /// query's first distance.
+    fn search_far_queries(
+        &self,
+        request: &Request,
+        second_try: Option<SecondTry>,
+        queries: MatrixView,
+        nearest: impl FnOnce() -> Result<Vec<f32>>,
+    ) -> Result<Option<(Vec<u32>, Neighbors)>> {
+        let Some(SecondTry { limit, settings }) = second_try else { return Ok(None) };
+        let rows = self.state.rows();
+        let has_recall = request.settings.has_own_effort;
+        let limit = if has_recall { limit.with_margin() } else { limit };
         let far = limit.exceeded_by(rows.device, queries, &nearest()?, rows.metric)?;
-        if far.is_empty() {
+        // Single queries that were batched count as one, so that no answer depends on its company.
+        let negligible = if has_recall { request.planned_for(queries.rows()) / NEGLIGIBLE_SHARE } else { 0 };
+        if far.len() <= negligible {
             return Ok(None);
         }
         let wider = self.request(&settings, far.len(), request.k);
@@ -112,7 +127,9 @@ impl Snapshot<dyn IndexState> {
         let device = self.state.rows().device;
         let mut found =
             search_to_device(&self.state, &request, queries, &|done| settings.progress.report(done, queries.rows()))?;
-        if let Some((far, again)) = self.search_far_queries(&request, queries, || found.distances_at(0))? {
+        if let Some((far, again)) =
+            self.search_far_queries(&request, self.second_try(&request), queries, || found.distances_at(0))?
+        {
             let again = DeviceNeighbors::upload(device, &again)?;
             // SAFETY: these are the numbers of queries, each of which has a row of results.
             device.blocking(|work| unsafe { again.scatter(&work.upload_new(&far)?, &found, work) })?;
