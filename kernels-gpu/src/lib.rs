@@ -14,6 +14,7 @@ pub mod join;
 pub mod kmeans;
 pub mod listed;
 pub mod metric;
+mod pair_tile;
 pub mod pq;
 pub mod prefix;
 pub mod probe;

@@ -8,7 +8,8 @@ use nearwarp_simt::{Global, block, kernel};
 
 use crate::NONE;
 use crate::exact::{LEFT_TO_SCAN, Ranking};
-use crate::metric::{Metric, TEAM, cost, inverse_norm};
+use crate::metric::{Metric, TEAM, inverse_norm};
+use crate::pair_tile::tile_cost;
 use crate::score::pack::is_allowed;
 use crate::select::{Key, Shortlist, rank_of};
 use crate::slots::{IdTable, Slots};
@@ -72,38 +73,88 @@ pub struct ScoreListed {
     pub mask: Global<u32>,
 }
 
-kernel!(listed_rows<A>(ScoreListed), threads: 128, blocks: 8, run: |args: ScoreListed| {
+kernel!(listed_rows<A>(ScoreListed), threads: 128, blocks: 6, run: |args: ScoreListed| {
     let ranking = args.ranking;
-    if ranking.counts_bits {
-        return args.score(|slot| move |query| ranking.cost(query, slot));
-    }
-    args.score(|slot| {
-        let row = ranking.rows.row(slot);
-        let quads = ranking.rows.quads();
-        // An index of codes has no column of its rows' lengths.
-        let scale = if ranking.metric == Metric::Cosine { inverse_norm::<TEAM>(row, quads) } else { 1.0 };
-        move |query| {
-            let values = ranking.queries.row(query, ranking.query_quads);
-            cost(ranking.metric, |quad| values.get(quad), quads, row, scale)
-        }
-    })
+    if ranking.counts_bits { args.score(|slot| move |query| ranking.cost(query, slot)) } else { args.score_by_tiles() }
 });
 
+/// A warp's share of a task.
+struct Share {
+    task: Task,
+    /// The place in the task's list of the warp's first id.
+    first: u32,
+    /// The slot of this lane's id, or [`NONE`].
+    own_slot: u32,
+    costs: Global<f32>,
+}
+
 impl ScoreListed {
+    /// Finds the slot of each lane's id, and writes the costs of those that have none.
+    fn share(&self) -> Share {
+        let task = self.tasks.get(self.task_of_block.get(block::index()));
+        let first = (block::index() - task.first_block) * BLOCK_IDS + warp::index() * LANES;
+        let costs = self.tasks.costs.skip(task.first_cost);
+        let own_place = first + warp::lane();
+        let own_slot =
+            if own_place < task.len { self.slot_of(self.tasks.ids.get(task.first_id + own_place)) } else { NONE };
+        if own_slot == NONE && own_place < task.len {
+            (0..task.members).for_each(|member| costs.row(member, task.len).set(own_place, f32::NAN));
+        }
+        Share { task, first, own_slot, costs }
+    }
+
+    /// The f32 evaluation. A team takes the rows of its own lanes two at a time, and four queries at a time for each two.
+    fn score_by_tiles(self) {
+        const ROWS: u32 = 2;
+        const QUERIES: u32 = TEAM / ROWS;
+        let Self { ranking, tasks, .. } = self;
+        let Share { task, first, own_slot, costs } = self.share();
+        let found = warp::ballot(own_slot != NONE);
+        if found == 0 {
+            return;
+        }
+        // A lane with no row borrows another's, whose costs it does not write.
+        let slot = warp::shuffle(own_slot, if own_slot == NONE { found.trailing_zeros() } else { warp::lane() });
+        let quads = ranking.rows.quads();
+        let pair = warp::lane() % TEAM;
+        let row_of = |lane: u32| ranking.rows.row(warp::shuffle(slot, lane));
+        let prefetch = |first_lane: u32| (0..ROWS).for_each(|at| row_of(first_lane + at).prefetch::<TEAM>());
+        prefetch(warp::lane() - pair);
+        for step in 0..TEAM / ROWS {
+            let first_lane = warp::lane() - pair + step * ROWS;
+            let own_lane = first_lane + pair % ROWS;
+            if step + 1 < TEAM / ROWS {
+                prefetch(first_lane + ROWS);
+            }
+            if warp::ballot(found >> own_lane & 1 == 1) == 0 {
+                continue;
+            }
+            let rows = [row_of(first_lane), row_of(first_lane + 1)];
+            // An index of codes has no column of its rows' lengths.
+            let scale_of = |row| if ranking.metric == Metric::Cosine { inverse_norm::<TEAM>(row, quads) } else { 1.0 };
+            let scaled = [(rows[0], scale_of(rows[0])), (rows[1], scale_of(rows[1]))];
+            for group in 0..task.members.div_ceil(QUERIES) {
+                let query_at = |at: u32| {
+                    let member = (group * QUERIES + at).min(task.members - 1);
+                    ranking.queries.row(tasks.queries.get(task.first_member + member), ranking.query_quads)
+                };
+                let row_at = |at: u32| if at == 0 { scaled[0] } else { scaled[1] };
+                let cost = tile_cost::<{ ROWS as usize }>(ranking.metric, quads, query_at, row_at);
+                let member = group * QUERIES + pair / ROWS;
+                if member < task.members && found >> own_lane & 1 == 1 {
+                    costs.row(member, task.len).set(first + own_lane, cost);
+                }
+            }
+        }
+    }
+
     /// Each team calls `scorer` with a slot that holds a row, and gets the function that gives its cost for a query.
     /// Every lane of the warp makes each of these calls.
     #[inline(always)]
     pub fn score<C: Fn(u32) -> f32>(self, scorer: impl Fn(u32) -> C) {
         const TEAMS: u32 = LANES / TEAM;
         let Self { tasks, .. } = self;
-        let task = tasks.get(self.task_of_block.get(block::index()));
-        let first = (block::index() - task.first_block) * BLOCK_IDS + warp::index() * LANES;
-        let costs = tasks.costs.skip(task.first_cost);
-        let own_place = first + warp::lane();
-        let own_slot = if own_place < task.len { self.slot_of(tasks.ids.get(task.first_id + own_place)) } else { NONE };
-        if own_slot == NONE && own_place < task.len {
-            (0..task.members).for_each(|member| costs.row(member, task.len).set(own_place, f32::NAN));
-        }
+        let Share { task, first, own_slot, costs } = self.share();
         // The teams take the lanes that have found a row, in order.
         let mut waiting = warp::ballot(own_slot != NONE);
         while waiting != 0 {

@@ -9,12 +9,10 @@
 
 use nearwarp_simt::matrix::{Accumulators, column_of};
 use nearwarp_simt::warp::{self, LANES};
-use nearwarp_simt::{Global, Shared, block, kernel, unroll};
+use nearwarp_simt::{Global, Shared, kernel, unroll};
 
-use super::warp_list::WarpList;
 use crate::NONE;
-use crate::exact::{Candidates, Ranking};
-use crate::metric::TEAM;
+use crate::exact::Candidates;
 use crate::score::{Epilogue, Product, Schedule, TILE_ROWS, Task, multiply_tiles};
 use crate::select::{cost_of, rank_of};
 
@@ -249,67 +247,4 @@ impl Epilogue for CollectInRange {
             }
         });
     }
-}
-
-/// Ranks each query's listed points in f32, or its whole range if the list overflowed. A warp owns a query, and
-/// keeps a [`WarpList`].
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct RankListed {
-    pub pass: RangePass,
-    pub ranking: Ranking,
-    /// This is lowered to the position of the first bad element of these queries, counting from `first_position`.
-    pub first_bad: Global<u64>,
-    pub first_position: u64,
-}
-
-kernel!(segments_rank<A>(RankListed), threads: 256, blocks: 4, run: rank_listed);
-
-fn rank_listed(args: RankListed) {
-    let RankListed { pass, ranking, first_bad, first_position } = args;
-    let query = block::grid_team::<LANES>();
-    let results = ranking.results;
-    let capacity = pass.candidates.capacity;
-    if query >= ranking.query_count {
-        return;
-    }
-    let [start, end] = pass.ranges.get(query);
-    let count = pass.candidates.counts.get(query);
-    let status = ranking.query_status.get(query);
-    if status != NONE && warp::lane() == 0 {
-        first_bad.atomic_min(0, first_position + u64::from(query) * ranking.rows.first.dim + u64::from(status));
-    }
-    let len = if status != NONE {
-        0
-    } else if count > capacity {
-        end - start
-    } else {
-        count
-    };
-    let mut list = WarpList::new(results.width);
-    for chunk in 0..len.div_ceil(WarpList::ROOM) {
-        let first = chunk * WarpList::ROOM;
-        let new = WarpList::ROOM.min(len - first);
-        let keys = list.end();
-        warp::for_each::<LANES>(new, |at| {
-            let point =
-                if count > capacity { start + first + at } else { pass.listed.row(query, capacity).get(first + at) };
-            keys.set(at, point.into());
-        });
-        warp::sync();
-        for iteration in 0..new.div_ceil(LANES / TEAM) {
-            let at = iteration * (LANES / TEAM) + warp::lane() / TEAM;
-            let is_owner = at < new && warp::lane().is_multiple_of(TEAM);
-            let point = warp::shuffle(if is_owner { keys.get(at) as u32 } else { NONE }, warp::lane() / TEAM * TEAM);
-            // Feature spaces are often too short for four loads a lane.
-            let rank = rank_of(ranking.cost_loading::<2>(query, point));
-            let is_own = i64::from(point) - i64::from(query) == ranking.own_row;
-            if is_owner {
-                keys.set(at, WarpList::key(if is_own { NONE } else { rank }, point));
-            }
-        }
-        list.len += new;
-        list.sort();
-    }
-    list.write(results.ids.row(query, results.width), results.values.row(query, results.width), results.negated);
 }

@@ -14,12 +14,12 @@ pub struct WarpList {
     /// Each sort writes the keys here, and then the two lists change places.
     spare: Shared<u64>,
     k: u32,
-    pub len: u32,
+    len: u32,
 }
 
 impl WarpList {
     /// This many keys can be added between two sorts.
-    pub const ROOM: u32 = 64;
+    const ROOM: u32 = 64;
 
     /// The shared memory of each warp of the block.
     pub fn bytes(k: u32) -> u32 {
@@ -36,16 +36,11 @@ impl WarpList {
         u64::from(rank) << 32 | u64::from(point)
     }
 
-    /// Where new keys go. They count once `len` has been raised.
-    pub(super) fn end(&self) -> Shared<u64> {
-        self.keys.skip(self.len)
-    }
-
     /// Adds the keys of the lanes that have one.
     pub(super) fn push(&mut self, is_real: bool, key: u64) {
         let real = warp::ballot(is_real);
         if is_real {
-            self.end().set(warp::rank_in(real), key);
+            self.keys.set(self.len + warp::rank_in(real), key);
         }
         self.len += real.count_ones();
     }

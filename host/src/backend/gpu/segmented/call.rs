@@ -86,7 +86,7 @@ impl<'a> SegmentedCall<'a> {
         let mut pairs = || Ok(work.read(&status)?[Status::PAIRS].wrapping_add(1));
         // Most segments of a batch vector are empty, so their number says nothing of their sizes.
         if points.is_by_example && shape.pairs.is_none() {
-            shape.pairs = Some(shape.pairs_if_few().map_or_else(&mut pairs, Ok)?);
+            shape.pairs = Some(shape.uncounted_pairs().map_or_else(&mut pairs, Ok)?);
         }
         let method = search.method.map_or_else(|| shape.choose(pairs, hardware), Ok)?;
         Ok(Self {

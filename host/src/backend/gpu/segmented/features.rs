@@ -3,12 +3,9 @@
 use nearwarp_kernels::crowd::Crowd;
 use nearwarp_kernels::exact::{Candidates, Ids, PrepareQueries, Ranking};
 use nearwarp_kernels::score::{ByteRows, Product};
-use nearwarp_kernels::segmented::{
-    CollectInRange, RangePass, RankListed, ResultSpec, Scaled, SeedInRange, Status, WarpList,
-};
+use nearwarp_kernels::segmented::{CollectInRange, RangePass, RankListed, ResultSpec, Scaled, SeedInRange, Status};
 use nearwarp_kernels::select::{Results, ShortlistSpace};
 use nearwarp_simt::Global;
-use nearwarp_simt::emulator::Grid;
 use nearwarp_simt::warp::LANES;
 
 use super::call::SegmentedCall;
@@ -19,8 +16,6 @@ use crate::backend::gpu::{
 use crate::base::{Metric, Result};
 use crate::device::Work;
 use crate::store::{TileOrder, Tiles};
-
-const RANKING_WARPS: u32 = 8;
 
 impl SegmentedCall<'_> {
     /// # Safety
@@ -111,14 +106,16 @@ impl SegmentedCall<'_> {
                 fallback_queries: Global::ABSENT,
             };
             let first_bad = work.view(&self.status_word(Status::BAD_QUERY));
+            let (ranking_grid, block_queries) =
+                FeaturesPlan::ranking_grid(piece.rows(), spec.k, work.device.hardware());
             let rank = RankListed {
                 pass: range_pass(biases.upper),
                 ranking,
+                block_queries,
                 first_bad,
                 first_position: (first * self.shape.dim) as u64,
             };
             let grid = tile_grid(&pipeline, tasks, work.device.hardware());
-            let warps = covering_grid(piece.rows() * LANES as usize, RANKING_WARPS * LANES);
             // SAFETY: the plan laid out the scratch for such a piece. Each query, or padded one, has a warp, and a
             // range is within the points.
             unsafe {
@@ -132,7 +129,7 @@ impl SegmentedCall<'_> {
                     work.launch(seeding, grid)?;
                 }
                 work.launch(CollectInRange(rank.pass), grid)?;
-                work.launch(rank, Grid { shared_bytes: RANKING_WARPS * WarpList::bytes(spec.k), ..warps })?;
+                work.launch(rank, ranking_grid)?;
             }
         }
         Ok(())
