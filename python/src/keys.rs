@@ -34,6 +34,18 @@ pub fn keys_of(argument: &str, list: &Bound<PyAny>) -> PyResult<nearwarp::Keys> 
     Ok(keys)
 }
 
+/// As [`keys_of`], with no copy of any text. `items` keeps the strings alive.
+pub fn query_labels<'a, 'py>(
+    list: &Bound<'py, PyAny>,
+    items: &'a mut Vec<Bound<'py, PyAny>>,
+) -> PyResult<Vec<Key<'a>>> {
+    if let Ok(array) = list.extract::<PyReadonlyArray1<i64>>() {
+        return Ok(array.as_array().iter().map(|label| Key::from(*label)).collect());
+    }
+    *items = list.try_iter()?.collect::<PyResult<_>>()?;
+    items.iter().map(|item| key_of("labels", item)).collect()
+}
+
 /// As [`keys_of`], where a row's item may also be None, or a list of its own.
 pub fn labels_of(rows: &Bound<PyAny>) -> PyResult<Labels> {
     if let Ok(array) = rows.extract::<PyReadonlyArray1<i64>>() {

@@ -9,12 +9,13 @@ use nearwarp::{
 };
 use numpy::{PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::call::{Watch, exception};
 use crate::filter::Filter;
-use crate::keys::{key_of, keys_of};
+use crate::keys::{key_of, query_labels};
 use crate::warnings::warn;
 
 /// The value of one keyword.
@@ -51,15 +52,23 @@ impl<'py> Value<'py> {
 
     fn filter(&self) -> PyResult<nearwarp::Filter> {
         let refuse = |_| PyTypeError::new_err(format!("{}: a nearwarp.Filter is needed", self.name));
-        Ok(self.object.getattr("_native").map_err(refuse)?.cast::<Filter>()?.get().0.clone())
+        Ok(self.object.getattr(intern!(self.object.py(), "_native")).map_err(refuse)?.cast::<Filter>()?.get().0.clone())
     }
 
     fn filters(&self) -> PyResult<Vec<nearwarp::Filter>> {
-        let read = |filter: Bound<PyAny>| match filter.is_none() {
-            true => Ok(nearwarp::Filter::all()),
-            false => Value::new(self.name, &filter).filter(),
-        };
-        self.object.try_iter()?.map(|filter| read(filter?)).collect()
+        let mut filters: Vec<nearwarp::Filter> = Vec::new();
+        let mut last_object = None;
+        for object in self.object.try_iter()? {
+            let object = object?;
+            // Queries that share a filter often come in runs, and reading one takes as long as searching for it does.
+            filters.push(match filters.last() {
+                Some(last) if last_object.as_ref().is_some_and(|last| object.is(last)) => last.clone(),
+                _ if object.is_none() => nearwarp::Filter::all(),
+                _ => Value::new(self.name, &object).filter()?,
+            });
+            last_object = Some(object);
+        }
+        Ok(filters)
     }
 }
 
@@ -140,7 +149,7 @@ settings!(SearchParams, watched by progress, |value| {
     n_probes(value.get()?), refine_ratio(value.get()?), filter(&value.filter()?), filters(&value.filters()?),
     result_limit(value.get()?), scratch_limit(value.get()?), itopk_size(value.get()?), search_width(value.get()?),
     min_iterations(value.get()?), max_iterations(value.get()?), algo(value.named()?), max_queries(value.get()?),
-    persistent(value.get()?), recall(value.get()?), labels(keys_of("labels", value.object)?.iter()),
+    persistent(value.get()?), recall(value.get()?), labels(query_labels(value.object, &mut Vec::new())?),
     label(key_of("labels", value.object)?),
 });
 settings!(KnnParams, watched by progress, |value| {

@@ -106,6 +106,9 @@ fn rows_of_any_type_and_ids_in_any_place_have_labels() {
         verify(&index.search(&queries, 70, &params).unwrap(), &base, &queries, Metric::Cosine, owns);
     }
     let [base, queries] = [200, 2].map(|rows| random(rows, 7, rows as u64));
+    let index = FlatIndex::build_with(device(), &base, &tags, &FlatParams::new(Metric::Cosine)).unwrap();
+    let found = index.search(&base, 1, &SearchParams::new().labels((0..200).map(|row| row % 3))).unwrap();
+    assert!(found.ids().iter().copied().eq(0..200) && found.distances() == [0.0; 200]);
     for storage in [IdStorage::Device32, IdStorage::Host] {
         let settings = IvfFlatParams::new(Metric::L2).n_lists(2).id_storage(storage);
         let index = IvfFlatIndex::build_with(device(), &base, &tags, &settings).unwrap();
@@ -279,4 +282,26 @@ fn no_query_sees_outside_its_label_while_rows_change_hands() {
             outcome.unwrap();
         });
     }
+}
+
+#[test]
+fn a_label_that_is_gone_does_not_find_the_one_that_took_its_number() {
+    let rows = random(1, 3, 1);
+    let index = FlatIndex::build(device(), &rows, None, &FlatParams::new(Metric::L2)).unwrap();
+    let found = |label| index.search(&rows, 1, &SearchParams::new().label(label)).unwrap().ids()[0];
+    for (old, new) in [("a", "b"), ("b", "c"), ("c", "a"), ("a", "d")] {
+        index.upsert_with(&rows, &Tags::new().ids(&[0]).labels(&Labels::from_iter([new]))).unwrap();
+        assert_eq!([found(old), found(new)], [nearwarp::MISSING, 0]);
+    }
+}
+
+#[test]
+fn hundreds_of_labels_in_one_batch() {
+    let base = random(600, 5, 1);
+    let queries = random(400, 5, 2);
+    let labels = Labels::from_iter((0..600).map(|row| row % 300));
+    let index = FlatIndex::build_with(device(), &base, &Tags::new().labels(&labels), &FlatParams::new(Metric::L2));
+    let label_of = |query: usize| query * 7 % 300;
+    let found = index.unwrap().search(&queries, 2, &SearchParams::new().labels((0..400).map(label_of))).unwrap();
+    verify(&found, &base, &queries, Metric::L2, |query, row| (row % 300 == label_of(query)).then_some(row as u64));
 }

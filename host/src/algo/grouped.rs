@@ -19,6 +19,10 @@ const QUERIES_PER_READ: usize = 8;
 /// A GPU reads rows from the host this many times more slowly than its own.
 const BUS_SLOWNESS: usize = 32;
 
+/// With this many filters, finding their lists takes the host about as long as scoring them takes a GPU. So the GPU starts
+/// on a third of them meanwhile.
+const MIN_OVERLAPPED_GROUPS: usize = 256;
+
 /// As [`super::queue_search`], for a request that has these filters.
 pub fn queue_grouped(
     index: &dyn Searchable,
@@ -33,8 +37,7 @@ pub fn queue_grouped(
     (0..request.queries).step_by(piece_len).try_for_each(|first| {
         let range = first..request.queries.min(first + piece_len);
         let request = &request.part(range.clone());
-        let numbers = Vec::from_iter((0..request.queries).map(|query| (request.first_query + query) as u32));
-        let filters = &filters.for_queries(&numbers);
+        let filters = &filters.slice(request.first_query..request.first_query + request.queries);
         Piece { index, request, filters, queries: queries.slice(range.clone()), output: output.slice(range) }
             .queue(work)
     })
@@ -46,12 +49,11 @@ pub fn mean_scored_rows<I: Searchable + ?Sized>(index: &I, request: &Request) ->
     const LISTED_SLOWNESS: usize = 32;
     let all = index.scored_rows(request);
     let Some((filters, catalog)) = request.settings.query_filters.as_ref().zip(request.catalog) else { return all };
-    let mut sorted = Vec::from_iter((0..request.queries).map(|query| (request.first_query + query) as u32));
-    filters.sort(&mut sorted);
+    let groups = filters.groups((0..request.queries).map(|query| (request.first_query + query) as u32));
     let scored = |filter: &Filter| {
         filter.listing(&catalog.labels).map_or(all, |listing| all.min(listing.max_len.saturating_mul(LISTED_SLOWNESS)))
     };
-    filters.groups(&sorted).map(|(filter, queries)| scored(filter) * queries.len()).sum::<usize>() / request.queries
+    groups.iter().map(|(filter, queries)| scored(filter) * queries.len()).sum::<usize>() / request.queries
 }
 
 /// Some of a batch's queries. They are numbered from 0 here, and so are their filters.
@@ -65,14 +67,26 @@ struct Piece<'a> {
 
 impl Piece<'_> {
     fn queue(&self, work: &mut Work) -> Result<()> {
-        let mut sorted = Vec::from_iter(0..self.queries.rows() as u32);
-        self.filters.sort(&mut sorted);
+        let groups = self.filters.groups(0..self.queries.rows() as u32);
         let Some((rows, catalog)) = self.index.listed_rows(self.request).zip(self.request.catalog) else {
-            return self.filters.groups(&sorted).try_for_each(|(_, queries)| self.queue_own_search(queries, work));
+            return groups.iter().try_for_each(|(_, queries)| self.queue_own_search(queries, work));
         };
+        let groups = Vec::from_iter(groups.iter());
+        let early = if groups.len() >= MIN_OVERLAPPED_GROUPS && !work.device.is_cpu() { groups.len() / 3 } else { 0 };
+        let (early, later) = groups.split_at(early);
+        [early, later].into_iter().try_for_each(|groups| self.queue_groups(rows, catalog, groups, work))
+    }
+
+    fn queue_groups(
+        &self,
+        rows: ListedRows,
+        catalog: &Catalog,
+        groups: &[(&Filter, &[u32])],
+        work: &mut Work,
+    ) -> Result<()> {
         let mut short = Vec::new();
         let mut long = Vec::new();
-        for (filter, queries) in self.filters.groups(&sorted) {
+        for &(filter, queries) in groups {
             let planned = self.request.planned_for(queries.len());
             match filter.listing(&catalog.labels).filter(|listing| is_short(rows, listing.max_len, planned)) {
                 Some(listing) => short.push((listing, queries)),

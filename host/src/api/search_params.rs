@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 #[cfg(feature = "unstable")]
 use crate::base::Method;
 use crate::base::{Progress, Reporter};
-use crate::data::{Keys, Label};
+use crate::data::Label;
 use crate::ops::SearchSettings;
 use crate::store::{Filter, QueryFilters};
 
@@ -63,7 +63,7 @@ impl SearchParams {
 
     /// Gives each query a label, and returns only rows that have it. One that the index does not know has no rows.
     pub fn labels<'a>(mut self, labels: impl IntoIterator<Item = impl Into<Label<'a>>>) -> Self {
-        self.0.labels = Some(QueryFilters::of_labels(&Keys::from_iter(labels)));
+        self.0.labels = Some(QueryFilters::of_labels(labels.into_iter().map(Into::into)));
         self
     }
 

@@ -3,6 +3,7 @@
 //! It is a B-tree whose nodes never change. An edit copies the leaves that it touches and the branches above them, and
 //! shares the rest. A leaf stores each number as its difference from the leaf's least, in as few bytes as that takes.
 
+use std::hint::select_unpredictable;
 use std::iter;
 use std::sync::Arc;
 
@@ -88,12 +89,16 @@ impl Leaf {
 
     /// How many of the entries come before a pair.
     fn count_before(&self, pair: Pair) -> usize {
-        let (mut low, mut high) = (0, self.len);
-        while low < high {
-            let middle = low.midpoint(high);
-            if self.pair(middle) < pair { low = middle + 1 } else { high = middle }
+        let as_one = |[high, low]: Pair| u128::from(high) << 64 | u128::from(low);
+        let is_before = |at: usize| as_one(self.pair(at)) < as_one(pair);
+        let mut first = 0;
+        let mut len = self.len;
+        while len > 1 {
+            let middle = first + len / 2;
+            first = select_unpredictable(is_before(middle), middle, first);
+            len -= len / 2;
         }
-        low
+        first + usize::from(len == 1 && is_before(first))
     }
 
     /// The leaves that take this one's place after an edit.

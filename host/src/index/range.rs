@@ -71,7 +71,9 @@ impl RangeSearch<'_> {
         let mut waiting = BTreeMap::from([(FIRST_K, Vec::from_iter(0..self.queries.rows() as u32))]);
         while let Some((k, mut numbers)) = waiting.pop_first() {
             numbers.sort_unstable();
-            self.settings.query_filters.iter().for_each(|filters| filters.sort(&mut numbers));
+            if let Some(filters) = &self.settings.query_filters {
+                numbers = filters.groups(numbers.iter().copied()).sorted;
+            }
             let k = k.min(len).max(1);
             let mut wait_for_more = |number: u32, count: u32| {
                 let wider = self.wider_k(k, count as usize);

@@ -119,7 +119,7 @@ impl Filter {
         Self::of_label(&name)
     }
 
-    pub(crate) fn of_label(name: &[u8]) -> Self {
+    pub(super) fn of_label(name: &[u8]) -> Self {
         Self::new(Rule::Label(name.into()))
     }
 

@@ -3,9 +3,10 @@
 //! They are ids and not slots, so a change of the index leaves them valid. Lists are appended to one buffer. When that is
 //! full, a new one takes its place, and those that are still wanted are copied again.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
+
+use foldhash::HashMap;
 
 use super::listing::Listing;
 use crate::base::{Result, lock};

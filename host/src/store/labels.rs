@@ -1,11 +1,16 @@
 //! Which rows have which labels, in one version of an index. Rows are known by their ids, since their slots can change.
 
-use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use foldhash::HashMap;
 
 use super::dictionary::{Dictionary, NewNames};
 use super::shared_array::{SharedArray, SharedStack};
-use crate::base::{MAX_LABELS, Result, at_most, next_serial, parallel};
+use crate::base::{MAX_LABELS, Result, at_most, lock, next_serial, parallel};
 use crate::data::{Keys, Labels, Pair, PairMap};
+
+/// This many labels are remembered by their names, and then all are forgotten.
+const MAX_RECENT: usize = 1 << 14;
 
 /// One label that some rows have.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,6 +34,9 @@ pub struct LabelStore {
     of_ids: PairMap,
     /// This is new whenever any label's is.
     pub serial: u64,
+    /// The labels that searches of any version have found, since the dictionary takes several times as long. An entry holds
+    /// for this version if its serial is still that of its number.
+    recent: Arc<Mutex<HashMap<Box<[u8]>, KnownLabel>>>,
 }
 
 impl LabelStore {
@@ -38,7 +46,17 @@ impl LabelStore {
     }
 
     pub fn find(&self, name: &[u8]) -> Option<KnownLabel> {
-        self.names.number(name).map(|number| self.by_number.get(number as usize))
+        let mut recent = lock(&self.recent);
+        let holds = |known: &&KnownLabel| self.by_number.get(known.number as usize).serial == known.serial;
+        if let Some(known) = recent.get(name).filter(holds) {
+            return Some(*known);
+        }
+        let found = self.by_number.get(self.names.number(name)? as usize);
+        if recent.len() >= MAX_RECENT {
+            recent.clear();
+        }
+        recent.insert(name.into(), found);
+        Some(found)
     }
 
     /// Each label with its name.
@@ -71,7 +89,7 @@ impl LabelStore {
         let mut next = self.clone();
         let mut new_names = Keys::default();
         let mut new_numbers = Vec::new();
-        let mut numbers = HashMap::new();
+        let mut numbers = HashMap::default();
         let mut added = Vec::new();
         let rows = given.into_iter().flat_map(|labels| (0..labels.len()).map(|row| labels.encoded_row(row)));
         for (row, names) in rows.enumerate() {

@@ -1,13 +1,14 @@
 //! A filter for each query of a batch.
 
-use std::collections::HashMap;
 use std::hash::Hash;
 use std::ops::Range;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::filter::Filter;
 use crate::base::{Error, Result};
-use crate::data::Keys;
+use crate::data::Label;
 
 /// Each distinct filter or label is held once, so the queries that share one can be found wherever they are in the batch.
 #[derive(Clone, Debug)]
@@ -26,21 +27,30 @@ impl QueryFilters {
         Self::grouped(filters, |filter| filter.identity(), Filter::clone)
     }
 
-    pub fn of_labels(labels: &Keys) -> Self {
-        Self::grouped(labels.all_encoded(), |name| *name, Filter::of_label)
+    pub fn of_labels<'a>(labels: impl IntoIterator<Item = Label<'a>>) -> Self {
+        let mut name = Vec::new();
+        Self::grouped(labels, Label::clone, |label| {
+            name.clear();
+            label.encode(&mut name);
+            Filter::of_label(&name)
+        })
     }
 
     fn grouped<T, I: Eq + Hash>(
         queries: impl IntoIterator<Item = T>,
         identity: impl Fn(&T) -> I,
-        filter: impl Fn(T) -> Filter,
+        mut filter: impl FnMut(T) -> Filter,
     ) -> Self {
-        let mut numbers = HashMap::new();
+        let mut numbers = HashMap::default();
         let mut distinct = Vec::new();
+        // Most queries have a filter that has come before, and `get` finds that in half the time that `entry` takes.
         let number_of = |query| {
-            *numbers.entry(identity(&query)).or_insert_with(|| {
+            let identity = identity(&query);
+            numbers.get(&identity).copied().unwrap_or_else(|| {
+                let number = distinct.len() as u32;
+                numbers.insert(identity, number);
                 distinct.push(filter(query));
-                distinct.len() as u32 - 1
+                number
             })
         };
         let of_query = Some(queries.into_iter().map(number_of).collect());
@@ -76,6 +86,11 @@ impl QueryFilters {
         Self { distinct: self.distinct.clone(), of_query }
     }
 
+    /// The same for consecutive queries.
+    pub fn slice(&self, queries: Range<usize>) -> Self {
+        Self { distinct: self.distinct.clone(), of_query: self.of_query.as_ref().map(|all| all[queries].into()) }
+    }
+
     /// For each query, what both of its filters pass. The two are for the same number of queries.
     pub fn and(&self, other: &Self) -> Self {
         let Some(len) = self.len().or(other.len()) else { return Self::for_all(self.get(0) & other.get(0)) };
@@ -89,17 +104,37 @@ impl QueryFilters {
         queries.take_while(|query| self.number_of(*query) == self.number_of(first)).count()
     }
 
-    /// Puts queries that share a filter next to each other, and otherwise in ascending order.
-    pub fn sort(&self, queries: &mut [u32]) {
-        let word_of = |query: &u32| u64::from(self.number_of(*query as usize)) << 32 | u64::from(*query);
-        let mut words = Vec::from_iter(queries.iter().map(word_of));
-        words.sort_unstable();
-        queries.iter_mut().zip(words).for_each(|(query, word)| *query = word as u32);
+    /// Sorts some queries by their filters, and otherwise keeps their order. It is a counting sort.
+    pub fn groups(&self, queries: impl Iterator<Item = u32> + Clone) -> QueryGroups<'_> {
+        let mut ends = vec![0; self.distinct.len()];
+        queries.clone().for_each(|query| ends[self.number_of(query as usize) as usize] += 1);
+        let mut len = 0;
+        for count in &mut ends {
+            len += std::mem::replace(count, len);
+        }
+        let mut sorted = vec![0; len];
+        for query in queries {
+            let end = &mut ends[self.number_of(query as usize) as usize];
+            sorted[*end] = query;
+            *end += 1;
+        }
+        QueryGroups { filters: &self.distinct, sorted, ends }
     }
+}
 
-    /// Each filter with its queries, of some that were sorted.
-    pub fn groups<'a>(&'a self, sorted: &'a [u32]) -> impl Iterator<Item = (&'a Filter, &'a [u32])> {
-        let groups = sorted.chunk_by(|a, b| self.number_of(*a as usize) == self.number_of(*b as usize));
-        groups.map(|queries| (self.get(queries[0] as usize), queries))
+pub struct QueryGroups<'a> {
+    filters: &'a [Filter],
+    /// The queries, with those of one filter next to each other.
+    pub sorted: Vec<u32>,
+    /// Where each filter's queries end.
+    ends: Vec<usize>,
+}
+
+impl QueryGroups<'_> {
+    /// Each filter that has any queries, with those.
+    pub fn iter(&self) -> impl Iterator<Item = (&Filter, &[u32])> {
+        let starts = [&0].into_iter().chain(&self.ends);
+        let queries = starts.zip(&self.ends).map(|(start, end)| &self.sorted[*start..*end]);
+        self.filters.iter().zip(queries).filter(|(_, queries)| !queries.is_empty())
     }
 }
