@@ -122,6 +122,9 @@ def host_rows(name: str, array: Array, keeps_f64: bool = False) -> NDArray[Any]:
 
 def matrix(name: str, array: Array, keeps_f64: bool = False) -> _native.Tensor:
     """Rows that are borrowed where they lie, unless their type or their strides need a copy."""
+    # The checks below take a tenth of the time of a single query.
+    if type(array) is np.ndarray and array.dtype in _ELEMENTS and array.flags.c_contiguous and array.flags.aligned:
+        return _native.Tensor(name, array, 0)
     if _is_foreign(array):
         tensor = _borrow(name, array)
         has_type = tensor.has_element_type or keeps_f64 and tensor.is_f64
@@ -174,6 +177,8 @@ def floats(array: Array) -> NDArray[np.float32]:
 
 def returning(like: Array) -> Callable[[Any], Any]:
     """What turns a result into an array of the library that made `like`."""
+    if isinstance(like, np.ndarray):
+        return lambda result: result
     if torch := _torch_of(like):
         return torch.from_numpy if like.is_cpu else lambda result: torch.from_dlpack(result.capsule())
     library = sys.modules.get(type(like).__module__.partition(".")[0]) if _is_foreign(like) else None

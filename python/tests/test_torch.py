@@ -45,11 +45,12 @@ def test_one_large_cloud_and_cosine(place):
     x, y = torch.randn(1 << 14, 6, device=place), torch.randn(5, 6, device=place)
     unit = torch.nn.functional.normalize
     assert_close(nearwarp.torch.knn(x, y, 4), edges(torch.cdist(y.double(), x.double()), 4))
-    of_x, of_y = torch.full((len(x),), 7, device=place), torch.full((5,), 7, device=place)
-    assert_close(nearwarp.torch.knn(x, y, 4, of_x, of_y), nearwarp.torch.knn(x, y, 4))
-    of_x[9] = 6
-    with pytest.raises(ValueError, match="sorted"):
-        nearwarp.torch.knn(x, y, 4, of_x, of_y)
+    for example in 0, 7:
+        of_x, of_y = torch.full((len(x),), example, device=place), torch.full((5,), example, device=place)
+        assert_close(nearwarp.torch.knn(x, y, 4, of_x, of_y), nearwarp.torch.knn(x, y, 4))
+        of_x[9] += 1
+        with pytest.raises(ValueError, match="sorted"):
+            nearwarp.torch.knn(x, y, 4, of_x, of_y)
     assert_close(nearwarp.torch.knn(x[:99], y, 4, cosine=True), edges(torch.cdist(unit(y), unit(x[:99])), 4))
 
 

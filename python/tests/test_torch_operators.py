@@ -8,6 +8,7 @@ import nearwarp.torch as ours
 import pytest
 import torch
 from nearwarp.torch import _batches, _calls
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -67,6 +68,16 @@ def test_every_operator_passes_opcheck(x, batch):
     assert {name for name, _ in calls} == set(torch.ops.nearwarp)
     for name, arguments in calls:
         torch.library.opcheck(getattr(torch.ops.nearwarp, name).default, arguments)
+
+
+def test_whatever_watches_a_call_sees_its_operator(x, batch):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        watched = ours.knn_graph(x, 4, batch)
+    assert "nearwarp::knn_edges" in {event.name for event in profile.events()}
+    assert_close(ours.knn_graph(x, 4, batch), watched)
+    traced = make_fx(lambda rows: ours.knn_graph(rows, 4))(x)
+    assert_close(traced(x.flip(0)), ours.knn_graph(x.flip(0), 4))
+    assert ours.knn_graph(x.to("meta"), 4).shape == (2, 960)
 
 
 @pytest.mark.parametrize("function", [of_fixed_size, of_any_size])

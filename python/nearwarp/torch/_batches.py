@@ -34,7 +34,8 @@ def _vector(name: str, rows: Tensor, batch: Tensor | None) -> Tensor:
         return rows.new_zeros(rows.shape[0], dtype=torch.int64)
     if batch.shape != rows.shape[:1]:
         raise ValueError(f"{name}: its shape is {tuple(batch.shape)}, and there are {len(rows)} rows")
-    return batch.to(rows.device, torch.int64)
+    is_ready = batch.dtype == torch.int64 and batch.device == rows.device
+    return batch if is_ready else batch.to(rows.device, torch.int64)
 
 
 def _by_example(x: Tensor, y: Tensor | None, batch_x: Tensor | None, batch_y: Tensor | None, limit: int) -> Clouds:
@@ -43,22 +44,20 @@ def _by_example(x: Tensor, y: Tensor | None, batch_x: Tensor | None, batch_y: Te
     return Clouds(x, _vector("batch_x", x, batch_x), y, _vector("batch_y", y, batch_y), None, limit)
 
 
-def _is_one_example(clouds: Clouds, limit: int) -> bool:
-    """Of clouds that have two points or more. The two ends usually tell."""
-    first, last = clouds.offsets[:: len(clouds.offsets) - 1].tolist()
-    return 0 <= first == last < limit and all((batch == first).all() for batch in clouds.divisions())
+def _has_only_zeros(clouds: Clouds) -> bool:
+    """Whether all rows are in example 0. The last point usually tells."""
+    return not any(clouds.offsets[-1:].tolist()) and not any(map(torch.any, clouds.divisions()))
 
 
 def checked_clouds(
     x: Tensor, y: Tensor | None, batch_x: Tensor | None, batch_y: Tensor | None, batch_size: int | None
 ) -> Clouds:
     """Clouds whose search waits, and reports wrong batch vectors and values."""
-    limit = max(batch_size or _NO_LIMIT, 0)
     if batch_x is not None or batch_y is not None:
-        clouds = _by_example(x, y, batch_x, batch_y, limit)
-        if y is not None and (batch_x is None or batch_y is None) and any(map(torch.any, clouds.divisions())):
+        clouds = _by_example(x, y, batch_x, batch_y, max(batch_size or _NO_LIMIT, 0))
+        if y is not None and (batch_x is None or batch_y is None) and not _has_only_zeros(clouds):
             raise ValueError("batch_x and batch_y go together")
-        if not (suits_flat_index(x) and _is_one_example(clouds, limit)):
+        if not (suits_flat_index(x) and _has_only_zeros(clouds)):
             return clouds
     return one_cloud(x, y)._replace(pairs=None)
 

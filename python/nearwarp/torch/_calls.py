@@ -62,18 +62,20 @@ class _Loan:
 
     def __init__(self, like: Tensor) -> None:
         tensors: dict[int, Tensor] = {}
+        place = like.device
 
         # This must not refer to the loan, since the collector cannot see a cycle that passes through native code.
         def allocate(size: int) -> int | None:
             try:
-                tensor = torch.empty(size, dtype=torch.uint8, device=like.device)
+                tensor = torch.empty(size, dtype=torch.uint8, device=place)
             except torch.cuda.OutOfMemoryError:
                 return None
-            tensors[tensor.data_ptr()] = tensor
-            return tensor.data_ptr()
+            address = tensor.data_ptr()
+            tensors[address] = tensor
+            return address
 
         if like.is_cuda:
-            name, stream = str(like.device), torch._C._cuda_getCurrentRawStream(like.get_device())
+            name, stream = f"cuda:{place.index}", torch._C._cuda_getCurrentRawStream(place.index)
         else:
             name, stream = "emulator" if os.environ.get("NEARWARP_DEVICE") == "emulator" else "cpu", 0
         self.device = resolve(name)._native.lent(stream, allocate)
@@ -85,7 +87,8 @@ class _Loan:
         memory = self._tensors[address]
         if 0 in shape:
             return memory.new_empty(shape, dtype=dtype)
-        return memory.new_empty(0, dtype=dtype).set_(memory.untyped_storage(), 0, shape)
+        strides = [1] if len(shape) == 1 else [shape[1], 1]
+        return memory.new_empty(0, dtype=dtype).set_(memory.untyped_storage(), 0, shape, strides)
 
 
 def nearest(clouds: Clouds, k: int, cosine: bool, exclude_self: bool) -> tuple[Tensor, Tensor]:

@@ -43,6 +43,10 @@ def knn_points(
         distances, ids = clouds.nearest_by_l1(K)
     else:
         distances, ids = _operators.segmented_knn(*clouds.sides(), K, clouds.pairs(), False, False)
+        if lengths1 is None and lengths2 is None and 0 < K <= p2.shape[1] and not return_nn:
+            # There is no padding, and each operation that is spared takes about as long as a small search.
+            shape = (*p1.shape[:2], K)
+            return KNN(distances.view(shape), ids.view(shape) % p2.shape[1], None)
     return clouds.results(distances, ids, padding=0, return_nn=return_nn)
 
 
@@ -103,7 +107,10 @@ class _DenseClouds:
     def sides(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The points and the queries, each with their offsets."""
         offsets = self.starts
-        query_offsets = equal_offsets(self.queries.shape[0], self.queries.shape[1], self.queries)
+        is_as_long = self.queries.shape[1] == self.points.shape[1]
+        query_offsets = (
+            offsets if is_as_long else equal_offsets(self.queries.shape[0], self.queries.shape[1], self.queries)
+        )
         if self.lengths is not None or self.query_lengths is not None:
             # A cloud becomes three segments. The second has its padded points, and the third its padded queries.
             ends = offsets[:-1] + _lengths_of(self.points, self.lengths)

@@ -64,7 +64,7 @@ def radius(
     Of more than `max_num_neighbors`, the nearest are kept.
     """
     sides = as_rows(x).to(y.device), as_rows(y), batch_x, batch_y, batch_size
-    return _operators.radius_edges(*sides, float(r), max_num_neighbors, exclude_self=False, flip=False)
+    return _operators.radius_edges(*sides, float(r), max_num_neighbors, False, False)
 
 
 def radius_graph(
@@ -115,7 +115,8 @@ def segmented_knn_graph(
 
 def as_rows(x: Tensor) -> Tensor:
     """Rows that no gradient passes through. A vector is points on a line."""
-    return x.detach()[:, None] if x.dim() == 1 else x.detach()
+    rows = x.detach() if x.requires_grad else x
+    return rows[:, None] if x.dim() == 1 else rows
 
 
 def _is_flipped(flow: str) -> bool:

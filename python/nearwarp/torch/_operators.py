@@ -28,8 +28,19 @@ _HAS_OPERATORS = hasattr(torch.library, "infer_schema")
 _WAITS = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_unsafe") else ()
 
 
+def _is_unwatched(arguments: tuple[Any, ...]) -> bool:
+    """Whether no compiler, tracer, transform, profiler or gradient needs to see a call with these arguments."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state():
+        return False
+    if torch._C._are_functorch_transforms_active() or torch._C._autograd._profiler_enabled():
+        return False
+    tensors = [each for each in arguments if isinstance(each, Tensor)]
+    return not any(type(each) is not Tensor or each.requires_grad or each.is_meta for each in tensors)
+
+
 def _operator(fake: Callable[..., Any], tags: tuple[Any, ...] = ()) -> Callable[[Callable[..., Any]], Any]:
-    """Registers a function under its name. A call takes less time this way than through `custom_op`."""
+    """Registers a function under its name. A call that nothing watches skips the dispatcher, which takes as long as a
+    small search does."""
 
     def register(function: Callable[..., Any]) -> Any:
         if not _HAS_OPERATORS:
@@ -39,7 +50,13 @@ def _operator(fake: Callable[..., Any], tags: tuple[Any, ...] = ()) -> Callable[
         torch.library.define(name, schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
         torch.library.impl(name, "default", function)
         torch.library.register_fake(name, fake)
-        return getattr(torch.ops.nearwarp, function.__name__).default
+        operator = getattr(torch.ops.nearwarp, function.__name__).default
+
+        def call(*arguments: Any) -> Any:
+            return function(*arguments) if _is_unwatched(arguments) else operator(*arguments)
+
+        call.__name__ = function.__name__
+        return call
 
     return register
 
@@ -111,7 +128,7 @@ def _gradients(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ..
 
 def _with_gradients(operator: Any, save: Callable[..., None]) -> Any:
     if _HAS_OPERATORS:
-        torch.library.register_autograd(operator, _gradients, setup_context=save)
+        torch.library.register_autograd(f"nearwarp::{operator.__name__}", _gradients, setup_context=save)
         return operator
 
     class Search(torch.autograd.Function):
