@@ -26,6 +26,7 @@ REPEATS = 5
 UPSERTS = 200
 K = 10
 TENANTS = 1000
+TENANT_UPSERTS = 50
 THREADS = 16
 THREAD_QUERIES = 300
 
@@ -109,7 +110,7 @@ def tenants(data: Path) -> None:
             index = kind.build(shared, labels=labels)
             times[f"{kind.kind}{form}_first"] = milliseconds(lambda: index.search(batch, K, labels=wanted))
             after_upserts = []
-            for number in range(REPEATS):
+            for number in range(TENANT_UPSERTS):
                 index.upsert(queries[number], [len(base) + number], labels=[wanted[number]])
                 after_upserts.append(milliseconds(lambda: index.search(batch, K, labels=wanted)))
             times[kind.kind + form] = statistics.median(after_upserts)

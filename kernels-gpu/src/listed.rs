@@ -4,20 +4,20 @@
 //! row from memory once for a task. [`KeepListed`] then chooses each query's best.
 
 use nearwarp_simt::warp::{self, LANES};
-use nearwarp_simt::{Global, block, kernel};
+use nearwarp_simt::{Global, block, kernel, unroll};
 
 use crate::NONE;
 use crate::exact::{LEFT_TO_SCAN, Ranking};
 use crate::metric::{Metric, TEAM, inverse_norm};
 use crate::pair_tile::tile_cost;
 use crate::score::pack::is_allowed;
-use crate::select::{Key, Shortlist, rank_of};
+use crate::select::{Key, MISSING, Shortlist, rank_of};
 use crate::slots::{IdTable, Slots};
 
 /// A block of [`ScoreListed`] has this many threads, and takes as many ids.
 pub const BLOCK_IDS: u32 = 128;
 /// A thread of [`KeepListed`] looks at this many costs between two barriers.
-const THREAD_COSTS: u32 = 8;
+const THREAD_COSTS: u32 = 16;
 
 /// Some queries, which are its *members*, and their list of ids.
 #[derive(Clone, Copy)]
@@ -204,14 +204,26 @@ fn keep_best(KeepListed { ranking, tasks, task_of_member }: KeepListed) {
     let mut first = 0;
     while first < len {
         let place = |bit: u32| first + bit * block::threads() + block::thread();
-        let bound = list.bound.rank;
-        let may_be_best = |bit: u32| {
-            let cost = if place(bit) < len { cost(place(bit)) } else { f32::NAN };
-            !cost.is_nan() && rank_of(cost) <= bound
-        };
-        let pending = (0..THREAD_COSTS).fold(0, |bits, bit| bits | u32::from(may_be_best(bit)) << bit);
+        let mut costs = [f32::NAN; THREAD_COSTS as usize];
+        unroll!(bit in 16 => { if place(bit as u32) < len { costs[bit] = cost(place(bit as u32)) } });
+        if first == 0 && len > block::threads() && 2 * ranking.space.keep <= block::threads() {
+            list.bound = first_bound(&list, &costs, ranking.space.keep);
+        }
+        let mut pending = 0;
+        unroll!(bit in 16 => {
+            pending |= u32::from(!costs[bit].is_nan() && rank_of(costs[bit]) <= list.bound.rank) << bit;
+        });
         list.offer(pending, |bit| Key::new(cost(place(bit)), tasks.ids.get(task.first_id + place(bit))));
         first += THREAD_COSTS * block::threads();
     }
     list.write(ranking.results, query.into());
+}
+
+/// The k-th least of the threads' minima. At least k costs reach it, and seldom many more, so the list is seldom cut.
+fn first_bound(list: &Shortlist, costs: &[f32; THREAD_COSTS as usize], keep: u32) -> Key {
+    let mut least = f32::NAN;
+    unroll!(at in 16 => { least = least.min(costs[at]) });
+    // With a word for each thread, a thread is asked only for its own.
+    let cut = list.workspace.cut(block::threads(), keep, 4 + keep / 8, |_| Some(rank_of(least)));
+    Key { rank: cut.bound, id: MISSING }
 }

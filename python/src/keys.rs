@@ -38,12 +38,14 @@ pub fn keys_of(argument: &str, list: &Bound<PyAny>) -> PyResult<nearwarp::Keys> 
 pub fn query_labels<'a, 'py>(
     list: &Bound<'py, PyAny>,
     items: &'a mut Vec<Bound<'py, PyAny>>,
-) -> PyResult<Vec<Key<'a>>> {
-    if let Ok(array) = list.extract::<PyReadonlyArray1<i64>>() {
-        return Ok(array.as_array().iter().map(|label| Key::from(*label)).collect());
+) -> PyResult<impl Iterator<Item = Key<'a>>> {
+    let mut integers = Vec::new();
+    match list.extract::<PyReadonlyArray1<i64>>() {
+        Ok(array) => integers = array.as_array().to_vec(),
+        Err(_) => *items = list.try_iter()?.collect::<PyResult<_>>()?,
     }
-    *items = list.try_iter()?.collect::<PyResult<_>>()?;
-    items.iter().map(|item| key_of("labels", item)).collect()
+    let others = items.iter().map(|item| key_of("labels", item)).collect::<PyResult<Vec<_>>>()?;
+    Ok(integers.into_iter().map(Key::from).chain(others))
 }
 
 /// As [`keys_of`], where a row's item may also be None, or a list of its own.

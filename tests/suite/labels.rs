@@ -305,3 +305,22 @@ fn hundreds_of_labels_in_one_batch() {
     let found = index.unwrap().search(&queries, 2, &SearchParams::new().labels((0..400).map(label_of))).unwrap();
     verify(&found, &base, &queries, Metric::L2, |query, row| (row % 300 == label_of(query)).then_some(row as u64));
 }
+
+#[test]
+fn a_long_label_keeps_its_best_among_ties_and_among_few_rows_that_pass() {
+    const LONG_ROWS: usize = 6000;
+    let coarse = random(LONG_ROWS, 2, 1).to_f32_vec().into_iter().map(|value| (8.0 * value).round());
+    let base = Matrix::new(Vec::from_iter(coarse), 2).unwrap();
+    let queries = random(1, 2, 2);
+    let label_of = |row: usize| u64::from(row < 1500);
+    let labels = Labels::from_iter((0..LONG_ROWS).map(label_of));
+    let tags = Tags::new().labels(&labels);
+    let index = FlatIndex::build_with(device(), &base, &tags, &FlatParams::new(Metric::L2)).unwrap();
+    for (label, step, k) in [(1, 1, 1), (1, 1, 10), (1, 1, 32), (1, 128, 10), (0, 1, 100), (0, 256, 10)] {
+        let denied = IdSet::list((0..LONG_ROWS as u64).filter(|id| id % step != 0));
+        let found = index.search(&queries, k, &SearchParams::new().label(label).filter(&Filter::deny(denied))).unwrap();
+        verify(&found, &base, &queries, Metric::L2, |_, row| {
+            Some(row as u64).filter(|id| label_of(row) == label && id % step == 0)
+        });
+    }
+}
