@@ -9,7 +9,7 @@ use nearwarp::{Error, Progress};
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::{fork, warnings};
+use crate::{fork, turns, warnings};
 
 /// Looking for signals takes the GIL, so short calls never do.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
@@ -35,7 +35,12 @@ pub fn exception(error: Error) -> PyErr {
 /// since the lock's holder may be waiting for the GIL, or may not exist after a fork.
 pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> nearwarp::Result<T> + Send) -> PyResult<T> {
     let call = fork::Call::begin(py)?;
-    let (outcome, messages) = py.detach(|| warnings::collect(work));
+    let (outcome, messages) = py.detach(|| {
+        turns::end();
+        let collected = warnings::collect(work);
+        turns::wait();
+        collected
+    });
     drop(call);
     messages.iter().try_for_each(|message| warnings::warn(py, message))?;
     outcome.map_err(exception)

@@ -16,6 +16,7 @@ mod output;
 mod returned;
 mod segmented;
 mod settings;
+mod turns;
 mod warnings;
 
 #[pyo3::pymodule]

@@ -6,9 +6,12 @@
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, RecvError, SyncSender, TryRecvError, sync_channel};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use super::state::IndexState;
+use crate::base::parallel::cores;
 use crate::base::{ElementType, IndexKind, Reporter, Result, largest_value, lock, next_serial};
 use crate::data::{Layout, Matrix, MatrixView, Neighbors};
 use crate::ops::SearchSettings;
@@ -18,12 +21,19 @@ use crate::store::{Filter, QueryFilters};
 const LEADERS: usize = 2;
 /// A larger batch is no quicker for each query, and its leader would spend too long waking the others.
 const MAX_BATCH: usize = 256;
+/// Waking a thread is slow beside a GPU's search, so the first few that wait stay awake for up to this long.
+const POLLING_TIME: Duration = Duration::from_micros(400);
+/// More of them than this, or than one for this many cores, would slow the threads that have work.
+const MAX_POLLING: usize = 4;
+const CORES_PER_POLLING: usize = 4;
 
 /// Searches the index as it is at the time of the call.
 pub type Search<'a> = dyn Fn(MatrixView, &SearchSettings) -> Result<Neighbors> + 'a;
 
 pub struct Batcher {
     max_leaders: usize,
+    /// So many of a lane's waiters poll. On a CPU none does, since the search needs the cores.
+    max_polling: usize,
     /// A lane exists for as long as it has a leader.
     lanes: Mutex<Vec<Lane>>,
 }
@@ -88,9 +98,11 @@ impl Drop for Lead<'_> {
 
 impl Batcher {
     pub fn new(index: &impl IndexState) -> Self {
+        let device = &index.store().device;
         // One query of lists or of a graph keeps only one of a CPU's threads busy.
-        let threads = index.store().device.info().threads.filter(|_| index.info().kind != IndexKind::Flat);
-        Self { max_leaders: threads.unwrap_or(0).max(LEADERS), lanes: Mutex::default() }
+        let threads = device.info().threads.filter(|_| index.info().kind != IndexKind::Flat);
+        let max_polling = if device.is_cpu() { 0 } else { MAX_POLLING.min(cores() / CORES_PER_POLLING) };
+        Self { max_leaders: threads.unwrap_or(0).max(LEADERS), max_polling, lanes: Mutex::default() }
     }
 
     /// Searches for one query on the host, which has been checked against the index and the settings. The result is what
@@ -107,9 +119,9 @@ impl Batcher {
         }
         let (reply, replies) = sync_channel(1);
         let filter = settings.query_filters.as_ref().map(|filters| filters.get(0).clone());
-        let (serial, leads) = self.join(k, settings, Waiter { query: own.clone(), filter: filter.clone(), reply });
-        if !leads {
-            match replies.recv() {
+        let (serial, place) = self.join(k, settings, Waiter { query: own.clone(), filter: filter.clone(), reply });
+        if let Some(ahead) = place {
+            match receive(&replies, ahead < self.max_polling) {
                 Ok(Reply::Found(found)) => return Ok(found),
                 Ok(Reply::Lead) => {}
                 Err(_) => return alone(),
@@ -138,8 +150,9 @@ impl Batcher {
         Ok(found.of_query(0))
     }
 
-    /// Makes the caller a leader of its lane, or else queues it. Returns the lane's serial, and whether it leads.
-    fn join(&self, k: usize, settings: &SearchSettings, caller: Waiter) -> (u64, bool) {
+    /// Makes the caller a leader of its lane, or else queues it. Returns the lane's serial, and unless the caller
+    /// leads, how many wait before it.
+    fn join(&self, k: usize, settings: &SearchSettings, caller: Waiter) -> (u64, Option<usize>) {
         let element = caller.query.element_type();
         let mut lanes = lock(&self.lanes);
         let suits = |lane: &Lane| lane.k == k && lane.element == element && lane.settings.can_join(settings);
@@ -150,14 +163,25 @@ impl Batcher {
                 lanes.push_mut(Lane { serial, k, element, settings, leaders: 0, waiting: VecDeque::new() })
             }
         };
-        let leads = lane.leaders < self.max_leaders;
-        if leads {
-            lane.leaders += 1
-        } else {
-            lane.waiting.push_back(caller)
+        if lane.leaders < self.max_leaders {
+            lane.leaders += 1;
+            return (lane.serial, None);
         }
-        (lane.serial, leads)
+        lane.waiting.push_back(caller);
+        (lane.serial, Some(lane.waiting.len() - 1))
     }
+}
+
+/// Waits for a reply. A caller that `polls` goes to sleep only if that is long in coming.
+fn receive(replies: &Receiver<Reply>, polls: bool) -> Result<Reply, RecvError> {
+    let started = Instant::now();
+    while polls && started.elapsed() < POLLING_TIME {
+        match replies.try_recv() {
+            Err(TryRecvError::Empty) => thread::yield_now(),
+            outcome => return outcome.or(Err(RecvError)),
+        }
+    }
+    replies.recv()
 }
 
 #[cfg(test)]
@@ -175,7 +199,7 @@ mod tests {
     /// Has each caller search for its own number, while the first leaders are held up until all the others wait. A search
     /// finds the query itself, unless `fault` objects to one of its batch. Returns the outcomes and the batches' sizes.
     fn crowd(fault: impl Fn(f32) -> Result<()> + Sync) -> (Vec<Option<f32>>, Vec<usize>) {
-        let batcher = Batcher { max_leaders: LEADERS, lanes: Mutex::default() };
+        let batcher = Batcher { max_leaders: LEADERS, max_polling: 3, lanes: Mutex::default() };
         let gate = RwLock::new(());
         let sizes = Mutex::new(Vec::new());
         let search = |queries: MatrixView, _: &SearchSettings| {
