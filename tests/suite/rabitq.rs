@@ -112,6 +112,25 @@ fn far_clusters_and_narrow_cones_keep_their_recall() {
     }
 }
 
+/// Each row comes seven times, so the last candidate ties with rows that are left out.
+#[test]
+fn the_rows_that_are_reranked_are_those_with_the_best_estimates() {
+    let base = random(100, 32, 3).select_rows(&Vec::from_iter((0..700).map(|row| row % 100))).unwrap();
+    let queries = random(6, 32, 4);
+    let params = quick(Metric::L2).bits_per_dim(1).keep_rows(KeptRows::Device);
+    let index = IvfRabitqIndex::build(device(), &base, None, &params).unwrap();
+    let with_ratio = |ratio: f64| SearchParams::new().n_probes(3).refine_ratio(ratio);
+    let estimated = search(&index, &queries, 24, with_ratio(1.0));
+    let reranked = search(&index, &queries, 16, with_ratio(1.5));
+    for query in 0..queries.rows() {
+        let values = queries.row_f32(query).unwrap();
+        let true_cost = |id: u64| cost(Metric::L2, &values, &base.row_f32(id as usize).unwrap()).0;
+        let mut expected = Vec::from_iter(estimated.row(query).map(|(id, _)| id));
+        expected.sort_by(|a, b| true_cost(*a).total_cmp(&true_cost(*b)).then(a.cmp(b)));
+        assert_eq!(Vec::from_iter(reranked.row(query).map(|(id, _)| id)), expected[..16]);
+    }
+}
+
 #[test]
 fn tied_rows_are_left_to_the_scan_and_come_in_order_of_id() {
     let base = map(&random(9_000, 4, 9), |row, column, value| if row < 10 { value } else { column as f32 });

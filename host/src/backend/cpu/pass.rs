@@ -26,6 +26,9 @@ pub trait Sink: Send {
 
     /// Takes a row that may be within the limit.
     fn offer(&mut self, candidate: Candidate);
+
+    /// Asks for the memory that the next candidates will be written to. Giving up the lock would otherwise wait for it.
+    fn prefetch(&self) {}
 }
 
 /// Gives the cost of a row for the query with some number.
@@ -100,7 +103,11 @@ impl<'a, S: Sink> Pass<'a, S> {
         instructions: Instructions,
         members: impl Iterator<Item = (&'a [[i8; 4]], QueryTerms, &'a Mutex<S>)>,
     ) -> Self {
-        let member = |(quads, terms, sink)| (StripQuery { quads, terms, limit: 0.5 * lock::<S>(sink).limit() }, sink);
+        let member = |(quads, terms, sink)| {
+            let locked = lock::<S>(sink);
+            locked.prefetch();
+            (StripQuery { quads, terms, limit: 0.5 * locked.limit() }, sink)
+        };
         let (queries, sinks) = members.map(member).unzip();
         Self { instructions, queries, sinks, hits: Vec::new(), highest_cost: f32::INFINITY }
     }

@@ -1,5 +1,6 @@
 //! Operations on inverted lists.
 
+mod finalists;
 mod pq;
 mod pq_training;
 mod rabitq;

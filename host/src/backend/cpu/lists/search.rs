@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, OnceLock};
 
+use super::finalists::Finalists;
 use super::pq::PqScorer;
 use super::rabitq;
 use crate::backend::cpu::exact::{batch_len, rank_rows};
@@ -61,6 +62,28 @@ impl ListSearch<'_> {
                 let scratch = &mut Scratch::default();
                 tasks[own].iter().for_each(|(list, queries)| self.search_list(*list, queries, sinks, scratch));
             });
+        }
+    }
+
+    /// Calls `rerank` with each query's number, and the slots of its `count` best rows by their estimates.
+    fn for_best_estimates(&self, count: usize, rerank: impl Fn(usize, Vec<u32>) + Sync) {
+        // Candidates that tie go by position, so that the same ones are re-ranked wherever the ids are kept.
+        let positions = Ids::positions(self.processor, &self.file.store.rows);
+        let query_nanos = count * (150 + self.file.dim() / 4);
+        let for_each_query = |slots_of: &(dyn Fn(usize) -> Vec<u32> + Sync)| {
+            self.processor.for_each(self.queries.len(), query_nanos, |number| rerank(number, slots_of(number)))
+        };
+        if self.pq.is_some() {
+            // Its candidates come only with bounds on their estimates.
+            let judge = Judge { ids: positions, ..*self.judge };
+            let shortlists = Shortlist::for_each_of(self.queries, &judge, count);
+            self.run(&shortlists);
+            for_each_query(&|number| lock(&shortlists[number]).all_rows());
+        } else {
+            let new = |query: &Query| Mutex::new(Finalists::new(count, positions, query.is_accepted));
+            let finalists = Vec::from_iter(self.queries.iter().map(new));
+            self.run(&finalists);
+            for_each_query(&|number| lock(&finalists[number]).take_rows());
         }
     }
 
@@ -277,12 +300,9 @@ impl Processor {
         let queries = &queries.slice(0..count);
         let results = Output::new(self, output, file.metric().largest_first());
         self.with_list_search((file, probing), request, queries, output, |search| {
-            // Candidates that tie go by position, so that the same ones are re-ranked wherever the ids are kept.
-            let by_position = (probing.refined > 0).then(|| Ids::positions(self, &file.store.rows));
-            let judge = Judge { ids: by_position.unwrap_or(search.judge.ids), ..*search.judge };
-            let shortlists = Shortlist::for_each_of(search.queries, &judge, kept);
-            search.run(&shortlists);
             let Some(matrix) = file.store.rows.matrix().filter(|_| probing.refined > 0) else {
+                let shortlists = Shortlist::for_each_of(search.queries, search.judge, kept);
+                search.run(&shortlists);
                 self.write_shortlists(&shortlists, file.dim(), results, kept);
                 return Ok(count);
             };
@@ -290,13 +310,11 @@ impl Processor {
             let rows = Vectors::of_slots(self, &matrix);
             let evaluator = Evaluator { instructions: self.instructions, metric, rows, inverse_norms: None };
             let vectors = Vectors::new(self, queries);
-            self.for_each(count, kept * (150 + file.dim() / 4), |number| {
-                let slots = lock(&shortlists[number]).all_rows();
+            search.for_best_estimates(kept, |number, slots| {
                 let query = Query::new(&vectors.get(number), metric);
+                let best = rank_rows(&evaluator, &query.values, &slots, search.judge.ids, request.k);
                 // SAFETY: each query has a row of its own.
-                unsafe {
-                    results.write(number, &rank_rows(&evaluator, &query.values, &slots, search.judge.ids, request.k))
-                }
+                unsafe { results.write(number, &best) }
             });
             Ok(count)
         })
