@@ -23,7 +23,7 @@ impl Filter {
 
     #[staticmethod]
     fn label(label: &Bound<PyAny>) -> PyResult<Self> {
-        key_of("label", label).map(nearwarp::Filter::label).map(Self)
+        key_of("label", label.as_borrowed()).map(nearwarp::Filter::label).map(Self)
     }
 
     fn both(&self, other: &Self) -> Self {

@@ -1,18 +1,23 @@
 //! Keys and labels, from Python's strings and integers and back.
 
-use nearwarp::{Key, Labels};
+use nearwarp::{Key, Labels, SearchParams};
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyInt, PyList, PyString};
+use pyo3::types::{PyBool, PyInt, PyList, PySequence, PyString};
 
 use crate::output::Object;
 
 /// A string or an integer, such as one of NumPy's.
-pub fn key_of<'a>(argument: &str, object: &'a Bound<PyAny>) -> PyResult<Key<'a>> {
-    if let Ok(text) = object.cast::<PyString>() {
-        return Ok(text.to_str()?.into());
+#[inline]
+pub fn key_of<'a>(argument: &str, object: Borrowed<'a, '_, PyAny>) -> PyResult<Key<'a>> {
+    match object.is_instance_of::<PyString>() {
+        true => Ok(object.extract::<&str>()?.into()),
+        false => integer_key_of(argument, object),
     }
+}
+
+fn integer_key_of(argument: &str, object: Borrowed<PyAny>) -> PyResult<Key<'static>> {
     match object.extract::<i128>() {
         Ok(value) if !object.is_instance_of::<PyBool>() => Ok(Key::Integer(value)),
         Err(_) if object.is_instance_of::<PyInt>() => {
@@ -29,23 +34,28 @@ pub fn keys_of(argument: &str, list: &Bound<PyAny>) -> PyResult<nearwarp::Keys> 
     }
     let mut keys = nearwarp::Keys::default();
     for item in list.try_iter()? {
-        keys.push(key_of(argument, &item?)?);
+        keys.push(key_of(argument, item?.as_borrowed())?);
     }
     Ok(keys)
 }
 
-/// As [`keys_of`], with no copy of any text. `items` keeps the strings alive.
-pub fn query_labels<'a, 'py>(
-    list: &Bound<'py, PyAny>,
-    items: &'a mut Vec<Bound<'py, PyAny>>,
-) -> PyResult<impl Iterator<Item = Key<'a>>> {
-    let mut integers = Vec::new();
-    match list.extract::<PyReadonlyArray1<i64>>() {
-        Ok(array) => integers = array.as_array().to_vec(),
-        Err(_) => *items = list.try_iter()?.collect::<PyResult<_>>()?,
+/// Gives each query its label, from a list that [`keys_of`] would take. A GPU has nothing to do until the labels are
+/// grouped, so each is read where it lies.
+pub fn with_query_labels(params: SearchParams, list: &Bound<PyAny>) -> PyResult<SearchParams> {
+    if let Ok(array) = list.extract::<PyReadonlyArray1<i64>>() {
+        return Ok(params.labels(array.as_array().iter().copied()));
     }
-    let others = items.iter().map(|item| key_of("labels", item)).collect::<PyResult<Vec<_>>>()?;
-    Ok(integers.into_iter().map(Key::from).chain(others))
+    // The tuple keeps the strings alive, even if the list changes.
+    let items = list.cast::<PySequence>()?.to_tuple()?;
+    let mut first_error = None;
+    let label_of = |item| {
+        key_of("labels", item).unwrap_or_else(|error| {
+            first_error.get_or_insert(error);
+            Key::Integer(0)
+        })
+    };
+    let params = params.labels(items.iter_borrowed().map(label_of));
+    first_error.map_or(Ok(params), Err)
 }
 
 /// As [`keys_of`], where a row's item may also be None, or a list of its own.
@@ -57,7 +67,7 @@ pub fn labels_of(rows: &Bound<PyAny>) -> PyResult<Labels> {
     for row in rows.try_iter()? {
         match row? {
             row if row.is_instance_of::<PyList>() => labels.push(keys_of("labels", &row)?.iter()),
-            row => labels.push((!row.is_none()).then(|| key_of("labels", &row)).transpose()?),
+            row => labels.push((!row.is_none()).then(|| key_of("labels", row.as_borrowed())).transpose()?),
         }
     }
     Ok(labels)

@@ -15,7 +15,7 @@ use pyo3::types::PyDict;
 
 use crate::call::{Watch, exception};
 use crate::filter::Filter;
-use crate::keys::{key_of, query_labels};
+use crate::keys::{key_of, with_query_labels};
 use crate::warnings::warn;
 
 /// The value of one keyword.
@@ -104,13 +104,18 @@ pub trait Settings: Sized {
     }
 }
 
-/// Each keyword has the name of its setter, and is read by a method of [`Value`] or by an expression.
+/// Each keyword has the name of its setter, and is read by a method of [`Value`] or by an expression. One that comes
+/// after the braces is set by a function of its own.
 macro_rules! settings {
-    ($params:ty, $(watched by $progress:ident,)? |$value:ident| { $($setter:ident($($argument:expr),*)),* $(,)? }) => {
+    (
+        $params:ty, $(watched by $progress:ident,)? |$value:ident| { $($setter:ident($($argument:expr),*)),* $(,)? }
+        $(, $keyword:ident by $function:ident)?
+    ) => {
         impl Settings for $params {
             fn set(self, $value: &Value) -> PyResult<Option<Self>> {
                 Ok(Some(match $value.name {
                     $(stringify!($setter) => self.$setter($($argument),*),)*
+                    $(stringify!($keyword) => $function(self, $value.object)?,)?
                     _ => return Ok(None),
                 }))
             }
@@ -149,9 +154,8 @@ settings!(SearchParams, watched by progress, |value| {
     n_probes(value.get()?), refine_ratio(value.get()?), filter(&value.filter()?), filters(&value.filters()?),
     result_limit(value.get()?), scratch_limit(value.get()?), itopk_size(value.get()?), search_width(value.get()?),
     min_iterations(value.get()?), max_iterations(value.get()?), algo(value.named()?), max_queries(value.get()?),
-    persistent(value.get()?), recall(value.get()?), labels(query_labels(value.object, &mut Vec::new())?),
-    label(key_of("labels", value.object)?),
-});
+    persistent(value.get()?), recall(value.get()?), label(key_of("labels", value.object.as_borrowed())?),
+}, labels by with_query_labels);
 settings!(KnnParams, watched by progress, |value| {
     exclude_self(value.get()?), recall(value.get()?), scratch_limit(value.get()?),
 });

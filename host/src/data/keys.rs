@@ -24,12 +24,14 @@ pub enum Key<'a> {
 pub type Label<'a> = Key<'a>;
 
 impl<'a> From<&'a str> for Key<'a> {
+    #[inline]
     fn from(text: &'a str) -> Self {
         Self::Text(text.into())
     }
 }
 
 impl<'a> From<&'a String> for Key<'a> {
+    #[inline]
     fn from(text: &'a String) -> Self {
         Self::Text(text.into())
     }
@@ -44,6 +46,7 @@ impl From<String> for Key<'_> {
 macro_rules! from_integers {
     ($($integer:ty),*) => {$(
         impl From<$integer> for Key<'_> {
+            #[inline]
             fn from(value: $integer) -> Self {
                 Self::Integer(value as i128)
             }

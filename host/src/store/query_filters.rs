@@ -1,10 +1,10 @@
 //! A filter for each query of a batch.
 
-use std::hash::Hash;
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::filter::Filter;
 use crate::base::{Error, Result};
@@ -18,43 +18,61 @@ pub struct QueryFilters {
     of_query: Option<Arc<[u32]>>,
 }
 
+/// A filter that equals any other of the same identity.
+struct ByIdentity<'a>(&'a Filter);
+
+impl PartialEq for ByIdentity<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.identity() == other.0.identity()
+    }
+}
+
+impl Eq for ByIdentity<'_> {}
+
+impl Hash for ByIdentity<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.identity().hash(state)
+    }
+}
+
 impl QueryFilters {
     pub fn for_all(filter: Filter) -> Self {
         Self { distinct: [filter].into(), of_query: None }
     }
 
     pub fn of_filters<'a>(filters: impl IntoIterator<Item = &'a Filter>) -> Self {
-        Self::grouped(filters, |filter| filter.identity(), Filter::clone)
+        Self::grouped(filters.into_iter().map(ByIdentity), |filter| filter.0.clone())
     }
 
     pub fn of_labels<'a>(labels: impl IntoIterator<Item = Label<'a>>) -> Self {
         let mut name = Vec::new();
-        Self::grouped(labels, Label::clone, |label| {
+        Self::grouped(labels.into_iter(), |label| {
             name.clear();
             label.encode(&mut name);
             Filter::of_label(&name)
         })
     }
 
-    fn grouped<T, I: Eq + Hash>(
-        queries: impl IntoIterator<Item = T>,
-        identity: impl Fn(&T) -> I,
-        mut filter: impl FnMut(T) -> Filter,
-    ) -> Self {
-        let mut numbers = HashMap::default();
-        let mut distinct = Vec::new();
-        // Most queries have a filter that has come before, and `get` finds that in half the time that `entry` takes.
-        let number_of = |query| {
-            let identity = identity(&query);
-            numbers.get(&identity).copied().unwrap_or_else(|| {
-                let number = distinct.len() as u32;
-                numbers.insert(identity, number);
-                distinct.push(filter(query));
-                number
-            })
-        };
-        let of_query = Some(queries.into_iter().map(number_of).collect());
-        Self { distinct: distinct.into(), of_query }
+    /// Queries that are equal share the filter that is made for the first of them.
+    fn grouped<T: Eq + Hash>(queries: impl Iterator<Item = T>, mut filter: impl FnMut(&T) -> Filter) -> Self {
+        /// A table of this many is quick to make, and spares a batch of many tenants its growing.
+        const FIRST_ROOM: usize = 1024;
+        let (len, _) = queries.size_hint();
+        let mut numbers = HashMap::with_capacity(len.min(FIRST_ROOM));
+        let mut distinct = Vec::with_capacity(len.min(FIRST_ROOM));
+        let mut of_query = Vec::with_capacity(len);
+        for query in queries {
+            // Most queries have a filter that has come before, and `get` finds that in half the time that `entry` takes.
+            if let Some(number) = numbers.get(&query) {
+                of_query.push(*number);
+                continue;
+            }
+            let number = distinct.len() as u32;
+            distinct.push(filter(&query));
+            numbers.insert(query, number);
+            of_query.push(number);
+        }
+        Self { distinct: distinct.into(), of_query: Some(of_query.into()) }
     }
 
     /// The number of queries, unless one filter is for all.
@@ -94,8 +112,8 @@ impl QueryFilters {
     /// For each query, what both of its filters pass. The two are for the same number of queries.
     pub fn and(&self, other: &Self) -> Self {
         let Some(len) = self.len().or(other.len()) else { return Self::for_all(self.get(0) & other.get(0)) };
-        let both = |query: &usize| [self, other].map(|filters| filters.number_of(*query));
-        Self::grouped(0..len, both, |query| self.get(query) & other.get(query))
+        let pairs = (0..len).map(|query| [self, other].map(|filters| filters.number_of(query) as usize));
+        Self::grouped(pairs, |[own, others]| &self.distinct[*own] & &other.distinct[*others])
     }
 
     /// How many of the first of these queries share a filter.
