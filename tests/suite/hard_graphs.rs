@@ -157,4 +157,7 @@ fn far_queries_get_more_effort_at_the_default_settings() {
     assert!(retried(&rows));
     rows.resize(240, 0);
     assert!(!retried(&rows));
+
+    let all_far = queries.select_rows(&[12; 100]).unwrap();
+    assert_warns("`tune` the index", || index.search(&all_far, 9, &SearchParams::new().recall(0.9)));
 }

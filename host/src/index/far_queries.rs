@@ -18,6 +18,8 @@ pub const MIN_ROWS: usize = 4096;
 
 /// A recall is a mean. Up to one far query in this many cannot move it much, and a second try would double the time.
 pub const NEGLIGIBLE_SHARE: usize = 20;
+/// A search for a recall advises tuning once it has this many far queries, which are enough to tune to.
+pub const MIN_QUERIES_TO_TUNE: usize = 100;
 
 /// A query is far if its nearest row in the whole index costs more than this. It is what a typical row's nearest costs
 /// in a mere handful of rows.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::changes::AnyIndex;
-use super::far_queries::{MIN_ROWS, NEGLIGIBLE_SHARE, SecondTry};
+use super::far_queries::{MIN_QUERIES_TO_TUNE, MIN_ROWS, NEGLIGIBLE_SHARE, SecondTry};
 use super::guarded::Snapshot;
 use super::state::IndexState;
 use crate::algo::{check_queries, search_into, search_to_device};
@@ -105,6 +105,10 @@ impl Snapshot<dyn IndexState> {
         let negligible = if has_recall { request.planned_for(queries.rows()) / NEGLIGIBLE_SHARE } else { 0 };
         if far.len() <= negligible {
             return Ok(None);
+        }
+        if has_recall && far.len() >= MIN_QUERIES_TO_TUNE {
+            let advice = "many queries lie far from all rows, and are searched twice: `tune` the index to such queries";
+            self.meta.warn_once(advice.into());
         }
         let wider = self.request(&settings, far.len(), request.k);
         let on_progress = |_| settings.progress.report(queries.rows(), queries.rows());
