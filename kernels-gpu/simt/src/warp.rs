@@ -97,44 +97,28 @@ pub fn for_each<const TEAM: u32>(len: u32, mut body: impl FnMut(u32)) {
     }
 }
 
-/// Combines the values of each team of `TEAM` neighbouring lanes, a power of two: halves first, then quarters.
-#[inline(always)]
-fn team_fold<const TEAM: u32, T>(mut value: T, with_partner: impl Fn(T, u32) -> T) -> T {
-    unroll!(flip in [16 8 4 2 1] => {
-        if (flip as u32) < TEAM {
-            value = with_partner(value, flip as u32);
-        }
-    });
-    value
-}
-
-/// The sum over each team of `TEAM` neighbouring lanes.
+/// The sum over each team of `TEAM` neighbouring lanes, a power of two. It adds halves first, and then quarters.
 #[inline(always)]
 pub fn team_sum<const TEAM: u32>(value: f32) -> f32 {
-    team_fold::<TEAM, _>(value, |value, flip| value + f32::from_bits(shuffle_xor(value.to_bits(), flip)))
+    sys::team_sum::<TEAM>(value)
 }
 
 /// [`team_sum`] for whole numbers, which wrap.
 #[inline(always)]
 pub fn team_count<const TEAM: u32>(value: u32) -> u32 {
-    team_fold::<TEAM, _>(value, |value, flip| value.wrapping_add(shuffle_xor(value, flip)))
+    sys::team_count::<TEAM>(value)
 }
 
 /// [`team_sum`] in double precision.
 #[inline(always)]
 pub fn team_sum_f64<const TEAM: u32>(value: f64) -> f64 {
-    team_fold::<TEAM, _>(value, |value, flip| {
-        let bits = value.to_bits();
-        let high = shuffle_xor((bits >> 32) as u32, flip);
-        let low = shuffle_xor(bits as u32, flip);
-        value + f64::from_bits(u64::from(high) << 32 | u64::from(low))
-    })
+    sys::team_sum_f64::<TEAM>(value)
 }
 
 /// The least value in each team of `TEAM` neighbouring lanes.
 #[inline(always)]
 pub fn team_min<const TEAM: u32>(value: u32) -> u32 {
-    team_fold::<TEAM, _>(value, |value, flip| value.min(shuffle_xor(value, flip)))
+    sys::team_min::<TEAM>(value)
 }
 
 /// Adds the tensor-core product of 16 rows and 8 columns, of 32 bytes each, to the bits of a lane's four sums.

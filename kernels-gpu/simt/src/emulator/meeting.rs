@@ -1,5 +1,6 @@
 //! Operations of a whole warp or block. Each thread posts its operands and waits; the last works out the results.
 
+use std::array::from_fn;
 use std::ops::Range;
 use std::panic::Location;
 
@@ -94,6 +95,27 @@ pub fn exchange<R>(value: u32, collect: impl FnOnce(&[u32], usize) -> R) -> R {
         Ok(())
     };
     meet(Scope::Warp, [value; 6], publish, collect)
+}
+
+/// Combines the values of each `team` of neighbouring lanes, in the order of a GPU's shuffles: halves first, then quarters.
+/// All the steps take one meeting, since going from thread to thread is most of the emulator's time.
+#[inline]
+pub fn fold_teams(team: u32, value: u64, combine: impl Fn(u64, u64) -> u64) -> u64 {
+    if team == 1 {
+        return value;
+    }
+    let split = |value: u64| [value as u32, (value >> 32) as u32];
+    let join = |words: &[u32]| u64::from(words[1]) << 32 | u64::from(words[0]);
+    let fold = |warp: &mut Meeting, _: &mut _| {
+        let mut values: [u64; 32] = from_fn(|lane| join(&warp.posts[lane]));
+        for flip in (0..team.ilog2()).rev().map(|power| 1 << power) {
+            values = from_fn(|lane| combine(values[lane], values[lane ^ flip]));
+        }
+        warp.results.extend(values.into_iter().flat_map(split));
+        Ok(())
+    };
+    let [low, high] = split(value);
+    meet(Scope::Warp, [low, high, 0, 0, 0, 0], fold, |results, lane| join(&results[2 * lane..]))
 }
 
 /// A barrier, which tells whether any thread passed `true`.

@@ -8,7 +8,7 @@ use half::{bf16, f16};
 
 use super::Violation;
 pub use super::matrix::{load_matrices, multiply_group, multiply_warp};
-use super::meeting::{Scope, exchange, synchronise};
+use super::meeting::{Scope, exchange, fold_teams, synchronise};
 use super::scheduler::{enforce, suspend, with_block};
 use super::shared_memory::Writer;
 use crate::Word;
@@ -77,6 +77,24 @@ pub fn ballot(flag: bool) -> u32 {
 #[track_caller]
 pub fn warp_min(value: u32) -> u32 {
     exchange(value, |values, _| values.iter().copied().fold(value, u32::min))
+}
+
+pub fn team_sum<const TEAM: u32>(value: f32) -> f32 {
+    let add = |own, other| (f32::from_bits(own as u32) + f32::from_bits(other as u32)).to_bits().into();
+    f32::from_bits(fold_teams(TEAM, value.to_bits().into(), add) as u32)
+}
+
+pub fn team_count<const TEAM: u32>(value: u32) -> u32 {
+    fold_teams(TEAM, value.into(), u64::wrapping_add) as u32
+}
+
+pub fn team_sum_f64<const TEAM: u32>(value: f64) -> f64 {
+    let add = |own, other| (f64::from_bits(own) + f64::from_bits(other)).to_bits();
+    f64::from_bits(fold_teams(TEAM, value.to_bits(), add))
+}
+
+pub fn team_min<const TEAM: u32>(value: u32) -> u32 {
+    fold_teams(TEAM, value.into(), u64::min) as u32
 }
 
 #[inline]

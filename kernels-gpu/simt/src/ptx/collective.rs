@@ -79,6 +79,42 @@ pub fn warp_min(value: u32) -> u32 {
     reduce_min(value, ALL_LANES)
 }
 
+/// Combines the values of each team of `TEAM` neighbouring lanes: halves first, then quarters.
+#[inline(always)]
+fn team_fold<const TEAM: u32, T>(mut value: T, with_partner: impl Fn(T, u32) -> T) -> T {
+    crate::unroll!(flip in [16 8 4 2 1] => {
+        if (flip as u32) < TEAM {
+            value = with_partner(value, flip as u32);
+        }
+    });
+    value
+}
+
+#[inline(always)]
+pub fn team_sum<const TEAM: u32>(value: f32) -> f32 {
+    team_fold::<TEAM, _>(value, |value, flip| value + f32::from_bits(shuffle_xor(value.to_bits(), flip)))
+}
+
+#[inline(always)]
+pub fn team_count<const TEAM: u32>(value: u32) -> u32 {
+    team_fold::<TEAM, _>(value, |value, flip| value.wrapping_add(shuffle_xor(value, flip)))
+}
+
+#[inline(always)]
+pub fn team_sum_f64<const TEAM: u32>(value: f64) -> f64 {
+    team_fold::<TEAM, _>(value, |value, flip| {
+        let bits = value.to_bits();
+        let high = shuffle_xor((bits >> 32) as u32, flip);
+        let low = shuffle_xor(bits as u32, flip);
+        value + f64::from_bits(u64::from(high) << 32 | u64::from(low))
+    })
+}
+
+#[inline(always)]
+pub fn team_min<const TEAM: u32>(value: u32) -> u32 {
+    team_fold::<TEAM, _>(value, |value, flip| value.min(shuffle_xor(value, flip)))
+}
+
 /// Stops LLVM from copying this basic block, and the `asm!` in it, into divergent branches. `ptxas` drops it.
 #[inline(always)]
 pub fn stay_convergent() {
