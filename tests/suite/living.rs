@@ -1,12 +1,12 @@
-//! Changing, filtering and searching by radius, on every kind of index.
+//! Changing and filtering every kind of index.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nearwarp::{
-    CagraIndex, CagraParams, CodebookKind, Compression, Device, DeviceOptions, Error, Filter, FlatIndex, FlatParams,
-    IdSet, IdStorage, Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, IvfRabitqIndex, IvfRabitqParams,
-    KeptRows, MISSING, Matrix, MatrixView, Metric, SearchParams, Tags,
+    CagraIndex, CagraParams, Compression, Device, DeviceOptions, Error, Filter, FlatIndex, FlatParams, IdSet,
+    IdStorage, Index, IvfFlatIndex, IvfFlatParams, IvfPqIndex, IvfPqParams, IvfRabitqIndex, IvfRabitqParams, KeptRows,
+    MISSING, Matrix, MatrixView, Metric, SearchParams, Tags,
 };
 
 use crate::graph::{assert_connected, assert_sound};
@@ -190,80 +190,6 @@ fn filters_of_every_form_and_selectivity_keep_recall() {
         let found = search(thorough().filters(&each));
         assert!((0..14).all(|query| found.row(query).eq(truths[3 + query / 2 % 3].row(query))), "kind {kind}");
         assert_fails(index.search(&queries, k, &params.filters(&each[1..])), "there are 13 for 14 queries");
-    }
-}
-
-/// The lists are all probed, so a search for every row gives each one's estimate.
-#[test]
-fn a_radius_over_codes_holds_the_rows_whose_estimates_it_does() {
-    let base = random(400, 16, 1);
-    let ids = scattered_ids(400);
-    let queries = map(&random(3, 16, 2), |row, _, value| value * row as f32);
-    for (metric, device) in METRICS.into_iter().zip(both_targets().into_iter().cycle()) {
-        let pq = IvfPqParams::new(metric).n_lists(3).pq_bits(4).keep_rows(KeptRows::None);
-        let per_list = pq.clone().codebook_kind(CodebookKind::PerCluster).id_storage(IdStorage::Host);
-        let rabitq = IvfRabitqParams::new(metric).n_lists(3).keep_rows(KeptRows::None);
-        let indexes: [Index; 3] = [
-            IvfPqIndex::build(device, &base, Some(&ids), &pq).unwrap().into(),
-            IvfPqIndex::build(device, &base, Some(&ids), &per_list).unwrap().into(),
-            IvfRabitqIndex::build(device, &base, Some(&ids), &rabitq).unwrap().into(),
-        ];
-        for (kind, index) in indexes.iter().enumerate() {
-            let all = index.search(&queries, 400, &SearchParams::new()).unwrap();
-            for held in [2, 400] {
-                let (_, radius) = all.row(1).nth(held - 1).unwrap();
-                let sign = if metric.largest_first() { -1.0 } else { 1.0 };
-                let within = |query| all.row(query).filter(move |(_, distance)| sign * distance <= sign * radius);
-                let found = index.range_search(&queries, radius, &SearchParams::new()).unwrap();
-                assert!((0..3).all(|query| found.row(query).eq(within(query))), "kind {kind}, {metric}, {held} rows");
-            }
-        }
-    }
-}
-
-#[test]
-fn a_radius_has_no_cap() {
-    let base = random(700, DIM, 1);
-    let queries = map(&random(3, DIM, 2), |row, _, value| value * (row * row) as f32);
-    for (kind, metric) in
-        [(0, Metric::L2), (0, Metric::InnerProduct), (1, Metric::L2), (2, Metric::Cosine), (3, Metric::L2)]
-    {
-        let index = build(device(), kind, &base, None, metric).unwrap();
-        let all = exact(&base, None, &queries, 700, metric);
-        for held in [3, 450] {
-            let radius = all.row(1).nth(held - 1).unwrap().1;
-            let within = |query| {
-                all.row(query).filter(move |(_, distance)| {
-                    if metric == Metric::InnerProduct { *distance >= radius } else { *distance <= radius }
-                })
-            };
-            let found = index.range_search(&queries, radius, &SearchParams::new()).unwrap();
-            assert!(
-                (0..3).all(|query| found.row(query).eq(within(query))) && found.row(1).len() == held,
-                "kind {kind} under {metric}, {held} rows"
-            );
-            let evens = SearchParams::new().filter(&Filter::allow(IdSet::bitset(vec![0x5555_5555_5555_5555; 11])));
-            assert!(
-                index
-                    .range_search(&queries, radius, &evens)
-                    .unwrap()
-                    .row(1)
-                    .eq(within(1).filter(|(id, _)| id % 2 == 0))
-            );
-        }
-        let everything = if metric == Metric::InnerProduct { f32::NEG_INFINITY } else { f32::INFINITY };
-        let first = |rows| Filter::allow(IdSet::range(0..rows));
-        for (radius, params) in [
-            (everything, SearchParams::new()),
-            (all.row(1).nth(300).unwrap().1, SearchParams::new()),
-            (everything, SearchParams::new().filters(&[first(90), first(700), first(0)])),
-        ] {
-            let count = index.range_search(&queries, radius, &params).unwrap().ids().len();
-            assert!(index.range_search(&queries, radius, &params.clone().result_limit(12 * count)).is_ok());
-            let refused = index.range_search(&queries, radius, &params.result_limit(1200));
-            assert_fails(refused, &format!("holds {count} results"));
-        }
-        assert_fails(index.range_search(&queries, f32::NAN, &SearchParams::new()), "radius");
     }
 }
 

@@ -31,6 +31,7 @@ mod pq;
 mod properties;
 mod published;
 mod rabitq;
+mod radius;
 mod recall;
 mod rounding;
 mod saving;

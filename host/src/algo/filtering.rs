@@ -26,8 +26,15 @@ pub fn selection_for(rows: RowView, request: &Request, own: Option<&Filter>) -> 
     filters.next().map(|first| passed_rows(rows, request, first, filters.next())).transpose()
 }
 
+/// A resolved request with a selection, even if that is of every row. A scan then gets a packed copy of the rows, and runs
+/// on tensor cores. `pass_all` is the index's own filter of all rows, with which that copy is cached.
+pub fn with_packed_copy<'a>(rows: RowView, request: &Request<'a>, pass_all: &Filter) -> Result<Request<'a>> {
+    let all = || passed_rows(rows, request, pass_all, None);
+    Ok(Request { selection: Some(request.selection.clone().map_or_else(all, Ok)?), ..request.clone() })
+}
+
 /// The rows that pass `filter`, and `batch_filter` too if there is one. They are cached with the filter.
-pub fn passed_rows(
+fn passed_rows(
     rows: RowView,
     request: &Request,
     filter: &Filter,

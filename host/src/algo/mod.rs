@@ -16,7 +16,7 @@ mod self_search;
 mod storage;
 mod tile_format;
 
-pub use self::filtering::{passed_rows, resolve_filters};
+pub use self::filtering::{resolve_filters, with_packed_copy};
 pub use self::hnsw_layers::build_upper_layers;
 pub use self::knn::{KnnParams, PartSearch, knn, knn_on_device, search_parts};
 pub use self::packed::PackedRows;

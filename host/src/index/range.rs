@@ -1,7 +1,7 @@
 //! Search by radius.
 //!
-//! Rows and codes that tensor cores can score are searched in one pass. A walk or a re-ranking takes a number of rows and
-//! not a radius, so those look for more and more neighbours, for as long as a query's last one is within the radius.
+//! Each index says when one pass serves. A walk or a re-ranking takes a number of rows and not a radius, so those look
+//! for more and more neighbours, for as long as a query's last one is within the radius.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::guarded::Snapshot;
 use super::state::IndexState;
 use crate::algo::{FoundPairs, RadiusSearch, RadiusSearchable, check_queries, max_cost_of, queries_per_piece};
-use crate::base::{MAX_ROWS, Result, at_most, parallel};
+use crate::base::{MAX_ROWS, Result, at_most, parallel, unless_out_of_memory};
 use crate::data::{MISSING, MatrixView, Ranges};
 use crate::ops::{FoundPair, MaxCosts, SearchSettings};
 
@@ -29,6 +29,8 @@ struct RangeSearch<'a> {
     settings: &'a SearchSettings,
     /// How many queries have all their results.
     finished: usize,
+    /// Whether one pass ran out of memory, as it may for a packed copy of the rows. No other is then tried.
+    lacks_memory: bool,
 }
 
 impl Snapshot<dyn IndexState> {
@@ -46,7 +48,7 @@ impl Snapshot<dyn IndexState> {
             self.meta.warn_once("`start_nodes` is ignored by a search by radius".into());
         }
         let mut found = FoundPairs::new(queries.rows(), settings.result_limit, RESULT_BYTES);
-        RangeSearch { index: self, queries, max_cost, settings, finished: 0 }.run(&mut found)?;
+        RangeSearch { index: self, queries, max_cost, settings, finished: 0, lacks_memory: false }.run(&mut found)?;
         if found.is_overfull {
             return Err(found.refuse(&format!("{} results", found.total)));
         }
@@ -86,8 +88,13 @@ impl RangeSearch<'_> {
                     self.search_in_one_pass(index, &numbers, k, &mut counted)?;
                     numbers.retain(|number| !wait_for_more(*number, counted.counts[*number as usize]));
                 }
-                self.search_in_one_pass(index, &numbers, k, found)?;
-                self.finished += numbers.len();
+                if unless_out_of_memory(self.search_in_one_pass(index, &numbers, k, found))?.is_some() {
+                    self.finished += numbers.len();
+                } else {
+                    self.lacks_memory = true;
+                    found.forget(&numbers);
+                    waiting.entry(k).or_default().extend(numbers);
+                }
             } else {
                 self.search_for_neighbors(&numbers, k, found)?;
                 let searched = numbers.len();
@@ -108,7 +115,10 @@ impl RangeSearch<'_> {
     }
 
     fn one_pass(&self, k: usize) -> Option<(&dyn RadiusSearchable, usize)> {
-        self.index.state.one_pass(&self.index.request(self.settings, self.queries.rows(), k))
+        self.index
+            .state
+            .one_pass(&self.index.request(self.settings, self.queries.rows(), k))
+            .filter(|_| !self.lacks_memory)
     }
 
     fn report(&self) -> Result<()> {

@@ -166,11 +166,7 @@ impl SearchGraph {
 
     /// Whether a scan may keep a packed copy of the rows, and so run on tensor cores.
     pub fn can_be_packed(&self) -> bool {
-        /// The copy may take one part in this many of the device's memory.
-        const PACKED_SHARE: usize = 8;
-        let GraphRows { matrix, len, .. } = &self.rows;
-        let room = matrix.device().hardware().memory / PACKED_SHARE;
-        !matrix.is_in_file() && len * Tiles::bytes_per_row(matrix.dim()) <= room
+        self.rows.matrix.can_be_packed(self.rows.len)
     }
 
     pub fn compression(&self) -> Compression {

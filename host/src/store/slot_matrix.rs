@@ -1,6 +1,7 @@
 //! An index's original rows by slot, wherever they are kept.
 
 use super::file_rows::FileRows;
+use super::tiles::Tiles;
 use crate::base::{ElementType, NO_SLOT, Result};
 use crate::data::{DeviceMatrix, Layout, Matrix};
 use crate::device::{Device, RowSet};
@@ -49,6 +50,14 @@ impl SlotMatrix {
 
     pub fn is_in_file(&self) -> bool {
         self.file.is_some()
+    }
+
+    /// Whether a scan may keep a packed copy of this many of the rows, beside an index that has none.
+    pub fn can_be_packed(&self, len: usize) -> bool {
+        /// The copy may take one part in this many of the device's memory.
+        const PACKED_SHARE: usize = 8;
+        let room = self.device().hardware().memory / PACKED_SHARE;
+        !self.is_in_file() && len * Tiles::bytes_per_row(self.dim()) <= room
     }
 
     /// The rows as one matrix, if that is how they lie.

@@ -104,7 +104,7 @@ impl Processor {
         selection: &Selection,
         normalization: &Normalization,
     ) -> Result<Tiles> {
-        // The index has the rows' inverse norms already.
+        // The index has the rows' inverse norms already, or else each evaluation works one out.
         let tiles = Tiles { inverse_norms: None, ..Tiles::allocate(normalization, selection.len())? };
         let chosen = self.memory(&selection.chosen);
         let run = TileRun::new(0..selection.len(), TileOrder::Scattered);

@@ -194,8 +194,10 @@ pub unsafe fn prepare_exact<'a>(
 fn tiles_of_subset<'a>(rows: ExactRows<'a>, subset: &'a Selection) -> Result<&'a Tiles> {
     let device = rows.matrix.device();
     get_or_make(&subset.tiles, || {
-        // The index has the rows' inverse norms already.
-        let tiles = Tiles { inverse_norms: None, ..Tiles::allocate(rows.normalization, subset.len())? };
+        // Inverse norms go by the index's slots. Only an index of codes does not have them already.
+        let lacks_norms = rows.normalization.metric == Metric::Cosine && rows.inverse_norms.is_none();
+        let inverse_norms = lacks_norms.then(|| device.allocate(rows.slots.count())).transpose()?;
+        let tiles = Tiles { inverse_norms, ..Tiles::allocate(rows.normalization, subset.len())? };
         device.blocking(|work| pack_selection(rows.matrix, subset, rows.normalization, &tiles, work))?;
         device.cache().charge(tiles.bytes());
         Ok(tiles)

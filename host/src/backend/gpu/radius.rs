@@ -43,6 +43,7 @@ impl RadiusOps for Gpu {
         let first_pass = plan.first_pass.as_ref().expect("a search by radius has a first pass");
         let status = status_of(queries, plan.ranking.batch, work)?;
         let (tiles, mask) = tiles_and_mask(rows)?;
+        let rows = ExactRows { inverse_norms: rows.inverse_norms.or(tiles.inverse_norms.as_ref()), ..rows };
         let tiles = without_skipped_group(tiles, job, work)?;
         // SAFETY: the plan was just made for these rows and queries.
         let batch = unsafe { prepare_exact(rows, &plan, None, queries, &status, work) }?;

@@ -5,8 +5,8 @@ use std::io::Write;
 
 use super::Cagra;
 use crate::algo::{
-    OnProgress, RadiusSearchable, Searchable, build_upper_layers, check_queries, least_enough, passed_rows,
-    search_to_host,
+    OnProgress, RadiusSearchable, Searchable, build_upper_layers, check_queries, least_enough, search_to_host,
+    with_packed_copy,
 };
 use crate::base::{
     Error, ExportFormat, IndexKind, MAX_GRAPH_ROWS, Result, SearchAlgo, WalkSettings, at_most, unless_out_of_memory,
@@ -57,8 +57,8 @@ impl Searchable for Cagra {
     ) -> Result<usize> {
         let is_large = self.graph.rows.len >= MIN_PACKED_ROWS && self.graph.can_be_packed();
         if is_large && request.selection.is_none() && self.ops().plan_walk(&self.graph, request)?.is_none() {
-            let scan =
-                self.with_packed_copy(request).and_then(|all| self.graph.queue_batch(&all, queries, output, work));
+            let all = with_packed_copy(self.rows(), request, &self.pass_all);
+            let scan = all.and_then(|all| self.graph.queue_batch(&all, queries, output, work));
             if let Some(count) = unless_out_of_memory(scan)? {
                 return Ok(count);
             }
@@ -83,19 +83,12 @@ impl RadiusSearchable for Cagra {
         job: RadiusJob,
         work: &mut Work,
     ) -> Result<RadiusBatch> {
-        let request = &self.with_packed_copy(request)?;
+        let request = &with_packed_copy(self.rows(), request, &self.pass_all)?;
         self.ops().rows_within(ExactRows::of_graph(&self.graph, request), request, queries, job, work)
     }
 }
 
 impl Cagra {
-    /// The request with a selection, even if that is of every row. A scan then gets a packed copy of the rows, which is
-    /// cached, and runs on tensor cores.
-    fn with_packed_copy<'a>(&self, request: &Request<'a>) -> Result<Request<'a>> {
-        let all = || passed_rows(self.rows(), request, &self.pass_all, None);
-        Ok(Request { selection: Some(request.selection.clone().map_or_else(all, Ok)?), ..request.clone() })
-    }
-
     fn check_start_nodes(&self, starts: &StartNodes, queries: usize) -> Result<()> {
         let len = self.graph.rows.len;
         let given_queries = starts.nodes.len() / starts.per_query;

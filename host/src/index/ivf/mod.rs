@@ -11,6 +11,7 @@ mod lengths;
 mod packing;
 mod params;
 mod probing;
+mod radius;
 mod routing;
 mod source;
 mod stand_in;
@@ -32,7 +33,7 @@ use crate::index::IndexState;
 use crate::index::far_queries::FarLimit;
 use crate::index::keeping::place_rows;
 use crate::ops::{Encoding, InvertedFile, Ops};
-use crate::store::{Column, ListStore, PAGE_ROWS, RowFormat, packed_row_bytes};
+use crate::store::{Column, Filter, ListStore, PAGE_ROWS, RowFormat, packed_row_bytes};
 
 #[derive(Clone)]
 pub struct Ivf {
@@ -51,6 +52,8 @@ pub struct Ivf {
     /// As in the settings of its training.
     is_rough: bool,
     defaults: SearchDefaults,
+    /// It passes every row. A search by radius caches a packed copy of the kept rows with it.
+    pass_all: Filter,
 }
 
 /// The search settings that came with an imported index. They take the place of the automatic ones.
@@ -82,6 +85,7 @@ impl Ivf {
             lengths: None,
             far_limit: FarLimit::NONE,
             defaults: SearchDefaults::default(),
+            pass_all: Filter::everything(),
         })
     }
 

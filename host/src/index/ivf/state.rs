@@ -16,10 +16,8 @@ use crate::index::{Change, Effort, IndexInfo, IndexState, IsEnough, Queries, Sta
 use crate::io::export::ExportedRows;
 use crate::io::faiss::FaissWriter;
 use crate::io::index_file::{Header, Writer};
-use crate::ops::{
-    ExactRows, ListedRows, MAX_RADIUS_CODE_DIM, Probing, RadiusBatch, RadiusJob, Request, SearchSettings,
-};
-use crate::store::{Column, RowStore, RowView, SlotLayout};
+use crate::ops::{ExactRows, ListedRows, Probing, Request, SearchSettings};
+use crate::store::{Column, RowStore, RowView, Selection, SlotLayout, SlotMatrix};
 
 impl Searchable for Ivf {
     fn rows(&self) -> RowView<'_> {
@@ -79,34 +77,14 @@ impl Searchable for Ivf {
     }
 }
 
-impl RadiusSearchable for Ivf {
-    fn batch_within(
-        &self,
-        request: &Request,
-        queries: &DeviceMatrix,
-        job: RadiusJob,
-        work: &mut Work,
-    ) -> Result<RadiusBatch> {
-        let mut batch = self.search_by(request, |way| match way {
-            Way::Lists(probing) => self.ops().lists_within((&self.file, probing), request, queries, job, work),
-            Way::Exact(rows) => self.ops().rows_within(rows, request, queries, job, work),
-        })?;
-        if self.store().format.id_storage == IdStorage::Host {
-            let id_at = self.id_at_position();
-            batch.pairs.iter_mut().for_each(|pair| *pair = pair.with_id(id_at(pair.id())));
-        }
-        Ok(batch)
-    }
-}
-
 /// A search probes lists, unless an exact search of the rows that it may return is quicker.
-enum Way<'a> {
+pub(super) enum Way<'a> {
     Lists(Probing<'a>),
     Exact(ExactRows<'a>),
 }
 
 impl Ivf {
-    fn search_by<T>(&self, request: &Request, search: impl FnOnce(Way) -> Result<T>) -> Result<T> {
+    pub(super) fn search_by<T>(&self, request: &Request, search: impl FnOnce(Way) -> Result<T>) -> Result<T> {
         let file = &self.file;
         let probing = self.probing(request)?;
         let selection = request.narrowing(file.len());
@@ -117,16 +95,28 @@ impl Ivf {
         let Some(matrix) = file.store.rows.matrix().filter(|_| has_few_rows || reranks_all) else {
             return search(Way::Lists(probing));
         };
-        let inverse_norms = file.store.rows.columns.get(Column::InverseNorms);
-        search(Way::Exact(ExactRows {
-            matrix: &matrix,
+        self.with_exact_rows(&matrix, selection, |rows| search(Way::Exact(rows)))
+    }
+
+    /// Calls `search` with the kept rows, as an exact search takes them.
+    pub(super) fn with_exact_rows<T>(
+        &self,
+        matrix: &SlotMatrix,
+        selection: Option<&Selection>,
+        search: impl FnOnce(ExactRows) -> T,
+    ) -> T {
+        let file = &self.file;
+        let is_exact = file.encoding.is_exact();
+        // The lengths that go with codes are those of decoded rows, and their normalization is for rotated ones.
+        let inverse_norms = file.store.rows.columns.get(Column::InverseNorms).filter(|_| is_exact);
+        search(ExactRows {
+            matrix,
             slots: SlotLayout::Lists(&file.store),
             inverse_norms: inverse_norms.as_ref(),
-            // The normalization of codes is for rotated rows.
-            normalization: if file.encoding.is_exact() { &file.normalization } else { &self.centroids.normalization },
+            normalization: if is_exact { &file.normalization } else { &self.centroids.normalization },
             tiles: None,
             selection,
-        }))
+        })
     }
 }
 
@@ -177,12 +167,7 @@ impl IndexState for Ivf {
     }
 
     fn one_pass(&self, request: &Request) -> Option<(&dyn RadiusSearchable, usize)> {
-        let is_scored_in_place = match self.file.encoding.is_exact() {
-            true => self.file.kept_rows() != KeptRows::File,
-            // No bound ties an estimate to the true distance, so a radius cannot say which rows to re-rank.
-            false => self.refined_count(request) == 0 && self.file.normalization.dim <= MAX_RADIUS_CODE_DIM,
-        };
-        (is_scored_in_place && self.file.len() > 0).then(|| (self as _, self.asked_probes(request)))
+        self.reach_of_one_pass(request).map(|reach| (self as _, reach))
     }
 
     fn describe(&self, request: &Request) -> Result<Box<dyn Debug>> {
