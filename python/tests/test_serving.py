@@ -54,6 +54,12 @@ def test_keys_and_labels_come_in_any_container(base, form, names):
     assert index.search(base[:3], 1, labels=form(names[::-1])).keys.ravel().tolist() == names[::-1]
 
 
+def test_the_first_bad_label_of_a_search_is_named(base):
+    index = nearwarp.FlatIndex.build(base[:3], labels=[0, 1, 2])
+    with pytest.raises(TypeError, match="labels: None is neither"):
+        index.search(base[:3], 1, labels=[1, None, 1.5])
+
+
 def test_tensors_and_columns_with_gaps(base):
     labels = pd.Series([["a", "b"], None, np.nan, pd.NA, np.array([1, 2])])
     index = nearwarp.FlatIndex.build(base[:5], keys=torch.arange(5, 10), labels=labels)
