@@ -39,14 +39,15 @@ pub fn keys_of(argument: &str, list: &Bound<PyAny>) -> PyResult<nearwarp::Keys> 
     Ok(keys)
 }
 
-/// Gives each query its label, from a list that [`keys_of`] would take. A GPU has nothing to do until the labels are
-/// grouped, so each is read where it lies.
+/// Gives each query its label, from a list that [`keys_of`] would take. The GPU is idle until the labels are grouped, so
+/// they are grouped as they are read, with no copy of their text.
 pub fn with_query_labels(params: SearchParams, list: &Bound<PyAny>) -> PyResult<SearchParams> {
     if let Ok(array) = list.extract::<PyReadonlyArray1<i64>>() {
         return Ok(params.labels(array.as_array().iter().copied()));
     }
     // The tuple keeps the strings alive, even if the list changes.
     let items = list.cast::<PySequence>()?.to_tuple()?;
+    // The setter takes no errors, so a stand-in goes in place of a bad label, and the settings are then dropped.
     let mut first_error = None;
     let label_of = |item| {
         key_of("labels", item).unwrap_or_else(|error| {

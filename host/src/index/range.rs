@@ -29,7 +29,7 @@ struct RangeSearch<'a> {
     settings: &'a SearchSettings,
     /// How many queries have all their results.
     finished: usize,
-    /// Whether one pass ran out of memory, as it may for a packed copy of the rows. No other is then tried.
+    /// Whether a pass ran out of memory, as it may when it packs the rows. The rest is then searched for neighbours.
     lacks_memory: bool,
 }
 

@@ -14,7 +14,8 @@ pub struct ExactRows<'a> {
     /// A row for each slot.
     pub matrix: &'a SlotMatrix,
     pub slots: SlotLayout<'a>,
-    /// One over each row's length. It is present only for cosine, and a search by radius of a selection can do without.
+    /// One over each row's length. It is present only for cosine. If a search by radius is given none, the back end
+    /// works them out for the selected rows.
     pub inverse_norms: Option<&'a Buffer<f32>>,
     pub normalization: &'a Normalization,
     /// The packed copy of all the rows, if the index keeps one.

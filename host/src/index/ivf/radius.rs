@@ -11,9 +11,9 @@ use crate::data::DeviceMatrix;
 use crate::device::Work;
 use crate::ops::{ExactRows, MAX_RADIUS_CODE_DIM, RadiusBatch, RadiusJob, Request};
 
-/// The rows are packed again after each change. That pays for this many queries that share them, or for more results
-/// than this.
+/// The rows must be packed again after each change, so a batch of fewer queries re-ranks instead.
 const MIN_PACKING_QUERIES: usize = 32;
+/// A query that may have more results than this passes over the rows in a batch of any size.
 const MAX_RERANKED_K: usize = 512;
 
 impl Ivf {
@@ -33,10 +33,11 @@ impl Ivf {
         is_scored_in_place.then(|| self.asked_probes(request))
     }
 
-    /// A user who sets the probes has asked for only those lists.
+    /// Whether an exact pass takes the place of re-ranking. It does not if the user has chosen how many lists to probe.
     fn passes_over_kept_rows(&self, request: &Request) -> bool {
-        let share_rows = request.settings.query_filters.is_none();
-        let pays = share_rows && request.queries >= MIN_PACKING_QUERIES || request.k > MAX_RERANKED_K;
+        // Queries with filters of their own would each need another packed copy.
+        let is_large_batch = request.settings.query_filters.is_none() && request.queries >= MIN_PACKING_QUERIES;
+        let pays = is_large_batch || request.k > MAX_RERANKED_K;
         let can_be_packed = self.file.store.rows.matrix().is_some_and(|rows| rows.can_be_packed(self.file.len()));
         pays && can_be_packed && request.settings.n_probes.is_none()
     }

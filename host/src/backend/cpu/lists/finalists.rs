@@ -1,6 +1,7 @@
 //! Choosing the rows that are to be re-ranked, among candidates whose estimates are known.
 //!
-//! A query meets several times as many candidates as it keeps, so each takes one word and no lookup of its id.
+//! A query meets several times as many candidates as it keeps. A `Shortlist` would look up the id of each, and store
+//! 16 bytes. Here each takes 8, and ids are looked up only to break a tie.
 
 use crate::backend::cpu::pass::{Candidate, Sink};
 use crate::backend::cpu::simd::prefetch_bytes;
@@ -13,7 +14,7 @@ const FIRST_ROOM: usize = 512;
 /// The `count` rows that have the least estimates.
 pub struct Finalists<'a> {
     count: usize,
-    /// Of rows that tie, those come first for which this is least.
+    /// Rows with equal estimates are kept in the order of these ids.
     tie_breaks: Ids<'a>,
     limit: f32,
     /// Each has the rank of its estimate in its high half, and its row in its low one.

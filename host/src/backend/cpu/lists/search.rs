@@ -74,7 +74,7 @@ impl ListSearch<'_> {
             self.processor.for_each(self.queries.len(), query_nanos, |number| rerank(number, slots_of(number)))
         };
         if self.pq.is_some() {
-            // Its candidates come only with bounds on their estimates.
+            // PQ's tile gives only bounds on the estimates, so its candidates need a shortlist.
             let judge = Judge { ids: positions, ..*self.judge };
             let shortlists = Shortlist::for_each_of(self.queries, &judge, count);
             self.run(&shortlists);
