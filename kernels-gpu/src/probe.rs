@@ -32,7 +32,7 @@ pub struct Scalars {
 }
 
 impl Scalars {
-    pub const OUTPUTS: usize = 25;
+    pub const OUTPUTS: usize = 26;
 }
 
 kernel!(probe_scalars<A>(Scalars), threads: 64, blocks: 1, run: |args: Scalars| {
@@ -49,6 +49,7 @@ kernel!(probe_scalars<A>(Scalars), threads: 64, blocks: 1, run: |args: Scalars| 
         warp::max(bits),
         warp::running_sum(bits % 1000),
         warp::team_min::<8>(bits),
+        warp::team_count::<8>(bits),
         warp::team_sum::<4>(a).to_bits(),
         (warp::team_sum_f64::<4>(a.into()) as f32).to_bits(),
         block::sync_any(block::grid_thread() == 3).into(),
@@ -66,7 +67,7 @@ kernel!(probe_scalars<A>(Scalars), threads: 64, blocks: 1, run: |args: Scalars| 
         warp::min_u64(u64::from(bits >> 30) << 32 | u64::from(!bits)) as u32,
     ];
     let outputs = args.outputs.row(block::grid_thread(), Scalars::OUTPUTS);
-    unroll!(at in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24] => {
+    unroll!(at in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25] => {
         outputs.set(at, results[at])
     });
 });

@@ -80,6 +80,7 @@ fn expected_scalars(inputs: &[[f32; 3]], thread: usize) -> [u32; Scalars::OUTPUT
         bits(0..32).max().unwrap(),
         bits(0..lane + 1).map(|bits| bits % 1000).sum(),
         bits(lane & !7..(lane & !7) + 8).min().unwrap(),
+        bits(lane & !7..(lane & !7) + 8).fold(0, u32::wrapping_add),
         ((p + q) + (r + s)).to_bits(),
         (((f64::from(p) + f64::from(q)) + (f64::from(r) + f64::from(s))) as f32).to_bits(),
         (thread < 64).into(),
