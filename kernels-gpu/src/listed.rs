@@ -11,7 +11,7 @@ use crate::exact::{LEFT_TO_SCAN, Ranking};
 use crate::metric::{Metric, TEAM, inverse_norm};
 use crate::pair_tile::tile_cost;
 use crate::score::pack::is_allowed;
-use crate::select::{Key, MISSING, Shortlist, rank_of};
+use crate::select::{Key, Shortlist, rank_of};
 use crate::slots::{IdTable, Slots};
 
 /// A block of [`ScoreListed`] has this many threads, and takes as many ids.
@@ -207,7 +207,10 @@ fn keep_best(KeepListed { ranking, tasks, task_of_member }: KeepListed) {
         let mut costs = [f32::NAN; THREAD_COSTS as usize];
         unroll!(bit in 16 => { if place(bit as u32) < len { costs[bit] = cost(place(bit as u32)) } });
         if first == 0 && len > block::threads() && 2 * ranking.space.keep <= block::threads() {
-            list.bound = first_bound(&list, &costs, ranking.space.keep);
+            let mut least = f32::NAN;
+            unroll!(at in 16 => { least = least.min(costs[at]) });
+            // With a group for each thread, a thread is asked only for its own.
+            list.bound = list.bound_by_minima(block::threads(), |_| rank_of(least));
         }
         let mut pending = 0;
         unroll!(bit in 16 => {
@@ -217,13 +220,4 @@ fn keep_best(KeepListed { ranking, tasks, task_of_member }: KeepListed) {
         first += THREAD_COSTS * block::threads();
     }
     list.write(ranking.results, query.into());
-}
-
-/// The k-th least of the threads' minima. At least k costs reach it, and seldom many more, so the list is seldom cut.
-fn first_bound(list: &Shortlist, costs: &[f32; THREAD_COSTS as usize], keep: u32) -> Key {
-    let mut least = f32::NAN;
-    unroll!(at in 16 => { least = least.min(costs[at]) });
-    // With a word for each thread, a thread is asked only for its own.
-    let cut = list.workspace.cut(block::threads(), keep, 4 + keep / 8, |_| Some(rank_of(least)));
-    Key { rank: cut.bound, id: MISSING }
 }

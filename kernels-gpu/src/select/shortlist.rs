@@ -97,6 +97,14 @@ impl Shortlist {
         self.ids.set(at, key.id);
     }
 
+    /// A first bound, given the least rank in each of some groups of candidates. It is about the k-th least of those, so
+    /// at least k candidates reach it, and seldom many more.
+    #[inline(always)]
+    pub fn bound_by_minima(&self, groups: u32, least_in: impl Fn(u32) -> u32) -> Key {
+        let cut = self.workspace.cut(groups, self.keep, 4 + self.keep / 8, |group| Some(least_in(group)));
+        Key { rank: cut.bound, id: MISSING }
+    }
+
     /// Each thread offers `key(bit)` for every bit that is set in its `pending`.
     pub fn offer(&mut self, mut pending: u32, key: impl Fn(u32) -> Key) {
         loop {

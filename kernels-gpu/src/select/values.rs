@@ -5,7 +5,7 @@
 
 use nearwarp_simt::{Global, Target, block, kernel, unroll, warp};
 
-use super::{Key, MISSING, Results, Shortlist, ShortlistSpace, cost_of, rank_of};
+use super::{Key, Results, Shortlist, ShortlistSpace, cost_of, rank_of};
 
 pub const VALUES_PER_THREAD: u32 = 32;
 
@@ -108,8 +108,7 @@ fn load_costs(chunk: Global<f32>, len: u32, sign: f32) -> (Chunk, u32) {
     (values, present)
 }
 
-/// A first bound for the shortlist: the k-th least of the minima of small groups of values. At least k values reach it,
-/// and seldom many more.
+/// A first bound for the shortlist, from the minima of small groups of values.
 fn first_bound(list: &Shortlist, costs: &Chunk, keep: u32) -> Key {
     // Four groups for each of the k are enough; more would only lengthen the cut.
     let groups = match (4 * keep).div_ceil(block::threads().max(1)) {
@@ -117,8 +116,7 @@ fn first_bound(list: &Shortlist, costs: &Chunk, keep: u32) -> Key {
         2..=4 => write_minima::<4>(list, costs),
         _ => write_minima::<16>(list, costs),
     };
-    let cut = list.workspace.cut(groups * block::threads(), keep, 4 + keep / 8, |at| Some(list.ranks.get(at)));
-    Key { rank: cut.bound, id: MISSING }
+    list.bound_by_minima(groups * block::threads(), |group| list.ranks.get(group))
 }
 
 /// Writes the minimum of each group into the empty shortlist's buffer, which the plan makes large enough. Each thread
