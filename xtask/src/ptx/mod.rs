@@ -92,6 +92,8 @@ fn compile(architecture: &str, version: &str, flag: Option<&str>) -> Result<Stri
     // The assembly is all that is wanted, so the linker is one that does nothing.
     cargo.arg("--target-dir").arg(&folder).args(["--", "-Clinker=true", &format!("--emit=asm={}", assembly.display())]);
     cargo.args(flag);
+    // An incremental build inlines less, which changes every kernel. This overrides a developer's own setting.
+    cargo.env("CARGO_INCREMENTAL", "0");
     let flags = format!("-Ctarget-cpu={architecture} -Ctarget-feature=+{version} {}", RUSTFLAGS.join(" "));
     shell::run(cargo.env("RUSTC_BOOTSTRAP", "1").env("RUSTFLAGS", flags))
         .context("compiling kernels needs the source of `core`: see docs/development.md")?;
