@@ -127,7 +127,9 @@ pub fn persistent(bench: &mut Bench, name: SetName) -> Result<Measurement> {
         .with("median_of_16", percentile(&mut crowded, 50))
         .with("p99_of_16", percentile(&mut crowded, 99))
         .with("launched", percentile(&mut latencies(&index, &set, 1, &launched)?, 50))
-        .with("launched_of_16", percentile(&mut latencies(&index, &set, 16, &launched)?, 50)))
+        .with("launched_of_16", percentile(&mut latencies(&index, &set, 16, &launched)?, 50))
+        .with("by_default", percentile(&mut latencies(&index, &set, 1, &SearchParams::new().persistent(true))?, 50))
+        .with("launched_by_default", percentile(&mut latencies(&index, &set, 1, &SearchParams::new())?, 50)))
 }
 
 /// The time of each call, while some threads take turns at the queries. The answers are scored afterwards.
