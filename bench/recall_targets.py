@@ -18,6 +18,7 @@ from typing import Any
 import hard_data
 import nearwarp
 import numpy as np
+import torch
 
 K = 10
 TARGETS = (0.9, 0.95, 0.99)
@@ -46,15 +47,18 @@ class Trial:
     """Searches of one index for the same queries."""
 
     def __init__(self, index: nearwarp.Index, base: Any, queries: Any) -> None:
-        self.index, self.base, self.queries = index, base, queries
+        self.index, self.queries = index, queries
+        # Finding the settings by hand scores hundreds of searches, which would take NumPy many minutes.
+        self.base = torch.as_tensor(base, device="cuda" if torch.cuda.is_available() else "cpu")
         self.bounds = self.costs(nearwarp.knn(base, queries, K, metric=index.metric).ids).max(1, keepdims=True)
 
     def costs(self, ids: Any) -> Any:
-        rows, queries = self.base[ids].astype(np.float64), self.queries[:, None].astype(np.float64)
+        rows = self.base[torch.as_tensor(ids, device=self.base.device)].double()
+        queries = torch.as_tensor(self.queries[:, None], device=self.base.device).double()
         if self.index.metric == "l2":
-            return np.square(rows - queries).sum(2)
-        lengths = np.linalg.norm(rows, axis=2) if self.index.metric == "cosine" else 1
-        return -(rows * queries).sum(2) / lengths
+            return (rows - queries).square().sum(2).cpu().numpy()
+        lengths = rows.norm(dim=2) if self.index.metric == "cosine" else 1
+        return (-(rows * queries).sum(2) / lengths).cpu().numpy()
 
     def recall(self, settings: dict[str, Any]) -> float:
         """A row that is as near as the true k-th counts as found."""
