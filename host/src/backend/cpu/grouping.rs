@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 /// Items in the order of their keys, and in their own order where those are equal.
+#[derive(Default)]
 pub struct Groups {
     pub items: Vec<u32>,
     /// Each key that some item has, in ascending order, with the places of its items.
@@ -27,10 +28,10 @@ impl Groups {
             end += count;
         }
         let mut items = vec![0; end];
-        for (key, item) in entries {
+        entries.for_each(|(key, item)| {
             items[next_places[key as usize]] = item;
             next_places[key as usize] += 1;
-        }
+        });
         Self { items, runs }
     }
 

@@ -3,6 +3,7 @@
 mod finalists;
 mod pq;
 mod pq_training;
+mod probes;
 mod rabitq;
 mod rabitq_codes;
 mod rotation;
@@ -42,7 +43,7 @@ impl ListOps for Processor {
         lists: usize,
     ) -> Result<Vec<Option<[f32; 2]>>> {
         let vectors = Vectors::new(self, rows);
-        let lengths = self.collect(rows.rows(), 10 + rows.dim() / 4, |row| search::length_of::<8>(&vectors.get(row)));
+        let lengths = self.collect(rows.rows(), 10 + rows.dim() / 4, |row| probes::length_of::<8>(&vectors.get(row)));
         let mut ranges = vec![None::<[f32; 2]>; lists];
         for (label, length) in self.memory(labels).all().iter().zip(lengths) {
             let [least, greatest] = ranges[*label as usize].get_or_insert([length; 2]);

@@ -4,20 +4,20 @@ use std::sync::{Mutex, OnceLock};
 
 use super::finalists::Finalists;
 use super::pq::PqScorer;
+use super::probes::Probes;
 use super::rabitq;
 use crate::backend::cpu::exact::{batch_len, rank_rows};
-use crate::backend::cpu::grouping::Groups;
 use crate::backend::cpu::listed::ListedRow;
 use crate::backend::cpu::packing::{Packer, Rounded};
 use crate::backend::cpu::pass::{Costs, Evaluator, Judge, Pass, Sink, rows_before, scan};
-use crate::backend::cpu::queries::Query;
+use crate::backend::cpu::queries::{ACCEPTED, Query};
 use crate::backend::cpu::results::{Output, Ranked};
 use crate::backend::cpu::shortlist::Shortlist;
 use crate::backend::cpu::simd::{Line, STRIP_ROWS, Strip};
 use crate::backend::cpu::slots::Ids;
 use crate::backend::cpu::vectors::Vectors;
-use crate::base::{ElementType, Result, largest_value, lock};
-use crate::data::{DeviceMatrix, DeviceNeighbors, Layout};
+use crate::base::{Result, lock};
+use crate::data::{DeviceMatrix, DeviceNeighbors};
 use crate::device::{Memory, Processor};
 use crate::ops::{Encoding, InvertedFile, Probing, Request};
 use crate::store::{Column, PAGE_ROWS, SlotLayout};
@@ -35,8 +35,7 @@ pub struct ListSearch<'a> {
     /// The queries as the lists are scored by them, which for codes means rotated.
     pub queries: &'a [Query],
     pub judge: &'a Judge<'a>,
-    /// Each query's lists, nearest first.
-    probed: &'a [Vec<u32>],
+    probes: &'a Probes,
     /// A bit for each slot that may be returned.
     allowed: Memory<'a, u32>,
     pq: Option<&'a PqScorer<'a>>,
@@ -47,11 +46,7 @@ impl ListSearch<'_> {
     /// leave the tightest limits for the others.
     pub fn run(&self, sinks: &[Mutex<impl Sink>]) {
         let file = self.file;
-        for ranks in [0..1, 1..usize::MAX] {
-            let members = (0..).zip(self.probed).flat_map(|(query, lists)| {
-                lists.iter().take(ranks.end).skip(ranks.start).map(move |list| (*list, query))
-            });
-            let groups = Groups::new(members, file.lists());
+        for groups in [&self.probes.nearest, &self.probes.others] {
             let runs = (0..groups.runs.len()).map(|run| groups.run(run));
             let tasks = Vec::from_iter(
                 runs.flat_map(|(list, queries)| queries.chunks(MAX_TASK_QUERIES).map(move |queries| (list, queries))),
@@ -163,50 +158,7 @@ pub struct Scratch {
     pub values: Vec<f32>,
 }
 
-/// A vector's length, as `LANES` lanes of a GPU add it up. Lists are then ranked alike on both.
-pub fn length_of<const LANES: usize>(values: &[f32]) -> f32 {
-    let mut lanes = [0.0; LANES];
-    for (quad, values) in values.chunks(4).enumerate() {
-        lanes[quad % LANES] += values.iter().map(|value| value * value).sum::<f32>();
-    }
-    for half in (0..LANES.ilog2()).rev().map(|power| 1 << power) {
-        (0..half).for_each(|lane| lanes[lane] += lanes[lane + half]);
-    }
-    lanes[0].sqrt()
-}
-
 impl Processor {
-    /// A copy of the queries that has their lengths, as [`Probing::has_lengths`] asks.
-    fn with_lengths(&self, queries: &DeviceMatrix, dim: usize) -> Result<DeviceMatrix> {
-        let extended = queries.device().allocate::<f32>(queries.rows() * dim)?;
-        let vectors = Vectors::new(self, queries);
-        self.for_each(queries.rows(), dim, |query| {
-            let values = vectors.get(query);
-            // SAFETY: the buffer is new, and each query has a row of its own.
-            let row = unsafe { self.memory(&extended).row_mut(query, dim) };
-            row[..values.len()].copy_from_slice(&values);
-            // The only values to be refused are the query's own.
-            row[dim - 4] = length_of::<32>(&values).min(largest_value(dim));
-        });
-        Ok(DeviceMatrix::assemble(queries.device(), extended, Layout::dense(queries.rows(), dim, ElementType::F32)))
-    }
-
-    /// Each query's lists, with about the nearest first. A query that is refused has none.
-    fn nearest_lists(
-        &self,
-        probing: Probing,
-        queries: &DeviceMatrix,
-        status: &DeviceNeighbors,
-    ) -> Result<Vec<Vec<u32>>> {
-        let dim = probing.centroids.matrix.dim();
-        let extended = probing.has_lengths.then(|| self.with_lengths(queries, dim)).transpose()?;
-        self.with_search((probing.centroids, None), extended.as_ref().unwrap_or(queries), status, |search| {
-            let shortlists = Shortlist::for_each_of(search.queries, search.judge, probing.probes);
-            search.run(&shortlists)?;
-            Ok(self.collect(shortlists.len(), probing.probes * 50, |query| lock(&shortlists[query]).best_rows()))
-        })
-    }
-
     /// The queries as the lists are scored by them.
     fn scored_queries(
         &self,
@@ -247,9 +199,10 @@ impl Processor {
         status: &DeviceNeighbors,
         body: impl FnOnce(ListSearch) -> Result<T>,
     ) -> Result<T> {
-        let probed = &self.nearest_lists(probing, queries, status)?;
-        let is_accepted = &|query: usize| !probed[query].is_empty();
-        self.with_scorer(file, request, queries, is_accepted, |search| body(ListSearch { probed, ..search }))
+        let probes = &self.probe(probing, queries, status)?;
+        let statuses = self.memory(&status.query_status);
+        let is_accepted = &|query: usize| statuses.get(query) == ACCEPTED;
+        self.with_scorer(file, request, queries, is_accepted, |search| body(ListSearch { probes, ..search }))
     }
 
     /// Calls `body` with a search by some queries that have been checked. It probes no lists yet.
@@ -284,7 +237,8 @@ impl Processor {
         let judge = &Judge { costs, rows, ids: Ids::of_results(self, SlotLayout::Lists(&file.store)) };
         let allowed =
             self.memory(request.narrowing(file.len()).map_or(&file.store.rows.live.0, |selection| &selection.mask));
-        body(ListSearch { processor: self, file, queries: scored, judge, probed: &[], allowed, pq: pq.as_ref() })
+        let probes = &Probes::default();
+        body(ListSearch { processor: self, file, queries: scored, judge, probes, allowed, pq: pq.as_ref() })
     }
 
     /// As [`crate::ops::ListOps::search_lists`].
