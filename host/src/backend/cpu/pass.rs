@@ -11,7 +11,7 @@ use crate::base::{Metric, lock};
 use crate::device::{Instructions, Memory};
 
 /// A row whose cost for some query is within these bounds.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Candidate {
     pub row: u32,
     pub least: f32,

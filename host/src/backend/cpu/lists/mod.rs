@@ -1,5 +1,6 @@
 //! Operations on inverted lists.
 
+mod buffered;
 mod finalists;
 mod pq;
 mod pq_training;

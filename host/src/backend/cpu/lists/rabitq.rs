@@ -32,14 +32,14 @@ fn pack_residual(quantizer: &RabitqQuantizer, query: &[f32], origin: &[f32], rou
     QueryTerms { start, gain: -weight * rounded.scale, per_length, offset, ..QueryTerms::default() }
 }
 
-/// Scores some of a list's strips, each of which has a bit for the rows that may be returned. `sink_of` gives the sink of
-/// the query at each position of `members`.
-pub fn search_list<'a, S: Sink + 'a>(
+/// Scores some of a list's strips, each of which has a bit for the rows that may be returned. There is a sink for each of
+/// the `members`.
+pub fn search_list(
     search: &ListSearch,
     quantizer: &RabitqQuantizer,
     (list, strips): (u32, impl Iterator<Item = (usize, u32)>),
     members: &[u32],
-    sink_of: impl Fn(usize) -> &'a Mutex<S>,
+    sinks: &[Mutex<impl Sink>],
     Scratch { rounded, words, strip, query_bytes, .. }: &mut Scratch,
 ) {
     let processor = search.processor;
@@ -61,8 +61,8 @@ pub fn search_list<'a, S: Sink + 'a>(
             }
         },
     );
-    let packed = query_bytes.chunks(parts * quads).zip(terms).enumerate();
-    let mut pass = Pass::new(processor.instructions, packed.map(|(at, (bytes, terms))| (bytes, terms, sink_of(at))));
+    let packed = query_bytes.chunks(parts * quads).zip(terms).zip(sinks);
+    let mut pass = Pass::new(processor.instructions, packed.map(|((bytes, terms), sink)| (bytes, terms, sink)));
     // An estimate may leave the metric's range, and is then brought back into it.
     let [lowest, highest] = match quantizer.metric {
         Metric::InnerProduct => [f32::MIN, f32::MAX],

@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, OnceLock};
 
+use super::buffered::Buffered;
 use super::finalists::Finalists;
 use super::pq::PqScorer;
 use super::probes::Probes;
@@ -94,14 +95,11 @@ impl ListSearch<'_> {
 
     fn search_list(&self, list: u32, members: &[u32], sinks: &[Mutex<impl Sink>], scratch: &mut Scratch) {
         match (&self.file.encoding, self.pq) {
-            (Encoding::Rabitq(quantizer), _) => rabitq::search_list(
-                self,
-                quantizer,
-                (list, self.strips_of(list)),
-                members,
-                |at| &sinks[members[at] as usize],
-                scratch,
-            ),
+            (Encoding::Rabitq(quantizer), _) => {
+                let buffered = |query: &u32| Mutex::new(Buffered::new(&sinks[*query as usize]));
+                let own = Vec::from_iter(members.iter().map(buffered));
+                rabitq::search_list(self, quantizer, (list, self.strips_of(list)), members, &own, scratch)
+            }
             (_, Some(scorer)) => scorer.search_list(self, list, members, sinks, scratch),
             _ => self.search_rows(list, members, sinks),
         }
@@ -123,7 +121,7 @@ impl ListSearch<'_> {
             for own in rows.chunk_by(|a, b| list_of(a) == list_of(b)) {
                 let strips = own.chunk_by(|a, b| strip_of(a) == strip_of(b));
                 let strips = strips.map(|rows| (strip_of(&rows[0]), rows.iter().map(bit_of).sum()));
-                rabitq::search_list(self, quantizer, (list_of(&own[0]), strips), members, |at| &sinks[at], scratch);
+                rabitq::search_list(self, quantizer, (list_of(&own[0]), strips), members, &sinks, scratch);
             }
         } else {
             for (query, sink) in members.iter().zip(&sinks) {
