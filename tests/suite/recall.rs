@@ -64,6 +64,21 @@ fn copies_of_the_rows_do_not_pass_for_good_recall() {
 }
 
 #[test]
+fn tuning_to_a_few_queries_leaves_room_for_their_luck() {
+    let base = embeddings(12_000, 1);
+    let queries = embeddings(2000, 2);
+    // With one result, a query finds all its neighbours or none, so a sample's recall varies the most.
+    let truth = knn(quick_device(), &base, &queries, 1, &KnnParams::new(Metric::L2)).unwrap();
+    let index = IvfFlatIndex::build(quick_device(), &base, None, &IvfFlatParams::new(Metric::L2)).unwrap();
+    let params = SearchParams::new().recall(0.8);
+    for seed in 3..43 {
+        index.tune(&embeddings(100, seed), 1, &params).unwrap();
+        let reached = recall(&index.search(&queries, 1, &params).unwrap(), &truth);
+        assert!(reached >= 0.79, "{reached} with seed {seed}");
+    }
+}
+
+#[test]
 fn codes_with_no_rows_reach_a_recall_or_refuse_it() {
     let device = quick_device();
     let base = embeddings(12_000, 1);

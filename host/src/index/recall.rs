@@ -20,6 +20,9 @@ const MAX_MEASURED_RECALL: f64 = 0.999;
 /// half of the steps. It is at most this much, and at most the second number's share of what the target may miss.
 const MAX_SHORTFALL: f64 = 0.004;
 const MAX_SHORTFALL_SHARE: f64 = 0.4;
+/// A sample that is off by this many standard errors must still leave other queries within [`MAX_MISS`] of the recall.
+const RARE_ERRORS: f64 = 3.0;
+const MAX_MISS: f64 = 0.01;
 /// What `tune` measures, unless it is given a recall.
 const USUAL_RECALLS: [f64; 3] = [0.9, 0.95, 0.99];
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
@@ -47,6 +50,12 @@ fn check_recall(recall: f64, settings: &SearchSettings) -> Result<()> {
         Some((name, _)) => Err(Error::invalid("recall", format!("chooses the effort, so `{name}` cannot be set too"))),
         None => Ok(()),
     }
+}
+
+/// By how much a sample with this standard error must pass a recall. That error is large if the queries are few, or if
+/// each finds all its neighbours or none, as it does among copies.
+fn margin(error: f64) -> f64 {
+    error.max(RARE_ERRORS * error - MAX_MISS)
 }
 
 impl Snapshot<dyn IndexState> {
@@ -184,12 +193,12 @@ impl<'a> Trials<'a> {
     }
 
     fn least_effort(&self, recall: f64) -> Result<Option<Effort>> {
-        // The sample must pass the recall by a standard error, so that other queries seldom fall short. A walk needs no
-        // such margin on the index's own rows. They are harder than new queries, since each one's own node is left out.
+        // The sample must pass the recall by a margin, so that other queries seldom fall short. A walk needs none on the
+        // index's own rows. They are harder than new queries, since each one's own node is left out.
         let is_enough = |effort: Effort| {
             let [mean, error] = self.measure(effort)?;
             let is_harder = self.queries.is_none() && matches!(effort, Effort::Walk { .. });
-            Ok(if is_harder { mean } else { mean - error } >= recall)
+            Ok(if is_harder { mean } else { mean - margin(error) } >= recall)
         };
         let shortfall = MAX_SHORTFALL.min(MAX_SHORTFALL_SHARE * (1.0 - recall));
         let is_nearly_enough = |effort: Effort| self.measure(effort).map(|[mean, _]| mean >= recall - shortfall);
