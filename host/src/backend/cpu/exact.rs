@@ -21,7 +21,7 @@ use crate::store::{Selection, Tiles};
 /// A task has up to this many queries, so that they stay in the cache while the rows go by.
 const MAX_TASK_QUERIES: usize = 192;
 /// With fewer than this many, a task waits for its rows. So the rows are divided among the threads instead.
-const MIN_TASK_QUERIES: usize = 32;
+pub const MIN_TASK_QUERIES: usize = 32;
 /// A scan takes this many rows for all a task's queries before it goes on.
 const SCANNED_ROWS: usize = 256;
 /// A row is evaluated in the time that this many packed ones are scored, and is packed in that of this many evaluations.

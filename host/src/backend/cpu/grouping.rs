@@ -28,6 +28,7 @@ impl Groups {
             end += count;
         }
         let mut items = vec![0; end];
+        // Unlike `for`, this turns a flattened iterator into plain nested loops.
         entries.for_each(|(key, item)| {
             items[next_places[key as usize]] = item;
             next_places[key as usize] += 1;

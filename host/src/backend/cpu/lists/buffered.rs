@@ -9,7 +9,7 @@ use crate::backend::cpu::pass::{Candidate, Sink};
 use crate::base::lock;
 
 /// A list seldom has more candidates than this, and a longer wait would leave the limit too far behind the sink's.
-const ROOM: usize = 16;
+pub const ROOM: usize = 16;
 
 /// One task's way to a shared sink. It hands over its last candidates when it is dropped.
 pub struct Buffered<'a, S: Sink> {

@@ -3,6 +3,7 @@
 //! A query meets several times as many candidates as it keeps. A `Shortlist` would look up the id of each, and store
 //! 16 bytes. Here each takes 8, and ids are looked up only to break a tie.
 
+use super::buffered;
 use crate::backend::cpu::pass::{Candidate, Sink};
 use crate::backend::cpu::simd::prefetch_bytes;
 use crate::backend::cpu::slots::Ids;
@@ -79,8 +80,6 @@ impl Sink for Finalists<'_> {
 
     #[inline]
     fn prefetch(&self) {
-        /// A list seldom has more candidates than this.
-        const USUAL_CANDIDATES: usize = 16;
-        prefetch_bytes(self.entries.as_ptr_range().end.cast(), USUAL_CANDIDATES * size_of::<u64>());
+        prefetch_bytes(self.entries.as_ptr_range().end.cast(), buffered::ROOM * size_of::<u64>());
     }
 }

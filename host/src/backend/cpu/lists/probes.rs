@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::backend::cpu::exact::MIN_TASK_QUERIES;
 use crate::backend::cpu::grouping::Groups;
 use crate::backend::cpu::shortlist::Shortlist;
 use crate::backend::cpu::vectors::Vectors;
@@ -10,14 +11,12 @@ use crate::data::{DeviceMatrix, DeviceNeighbors, Layout};
 use crate::device::Processor;
 use crate::ops::Probing;
 
-/// A task has whole groups of this many queries. With fewer, it would wait for the centroids to come from memory.
-const GROUP_QUERIES: usize = 32;
-
-/// The queries that probe each list.
+/// The queries that probe each list. A query that was refused is in neither part.
 #[derive(Default)]
 pub struct Probes {
-    /// A query is here for about its nearest list, unless it was refused.
+    /// Each query under its nearest list, or under one that is almost as near.
     pub nearest: Groups,
+    /// Each query under the rest of its lists.
     pub others: Groups,
 }
 
@@ -47,8 +46,8 @@ impl Processor {
     pub(super) fn probe(&self, probing: Probing, queries: &DeviceMatrix, status: &DeviceNeighbors) -> Result<Probes> {
         let lists = probing.centroids.slots.count();
         let query_nanos = 100 * probing.probes + lists * queries.dim() / 128;
-        let parts = self.map(queries.rows().div_ceil(GROUP_QUERIES), GROUP_QUERIES * query_nanos, |groups| {
-            let own = groups.start * GROUP_QUERIES..queries.rows().min(groups.end * GROUP_QUERIES);
+        let parts = self.map(queries.rows().div_ceil(MIN_TASK_QUERIES), MIN_TASK_QUERIES * query_nanos, |groups| {
+            let own = groups.start * MIN_TASK_QUERIES..queries.rows().min(groups.end * MIN_TASK_QUERIES);
             self.choose_lists(probing, queries, status, own)
         });
         let parts = parts.into_iter().collect::<Result<Vec<Chosen>>>()?;
