@@ -1,7 +1,7 @@
 //! IVF-PQ: its estimates are the distances to the rows that its codes stand for.
 
 use nearwarp::{CodebookKind, DeviceMatrix, DeviceOptions, IdStorage, IvfPqIndex, IvfPqParams, KeptRows};
-use nearwarp::{Matrix, Metric, Neighbors, SearchParams};
+use nearwarp::{DeviceNeighbors, Matrix, Metric, Neighbors, SearchParams};
 use proptest::prelude::*;
 
 use crate::oracle::cost;
@@ -97,6 +97,49 @@ proptest! {
         assert!(is_on_cpu() || plan_of(&index).contains("CodeTilePlan"));
         search(&index, &awkward(kind, queries, dim, 2), 7, SearchParams::new().n_probes(2));
     }
+}
+
+/// Bytes in whole cells, bytes that are not, and a table that takes its block more than one turn to fill.
+#[test]
+fn a_table_gives_the_same_bits_for_any_length_of_code() {
+    for (at, (pq_dim, bits)) in [(16, 8), (48, 8), (21, 8), (32, 5)].into_iter().enumerate() {
+        let params = quick(METRICS[at % 3]).n_lists(2).pq_dim(pq_dim).pq_bits(bits);
+        let index = IvfPqIndex::build(both_targets()[at % 2], &random(600, pq_dim, 1), None, &params).unwrap();
+        search(&index, &random(3, pq_dim, 2), 7, SearchParams::new());
+    }
+}
+
+fn left_to_scan(index: &IvfPqIndex, queries: &Matrix) -> usize {
+    let stream = device().stream().unwrap();
+    let mut output = DeviceNeighbors::new(device(), queries.rows(), 7).unwrap();
+    let params = SearchParams::new().tensor_cores(true);
+    index.search_into(&DeviceMatrix::new(device(), queries).unwrap(), 7, &params, &mut output, &stream).unwrap();
+    assert_eq!(output.to_host(&stream).unwrap(), search(index, queries, 7, SearchParams::new()));
+    output.queries_left_to_scan(&stream).unwrap()
+}
+
+#[test]
+fn the_first_pass_serves_codes_in_a_narrow_cone() {
+    let in_cone = |rows, seed| {
+        let spread = random(rows, 8, seed);
+        let length = |row| spread.row_f32(row).unwrap().iter().map(|value| (value + 40.0).powi(2)).sum::<f32>().sqrt();
+        map(&spread, |row, _, value| (value + 40.0) / length(row))
+    };
+    for metric in [Metric::Cosine, Metric::InnerProduct] {
+        for kind in [CodebookKind::PerSubspace, CodebookKind::PerCluster] {
+            let params = quick(metric).n_lists(8).pq_dim(8).codebook_kind(kind);
+            let index = IvfPqIndex::build(device(), &in_cone(3000, 1), None, &params).unwrap();
+            assert_eq!(left_to_scan(&index, &in_cone(10, 2)), 0, "{metric}, {kind:?}");
+        }
+    }
+}
+
+#[test]
+fn a_query_among_many_equal_codes_is_scanned() {
+    let base = map(&random(2000, 8, 1), |row, _, value| if row % 3 == 0 { 0.0 } else { value });
+    let queries = map(&random(4, 8, 2), |row, _, value| if row == 0 { 0.0 } else { 3.0 * value });
+    let index = IvfPqIndex::build(device(), &base, None, &quick(Metric::L2).pq_dim(8)).unwrap();
+    assert_eq!(left_to_scan(&index, &queries), usize::from(!is_on_cpu()));
 }
 
 fn plan_of(index: &IvfPqIndex) -> String {

@@ -143,16 +143,6 @@ impl Normalization {
             || ratio.max(ratio.recip()) > max_scale_ratio)
     }
 
-    /// The same for rows that cannot be centred unless the metric is L2.
-    pub fn centred_only_for_l2(self) -> Self {
-        let unit = Self::unit(&self.device, self.dim, self.metric);
-        match self.metric {
-            Metric::L2 | Metric::Hamming => self,
-            Metric::InnerProduct => Self { typical_square: self.typical_square + self.centre_square, ..unit },
-            Metric::Cosine => unit,
-        }
-    }
-
     pub fn for_centroids(self) -> Self {
         Self { is_for_centroids: true, ..self }
     }

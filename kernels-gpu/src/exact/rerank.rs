@@ -45,11 +45,18 @@ kernel!(exact_by_scores<A>(RankByScores), threads: 512, blocks: 2, run: |RankByS
 
 impl Rerank {
     pub fn rank(self, cost: impl Fn(u32, u32) -> f32) {
+        self.rank_up_to(u32::MAX, cost)
+    }
+
+    /// [`Self::rank`], where a query that is left with more than `most` candidates counts as one whose list overflowed.
+    /// Unless there is no such limit, there must be no second pass.
+    #[inline(always)]
+    pub fn rank_up_to(self, most: u32, cost: impl Fn(u32, u32) -> f32) {
         let Self { ranking, tighten, sample_step, .. } = self;
         let query = block::index();
         let is_refused = ranking.query_status.get(query) < LEFT_TO_SCAN;
         let entries = self.entries(query);
-        let len = match tighten.apply(query) {
+        let len = match tighten.apply(query).filter(|count| *count <= most) {
             Some(count) => count,
             None if sample_step > 0 && !is_refused => {
                 let len = tighten.candidates.capacity / sample_step;

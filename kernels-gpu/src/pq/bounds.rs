@@ -6,7 +6,7 @@ use nearwarp_simt::{Global, block, kernel, warp};
 use super::Coded;
 use super::lookup::Split;
 use crate::metric::{Metric, TEAM};
-use crate::score::bound::{MIN_NORMAL_F16, Squares};
+use crate::score::bound::{MIN_NORMAL_F16, Squares, sum_slack};
 use crate::score::pack::{Normalization, Packed, RowBounds, within_f16};
 
 /// Works out the biases of the decoded rows in some slots. They hold for a row that is rounded to f16 whole, as the
@@ -45,50 +45,66 @@ fn inverse_norm(coded: &Coded, slot: u32) -> f32 {
     if norm >= f64::from(f32::MIN_POSITIVE) { (1.0 / norm) as f32 } else { 0.0 }
 }
 
-/// The sums of the squares of a split row's two parts, and of how far they are from the row.
+/// The sums of the squares of a split row's parts, and of how far they are from the row.
 #[derive(Default)]
 struct SplitSquares {
     origin: f32,
     codewords: f32,
+    centre: f32,
     residual: f32,
 }
 
 impl SplitSquares {
-    fn add(&mut self, origin: f32, codeword: f32, lost: f32) {
+    fn add(&mut self, origin: f32, codeword: f32, centre: f32, lost: f32) {
         self.origin = fma(origin, origin, self.origin);
         self.codewords = fma(codeword, codeword, self.codewords);
+        self.centre = fma(centre, centre, self.centre);
         self.residual = fma(lost, lost, self.residual);
     }
 
     /// The squares that give the row's slack. The parts may cancel, but their rounding errors do not, so their lengths
     /// are added. A team calls.
     fn of_team(&self, row_factor: f32) -> Squares {
-        let [origin, codewords] = [self.origin, self.codewords].map(|square| sqrt(warp::team_sum::<TEAM>(square)));
+        let [origin, codewords, centre] =
+            [self.origin, self.codewords, self.centre].map(|square| sqrt(warp::team_sum::<TEAM>(square)));
         // The factor also magnifies what tensor cores lose on subnormal values.
-        let length = row_factor * (origin + codewords + MIN_NORMAL_F16);
+        let length = row_factor * (origin + codewords + MIN_NORMAL_F16) + centre;
         Squares { vector: length * length, residual: warp::team_sum::<TEAM>(self.residual) }
     }
+}
+
+/// In a narrow cone, a query's slack covers the rounding of sums as deep as a row's. An estimate's are deeper by up to
+/// the length of a subspace.
+fn slack_of_long_terms(normalization: &Normalization, subspace_dim: u32) -> f32 {
+    let magnitude = match normalization.metric {
+        Metric::Cosine if normalization.scores_distances => normalization.scale * normalization.scale,
+        Metric::InnerProduct => normalization.centre_length,
+        _ => 0.0,
+    };
+    sum_slack(subspace_dim, magnitude)
 }
 
 fn bound_codes(BoundCodes { coded, slots, len, normalization, bounds }: BoundCodes) {
     let team = block::grid_team::<TEAM>();
     let slot = slots.get(team.min(len - 1));
-    let factor = if normalization.metric == Metric::Cosine { inverse_norm(&coded, slot) } else { normalization.scale };
+    let to_unit = if normalization.metric == Metric::Cosine { inverse_norm(&coded, slot) } else { 1.0 };
     let split = Split(normalization);
-    let row_factor = split.row_factor(|| factor);
+    let row_factor = split.row_factor(|| to_unit);
     let mut packed = Packed::NOTHING;
     let mut parts = SplitSquares::default();
     for_each_value(&coded, slot, |dim, origin, codeword| {
-        let value = (origin + codeword - split.centre(dim)) * factor;
+        let value = ((origin + codeword) * to_unit - split.centre(dim)) * normalization.scale;
         packed.add(value);
         let origin = split.origin(dim, origin);
         let codeword = from_f16(split.codeword(codeword));
-        parts.add(origin, codeword, fma(-row_factor, origin + codeword, within_f16(value)));
+        let centre = (row_factor - 1.0) * split.scaled_centre(dim);
+        parts.add(origin, codeword, centre, fma(-row_factor, origin + codeword, within_f16(value) - centre));
     });
     let packed = packed.of_team::<TEAM>();
     let split_slack = normalization.row_slack(parts.of_team(row_factor));
     if team < len && block::thread().is_multiple_of(TEAM) {
-        bounds.record(slot, slot, &normalization, &packed, factor);
-        bounds.biases.widen(slot, (split_slack - normalization.row_slack(packed.squares)).max(0.0));
+        bounds.record(slot, slot, &normalization, &packed, to_unit);
+        let for_split = (split_slack - normalization.row_slack(packed.squares)).max(0.0);
+        bounds.biases.widen(slot, for_split + slack_of_long_terms(&normalization, coded.books.len));
     }
 }

@@ -64,8 +64,7 @@ impl Decode {
         let books = self.coded.books;
         let normalization = self.normalization;
         let slot = page * TILE_ROWS + block::thread();
-        let factor =
-            if normalization.metric == Metric::Cosine { self.inverse_norms.get(slot) } else { normalization.scale };
+        let to_unit = if normalization.metric == Metric::Cosine { self.inverse_norms.get(slot) } else { 1.0 };
         let codes = self.coded.codes_of(slot);
         let cells = normalization.cells_of(self.tiles, TILE_ROWS, slot - self.first_page * TILE_ROWS);
         let mut subspace = first_dim / books.len.max(1);
@@ -80,7 +79,8 @@ impl Decode {
             unroll!(at in 8 => {
                 if subspace < books.subspaces {
                     let value = origin[at / 4][at % 4] + codeword(8 * slab + at as u32, within, code);
-                    cell[at / 2] |= u32::from(to_f16(within_f16((value - centre[at / 4][at % 4]) * factor))) << (at % 2 * 16);
+                    let normalized = (value * to_unit - centre[at / 4][at % 4]) * normalization.scale;
+                    cell[at / 2] |= u32::from(to_f16(within_f16(normalized))) << (at % 2 * 16);
                     within += 1;
                     if within == books.len {
                         (subspace, within) = (subspace + 1, 0);

@@ -4,12 +4,11 @@
 //! are added as a tree. A term comes from a table or from its codeword, with the same bits.
 
 use nearwarp_simt::math::fma;
-use nearwarp_simt::{Global, Word, block, kernel, warp};
+use nearwarp_simt::{Global, Word, kernel, warp};
 
 use super::{Codebooks, Coded};
 use crate::NONE;
 use crate::exact::{Ranking, Rerank};
-use crate::ivf::ScanLists;
 use crate::join::{Listing, Verify, by_teams};
 use crate::listed::ScoreListed;
 use crate::metric::{Metric, TEAM};
@@ -34,19 +33,23 @@ fn sum<W: Word, const N: usize>(
 ) -> f32 {
     (0..len / N as u32).fold(0.0, |sum, word| {
         let [query, origin, codeword] = parts.map(|values| split(values.cast().get(word)));
-        (0..N).fold(sum, |sum, at| {
-            let q = query[at];
-            let x = origin[at] + codeword[at];
-            if metric == Metric::L2 { fma(q - x, q - x, sum) } else { fma(q, x, sum) }
-        })
+        (0..N).fold(sum, |sum, at| add_dimension(metric, query[at], origin[at] + codeword[at], sum))
     })
 }
 
-/// The estimated cost of a slot. A team calls, and passes [`NONE`] if it has no slot but must join the warp's shuffles.
-/// `term` gives the term for a subspace and a code.
-fn estimate(coded: &Coded, ranking: &Ranking, slot: u32, term: impl Fn(u32, u32) -> f32) -> f32 {
+/// Adds one dimension of a query and of a decoded row to a subspace's term.
+#[inline(always)]
+pub(super) fn add_dimension(metric: Metric, query: f32, decoded: f32, term: f32) -> f32 {
+    if metric == Metric::L2 { fma(query - decoded, query - decoded, term) } else { fma(query, decoded, term) }
+}
+
+/// The estimated cost of a slot of this list. A team calls, and passes [`NONE`] if it has no slot but must join the
+/// warp's shuffles.
+#[inline(always)]
+pub(super) fn estimate_in_list(coded: &Coded, ranking: &Ranking, query: u32, list: u32, slot: u32) -> f32 {
     let (slot, subspaces) = if slot == NONE { (0, 0) } else { (slot, coded.books.subspaces) };
-    let term_of = |subspace| term(subspace, coded.books.code(coded.codes_of(slot), subspace));
+    let books = &coded.books;
+    let term_of = |subspace| term(books, ranking, query, list, subspace, books.code(coded.codes_of(slot), subspace));
     let mut subspace = warp::lane() % TEAM;
     let mut part = 0.0;
     while subspace + TEAM < subspaces {
@@ -54,6 +57,12 @@ fn estimate(coded: &Coded, ranking: &Ranking, slot: u32, term: impl Fn(u32, u32)
         (subspace, part) = (subspace + 2 * TEAM, part + first + second);
     }
     let sum = warp::team_sum::<TEAM>(if subspace < subspaces { part + term_of(subspace) } else { part });
+    cost_of_sum(ranking, slot, sum)
+}
+
+/// The estimated cost of a slot whose terms have this sum.
+#[inline(always)]
+pub(super) fn cost_of_sum(ranking: &Ranking, slot: u32, sum: f32) -> f32 {
     match ranking.metric {
         Metric::L2 => sum,
         Metric::InnerProduct => -sum,
@@ -61,11 +70,11 @@ fn estimate(coded: &Coded, ranking: &Ranking, slot: u32, term: impl Fn(u32, u32)
     }
 }
 
-/// [`estimate`], with each term worked out from its codeword.
+/// [`estimate_in_list`] for a slot of any list.
 #[inline(always)]
-fn direct_estimate(coded: &Coded, ranking: &Ranking, query: u32, slot: u32) -> f32 {
+fn estimate(coded: &Coded, ranking: &Ranking, query: u32, slot: u32) -> f32 {
     let list = if slot == NONE { 0 } else { coded.lists.list_of(slot) };
-    estimate(coded, ranking, slot, |subspace, code| term(&coded.books, ranking, query, list, subspace, code))
+    estimate_in_list(coded, ranking, query, list, slot)
 }
 
 /// [`Rerank`] for candidates that are codes.
@@ -74,10 +83,12 @@ fn direct_estimate(coded: &Coded, ranking: &Ranking, query: u32, slot: u32) -> f
 pub struct RerankCodes {
     pub rerank: Rerank,
     pub coded: Coded,
+    /// A query with more candidates is left to the scan, whose table makes it far quicker for each row.
+    pub most_candidates: u32,
 }
 
-kernel!(pq_rerank<A>(RerankCodes), threads: 512, blocks: 1, run: |RerankCodes { rerank, coded }: RerankCodes| {
-    rerank.rank(|query, slot| direct_estimate(&coded, &rerank.ranking, query, slot))
+kernel!(pq_rerank<A>(RerankCodes), threads: 512, blocks: 1, run: |RerankCodes { rerank, coded, most_candidates }: RerankCodes| {
+    rerank.rank_up_to(most_candidates, |query, slot| estimate(&coded, &rerank.ranking, query, slot))
 });
 
 /// [`Verify`] for candidates that are codes.
@@ -89,7 +100,7 @@ pub struct VerifyCodes {
 }
 
 kernel!(pq_within<A>(VerifyCodes), threads: 128, blocks: 4, run: |VerifyCodes { verify, coded }: VerifyCodes| {
-    verify.run_with(|query, slot, _| by_teams(slot, |slot| direct_estimate(&coded, &verify.ranking, query, slot)))
+    verify.run_with(|query, slot, _| by_teams(slot, |slot| estimate(&coded, &verify.ranking, query, slot)))
 });
 
 /// [`ScoreListed`] for ids whose rows are codes.
@@ -101,37 +112,5 @@ pub struct ScoreListedCodes {
 }
 
 kernel!(listed_codes<A>(ScoreListedCodes), threads: 128, blocks: 4, run: |ScoreListedCodes { listed, coded }: ScoreListedCodes| {
-    listed.score(|slot| move |query| direct_estimate(&coded, &listed.ranking, query, slot))
+    listed.score(|slot| move |query| estimate(&coded, &listed.ranking, query, slot))
 });
-
-/// [`ScanLists`] for lists of codes.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct ScanCodes {
-    pub scan: ScanLists,
-    pub coded: Coded,
-    /// Where the table of terms starts in shared memory, in bytes; 0 if there is none.
-    pub table_start: u32,
-}
-
-kernel!(pq_scan<A>(ScanCodes), threads: 512, blocks: 1, run: scan);
-
-fn scan(ScanCodes { scan, coded, table_start }: ScanCodes) {
-    let books = &coded.books;
-    let ranking = &scan.scan.ranking;
-    let table = block::shared().skip(table_start).cast::<f32>();
-    scan.rank_by_teams(|query, list| {
-        let direct = move |subspace, code| term(books, ranking, query, list, subspace, code);
-        if table_start > 0 {
-            block::sync();
-            block::for_each(books.subspaces << books.bits, |at| {
-                table.set(at, direct(at >> books.bits, at & ((1 << books.bits) - 1)))
-            });
-            block::sync();
-        }
-        move |slot| match table_start {
-            0 => estimate(&coded, ranking, slot, direct),
-            _ => estimate(&coded, ranking, slot, |subspace, code| table.get(subspace << books.bits | code)),
-        }
-    })
-}

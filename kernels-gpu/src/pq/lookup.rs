@@ -12,28 +12,29 @@ use crate::code_tile::{
 use crate::metric::Metric;
 use crate::score::pack::{F16_MAX, Normalization, within_f16};
 
-/// How a normalized row is split for the code tile. It is its origin in f32 plus its codewords in f16, all times a
-/// factor of its own.
+/// How a normalized row is split for the code tile. It is its origin in f32 plus its codewords in f16. Under cosine
+/// both are multiplied by the row's own factor, and any centre is then added `factor - 1` times, since only the row
+/// was to be given unit length.
 #[derive(Clone, Copy)]
 pub(super) struct Split(pub Normalization);
 
 impl Split {
-    /// Under cosine the rows' own factors do all the scaling.
-    fn scale(&self) -> f32 {
-        if self.0.metric == Metric::Cosine { 1.0 } else { self.0.scale }
-    }
-
     pub fn centre(&self, dim: u32) -> f32 {
         if self.0.centre.is_present() { self.0.centre.cast().get(dim) } else { 0.0 }
     }
 
+    /// The part that makes up for the row's factor. The other metrics have no such factor.
+    pub fn scaled_centre(&self, dim: u32) -> f32 {
+        if self.0.metric == Metric::Cosine { self.centre(dim) * self.0.scale } else { 0.0 }
+    }
+
     /// Each part is kept within the range of f16, so that no score can overflow. The row's slack covers what is lost.
     pub fn origin(&self, dim: u32, value: f32) -> f32 {
-        within_f16((value - self.centre(dim)) * self.scale())
+        within_f16((value - self.centre(dim)) * self.0.scale)
     }
 
     pub fn codeword(&self, value: f32) -> u16 {
-        to_f16(within_f16(value * self.scale()))
+        to_f16(within_f16(value * self.0.scale))
     }
 
     pub fn row_factor(&self, inverse_norm: impl FnOnce() -> f32) -> f32 {
@@ -153,19 +154,27 @@ impl CodeScorer for Lookup {
         self.layout.steps
     }
 
-    /// The query is the same for every list. Its one term is its product with the list's origin.
+    /// The query is the same for every list. Its sums start from its product with the list's origin, and its one term
+    /// is its product with the centre.
     #[inline(always)]
     fn prepare<const LANES: u32>(&self, query: u32, list: u32, write: impl Fn(u32, u32)) -> QueryTerms {
         let values = self.queries.row(query, self.normalization.padded_dim());
         let origin = self.coded.books.origin(list);
-        let mut product = 0.0;
+        let split = Split(self.normalization);
+        let mut of_origin = 0.0;
+        let mut of_centre = 0.0;
         warp::for_each::<LANES>(self.layout.steps * STEP_WORDS, |word| {
-            let load = |dim: u32| (values.get(dim), Split(self.normalization).origin(dim, origin.get(dim)));
-            let halves = [0, 1].map(|half| self.dim_of(word, half).map_or((0, 0.0), load));
-            unroll!(half in [0 1] => { product = fma(from_f16(halves[half].0), halves[half].1, product) });
+            let load = |dim: u32| (values.get(dim), split.origin(dim, origin.get(dim)), split.scaled_centre(dim));
+            let halves = [0, 1].map(|half| self.dim_of(word, half).map_or((0, 0.0, 0.0), load));
+            unroll!(half in [0 1] => {
+                let (value, origin, centre) = halves[half];
+                of_origin = fma(from_f16(value), origin, of_origin);
+                of_centre = fma(from_f16(value), centre, of_centre);
+            });
             write(word, u32::from(halves[0].0) | u32::from(halves[1].0) << 16);
         });
-        QueryTerms { start: 0, terms: [warp::team_sum::<LANES>(product), 0.0, 0.0] }
+        let start = warp::team_sum::<LANES>(of_origin).to_bits();
+        QueryTerms { start, terms: [warp::team_sum::<LANES>(of_centre), 0.0, 0.0] }
     }
 
     #[inline(always)]
@@ -205,7 +214,7 @@ impl CodeScorer for Lookup {
     }
 
     #[inline(always)]
-    fn score(sum: u32, [factor, bias]: [f32; 2], [of_origin, ..]: [f32; 3]) -> f32 {
-        fma(factor, f32::from_bits(sum) + of_origin, bias)
+    fn score(sum: u32, [factor, bias]: [f32; 2], [of_centre, ..]: [f32; 3]) -> f32 {
+        fma(factor, f32::from_bits(sum), fma(factor - 1.0, of_centre, bias))
     }
 }

@@ -11,13 +11,15 @@ mod decode;
 mod encode;
 mod estimate;
 mod lookup;
+mod scan;
 
 pub use bounds::BoundCodes;
 pub use decode::{Decode, SLICE_DIMS};
 pub use encode::{CodewordSums, Encode, MoveCodewords, Residuals, StoreCodes};
-pub use estimate::{RerankCodes, ScanCodes, ScoreListedCodes, VerifyCodes};
+pub use estimate::{RerankCodes, ScoreListedCodes, VerifyCodes};
 pub use lookup::{Lookup, TableLayout};
 use nearwarp_simt::Global;
+pub use scan::ScanCodes;
 
 #[repr(C)]
 #[derive(Clone, Copy)]

@@ -67,7 +67,12 @@ pub fn row_slack(scores_distances: bool, squares: Squares, padded_dim: u32) -> f
 /// The f32 evaluation sums products of whole vectors, so its rounding does not shrink when they are centred. This is
 /// that rounding, for terms whose magnitudes add up to at most `magnitude`.
 pub fn centring_slack(padded_dim: u32, magnitude: f32) -> f32 {
-    (padded_dim / 8 + 14) as f32 * ROUNDING * magnitude * MARGIN
+    sum_slack(padded_dim / 8 + 14, magnitude)
+}
+
+/// The rounding of an f32 sum that is this many additions deep.
+pub fn sum_slack(depth: u32, magnitude: f32) -> f32 {
+    depth as f32 * ROUNDING * magnitude * MARGIN
 }
 
 /// A constant that is added to the bias is one more term in the tensor cores' sums.

@@ -126,9 +126,8 @@ impl ProductQuantizer {
 
     /// A normalization for decoded rows. Their typical squared length is that of an origin plus that of a residual.
     pub fn normalization(&self, ops: &dyn Ops, metric: Metric) -> Result<Normalization> {
-        let mut normalization =
-            ops.fit_normalization(self.origins.device(), self.origins.view(), metric)?.centred_only_for_l2();
-        if metric != Metric::Cosine {
+        let mut normalization = ops.fit_normalization(self.origins.device(), self.origins.view(), metric)?;
+        if metric != Metric::Cosine || normalization.centre.is_some() {
             let book = self.read_books(0..1)?;
             let mean_square = book.iter().map(|value| f64::from(*value).powi(2)).sum::<f64>() / book.len() as f64;
             // Under L2 a single origin is the centre itself.

@@ -306,10 +306,17 @@ impl ListScorer for ProductQuantizer {
         }
     }
 
-    unsafe fn rerank(&self, file: &InvertedFile, rerank: Rerank, grid: Grid, work: &mut Work) -> Result<()> {
+    unsafe fn rerank(
+        &self,
+        file: &InvertedFile,
+        rerank: Rerank,
+        plan: &ListsFirstPassPlan,
+        work: &mut Work,
+    ) -> Result<()> {
         let coded = coded_view(self, &file.store, work);
+        let ranking = RerankCodes { rerank, coded, most_candidates: plan.most_candidates };
         // SAFETY: passed on to the caller.
-        unsafe { work.launch(RerankCodes { rerank, coded }, grid) }
+        unsafe { work.launch(ranking, plan.candidates.rerank.grid) }
     }
 
     unsafe fn list_within(

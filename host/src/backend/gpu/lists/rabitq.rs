@@ -114,11 +114,17 @@ impl ListScorer for RabitqQuantizer {
         unsafe { search.queue_code_passes([estimator; 2], batch, plan, probes, work) }.map(|()| None)
     }
 
-    unsafe fn rerank(&self, file: &InvertedFile, rerank: Rerank, grid: Grid, work: &mut Work) -> Result<()> {
+    unsafe fn rerank(
+        &self,
+        file: &InvertedFile,
+        rerank: Rerank,
+        plan: &ListsFirstPassPlan,
+        work: &mut Work,
+    ) -> Result<()> {
         let estimator = estimator(self, file, rerank.ranking.queries, work);
         let keeping = KeepEstimates { estimator, ranking: rerank.ranking, candidates: rerank.tighten.candidates };
         // SAFETY: passed on to the caller.
-        unsafe { work.launch(keeping, grid) }
+        unsafe { work.launch(keeping, plan.candidates.rerank.grid) }
     }
 
     unsafe fn list_within(

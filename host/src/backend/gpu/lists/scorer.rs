@@ -63,7 +63,13 @@ pub trait ListScorer {
     ///
     /// # Safety
     /// As for [`Work::launch`].
-    unsafe fn rerank(&self, file: &InvertedFile, rerank: Rerank, grid: Grid, work: &mut Work) -> Result<()>;
+    unsafe fn rerank(
+        &self,
+        file: &InvertedFile,
+        rerank: Rerank,
+        plan: &ListsFirstPassPlan,
+        work: &mut Work,
+    ) -> Result<()>;
 
     /// Queues the listing of those of the first pass's candidates that are within the radius.
     ///
@@ -145,9 +151,15 @@ impl ListScorer for FlatScorer {
         unsafe { search.queue_score_passes(|_, _, _| Ok(tiles), batch, plan, probes, work) }
     }
 
-    unsafe fn rerank(&self, file: &InvertedFile, rerank: Rerank, grid: Grid, work: &mut Work) -> Result<()> {
+    unsafe fn rerank(
+        &self,
+        file: &InvertedFile,
+        rerank: Rerank,
+        plan: &ListsFirstPassPlan,
+        work: &mut Work,
+    ) -> Result<()> {
         // SAFETY: passed on to the caller.
-        unsafe { launch_rerank(rerank, &file.normalization, grid, work) }
+        unsafe { launch_rerank(rerank, &file.normalization, plan.candidates.rerank.grid, work) }
     }
 
     unsafe fn list_within(&self, _: &InvertedFile, verify: Verify<Listing>, grid: Grid, work: &mut Work) -> Result<()> {

@@ -251,7 +251,7 @@ impl<'a> ListSearch<'a> {
                 if self.scores_file {
                     candidates = read_candidates(&batch, &first_pass.candidates, rerank, None, work)?;
                 } else {
-                    self.scorer.rerank(file, rerank, first_pass.candidates.rerank.grid, work)?;
+                    self.scorer.rerank(file, rerank, first_pass, work)?;
                 }
                 // Lists that have a second pass are collected in one piece.
                 if let Some(Collect { product, schedule, live, .. }) = collect {

@@ -1,6 +1,6 @@
 //! Planning a search of inverted lists.
 
-use nearwarp_kernels::pq::TableLayout;
+use nearwarp_kernels::pq::{ScanCodes, TableLayout};
 use nearwarp_kernels::rabitq::{CodeLayout, ScanLevels};
 use nearwarp_kernels::score::TILE_ROWS;
 use nearwarp_simt::emulator::Grid;
@@ -19,6 +19,10 @@ use crate::device::Hardware;
 const LAUNCH_BYTES: f64 = 150e6;
 /// The time to look one code up in a table, in the same measure.
 const LOOKUP_BYTES: usize = 8;
+/// A scan looks up this many rows in its table in the time that one row's terms take to work out.
+const TABLE_SPEEDUP: usize = 8;
+/// Ranking this many candidates is always quicker than starting a scan.
+const FEW_CANDIDATES: usize = 256;
 /// A query seeds from this many rows for each result, so that few of the best share a seed.
 pub(super) const SEED_ROWS_PER_RESULT: usize = 32;
 const CANDIDATES_PER_RESULT: usize = 64;
@@ -107,6 +111,8 @@ pub struct ListsFirstPassPlan {
     pub tasks: Region<[u32; 4]>,
     pub max_tasks: usize,
     pub candidates: CandidatesPlan,
+    /// A query of product codes that has more candidates than this is scanned instead.
+    pub most_candidates: u32,
 }
 
 impl ListsShape {
@@ -172,14 +178,23 @@ impl ListsPlan {
             RankingShape { dim, format, queries, tile_queries: 1, keep: k.min(rows), scanned_rows, scratch_limit };
         let mut ranking = RankingPlan::new(ranking, hardware, &mut scratch);
         let mut table_start = 0;
+        let mut most_candidates = u32::MAX;
         if let Payload::Codes { subspaces, bits, .. } = shape.payload {
             // A table pays if each entry is looked up about once, so no list is cut into shorter parts than that.
             let grid = &mut ranking.scan.grid;
             let table_bytes = (4 * subspaces as u32) << bits;
             if shape.mean_len() >= 1 << (bits - 1) && grid.shared_bytes + table_bytes <= hardware.shared_bytes {
-                (table_start, grid.threads) = (grid.shared_bytes, 512);
+                table_start = grid.shared_bytes;
                 grid.shared_bytes += table_bytes;
-                grid.blocks = grid.blocks.min(hardware.multiprocessors);
+                // With two blocks on a multiprocessor, one can look codes up while the other fills its table.
+                let is_shared = 2 * grid.shared_bytes <= hardware.shared_bytes
+                    && queries * shape.probes > hardware.multiprocessors as usize;
+                let resident = if is_shared { 2 } else { 1 };
+                grid.threads = ScanCodes::THREADS / resident;
+                grid.blocks = grid.blocks.min(resident * hardware.multiprocessors);
+                let lookups = scanned_rows + (shape.probes << bits);
+                most_candidates =
+                    (lookups / TABLE_SPEEDUP).max(FEW_CANDIDATES).max(2 * k).try_into().unwrap_or(u32::MAX);
             }
         }
         let has_code_tile = shape.code_shape(hardware).is_some();
@@ -194,13 +209,19 @@ impl ListsPlan {
             |method| method == Method::Tiles,
         );
         let first_pass = (wants_tiles && fits_tile && rows >= k)
-            .then(|| ListsFirstPassPlan::new(shape, room, hardware, &mut scratch));
+            .then(|| ListsFirstPassPlan::new(shape, room, most_candidates, hardware, &mut scratch));
         Self { ranking, table_start, first_pass, scratch }
     }
 }
 
 impl ListsFirstPassPlan {
-    fn new(shape: ListsShape, room: usize, hardware: &Hardware, scratch: &mut ScratchLayout) -> Self {
+    fn new(
+        shape: ListsShape,
+        room: usize,
+        most_candidates: u32,
+        hardware: &Hardware,
+        scratch: &mut ScratchLayout,
+    ) -> Self {
         let ListsShape { lists, pages, queries, probes, k, .. } = shape;
         let (tile, needs) = if let Some(code) = shape.code_shape(hardware) {
             let (plan, needs) = CodeTilePlan::new(&shape, code, hardware);
@@ -238,6 +259,7 @@ impl ListsFirstPassPlan {
             tasks: scratch.reserve(needs.max_tasks),
             max_tasks: needs.max_tasks,
             candidates,
+            most_candidates,
         }
     }
 }
