@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Check what `recall=` reaches with held-out queries, and compare its time with the best setting chosen by hand.
 
-python3 bench/recall_targets.py SET .. [--rows ROWS] [--tune] [--kinds KIND ..]
+python3 bench/recall_targets.py SET .. [--rows ROWS] [--kinds KIND ..]
 
 A set is a name of hard_data.py, or a folder that make_data.py filled. It prints one JSON line for each set, kind and
-target. With --tune, each index is tuned on 1,000 other queries first.
+target, and another once the index has been tuned on 1,000 other queries.
 """
 
 import argparse
@@ -100,8 +100,7 @@ class Trial:
             if is_reached:
                 yield settings(enough)
 
-    def compare(self, target: float) -> dict[str, Any]:
-        by_hand = list(self.by_hand(target))
+    def compare(self, target: float, by_hand: list[dict[str, Any]]) -> dict[str, Any]:
         try:
             recall = self.recall({"recall": target})
         except ValueError as error:
@@ -119,18 +118,20 @@ def main() -> None:
     parser.add_argument("sets", nargs="+")
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--kinds", nargs="+", default=list(KINDS), choices=KINDS)
-    parser.add_argument("--tune", action="store_true")
     arguments = parser.parse_args()
     for name in arguments.sets:
         base, queries, metric = load(name, arguments.rows)
         for kind in arguments.kinds:
             builder, settings = KINDS[kind]
             index = builder.build(base, metric=metric, **settings)
-            if arguments.tune:
-                index.tune(queries[QUERIES:], K)
             trial = Trial(index, base, queries[:QUERIES])
-            for target in TARGETS:
-                print(json.dumps({"set": name, "kind": kind, "target": target, **trial.compare(target)}), flush=True)
+            by_hand = {target: list(trial.by_hand(target)) for target in TARGETS}
+            for is_tuned in False, True:
+                if is_tuned:
+                    index.tune(queries[QUERIES:], K)
+                for target in TARGETS:
+                    case = {"set": name, "kind": kind, "tuned": is_tuned, "target": target}
+                    print(json.dumps({**case, **trial.compare(target, by_hand[target])}), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
 //! IVF-PQ: its estimates are the distances to the rows that its codes stand for.
 
 use nearwarp::{CodebookKind, DeviceMatrix, DeviceOptions, IdStorage, IvfPqIndex, IvfPqParams, KeptRows};
-use nearwarp::{DeviceNeighbors, Matrix, Metric, Neighbors, SearchParams};
+use nearwarp::{Matrix, Metric, Neighbors, SearchParams};
 use proptest::prelude::*;
 
 use crate::oracle::cost;
 use crate::support::{ELEMENTS, METRICS, assert_fails, both_targets, cases, device, exact, map, matrix, open, random};
-use crate::support::{is_on_cpu, recall, scattered_ids, typed};
+use crate::support::{is_on_cpu, left_to_scan, recall, scattered_ids, typed};
 
 /// How far an estimate may be from the f64 distance to the decoded row, as a share of the two squared lengths.
 const TOLERANCE: f64 = 1e-5;
@@ -109,15 +109,6 @@ fn a_table_gives_the_same_bits_for_any_length_of_code() {
     }
 }
 
-fn left_to_scan(index: &IvfPqIndex, queries: &Matrix) -> usize {
-    let stream = device().stream().unwrap();
-    let mut output = DeviceNeighbors::new(device(), queries.rows(), 7).unwrap();
-    let params = SearchParams::new().tensor_cores(true);
-    index.search_into(&DeviceMatrix::new(device(), queries).unwrap(), 7, &params, &mut output, &stream).unwrap();
-    assert_eq!(output.to_host(&stream).unwrap(), search(index, queries, 7, SearchParams::new()));
-    output.queries_left_to_scan(&stream).unwrap()
-}
-
 #[test]
 fn the_first_pass_serves_codes_in_a_narrow_cone() {
     let in_cone = |rows, seed| {
@@ -129,7 +120,9 @@ fn the_first_pass_serves_codes_in_a_narrow_cone() {
         for kind in [CodebookKind::PerSubspace, CodebookKind::PerCluster] {
             let params = quick(metric).n_lists(8).pq_dim(8).codebook_kind(kind);
             let index = IvfPqIndex::build(device(), &in_cone(3000, 1), None, &params).unwrap();
-            assert_eq!(left_to_scan(&index, &in_cone(10, 2)), 0, "{metric}, {kind:?}");
+            let queries = in_cone(10, 2);
+            search(&index, &queries, 10, SearchParams::new());
+            assert_eq!(left_to_scan(index, &queries), 0, "{metric}, {kind:?}");
         }
     }
 }
@@ -139,7 +132,8 @@ fn a_query_among_many_equal_codes_is_scanned() {
     let base = map(&random(2000, 8, 1), |row, _, value| if row % 3 == 0 { 0.0 } else { value });
     let queries = map(&random(4, 8, 2), |row, _, value| if row == 0 { 0.0 } else { 3.0 * value });
     let index = IvfPqIndex::build(device(), &base, None, &quick(Metric::L2).pq_dim(8)).unwrap();
-    assert_eq!(left_to_scan(&index, &queries), usize::from(!is_on_cpu()));
+    search(&index, &queries, 10, SearchParams::new());
+    assert_eq!(left_to_scan(index, &queries), usize::from(!is_on_cpu()));
 }
 
 fn plan_of(index: &IvfPqIndex) -> String {

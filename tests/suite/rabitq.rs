@@ -1,8 +1,8 @@
 //! IVF-RaBitQ: its estimates, and that the code tile and the scan give the same ones.
 
 use nearwarp::{
-    DeviceMatrix, DeviceNeighbors, ExportFormat, Filter, IdSet, IdStorage, IvfRabitqIndex, IvfRabitqParams, KeptRows,
-    MISSING, Matrix, Metric, Neighbors, SearchParams,
+    ExportFormat, Filter, IdSet, IdStorage, IvfRabitqIndex, IvfRabitqParams, KeptRows, MISSING, Matrix, Metric,
+    Neighbors, SearchParams,
 };
 use proptest::prelude::*;
 
@@ -23,15 +23,6 @@ fn search(index: &IvfRabitqIndex, queries: &Matrix, k: usize, params: SearchPara
         [false, true].map(|used| index.search(queries, k, &params.clone().tensor_cores(used)).unwrap());
     assert_eq!(scanned, tiled);
     tiled
-}
-
-/// How many queries the code tile left to the scan.
-fn left_to_scan(index: &IvfRabitqIndex, queries: &Matrix) -> usize {
-    let stream = index.device().stream().unwrap();
-    let mut output = DeviceNeighbors::new(index.device(), queries.rows(), 10).unwrap();
-    let queries = DeviceMatrix::new(index.device(), queries).unwrap();
-    index.search_into(&queries, 10, &SearchParams::new().tensor_cores(true), &mut output, &stream).unwrap();
-    output.queries_left_to_scan(&stream).unwrap()
 }
 
 #[test]
@@ -90,7 +81,7 @@ fn the_code_tile_serves_any_number_of_queries() {
         let queries = random(queries, 20, 5);
         search(&index, &queries, 10, SearchParams::new().n_probes(2 + at % 2));
         // There are more rows than a query has room for, so its threshold has to work.
-        assert_eq!(left_to_scan(&index, &queries), 0);
+        assert_eq!(left_to_scan(index, &queries), 0);
     }
 }
 
@@ -136,8 +127,17 @@ fn tied_rows_are_left_to_the_scan_and_come_in_order_of_id() {
     let base = map(&random(9_000, 4, 9), |row, column, value| if row < 10 { value } else { column as f32 });
     let index = IvfRabitqIndex::build(device(), &base, None, &quick(Metric::L2)).unwrap();
     let query = matrix(vec![0.0, 1.0, 2.0, 3.0], 4);
-    assert_eq!(left_to_scan(&index, &query), usize::from(!is_on_cpu()));
     assert_eq!(search(&index, &query, 3, SearchParams::new()).ids(), [10, 11, 12]);
+    assert_eq!(left_to_scan(index, &query), usize::from(!is_on_cpu()));
+}
+
+#[test]
+fn a_long_list_of_equal_rows_fits_among_the_candidates() {
+    let base = map(&random(11_000, 4, 9), |row, column, value| if row < 2000 { value } else { column as f32 });
+    let index = IvfRabitqIndex::build(device(), &base, None, &quick(Metric::L2).n_lists(20)).unwrap();
+    let query = matrix(vec![0.0, 1.0, 2.0, 3.0], 4);
+    assert_eq!(search(&index, &query, 3, SearchParams::new()).ids(), [2000, 2001, 2002]);
+    assert_eq!(left_to_scan(index, &query), 0);
 }
 
 #[test]

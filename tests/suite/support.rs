@@ -5,7 +5,8 @@ use std::io::Write;
 use std::sync::{LazyLock, Once};
 
 use nearwarp::{
-    Device, DeviceOptions, ElementType, FlatIndex, FlatParams, Matrix, Metric, Neighbors, SearchParams, bf16, f16,
+    Device, DeviceMatrix, DeviceNeighbors, DeviceOptions, ElementType, FlatIndex, FlatParams, Index, Matrix, Metric,
+    Neighbors, SearchParams, bf16, f16,
 };
 use proptest::test_runner::{Config, RngSeed};
 
@@ -194,4 +195,14 @@ pub fn exact(base: &Matrix, ids: Option<&[u64]>, queries: &Matrix, k: usize, met
 /// Distinct ids in no order.
 pub fn scattered_ids(rows: usize) -> Vec<u64> {
     (0..rows as u64).map(|row| row * 7919 % 1_000_003 + 5).collect()
+}
+
+/// How many queries a search for ten results left to the scan, after a first pass.
+pub fn left_to_scan(index: impl Into<Index>, queries: &Matrix) -> usize {
+    let index = index.into();
+    let stream = index.device().stream().unwrap();
+    let mut output = DeviceNeighbors::new(index.device(), queries.rows(), 10).unwrap();
+    let queries = DeviceMatrix::new(index.device(), queries).unwrap();
+    index.search_into(&queries, 10, &SearchParams::new().tensor_cores(true), &mut output, &stream).unwrap();
+    output.queries_left_to_scan(&stream).unwrap()
 }

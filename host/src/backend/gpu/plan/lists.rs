@@ -17,8 +17,11 @@ use crate::device::Hardware;
 /// A first pass and a plain scan are compared by their time, measured as the bytes that the device could read in it.
 /// This is the time of the launches that a first pass adds.
 const LAUNCH_BYTES: f64 = 150e6;
-/// The time to look one code up in a table, in the same measure.
-const LOOKUP_BYTES: usize = 8;
+/// The time that one code takes a scan with a table, and the code tile, in the same measure.
+const LOOKUP_BYTES: usize = 3;
+const TILE_LOOKUP_BYTES: usize = 4;
+/// Decoding a list for the score tile and scoring it takes as long as reading its tiles this many times.
+const DECODING_READS: usize = 8;
 /// A scan looks up this many rows in its table in the time that one row's terms take to work out.
 const TABLE_SPEEDUP: usize = 8;
 /// Ranking this many candidates is always quicker than starting a scan.
@@ -26,6 +29,10 @@ const FEW_CANDIDATES: usize = 256;
 /// A query seeds from this many rows for each result, so that few of the best share a seed.
 pub(super) const SEED_ROWS_PER_RESULT: usize = 32;
 const CANDIDATES_PER_RESULT: usize = 64;
+/// A list that is this many times as long as the mean probably has equal rows, which k-means could not part.
+const TIED_LIST_RATIO: usize = 8;
+/// The room for such rows is at most this many times the usual room.
+const MAX_TIED_ROOMS: usize = 16;
 /// A block counts its own members if it has this many for each list.
 const MIN_BLOCK_MEMBERS: usize = 4;
 
@@ -143,7 +150,15 @@ impl ListsShape {
         self.pages.div_ceil(self.pages.div_ceil(most.max(1)).max(1)).max(1)
     }
 
-    fn prefers_tiles(&self, has_code_tile: bool) -> bool {
+    /// The room that a query needs for rows that tie. RaBitQ's candidates cost little, and product codes are sooner
+    /// scanned.
+    fn room_for_ties(&self, room: usize) -> usize {
+        let longest = self.longest_pages * TILE_ROWS as usize;
+        let has_ties = matches!(self.payload, Payload::Levels(_)) && longest > TIED_LIST_RATIO * self.mean_len();
+        if has_ties && (room / 2..=MAX_TIED_ROOMS * room).contains(&longest) { longest } else { 0 }
+    }
+
+    fn prefers_tiles(&self, has_code_tile: bool, has_table: bool) -> bool {
         let pairs = (self.queries * self.probes) as f64;
         let len = self.mean_len();
         let tile_bytes = len.div_ceil(TILE_ROWS as usize) * 16 * self.page_cells();
@@ -151,8 +166,10 @@ impl ListsShape {
         let (pair_bytes, list_bytes) = match self.payload {
             Payload::Rows { bytes } => (len * bytes, 3 * tile_bytes / 2),
             Payload::Codes { subspaces, bits, .. } => {
-                let lookups = len * subspaces * LOOKUP_BYTES;
-                (lookups + ((4 * self.dim) << bits), if has_code_tile { lookups / 2 } else { 4 * tile_bytes })
+                let codes = len * subspaces;
+                let lookups = codes * LOOKUP_BYTES;
+                let scan = if has_table { lookups + ((4 * self.dim) << bits) } else { TABLE_SPEEDUP * lookups };
+                (scan, if has_code_tile { codes * TILE_LOOKUP_BYTES } else { DECODING_READS * tile_bytes })
             }
             Payload::Levels(layout) => {
                 (len * (self.dim + 4 * layout.words() as usize), len * 6 * layout.words() as usize)
@@ -205,7 +222,7 @@ impl ListsPlan {
             fits_tile = has_code_tile;
         }
         let wants_tiles = shape.method.map_or_else(
-            || shape.prefers_tiles(has_code_tile) && scanned_rows >= 4 * k,
+            || shape.prefers_tiles(has_code_tile, table_start > 0) && scanned_rows >= 4 * k,
             |method| method == Method::Tiles,
         );
         let first_pass = (wants_tiles && fits_tile && rows >= k)
@@ -232,7 +249,7 @@ impl ListsFirstPassPlan {
         };
         let per_result =
             if shape.is_rough { CANDIDATES_PER_RESULT / 2 } else { CANDIDATES_PER_RESULT * looseness(shape.format) };
-        let wanted = room.max(per_result * k).max(needs.seeds);
+        let wanted = room.max(per_result * k).max(needs.seeds) + shape.room_for_ties(room);
         let capacity = shape.radius_capacity.unwrap_or(wanted).min(pages * TILE_ROWS as usize);
         let zeroed_words = 2 * lists + 1 + needs.counters;
         let mut candidates = CandidatesPlan::new(queries, k, capacity, hardware, scratch);
