@@ -70,8 +70,8 @@ impl Snapshot<dyn IndexState> {
         let calibration = self.calibration_for(k, recall, poll)?;
         let effort = calibration.effort.ok_or_else(|| {
             let problem = format!(
-                "is {recall}, and these codes reach about {:.3} at k = {k}: build the index with `keep_rows`, or with \
-                 longer codes",
+                "is {recall}, and these codes reach about {:.3} at k = {k}, which is not safely above it: build the \
+                 index with `keep_rows`, or with longer codes",
                 calibration.measured
             );
             Error::invalid("recall", problem)
