@@ -69,11 +69,13 @@ impl TermTable {
                     let quad = own_quads[turn].min(quads - 1);
                     let subspace = quad >> (books.bits - 2);
                     let dim = subspace * books.len + within;
-                    let line = books.by_dim.cast::<[f32; 4]>().row(books.book(list, subspace) * books.len + within, subspace_quads);
+                    let line = books.book(list, subspace) * books.len + within;
+                    let line = books.by_dim.cast::<[f32; 4]>().row(line, subspace_quads);
                     let codewords = line.get(quad & (subspace_quads - 1));
                     let (query, origin) = (query.get(dim), origin.get(dim));
                     unroll!(code in 4 => {
-                        terms[turn][code] = add_dimension(ranking.metric, query, origin + codewords[code], terms[turn][code]);
+                        let decoded = origin + codewords[code];
+                        terms[turn][code] = add_dimension(ranking.metric, query, decoded, terms[turn][code]);
                     });
                 });
             }

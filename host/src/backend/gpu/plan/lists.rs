@@ -85,6 +85,14 @@ pub struct ListsPlan {
     pub scratch: ScratchLayout,
 }
 
+#[derive(Clone, Copy)]
+struct TermTablePlan {
+    /// Where the table starts in shared memory.
+    start: u32,
+    /// How many candidates take as long to rank as the query's lists take to scan.
+    most_candidates: u32,
+}
+
 #[derive(Clone, Debug)]
 pub enum ListTile {
     Score(ScoreTilePlan),
@@ -150,6 +158,26 @@ impl ListsShape {
         self.pages.div_ceil(self.pages.div_ceil(most.max(1)).max(1)).max(1)
     }
 
+    /// Makes room in the grid of a scan for a table of terms, if the lists hold product codes and one fits. It pays if
+    /// each entry is looked up about once.
+    fn add_term_table(&self, grid: &mut Grid, hardware: &Hardware) -> Option<TermTablePlan> {
+        let Payload::Codes { subspaces, bits, .. } = self.payload else { return None };
+        let start = grid.shared_bytes;
+        let end = start + ((4 * subspaces as u32) << bits);
+        if self.mean_len() < 1 << (bits - 1) || end > hardware.shared_bytes {
+            return None;
+        }
+        // With two blocks on a multiprocessor, one can look codes up while the other fills its table.
+        let has_work_for_two = self.queries * self.probes > hardware.multiprocessors as usize;
+        let resident = if has_work_for_two && 2 * end <= hardware.shared_bytes { 2 } else { 1 };
+        let blocks = grid.blocks.min(resident * hardware.multiprocessors);
+        *grid = Grid { blocks, threads: ScanCodes::THREADS / resident, shared_bytes: end };
+        // Filling a table counts as one row for each code.
+        let scanned_rows = self.probes * (self.mean_len() + (1 << bits));
+        let most_candidates = (scanned_rows / TABLE_SPEEDUP).max(FEW_CANDIDATES).max(2 * self.k);
+        Some(TermTablePlan { start, most_candidates: most_candidates.try_into().unwrap_or(u32::MAX) })
+    }
+
     /// The room that a query needs for rows that tie. RaBitQ's candidates cost little, and product codes are sooner
     /// scanned.
     fn room_for_ties(&self, room: usize) -> usize {
@@ -194,26 +222,9 @@ impl ListsPlan {
         let ranking =
             RankingShape { dim, format, queries, tile_queries: 1, keep: k.min(rows), scanned_rows, scratch_limit };
         let mut ranking = RankingPlan::new(ranking, hardware, &mut scratch);
-        let mut table_start = 0;
-        let mut most_candidates = u32::MAX;
-        if let Payload::Codes { subspaces, bits, .. } = shape.payload {
-            // A table pays if each entry is looked up about once, so no list is cut into shorter parts than that.
-            let grid = &mut ranking.scan.grid;
-            let table_bytes = (4 * subspaces as u32) << bits;
-            if shape.mean_len() >= 1 << (bits - 1) && grid.shared_bytes + table_bytes <= hardware.shared_bytes {
-                table_start = grid.shared_bytes;
-                grid.shared_bytes += table_bytes;
-                // With two blocks on a multiprocessor, one can look codes up while the other fills its table.
-                let is_shared = 2 * grid.shared_bytes <= hardware.shared_bytes
-                    && queries * shape.probes > hardware.multiprocessors as usize;
-                let resident = if is_shared { 2 } else { 1 };
-                grid.threads = ScanCodes::THREADS / resident;
-                grid.blocks = grid.blocks.min(resident * hardware.multiprocessors);
-                let lookups = scanned_rows + (shape.probes << bits);
-                most_candidates =
-                    (lookups / TABLE_SPEEDUP).max(FEW_CANDIDATES).max(2 * k).try_into().unwrap_or(u32::MAX);
-            }
-        }
+        let term_table = shape.add_term_table(&mut ranking.scan.grid, hardware);
+        let mut table_start = term_table.map_or(0, |table| table.start);
+        let most_candidates = term_table.map_or(u32::MAX, |table| table.most_candidates);
         let has_code_tile = shape.code_shape(hardware).is_some();
         let mut fits_tile = true;
         if let Payload::Levels(layout) = shape.payload {
@@ -222,7 +233,7 @@ impl ListsPlan {
             fits_tile = has_code_tile;
         }
         let wants_tiles = shape.method.map_or_else(
-            || shape.prefers_tiles(has_code_tile, table_start > 0) && scanned_rows >= 4 * k,
+            || shape.prefers_tiles(has_code_tile, term_table.is_some()) && scanned_rows >= 4 * k,
             |method| method == Method::Tiles,
         );
         let first_pass = (wants_tiles && fits_tile && rows >= k)
