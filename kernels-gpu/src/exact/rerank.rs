@@ -49,7 +49,7 @@ impl Rerank {
     }
 
     /// [`Self::rank`], where a query that is left with more than `most` candidates counts as one whose list overflowed.
-    /// Unless there is no such limit, there must be no second pass.
+    /// A second pass would take that query's list to be full, so a search that has one must not set a limit.
     #[inline(always)]
     pub fn rank_up_to(self, most: u32, cost: impl Fn(u32, u32) -> f32) {
         let Self { ranking, tighten, sample_step, .. } = self;

@@ -13,8 +13,8 @@ use crate::metric::Metric;
 use crate::score::pack::{F16_MAX, Normalization, within_f16};
 
 /// How a normalized row is split for the code tile. It is its origin in f32 plus its codewords in f16. Under cosine
-/// both are multiplied by the row's own factor, and any centre is then added `factor - 1` times, since only the row
-/// was to be given unit length.
+/// both are multiplied by the factor that gives the row unit length. The origin has had any centre subtracted, and the
+/// factor must not apply to that, so a third part adds the centre back `factor - 1` times.
 #[derive(Clone, Copy)]
 pub(super) struct Split(pub Normalization);
 
@@ -23,7 +23,7 @@ impl Split {
         if self.0.centre.is_present() { self.0.centre.cast().get(dim) } else { 0.0 }
     }
 
-    /// The part that makes up for the row's factor. The other metrics have no such factor.
+    /// The centre as the third part has it. Only cosine has that part.
     pub fn scaled_centre(&self, dim: u32) -> f32 {
         if self.0.metric == Metric::Cosine { self.centre(dim) * self.0.scale } else { 0.0 }
     }

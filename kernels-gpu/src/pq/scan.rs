@@ -23,7 +23,7 @@ pub struct ScanCodes {
 }
 
 impl ScanCodes {
-    /// The threads that the registers of a multiprocessor hold.
+    /// A multiprocessor has registers for this many threads, in one block or in two.
     pub const THREADS: u32 = 512;
 }
 

@@ -17,14 +17,15 @@ use crate::device::Hardware;
 /// A first pass and a plain scan are compared by their time, measured as the bytes that the device could read in it.
 /// This is the time of the launches that a first pass adds.
 const LAUNCH_BYTES: f64 = 150e6;
-/// The time that one code takes a scan with a table, and the code tile, in the same measure.
+/// The time to look one code up in a scan's table, in the same measure.
 const LOOKUP_BYTES: usize = 3;
+/// The time to look one code up in the code tile, for all the queries that probe its list.
 const TILE_LOOKUP_BYTES: usize = 4;
 /// Decoding a list for the score tile and scoring it takes as long as reading its tiles this many times.
 const DECODING_READS: usize = 8;
 /// A scan looks up this many rows in its table in the time that one row's terms take to work out.
 const TABLE_SPEEDUP: usize = 8;
-/// Ranking this many candidates is always quicker than starting a scan.
+/// A query with no more candidates than this is never left to a scan, which has costs of its own to start.
 const FEW_CANDIDATES: usize = 256;
 /// A query seeds from this many rows for each result, so that few of the best share a seed.
 pub(super) const SEED_ROWS_PER_RESULT: usize = 32;
@@ -178,8 +179,8 @@ impl ListsShape {
         Some(TermTablePlan { start, most_candidates: most_candidates.try_into().unwrap_or(u32::MAX) })
     }
 
-    /// The room that a query needs for rows that tie. RaBitQ's candidates cost little, and product codes are sooner
-    /// scanned.
+    /// The extra room that a query gets for a long list of equal rows. A list of under half the usual room fits
+    /// without it. Only RaBitQ gets any, since scanning product codes is quicker than ranking so many.
     fn room_for_ties(&self, room: usize) -> usize {
         let longest = self.longest_pages * TILE_ROWS as usize;
         let has_ties = matches!(self.payload, Payload::Levels(_)) && longest > TIED_LIST_RATIO * self.mean_len();
