@@ -47,9 +47,9 @@ pub fn build(bench: &mut Bench, name: SetName) -> Result<Measurement> {
 pub fn builder(bench: &mut Bench, name: SetName, algo: BuildAlgo) -> Result<Measurement> {
     let set = bench.sets.load(&bench.device, name)?;
     let params = CagraParams::new(set.metric).build_algo(algo);
-    let (index, time) = timed(|| CagraIndex::build(&bench.device, &set.base, None, &params))?;
+    let (time, index) = bench.time_making(|| CagraIndex::build(&bench.device, &set.base, None, &params))?;
     let searched = curve_of(&index.into(), &set).time_at(bench, 0.95)?;
-    Ok(Measurement::milliseconds(time.as_secs_f64() * 1e3).with("r95", searched.value))
+    Ok(Measurement::milliseconds(time).with("r95", searched.value))
 }
 
 pub fn search(bench: &mut Bench, name: SetName, k: usize, recall: f64) -> Result<Measurement> {

@@ -12,7 +12,7 @@ use crate::Bench;
 use crate::cagra::{MAX_STEPS, expanding};
 use crate::data::{Set, SetName};
 use crate::recall::{Curve, TRUE_K, Truth};
-use crate::timing::{Measurement, timed};
+use crate::timing::Measurement;
 
 const LISTS: usize = 1024;
 const SHARES: [(f64, [&str; 2]); 5] = [
@@ -158,7 +158,7 @@ pub fn range(bench: &mut Bench, name: SetName, kind: Kind, held: usize) -> Resul
     let mut radii = Vec::from_iter(nearest.distances().chunks(held).map(|row| row[held - 1]));
     radii.sort_by(f32::total_cmp);
     let radius = radii[radii.len() / 2];
-    let (found, time) = timed(|| index.range_search(queries, radius, &params))?;
+    let (time, found) = bench.time_making(|| index.range_search(queries, radius, &params))?;
 
     // Exact range search is the truth, once its nearest rows are seen to be those of a search for k rows.
     let truth = flat.range_search(queries, radius, &params)?;
@@ -171,7 +171,7 @@ pub fn range(bench: &mut Bench, name: SetName, kind: Kind, held: usize) -> Resul
     }
     let recall = found.ids().len() as f64 / truth.ids().len() as f64;
     ensure!(recall >= 0.95, "it finds {recall:.3} of the rows");
-    Ok(Measurement::search(time.as_secs_f64() * 1e3, queries.rows())
+    Ok(Measurement::search(time, queries.rows())
         .with("recall", recall)
         .with("results_a_query", found.ids().len() as f64 / queries.rows() as f64))
 }
