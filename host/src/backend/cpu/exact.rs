@@ -13,7 +13,7 @@ use super::simd::{STRIP_ROWS, Strip};
 use super::slots::Ids;
 use super::vectors::Vectors;
 use crate::base::{Method, Metric, NO_SLOT, Result, get_or_make, lock};
-use crate::data::{DeviceMatrix, DeviceNeighbors, MISSING};
+use crate::data::{DeviceMatrix, DeviceNeighbors, MISSING, rank_of};
 use crate::device::{Processor, Work};
 use crate::ops::{ExactOps, ExactRows, Refinement, Request, Selectable};
 use crate::store::{Selection, Tiles};
@@ -261,11 +261,15 @@ impl ExactOps for Processor {
 
 /// The best `k` of a few rows, by the f32 evaluation.
 pub fn rank_rows(evaluator: &Evaluator, query: &[f32], rows: &[u32], ids: Ids, k: usize) -> Vec<Ranked> {
-    let mut best = Least::new(k);
+    let mut best = Least::<Ranked>::new(k);
     rows.iter().take(PREFETCHED).for_each(|row| evaluator.rows.prefetch(*row as usize));
     for (at, row) in rows.iter().enumerate() {
         rows.get(at + PREFETCHED).inspect(|later| evaluator.rows.prefetch(**later as usize));
-        best.offer(Ranked::new(evaluator.cost(query, *row), ids.of(*row), *row));
+        let cost = evaluator.cost(query, *row);
+        // Reading an id is one more miss of the cache, which most rows can be spared.
+        if best.bound().is_none_or(|worst| rank_of(cost) <= worst.rank()) {
+            best.offer(Ranked::new(cost, ids.of(*row), *row));
+        }
     }
     best.take_sorted()
 }

@@ -1,5 +1,6 @@
 //! Passing strips of rows by some queries, and handing each query's sink the rows that may be within its limit.
 
+use std::ops::DerefMut;
 use std::sync::Mutex;
 
 use super::metric::{cost, differing_bits};
@@ -29,6 +30,18 @@ pub trait Sink: Send {
 
     /// Asks for the memory that the next candidates will be written to. Giving up the lock would otherwise wait for it.
     fn prefetch(&self) {}
+}
+
+/// A task's way to a sink: through the sink's lock, or through a buffer of the task's own, which needs none.
+pub trait Outlet {
+    fn open(&mut self) -> impl DerefMut<Target: Sink>;
+}
+
+impl<S: Sink> Outlet for &Mutex<S> {
+    #[inline]
+    fn open(&mut self) -> impl DerefMut<Target: Sink> {
+        lock(self)
+    }
 }
 
 /// Gives the cost of a row for the query with some number.
@@ -88,38 +101,16 @@ impl<'a> Evaluator<'a> {
 }
 
 /// One task's queries, each with its sink.
-pub struct Pass<'a, S> {
+pub struct Pass<'a, O> {
     instructions: Instructions,
     queries: Vec<StripQuery<'a>>,
-    sinks: Vec<&'a Mutex<S>>,
+    sinks: Vec<O>,
     hits: Vec<StripHits>,
     /// Any higher score also stands for this cost.
     highest_cost: f32,
 }
 
-impl<'a, S: Sink> Pass<'a, S> {
-    /// Each member is a packed query and its sink.
-    pub fn new(
-        instructions: Instructions,
-        members: impl Iterator<Item = (&'a [[i8; 4]], QueryTerms, &'a Mutex<S>)>,
-    ) -> Self {
-        let member = |(quads, terms, sink)| {
-            let locked = lock::<S>(sink);
-            locked.prefetch();
-            (StripQuery { quads, terms, limit: 0.5 * locked.limit() }, sink)
-        };
-        let (queries, sinks) = members.map(member).unzip();
-        Self { instructions, queries, sinks, hits: Vec::new(), highest_cost: f32::INFINITY }
-    }
-
-    /// Says that costs are held to this, so that a sink with such a limit is offered every row.
-    pub fn end_costs_at(&mut self, highest_cost: f32) {
-        self.highest_cost = highest_cost;
-        for query in &mut self.queries {
-            query.limit = score_limit(2.0 * query.limit, highest_cost);
-        }
-    }
-
+impl<'a, S: Sink> Pass<'a, &'a Mutex<S>> {
     /// The pass for the queries with these numbers.
     pub fn of(
         instructions: Instructions,
@@ -131,6 +122,26 @@ impl<'a, S: Sink> Pass<'a, S> {
             instructions,
             numbers.map(|number| (&queries[number].quads[..], queries[number].terms, &sinks[number])),
         )
+    }
+}
+
+impl<'a, O: Outlet> Pass<'a, O> {
+    /// Each member is a packed query and its sink.
+    pub fn new(instructions: Instructions, members: impl Iterator<Item = (&'a [[i8; 4]], QueryTerms, O)>) -> Self {
+        let member = |(quads, terms, mut outlet): (_, _, O)| {
+            let limit = 0.5 * outlet.open().limit();
+            (StripQuery { quads, terms, limit }, outlet)
+        };
+        let (queries, sinks) = members.map(member).unzip();
+        Self { instructions, queries, sinks, hits: Vec::new(), highest_cost: f32::INFINITY }
+    }
+
+    /// Says that costs are held to this, so that a sink with such a limit is offered every row.
+    pub fn end_costs_at(&mut self, highest_cost: f32) {
+        self.highest_cost = highest_cost;
+        for query in &mut self.queries {
+            query.limit = score_limit(2.0 * query.limit, highest_cost);
+        }
     }
 
     /// Offers the rows of a strip that have their bit in `allowed`. `row_at` gives the row at each place of the strip,
@@ -148,7 +159,7 @@ impl<'a, S: Sink> Pass<'a, S> {
         sift(self.instructions, strip, allowed, &self.queries, &mut self.hits);
         for hits in &self.hits {
             let query = &mut self.queries[hits.query as usize];
-            let mut sink = lock(self.sinks[hits.query as usize]);
+            let mut sink = self.sinks[hits.query as usize].open();
             query.limit = score_limit(sink.limit(), self.highest_cost);
             for place in set_bits(hits.rows) {
                 if hits.scores[place] <= query.limit

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 
@@ -76,5 +77,23 @@ impl Processor {
 
     pub fn for_each(&self, len: usize, item_nanos: usize, body: impl Fn(usize) + Sync) {
         self.for_ranges(len, item_nanos, |range| range.for_each(&body));
+    }
+
+    /// Starts the items in their order, each on the next thread that is free. If the longest come first, no thread is
+    /// left with much work when the others have finished. A thread keeps some scratch from one item to the next.
+    pub fn for_each_in_turn<T: Sync, S: Default>(
+        &self,
+        items: &[T],
+        item_nanos: usize,
+        body: impl Fn(&mut S, &T) + Sync,
+    ) {
+        let next = AtomicUsize::new(0);
+        let threads = self.threads.min(items.len());
+        self.for_ranges(threads, item_nanos * items.len() / threads.max(1), |_| {
+            let mut scratch = S::default();
+            while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
+                body(&mut scratch, item);
+            }
+        });
     }
 }

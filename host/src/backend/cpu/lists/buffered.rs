@@ -3,9 +3,10 @@
 //! Threads that scan different lists of one query share its sink. If each took the lock for every strip, the sink would
 //! move between their caches all the time, and they would often meet at the lock.
 
+use std::ops::DerefMut;
 use std::sync::Mutex;
 
-use crate::backend::cpu::pass::{Candidate, Sink};
+use crate::backend::cpu::pass::{Candidate, Outlet, Sink};
 use crate::base::lock;
 
 /// A list seldom has more candidates than this, and a longer wait would leave the limit too far behind the sink's.
@@ -52,6 +53,13 @@ impl<S: Sink> Sink for Buffered<'_, S> {
         if self.len == ROOM {
             self.hand_over();
         }
+    }
+}
+
+impl<S: Sink> Outlet for Buffered<'_, S> {
+    #[inline]
+    fn open(&mut self) -> impl DerefMut<Target: Sink> {
+        self
     }
 }
 

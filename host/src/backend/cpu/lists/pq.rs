@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use super::search::{ListSearch, Scratch};
 use crate::backend::cpu::metric::inverse_norm;
 use crate::backend::cpu::packing::Packer;
-use crate::backend::cpu::pass::{Pass, Sink, scan, set_bits};
+use crate::backend::cpu::pass::{Outlet, Pass, Sink, scan, set_bits};
 use crate::backend::cpu::simd::{Line, STRIP_ROWS, Strip, StripWriter};
 use crate::backend::cpu::vectors::Vectors;
 use crate::base::Metric;
@@ -251,7 +251,7 @@ impl<'a> PqScorer<'a> {
         }
     }
 
-    fn pass_decoded(&self, search: &ListSearch, list: u32, mut pass: Pass<impl Sink>, scratch: &mut Scratch) {
+    fn pass_decoded(&self, search: &ListSearch, list: u32, mut pass: Pass<impl Outlet>, scratch: &mut Scratch) {
         let Scratch { rounded, strip, values, .. } = scratch;
         let packer = &self.packer;
         strip.resize(packer.quads + Strip::TERM_LINES, Line::default());

@@ -1,15 +1,13 @@
 //! Scoring RaBitQ's codes. A list's levels are unpacked into strips, and each query's residual for that list is rounded to
 //! bytes. The tile's scores are then halves of the estimates themselves.
 
-use std::sync::Mutex;
-
 use bytemuck::cast_slice_mut;
 
 use super::origin_share;
 use super::rabitq_codes::unpack;
 use super::search::{ListSearch, Scratch};
 use crate::backend::cpu::packing::Rounded;
-use crate::backend::cpu::pass::{Pass, Sink, set_bits};
+use crate::backend::cpu::pass::{Outlet, Pass, set_bits};
 use crate::backend::cpu::simd::{Line, QueryTerms, STRIP_ROWS, Strip, prefetch, prefetch_bytes};
 use crate::backend::cpu::vectors::Vectors;
 use crate::base::Metric;
@@ -39,7 +37,7 @@ pub fn search_list(
     quantizer: &RabitqQuantizer,
     (list, strips): (u32, impl Iterator<Item = (usize, u32)>),
     members: &[u32],
-    sinks: &[Mutex<impl Sink>],
+    sinks: impl Iterator<Item: Outlet>,
     Scratch { rounded, words, strip, query_bytes, .. }: &mut Scratch,
 ) {
     let processor = search.processor;

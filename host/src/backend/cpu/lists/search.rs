@@ -1,5 +1,6 @@
 //! Searching inverted lists. Each list is read once for a batch, by a task that has all the queries which probe it.
 
+use std::cmp::Reverse;
 use std::sync::{Mutex, OnceLock};
 
 use super::buffered::Buffered;
@@ -8,6 +9,7 @@ use super::pq::PqScorer;
 use super::probes::Probes;
 use super::rabitq;
 use crate::backend::cpu::exact::{batch_len, rank_rows};
+use crate::backend::cpu::grouping::Groups;
 use crate::backend::cpu::listed::ListedRow;
 use crate::backend::cpu::packing::{Packer, Rounded};
 use crate::backend::cpu::pass::{Costs, Evaluator, Judge, Pass, Sink, rows_before, scan};
@@ -25,9 +27,19 @@ use crate::store::{Column, PAGE_ROWS, SlotLayout};
 
 /// A list that more queries probe is passed several times, so that those stay in the cache and threads share the work.
 const MAX_TASK_QUERIES: usize = 192;
+/// Reading a list takes about as long as scoring it for this many queries.
+const READING_QUERIES: usize = 16;
 
 /// Tells whether the query with some number has valid values.
 type IsAccepted<'a> = dyn Fn(usize) -> bool + Sync + 'a;
+
+/// One pass of a list by some of the queries that probe it.
+struct Task<'a> {
+    list: u32,
+    queries: &'a [u32],
+    /// The logarithm of the task's estimated time, rounded down.
+    log_work: u32,
+}
 
 /// One batch's search.
 pub struct ListSearch<'a> {
@@ -48,17 +60,28 @@ impl ListSearch<'_> {
     pub fn run(&self, sinks: &[Mutex<impl Sink>]) {
         let file = self.file;
         for groups in [&self.probes.nearest, &self.probes.others] {
-            let runs = (0..groups.runs.len()).map(|run| groups.run(run));
-            let tasks = Vec::from_iter(
-                runs.flat_map(|(list, queries)| queries.chunks(MAX_TASK_QUERIES).map(move |queries| (list, queries))),
-            );
+            let tasks = self.tasks_for(groups);
             let task_queries = groups.items.len() / tasks.len().max(1);
-            let task_nanos = (task_queries + 16) * (50 + file.len() / file.lists() * file.dim() / 256);
-            self.processor.for_ranges(tasks.len(), task_nanos, |own| {
-                let scratch = &mut Scratch::default();
-                tasks[own].iter().for_each(|(list, queries)| self.search_list(*list, queries, sinks, scratch));
+            let task_nanos = (task_queries + READING_QUERIES) * (50 + file.len() / file.lists() * file.dim() / 256);
+            self.processor.for_each_in_turn(&tasks, task_nanos, |scratch, task| {
+                self.search_list(task.list, task.queries, sinks, scratch)
             });
         }
+    }
+
+    /// The tasks for some lists and their queries, with about the longest first.
+    fn tasks_for<'g>(&self, groups: &'g Groups) -> Vec<Task<'g>> {
+        let mut tasks = Vec::with_capacity(groups.runs.len());
+        for (list, members) in (0..groups.runs.len()).map(|run| groups.run(run)) {
+            let rows = self.file.store.directory.len(list as usize);
+            for queries in members.chunks(MAX_TASK_QUERIES) {
+                let work = rows * (queries.len() + READING_QUERIES);
+                tasks.push(Task { list, queries, log_work: work.max(1).ilog2() });
+            }
+        }
+        // With so few different keys the sort is quick, and lists of about one size stay in the order of their memory.
+        tasks.sort_by_key(|task| Reverse(task.log_work));
+        tasks
     }
 
     /// Calls `rerank` with each query's number, and the slots of its `count` best rows by their estimates.
@@ -96,9 +119,8 @@ impl ListSearch<'_> {
     fn search_list(&self, list: u32, members: &[u32], sinks: &[Mutex<impl Sink>], scratch: &mut Scratch) {
         match (&self.file.encoding, self.pq) {
             (Encoding::Rabitq(quantizer), _) => {
-                let buffered = |query: &u32| Mutex::new(Buffered::new(&sinks[*query as usize]));
-                let own = Vec::from_iter(members.iter().map(buffered));
-                rabitq::search_list(self, quantizer, (list, self.strips_of(list)), members, &own, scratch)
+                let own = members.iter().map(|query| Buffered::new(&sinks[*query as usize]));
+                rabitq::search_list(self, quantizer, (list, self.strips_of(list)), members, own, scratch)
             }
             (_, Some(scorer)) => scorer.search_list(self, list, members, sinks, scratch),
             _ => self.search_rows(list, members, sinks),
@@ -121,7 +143,7 @@ impl ListSearch<'_> {
             for own in rows.chunk_by(|a, b| list_of(a) == list_of(b)) {
                 let strips = own.chunk_by(|a, b| strip_of(a) == strip_of(b));
                 let strips = strips.map(|rows| (strip_of(&rows[0]), rows.iter().map(bit_of).sum()));
-                rabitq::search_list(self, quantizer, (list_of(&own[0]), strips), members, &sinks, scratch);
+                rabitq::search_list(self, quantizer, (list_of(&own[0]), strips), members, sinks.iter(), scratch);
             }
         } else {
             for (query, sink) in members.iter().zip(&sinks) {
@@ -145,7 +167,7 @@ impl ListSearch<'_> {
     }
 }
 
-/// The buffers that a task keeps from one list of codes to the next.
+/// The buffers that a thread keeps from one list of codes to the next.
 #[derive(Default)]
 pub struct Scratch {
     pub rounded: Rounded,

@@ -72,6 +72,8 @@ pub struct Strip<'a> {
     quads: usize,
     /// The products of this many quads can be added up in 16 bits, which without VNNI spares half the multiplications.
     short_quads: usize,
+    /// The strip that is likely to be read next starts this many bytes on. It is 0 if each strip is made in the same buffer.
+    next_offset: usize,
     memory: PhantomData<&'a [u8]>,
 }
 
@@ -88,14 +90,15 @@ impl<'a> Strip<'a> {
     #[inline]
     pub fn at(memory: Memory<'a, u8>, number: usize, quads: usize) -> Self {
         let bytes = Self::bytes(quads);
-        Self { start: memory.pointer(number * bytes..(number + 1) * bytes), quads, short_quads: 1, memory: PhantomData }
+        let start = memory.pointer(number * bytes..(number + 1) * bytes);
+        Self { start, quads, short_quads: 1, next_offset: bytes, memory: PhantomData }
     }
 
     /// A strip whose rows have no byte above `largest`.
     pub fn of(lines: &'a [Line], largest: u8) -> Self {
         let quads = lines.len().checked_sub(Self::TERM_LINES).expect("a strip has its terms");
         let short_quads = i16::MAX as usize / (2 * i8::MAX as usize * usize::from(largest.max(1)));
-        Self { start: lines.as_ptr().cast(), quads, short_quads, memory: PhantomData }
+        Self { start: lines.as_ptr().cast(), quads, short_quads, next_offset: 0, memory: PhantomData }
     }
 
     /// One of the four terms, of all the rows.
@@ -276,9 +279,9 @@ unsafe fn multiply_quads<V: Vector, const GROUP: usize, const IS_SHORT: bool>(
             for quad in quads.clone() {
                 let address = strip.start.add(quad * QUAD_BYTES + 4 * first_row);
                 let rows = [V::load(address), V::load(address.add(4 * V::LANES))];
-                // The next strip nearly always follows in memory, unless this one was unpacked from codes.
+                // Only strips that were unpacked from codes have short sums, and those have no next one to ask for.
                 for line in (0..8 * V::LANES).step_by(64).filter(|_| !IS_SHORT) {
-                    prefetch_line(address.wrapping_add(Strip::bytes(strip.quads) + line));
+                    prefetch_line(address.wrapping_add(strip.next_offset + line));
                 }
                 for (sums, query) in sums.iter_mut().zip(group) {
                     let word = V::splat(query.quads.as_ptr().add(quad).cast::<i32>().read_unaligned());
