@@ -1,5 +1,7 @@
 //! What every segmented search does around its method: checking the offsets, planning, and reading the status.
 
+use std::cell::Cell;
+
 use nearwarp_kernels::rows::{Format, Rows};
 use nearwarp_kernels::segmented::{CheckOffsets, FindRanges, Offsets, ResultSpec, Source, Status};
 use nearwarp_simt::Global;
@@ -19,7 +21,8 @@ pub struct SegmentedCall<'a> {
     pub ranges: Buffer<[u32; 2]>,
     /// The words in which the kernels report, as [`Status`] lays them out.
     status: Buffer<u64>,
-    reads_status: bool,
+    /// What [`Self::check_status`] returns, once the status need not be read.
+    fewest_points: Cell<Option<u64>>,
     /// The arguments of the check of the offsets.
     pub checked: CheckOffsets,
     pub method: SegmentedMethod,
@@ -95,7 +98,7 @@ impl<'a> SegmentedCall<'a> {
             queries,
             ranges,
             status,
-            reads_status: search.assumed_pairs.is_none(),
+            fewest_points: Cell::new(search.assumed_pairs.map(|_| 0)),
             checked,
             method,
         })
@@ -144,13 +147,15 @@ impl<'a> SegmentedCall<'a> {
     }
 
     /// Waits, and returns an error for the first wrong offset or value, or else a number of points that every query has.
-    /// A call that assumes its pairs does not wait, and returns 0.
+    /// A call that assumes its pairs does not wait, and returns 0. The status is read only once, so all the kernels that
+    /// check the input must have been queued.
     pub fn check_status(&self, work: &mut Work) -> Result<u64> {
-        if !self.reads_status {
-            return Ok(0);
+        if let Some(fewest_points) = self.fewest_points.get() {
+            return Ok(fewest_points);
         }
         let status = work.read(&self.status)?;
         let Some(word) = status[..=Status::BAD_QUERY].iter().position(|position| *position != u64::MAX) else {
+            self.fewest_points.set(Some(status[Status::FEWEST_POINTS]));
             return Ok(status[Status::FEWEST_POINTS]);
         };
         let position = status[word] as usize;
