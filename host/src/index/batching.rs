@@ -2,7 +2,7 @@
 //!
 //! Callers whose searches could be one share a *lane*. A few of them may lead at a time. A caller that finds room leads at
 //! once, so a lone query never waits. The others queue. When a leader is done, the oldest of them takes its place and
-//! searches for all who wait by then, so batches grow with the load.
+//! searches for all who wait by then, so batches grow with the load. Once they are large, there is only one leader.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -19,6 +19,8 @@ use crate::store::{Filter, QueryFilters};
 
 /// With two leaders, one's copies and planning overlap the other's kernels.
 const LEADERS: usize = 2;
+/// A batch with this many queries for each possible leader keeps the device busy, and a second one would only slow it.
+const BUSY_QUERIES_PER_LEADER: usize = 6;
 /// A larger batch is no quicker for each query, and its leader would spend too long waking the others.
 const MAX_BATCH: usize = 256;
 /// Waking a thread is slow beside a GPU's search, so the first few that wait stay awake for up to this long.
@@ -44,6 +46,8 @@ struct Lane {
     element: ElementType,
     settings: SearchSettings,
     leaders: usize,
+    /// How many may lead, given the size of the latest batch.
+    allowed_leaders: usize,
     waiting: VecDeque<Waiter>,
 }
 
@@ -59,9 +63,9 @@ enum Reply {
     Lead,
 }
 
-/// The lead of a lane. It passes on when this is dropped, even in a panic.
+/// The lead of a lane. When this is dropped, even in a panic, the lead passes on unless the lane has too many leaders.
 struct Lead<'a> {
-    lanes: &'a Mutex<Vec<Lane>>,
+    batcher: &'a Batcher,
     serial: u64,
 }
 
@@ -71,25 +75,31 @@ impl Lead<'_> {
     }
 
     fn take_waiting(&self) -> Vec<Waiter> {
-        let mut lanes = lock(self.lanes);
+        let mut lanes = lock(&self.batcher.lanes);
         let place = self.place_in(&lanes);
-        let waiting = &mut lanes[place].waiting;
-        waiting.drain(..waiting.len().min(MAX_BATCH - 1)).collect()
+        let lane = &mut lanes[place];
+        let max_leaders = self.batcher.max_leaders;
+        let queries = MAX_BATCH.min(1 + lane.waiting.len());
+        lane.allowed_leaders = if queries >= BUSY_QUERIES_PER_LEADER * max_leaders { 1 } else { max_leaders };
+        lane.waiting.drain(..queries - 1).collect()
     }
 }
 
 impl Drop for Lead<'_> {
     fn drop(&mut self) {
-        let mut lanes = lock(self.lanes);
+        let mut lanes = lock(&self.batcher.lanes);
         let place = self.place_in(&lanes);
-        if let Some(next) = lanes[place].waiting.pop_front() {
+        let lane = &mut lanes[place];
+        if lane.leaders <= lane.allowed_leaders
+            && let Some(next) = lane.waiting.pop_front()
+        {
             drop(lanes);
             // A waiter does nothing but wait for this.
             _ = next.reply.send(Reply::Lead);
             return;
         }
-        lanes[place].leaders -= 1;
-        let ended = (lanes[place].leaders == 0).then(|| lanes.swap_remove(place));
+        lane.leaders -= 1;
+        let ended = (lane.leaders == 0).then(|| lanes.swap_remove(place));
         // Its filter may hold device memory, whose freeing must not keep other callers from the lock.
         drop(lanes);
         drop(ended);
@@ -127,7 +137,7 @@ impl Batcher {
                 Err(_) => return alone(),
             }
         }
-        let lead = Lead { lanes: &self.lanes, serial };
+        let lead = Lead { batcher: self, serial };
         let others = lead.take_waiting();
         if others.is_empty() {
             return alone();
@@ -158,12 +168,17 @@ impl Batcher {
         let suits = |lane: &Lane| lane.k == k && lane.element == element && lane.settings.can_join(settings);
         let lane = match lanes.iter().position(suits) {
             Some(place) => &mut lanes[place],
-            None => {
-                let (serial, settings) = (next_serial(), settings.clone());
-                lanes.push_mut(Lane { serial, k, element, settings, leaders: 0, waiting: VecDeque::new() })
-            }
+            None => lanes.push_mut(Lane {
+                serial: next_serial(),
+                k,
+                element,
+                settings: settings.clone(),
+                leaders: 0,
+                allowed_leaders: self.max_leaders,
+                waiting: VecDeque::new(),
+            }),
         };
-        if lane.leaders < self.max_leaders {
+        if lane.leaders < lane.allowed_leaders {
             lane.leaders += 1;
             return (lane.serial, None);
         }
@@ -186,12 +201,13 @@ fn receive(replies: &Receiver<Reply>, polls: bool) -> Result<Reply, RecvError> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::mpsc::sync_channel;
     use std::sync::{Mutex, RwLock};
     use std::thread;
 
-    use super::{Batcher, LEADERS};
+    use super::{BUSY_QUERIES_PER_LEADER, Batcher, LEADERS, Lead, Reply, Waiter};
     use crate::base::{Error, Result, lock};
-    use crate::data::{MatrixView, Neighbors};
+    use crate::data::{Matrix, MatrixView, Neighbors};
     use crate::ops::SearchSettings;
 
     const CALLERS: usize = 10;
@@ -236,6 +252,31 @@ mod tests {
         let (outcomes, sizes) = crowd(|_| Ok(()));
         assert_eq!(outcomes, Vec::from_iter((0..CALLERS).map(|number| Some(number as f32))));
         assert!(sizes.iter().sum::<usize>() == CALLERS && sizes.len() <= 2 * LEADERS, "{sizes:?}");
+    }
+
+    #[test]
+    fn a_large_batch_leaves_one_leader_until_a_small_one_comes() {
+        let batcher = &Batcher { max_leaders: LEADERS, max_polling: 0, lanes: Mutex::default() };
+        let join = || {
+            let (reply, replies) = sync_channel(1);
+            let caller = Waiter { query: Matrix::new(vec![0.0f32], 1).unwrap(), filter: None, reply };
+            let (serial, ahead) = batcher.join(1, &SearchSettings::default(), caller);
+            (serial, ahead.is_none(), replies)
+        };
+        let [first, second] = [join(), join()].map(|(serial, ..)| Lead { batcher, serial });
+        let crowd = Vec::from_iter((0..BUSY_QUERIES_PER_LEADER * LEADERS).map(|_| join()));
+        assert_eq!(first.take_waiting().len(), crowd.len());
+
+        let (serial, leads, replies) = join();
+        drop(second);
+        assert!(!leads && replies.try_recv().is_err());
+        drop(first);
+        assert!(matches!(replies.try_recv(), Ok(Reply::Lead)));
+
+        let third = Lead { batcher, serial };
+        assert!(third.take_waiting().is_empty());
+        let (_, leads, _) = join();
+        assert!(leads);
     }
 
     #[test]
