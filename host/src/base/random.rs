@@ -1,6 +1,11 @@
 //! Seeded choices. They come from our own generator, so that no dependency's update changes a result.
 
+use std::ops::Range;
+
 use nearwarp_kernels::random_word;
+use rayon::prelude::*;
+
+use super::parallel;
 
 #[derive(Clone, Debug)]
 pub struct Random {
@@ -25,19 +30,44 @@ impl Random {
     /// `count` distinct numbers below `len`, or all of them, ascending: one from each of as many equal parts. That
     /// takes no memory, and is a fair sample however the rows were sorted.
     pub fn spread(&mut self, count: usize, len: usize) -> Vec<u32> {
-        let count = count.min(len);
-        let mut start = 0;
-        let mut excess = 0;
-        let short = len / count.max(1);
-        let longer = len % count.max(1);
-        let draw = |_| {
-            excess += longer;
-            let part = short + usize::from(excess >= count);
-            excess -= (part - short) * count;
-            start += part;
-            (start - 1 - self.below(part)) as u32
-        };
-        (0..count).map(draw).collect()
+        /// A thread draws this many at a time. That takes about as long as waking it.
+        const CHUNK_LEN: usize = 1 << 14;
+        let parts = Parts { count: count.min(len), len };
+        let mut numbers = vec![0; parts.count];
+        parallel::for_each(numbers.par_chunks_mut(CHUNK_LEN).enumerate(), 2, |(chunk, numbers)| {
+            let first = chunk * CHUNK_LEN;
+            let mut random = Self { drawn: self.drawn + first as u64, ..*self };
+            for (number, part) in numbers.iter_mut().zip(parts.starting_with(first)) {
+                *number = (part.end - 1 - random.below(part.len())) as u32;
+            }
+        });
+        self.drawn += parts.count as u64;
+        numbers
+    }
+}
+
+/// The numbers below `len`, cut into `count` parts. Part `i` starts at `i * len / count`.
+struct Parts {
+    count: usize,
+    len: usize,
+}
+
+impl Parts {
+    /// The parts from one onwards. They are found by adding, since a division takes longer than a draw.
+    fn starting_with(&self, first: usize) -> impl Iterator<Item = Range<usize>> {
+        let Self { count, len } = *self;
+        let short_len = len / count;
+        let longer_parts = len % count;
+        let mut end = first * short_len + first * longer_parts / count;
+        let mut remainder = first * longer_parts % count;
+        (first..count).map(move |_| {
+            let start = end;
+            remainder += longer_parts;
+            let is_longer = remainder >= count;
+            remainder -= if is_longer { count } else { 0 };
+            end += short_len + usize::from(is_longer);
+            start..end
+        })
     }
 }
 
@@ -53,5 +83,16 @@ mod tests {
             let edge = |part: usize| part * len / drawn.len();
             assert!(drawn.iter().enumerate().all(|(at, row)| (edge(at)..edge(at + 1)).contains(&(*row as usize))));
         }
+    }
+
+    #[test]
+    fn a_spread_that_threads_share_draws_as_one_thread_would() {
+        let (count, len) = (100_003, 1_234_567);
+        let mut shared = Random::new(3);
+        let mut alone = shared.clone();
+        let edge = |part: usize| part * len / count;
+        let draw = |part| (edge(part + 1) - 1 - alone.below(edge(part + 1) - edge(part))) as u32;
+        assert_eq!(shared.spread(count, len), Vec::from_iter((0..count).map(draw)));
+        assert_eq!(shared.word(), alone.word());
     }
 }

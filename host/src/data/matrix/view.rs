@@ -92,9 +92,11 @@ impl<'a> MatrixView<'a> {
 
     /// A copy of the rows with these numbers, on the same side as the matrix.
     pub(crate) fn gather(self, rows: &[u32]) -> Result<OwnedMatrix> {
-        assert!(rows.iter().all(|row| (*row as usize) < self.rows()));
         match self.place {
-            Place::Host(bytes) => Matrix::gathered(bytes, self.layout, rows).map(OwnedMatrix::Host),
+            Place::Host(bytes) => {
+                assert!(rows.iter().all(|row| (*row as usize) < self.rows()));
+                Matrix::gathered(bytes, self.layout, rows).map(OwnedMatrix::Host)
+            }
             Place::Device(device, _) => self.resident("rows", device)?.gather(rows).map(OwnedMatrix::Device),
         }
     }
