@@ -242,6 +242,18 @@ impl Device {
         Ok(self.0.heap.driver.available()?.min(self.0.heap.limit - self.memory_in_use()))
     }
 
+    /// The free memory, for planning work that needs about `wanted` bytes. Asking the driver takes longer than a small piece
+    /// of work does, so for that only the device's own limit counts.
+    pub(crate) fn available_for(&self, wanted: usize) -> Result<usize> {
+        /// Work is small if it needs at most one part in this many of the memory.
+        const SMALL_SHARE: usize = 1024;
+        let memory = self.hardware().memory;
+        if wanted > memory / SMALL_SHARE {
+            return self.available_memory();
+        }
+        Ok(memory.saturating_sub(self.memory_in_use()))
+    }
+
     /// Refuses a GPU that was opened before this process was forked.
     pub(crate) fn check_process(&self) -> Result<()> {
         self.0.heap.driver.check_process()

@@ -11,8 +11,6 @@ use crate::store::{Column, PAGE_ROWS, Placement, packed_row_bytes};
 
 /// Rows that are added together get pages that lie side by side, which searches like, so pieces are large.
 const MAX_PIECE_ROWS: usize = 1 << 24;
-/// Rows that need at most one part in this many of the device's memory go in as one piece.
-const SMALL_SHARE: usize = 1024;
 /// Comparing a row with a codeword takes about as long as scoring it against this many centroids.
 const SCORES_PER_CODEWORD: usize = 16;
 
@@ -35,9 +33,7 @@ impl Ivf {
         rows.for_each_part(|first_of_part, part| {
             let before = self.file.len();
             self.fit_to_first_rows(part)?;
-            // Asking how much memory is free takes longer than adding a few rows does.
-            let is_small = part.rows() * bytes_per_row <= device.hardware().memory / SMALL_SHARE;
-            let piece_rows = if is_small { part.rows() } else { device.available_memory()? / 8 / bytes_per_row };
+            let piece_rows = device.available_for(part.rows() * bytes_per_row)? / 8 / bytes_per_row;
             let piece_rows = piece_rows.min(device.items_per_piece(work_per_row)).clamp(1, MAX_PIECE_ROWS);
             if rows.rows() > piece_rows {
                 // Rows that cannot fit are refused at once, and not after most of them have gone in.

@@ -18,12 +18,13 @@ use crate::base::{Metric, Result, value_out_of_range};
 use crate::data::{DeviceMatrix, MatrixView};
 use crate::device::{Buffer, Device, Work};
 use crate::ops::{ClusterOps, Labelling, NearestSeeds, Round};
-use crate::store::{Centroids, Normalization, PointLayout, PointPiece, RunningSums, TileOrder};
+use crate::store::{Centroids, Normalization, PointLayout, PointPiece, RunningSums, TileOrder, packed_row_bytes};
 
 impl ClusterOps for Gpu {
     fn lay_out_points(&self, device: &Device, rows: MatrixView) -> Result<PointLayout> {
         let copied_bytes = if rows.is_on_host() { rows.row_bytes() } else { 0 };
-        Ok(plan_points(rows.rows(), rows.dim(), copied_bytes, device.available_memory()?, device.hardware()))
+        let available = device.available_for(rows.rows() * (copied_bytes + packed_row_bytes(rows.dim())))?;
+        Ok(plan_points(rows.rows(), rows.dim(), copied_bytes, available, device.hardware()))
     }
 
     fn pack_points(

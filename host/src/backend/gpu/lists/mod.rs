@@ -31,7 +31,7 @@ use crate::store::{Destinations, Grouping, ListStore, Placement};
 impl ListOps for Gpu {
     unsafe fn group_by_list(&self, device: &Device, labels: &Buffer<u32>, lists: usize) -> Result<Grouping> {
         let runs = device.allocate::<[u32; 2]>(1 + labels.len().min(lists))?;
-        let (sorted, mut found) = device.blocking(|work| {
+        let (sorted, found) = device.blocking(|work| {
             let sorted = radix_sort(labels, lists, work)?;
             work.fill(&runs.slice(0..1), 0)?;
             let finding = Runs { labels: work.view(&sorted.keys), len: labels.len() as u32, runs: work.view(&runs) };
@@ -39,11 +39,17 @@ impl ListOps for Gpu {
             unsafe { work.launch(finding, device.hardware().strided_grid(labels.len())) }?;
             Ok((sorted, work.read(&runs)?))
         })?;
-        // The first entry counts the runs. In its place goes an empty run, at whose end the first real one starts.
-        found.truncate(1 + found[0][0] as usize);
-        found[0] = [0, 0];
-        found.sort_unstable();
-        let gains = found.array_windows().map(|[[_, start], [list, end]]| (*list, end - start)).collect();
+        // The first entry counts the runs. The others come in no order, and each has a list and the end of its run.
+        let mut ends = vec![0; lists];
+        for [list, end] in &found[1..][..found[0][0] as usize] {
+            ends[*list as usize] = *end;
+        }
+        let mut gains = Vec::with_capacity(found.len());
+        let mut start = 0;
+        for (list, end) in (0..).zip(ends).filter(|(_, end)| *end > 0) {
+            gains.push((list, end - start));
+            start = end;
+        }
         Ok(Grouping { labels: sorted.keys, order: sorted.order, gains })
     }
 
