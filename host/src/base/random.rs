@@ -32,43 +32,35 @@ impl Random {
     pub fn spread(&mut self, count: usize, len: usize) -> Vec<u32> {
         /// A thread draws this many at a time. That takes about as long as waking it.
         const CHUNK_LEN: usize = 1 << 14;
-        let parts = Parts { count: count.min(len), len };
-        let mut numbers = vec![0; parts.count];
+        let count = count.min(len);
+        let mut numbers = vec![0; count];
         parallel::for_each(numbers.par_chunks_mut(CHUNK_LEN).enumerate(), 2, |(chunk, numbers)| {
             let first = chunk * CHUNK_LEN;
             let mut random = Self { drawn: self.drawn + first as u64, ..*self };
-            for (number, part) in numbers.iter_mut().zip(parts.starting_with(first)) {
+            for (number, part) in numbers.iter_mut().zip(parts_from(first, count, len)) {
                 *number = (part.end - 1 - random.below(part.len())) as u32;
             }
         });
-        self.drawn += parts.count as u64;
+        self.drawn += count as u64;
         numbers
     }
 }
 
-/// The numbers below `len`, cut into `count` parts. Part `i` starts at `i * len / count`.
-struct Parts {
-    count: usize,
-    len: usize,
-}
-
-impl Parts {
-    /// The parts from one onwards. They are found by adding, since a division takes longer than a draw.
-    fn starting_with(&self, first: usize) -> impl Iterator<Item = Range<usize>> {
-        let Self { count, len } = *self;
-        let short_len = len / count;
-        let longer_parts = len % count;
-        let mut end = first * short_len + first * longer_parts / count;
-        let mut remainder = first * longer_parts % count;
-        (first..count).map(move |_| {
-            let start = end;
-            remainder += longer_parts;
-            let is_longer = remainder >= count;
-            remainder -= if is_longer { count } else { 0 };
-            end += short_len + usize::from(is_longer);
-            start..end
-        })
-    }
+/// Cuts the numbers below `len` into `count` parts, and gives those from part `first` on. Part `i` starts at
+/// `i * len / count`, which is found by adding, since a division takes longer than a draw.
+fn parts_from(first: usize, count: usize, len: usize) -> impl Iterator<Item = Range<usize>> {
+    let short_len = len / count;
+    let longer_parts = len % count;
+    let mut end = first * short_len + first * longer_parts / count;
+    let mut remainder = first * longer_parts % count;
+    (first..count).map(move |_| {
+        let start = end;
+        remainder += longer_parts;
+        let is_longer = remainder >= count;
+        remainder -= if is_longer { count } else { 0 };
+        end += short_len + usize::from(is_longer);
+        start..end
+    })
 }
 
 #[cfg(test)]

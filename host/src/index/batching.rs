@@ -19,7 +19,7 @@ use crate::store::{Filter, QueryFilters};
 
 /// With two leaders, one's copies and planning overlap the other's kernels.
 const LEADERS: usize = 2;
-/// A batch with this many queries for each possible leader keeps the device busy, and a second one would only slow it.
+/// A batch with this many queries for each possible leader keeps the device busy. Another beside it would only slow it.
 const BUSY_QUERIES_PER_LEADER: usize = 6;
 /// A larger batch is no quicker for each query, and its leader would spend too long waking the others.
 const MAX_BATCH: usize = 256;

@@ -143,8 +143,8 @@ impl DeviceMatrix {
 
     /// A copy of the rows with these numbers, in this order.
     pub(crate) fn gather(&self, rows: &[u32]) -> Result<Self> {
-        // A loop with no early exit becomes vectors.
-        assert!(rows.iter().copied().max().is_none_or(|last| (last as usize) < self.rows()));
+        // Finding the largest has no early exit, so it compiles to SIMD instructions.
+        assert!(rows.iter().copied().max().is_none_or(|largest| (largest as usize) < self.rows()));
         // SAFETY: the rows' numbers were checked.
         self.device.blocking(|work| unsafe { self.queue_gather(&work.upload_new(rows)?, work) })
     }

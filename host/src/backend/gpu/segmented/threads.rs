@@ -58,7 +58,8 @@ impl SegmentedCall<'_> {
         // SAFETY: the plan laid out the scratch and the shared memory for these rows, and a range is within the points.
         unsafe {
             let Prepared { search, spatial, .. } = self.queue_preparation(plan, spec, heaps, work)?;
-            // The search itself finds no faults. If the wait for them comes first, the caller can go on while it runs.
+            // Every check of the input has been queued by now. Waiting for those before the search is launched lets a caller
+            // that lent its stream go on while the search runs.
             self.check_status(work)?;
             if let Some(spatial) = spatial {
                 return work.launch(spatial, plan.grid);
