@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use nearwarp::{
-    BuildAlgo, CagraIndex, CagraParams, Compression, DeviceMatrix, DeviceOptions, ElementType, Graph, MISSING, Matrix,
-    Metric, SearchAlgo, SearchParams,
+    BuildAlgo, CagraIndex, CagraParams, Compression, Device, DeviceMatrix, DeviceOptions, ElementType, Graph, MISSING,
+    Matrix, Metric, SearchAlgo, SearchParams,
 };
 use proptest::prelude::*;
 
@@ -292,6 +292,15 @@ fn aligned_rows_are_shared_and_memory_is_within_the_limit() {
 
 proptest! {
     #![proptest_config(cases(12))]
+
+    /// The CPU merges forward and reverse edges by a plain sort, and the kernel in rounds of a warp.
+    #[test]
+    fn every_device_links_the_same_edges(rows in 80..160usize, dim in 2..12usize, degree in 1..72usize, seed: u64) {
+        let base = random(rows, dim, seed);
+        let params = CagraParams::new(Metric::L2).graph_degree(degree);
+        let on_cpu = CagraIndex::build(&Device::cpu().unwrap(), &base, None, &params).unwrap();
+        prop_assert_eq!(build(&base, &params).graph().unwrap(), on_cpu.graph().unwrap());
+    }
 
     /// A beam that holds every row ends with all of them, since all can be reached.
     #[test]

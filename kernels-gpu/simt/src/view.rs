@@ -115,6 +115,12 @@ impl<const SPACE: u8> View<u32, SPACE> {
         sys::atomic_add::<SPACE>(self.locate(index), value)
     }
 
+    #[inline(always)]
+    #[track_caller]
+    pub fn atomic_min(self, index: impl Count, value: u32) {
+        sys::atomic_min::<SPACE>(self.locate(index), value)
+    }
+
     /// Stores `value` if the element is `expected`. Returns what it was.
     #[inline(always)]
     #[track_caller]
@@ -143,7 +149,7 @@ impl Global<u64> {
     #[inline(always)]
     #[track_caller]
     pub fn atomic_min(self, index: impl Count, value: u64) {
-        sys::atomic_min(self.locate(index), value)
+        sys::atomic_min_u64(self.locate(index), value)
     }
 
     /// Returns the value before the addition, which wraps.

@@ -25,6 +25,11 @@ impl<const SPACE: u8> NodeSet<SPACE> {
         (found == NONE).then_some(slot)
     }
 
+    /// Returns the node's slot, and inserts the node if it has none.
+    pub fn entry(self, node: u32) -> u32 {
+        self.probe(node, |slot| self.slots.compare_swap(slot, NONE, node)).0
+    }
+
     /// Returns the node's slot, if it is in the set. No thread may be inserting meanwhile.
     pub fn find(self, node: u32) -> Option<u32> {
         let (slot, found) = self.probe(node, |slot| self.slots.get(slot));

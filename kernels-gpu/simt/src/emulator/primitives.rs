@@ -164,6 +164,11 @@ pub fn atomic_add<const SPACE: u8>(address: u64, value: u32) -> u32 {
 }
 
 #[track_caller]
+pub fn atomic_min<const SPACE: u8>(address: u64, value: u32) {
+    atomic_word::<SPACE>(address).fetch_min(value, Ordering::Relaxed);
+}
+
+#[track_caller]
 pub fn compare_swap<const SPACE: u8>(address: u64, expected: u32, value: u32) -> u32 {
     let outcome = atomic_word::<SPACE>(address).compare_exchange(expected, value, Ordering::Relaxed, Ordering::Relaxed);
     outcome.unwrap_or_else(|before| before)
@@ -184,7 +189,7 @@ pub fn prefetch(_address: u64) {}
 pub fn prefetch_to_l1(_address: u64) {}
 
 #[track_caller]
-pub fn atomic_min(address: u64, value: u64) {
+pub fn atomic_min_u64(address: u64, value: u64) {
     // SAFETY: the address was checked against its view and for alignment.
     unsafe { AtomicU64::from_ptr(writable::<u64, ANYWHERE>(address, Writer::Atomic)) }
         .fetch_min(value, Ordering::Relaxed);

@@ -104,6 +104,12 @@ pub fn atomic_add<const SPACE: u8>(address: u64, value: u32) -> u32 {
 }
 
 #[inline(always)]
+pub fn atomic_min<const SPACE: u8>(address: u64, value: u32) {
+    // SAFETY: the launch vouches for the address.
+    unsafe { access!(SPACE, address, "red", ".min.u32 [{at}], {};", in(reg32) value) }
+}
+
+#[inline(always)]
 pub fn compare_swap<const SPACE: u8>(address: u64, expected: u32, value: u32) -> u32 {
     let before;
     // SAFETY: the launch vouches for the address.
@@ -143,7 +149,7 @@ pub fn prefetch_to_l1(address: u64) {
 }
 
 #[inline(always)]
-pub fn atomic_min(address: u64, value: u64) {
+pub fn atomic_min_u64(address: u64, value: u64) {
     // SAFETY: the launch vouches for the address.
     unsafe { asm!("red.global.min.u64 [{}], {};", in(reg64) address, in(reg64) value) }
 }

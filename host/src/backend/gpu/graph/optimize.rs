@@ -1,8 +1,8 @@
 //! From each node's nearest nodes to a graph that is quick to search.
 
 use nearwarp_kernels::graph::{Link, ListTargets, Prune, Reverse};
-use nearwarp_simt::Global;
 use nearwarp_simt::emulator::Grid;
+use nearwarp_simt::{Global, warp};
 
 use super::NodeList;
 use crate::backend::gpu::{Gpu, edges_view, first_edges, radix_sort};
@@ -141,8 +141,6 @@ fn reverse_grid(nodes: usize) -> Grid {
     Grid { blocks: nodes as u32, threads: 64, shared_bytes: 0 }
 }
 
-/// A block has a thread for each candidate edge, up to 256.
-fn link_grid(link: &Link, blocks: usize) -> Grid {
-    let shared_bytes = Link::shared_bytes(link.graph.degree, link.reverse.slots);
-    Grid { blocks: blocks as u32, threads: (shared_bytes / 12).next_multiple_of(32).min(256), shared_bytes }
+fn link_grid(link: &Link, nodes: usize) -> Grid {
+    Grid { blocks: nodes as u32, threads: warp::LANES, shared_bytes: link.shared_bytes() }
 }
