@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use nearwarp::{
-    Device, DeviceOptions, Index, JoinParams, KMeans, KMeansParams, KnnParams, Matrix, Metric, SearchParams, knn,
-    open_from, pairs_within,
+    Device, DeviceOptions, Index, IvfRabitqIndex, IvfRabitqParams, JoinParams, KMeans, KMeansParams, KeptRows,
+    KnnParams, Matrix, Metric, SearchParams, knn, open_from, pairs_within,
 };
 use proptest::prelude::*;
 
@@ -96,6 +96,21 @@ fn files_of_one_device_open_on_the_other() {
             let found = index.search(&queries, 5, &SearchParams::new()).unwrap();
             assert!(recall(&found, &truth) >= 0.9, "kind {kind}");
         }
+    }
+}
+
+/// A processor without VNNI looks up codes of 1 bit, and splits those of 8.
+#[test]
+fn rabitq_gives_the_same_estimates_with_any_instructions() {
+    let base = blobs(900, 70, 5, 8);
+    let queries = blobs(23, 70, 5, 9);
+    for (metric, bits) in METRICS.into_iter().flat_map(|metric| [(metric, 1), (metric, 8)]) {
+        let params = IvfRabitqParams::new(metric).n_lists(5).bits_per_dim(bits).keep_rows(KeptRows::None);
+        let [best, plain] = cpus().each_ref().map(|cpu| {
+            let index = IvfRabitqIndex::build(cpu, &base, None, &params).unwrap();
+            index.search(&queries, 200, &SearchParams::new()).unwrap()
+        });
+        assert_eq!(best, plain, "{bits} bits under {metric}");
     }
 }
 

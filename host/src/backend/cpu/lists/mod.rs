@@ -7,6 +7,7 @@ mod pq_training;
 mod probes;
 mod rabitq;
 mod rabitq_codes;
+mod rabitq_strips;
 mod rotation;
 mod search;
 

@@ -1,14 +1,12 @@
 //! Scoring RaBitQ's codes. A list's levels are unpacked into strips, and each query's residual for that list is rounded to
 //! bytes. The tile's scores are then halves of the estimates themselves.
 
-use bytemuck::cast_slice_mut;
-
 use super::origin_share;
-use super::rabitq_codes::unpack;
+use super::rabitq_strips::StripFormat;
 use super::search::{ListSearch, Scratch};
 use crate::backend::cpu::packing::Rounded;
 use crate::backend::cpu::pass::{Outlet, Pass, set_bits};
-use crate::backend::cpu::simd::{Line, QueryTerms, STRIP_ROWS, Strip, prefetch, prefetch_bytes};
+use crate::backend::cpu::simd::{LOOKUP_QUERY_LIMIT, Line, QueryTerms, STRIP_ROWS, prefetch, prefetch_bytes};
 use crate::backend::cpu::vectors::Vectors;
 use crate::base::Metric;
 use crate::ops::RabitqQuantizer;
@@ -19,7 +17,9 @@ use crate::ops::RabitqQuantizer;
 fn pack_residual(quantizer: &RabitqQuantizer, query: &[f32], origin: &[f32], rounded: &mut Rounded) -> QueryTerms {
     let bits = quantizer.shape.bits;
     let share = origin_share(quantizer.metric, query, origin);
-    rounded.round(query, 1.0, (origin, share), i8::MAX.into());
+    // The narrow range adds under 1% to the error of 1 bit. Every processor takes it, so that all give the same estimates.
+    let limit = if bits == 1 { LOOKUP_QUERY_LIMIT } else { i8::MAX };
+    rounded.round(query, 1.0, (origin, share), limit.into());
     // Levels are stored from 0 up, and stand for values around 0.
     let start = -(((1 << bits) - 1) * rounded.sum / 2);
     let (weight, per_length, offset) = match quantizer.metric {
@@ -42,10 +42,7 @@ pub fn search_list(
 ) {
     let processor = search.processor;
     let shape = quantizer.shape;
-    let quads = shape.dim() / 4;
-    // Without VNNI, a query's bytes may have their full range only if the rows' are at most 128. So a level of 8 bits is
-    // split into two halves, and the query is repeated for each.
-    let parts = if shape.bits == 8 && !processor.instructions.has_vnni() { 2 } else { 1 };
+    let format = StripFormat::new(processor.instructions, quantizer);
     let origin = Vectors::new(processor, &quantizer.origins).get(list as usize);
     query_bytes.clear();
     let mut terms = Vec::with_capacity(members.len());
@@ -54,12 +51,13 @@ pub fn search_list(
         || {
             for (at, query) in members.iter().enumerate() {
                 members.get(at + 1).inspect(|next| prefetch(&search.queries[**next as usize].values));
-                terms.push(pack_residual(quantizer, &search.queries[*query as usize].values, &origin, rounded));
-                (0..parts).for_each(|_| query_bytes.extend_from_slice(rounded.quads(quads)));
+                let mut own = pack_residual(quantizer, &search.queries[*query as usize].values, &origin, rounded);
+                own.start -= format.append_query(rounded, query_bytes);
+                terms.push(own);
             }
         },
     );
-    let packed = query_bytes.chunks(parts * quads).zip(terms).zip(sinks);
+    let packed = query_bytes.chunks(format.query_words()).zip(terms).zip(sinks);
     let mut pass = Pass::new(processor.instructions, packed.map(|((bytes, terms), sink)| (bytes, terms, sink)));
     // An estimate may leave the metric's range, and is then brought back into it.
     let [lowest, highest] = match quantizer.metric {
@@ -72,8 +70,7 @@ pub fn search_list(
     let codes = processor.codes_of(search.file);
     words.resize(shape.code_bytes() / 4, Line::default());
     strip.clear();
-    strip.resize(parts * quads + Strip::TERM_LINES, Line::default());
-    let largest_level = u8::MAX >> (8 - shape.bits);
+    strip.resize(format.lines(), Line::default());
     for (number, allowed) in strips.filter(|(_, allowed)| *allowed != 0) {
         for place in set_bits(allowed) {
             let code = codes.cast::<u32>().row(number * STRIP_ROWS + place, words.len());
@@ -81,26 +78,9 @@ pub fn search_list(
             prefetch_bytes(code.as_ptr().wrapping_add(STRIP_ROWS * code.len()).cast(), size_of_val(code));
             words.iter_mut().zip(code).for_each(|(line, word)| line.0[place % STRIP_ROWS] = *word);
         }
-        processor.instructions.run(
-            #[inline(always)]
-            || fill_strip(shape.bits, words, quads, strip),
-        );
+        let filled = format.fill(words, strip);
         let slot_at = |place| Some((number * STRIP_ROWS + place) as u32);
         let estimate = |score: f32, _: &_, _| [(2.0 * score).clamp(lowest, highest); 2];
-        pass.take((Strip::of(strip, largest_level), allowed), slot_at, estimate);
-    }
-}
-
-/// Fills a strip from the words of its rows' codes. If it has room for twice the quads, each level is split in two.
-#[inline(always)]
-fn fill_strip(bits: u32, words: &[Line], quads: usize, strip: &mut [Line]) {
-    let (words, factors) = words.split_last_chunk::<2>().expect("a code ends in its factors");
-    let (levels, terms) = strip.split_at_mut(strip.len() - Strip::TERM_LINES);
-    terms[..2].copy_from_slice(factors);
-    let (levels, halves) = levels.split_at_mut(quads);
-    unpack(bits, words, levels);
-    for (level, half) in cast_slice_mut::<_, u8>(levels).iter_mut().zip(cast_slice_mut::<_, u8>(halves)) {
-        *half = *level / 2;
-        *level -= *half;
+        pass.take((filled, allowed), slot_at, estimate);
     }
 }

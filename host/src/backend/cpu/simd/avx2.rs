@@ -5,10 +5,11 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 
 use super::CELL_BYTES;
-use super::strip::{self, STRIP_ROWS, Strip, StripHits, StripQuery, Vector};
+use super::strip::{STRIP_ROWS, Strip, StripHits, StripQuery};
+use super::tile::{self, Vector};
 
 #[derive(Clone, Copy)]
-struct Ymm<const HAS_VNNI: bool>(__m256i);
+pub struct Ymm<const HAS_VNNI: bool>(__m256i);
 
 #[allow(unsafe_op_in_unsafe_fn, reason = "each body is one use of what its caller vouches for")]
 impl<const HAS_VNNI: bool> Vector for Ymm<HAS_VNNI> {
@@ -62,13 +63,13 @@ impl<const HAS_VNNI: bool> Vector for Ymm<HAS_VNNI> {
 #[target_feature(enable = "avx2,fma")]
 pub fn sift(strip: Strip, allowed: u32, queries: &[StripQuery], hits: &mut Vec<StripHits>) {
     // SAFETY: this function has the instructions.
-    unsafe { strip::sift::<Ymm<false>, 4>(strip, allowed, queries, hits) }
+    unsafe { tile::sift::<Ymm<false>, 4>(strip, allowed, queries, hits) }
 }
 
 #[target_feature(enable = "avx2,fma,avxvnni")]
 pub fn sift_with_vnni(strip: Strip, allowed: u32, queries: &[StripQuery], hits: &mut Vec<StripHits>) {
     // SAFETY: this function has the instructions.
-    unsafe { strip::sift::<Ymm<true>, 6>(strip, allowed, queries, hits) }
+    unsafe { tile::sift::<Ymm<true>, 6>(strip, allowed, queries, hits) }
 }
 
 /// From eight quads, the vectors of their first values, of their second, and so on. The even quads are in the low lanes.

@@ -2,7 +2,8 @@
 
 use std::arch::x86_64::*;
 
-use super::strip::{self, STRIP_ROWS, Strip, StripHits, StripQuery, Vector};
+use super::strip::{STRIP_ROWS, Strip, StripHits, StripQuery};
+use super::tile::{self, Vector};
 
 #[allow(unsafe_op_in_unsafe_fn, reason = "each body is one use of what its caller vouches for")]
 impl Vector for __m512i {
@@ -40,5 +41,5 @@ impl Vector for __m512i {
 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
 pub fn sift(strip: Strip, allowed: u32, queries: &[StripQuery], hits: &mut Vec<StripHits>) {
     // SAFETY: this function has the instructions.
-    unsafe { strip::sift::<__m512i, 8>(strip, allowed, queries, hits) }
+    unsafe { tile::sift::<__m512i, 8>(strip, allowed, queries, hits) }
 }

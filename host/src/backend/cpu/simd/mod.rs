@@ -1,13 +1,16 @@
-//! The three inner loops that have code for each set of instructions. Every set gives the same bits as `plain.rs`.
+//! The inner loops that have code for each set of instructions. Every set gives the same bits as `plain.rs`.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "x86_64")]
+mod lookup;
 mod plain;
 mod strip;
 #[cfg(test)]
 mod tests;
+mod tile;
 
 pub use self::plain::{Float, team_sum};
 pub use self::strip::{Line, QUERY_LIMIT, QueryTerms, RowTerms, STRIP_ROWS, Strip, StripHits, StripQuery, StripWriter};
@@ -18,6 +21,9 @@ use crate::device::{InstructionSet, Instructions};
 pub fn sift(instructions: Instructions, strip: Strip, allowed: u32, queries: &[StripQuery], hits: &mut Vec<StripHits>) {
     match instructions.set() {
         InstructionSet::Plain => plain::sift(strip, allowed, queries, hits),
+        // SAFETY: every other set includes AVX2 and FMA.
+        #[cfg(target_arch = "x86_64")]
+        _ if strip.has_nibbles => unsafe { lookup::sift(strip, allowed, queries, hits) },
         // SAFETY: the processor has this set.
         #[cfg(target_arch = "x86_64")]
         InstructionSet::Avx2 => unsafe { avx2::sift(strip, allowed, queries, hits) },
@@ -28,6 +34,30 @@ pub fn sift(instructions: Instructions, strip: Strip, allowed: u32, queries: &[S
         #[cfg(target_arch = "x86_64")]
         InstructionSet::Avx512Vnni => unsafe { avx512::sift(strip, allowed, queries, hits) },
     }
+}
+
+/// The largest magnitude of a query's byte for a [`BitLookup`], which adds up 16 of them in a byte.
+pub const LOOKUP_QUERY_LIMIT: i8 = 15;
+
+/// Prepares rows of one bit a dimension, and their queries, for a tile that looks the bits up in tables.
+pub trait BitLookup {
+    /// Appends the tables of a query whose dimension is a multiple of 32. Returns how much they add to every sum.
+    fn append_tables(&self, query: &[[i8; 4]], tables: &mut Vec<[i8; 4]>) -> i32;
+
+    /// Turns each word of a strip's codes into two lines of nibbles.
+    fn write_nibbles(&self, words: &[Line], lines: &mut [Line]);
+}
+
+/// The lookup for rows of this dimension, unless they are better multiplied. With VNNI that takes about as few
+/// instructions, and needs no tables.
+pub fn bit_lookup(instructions: Instructions, dim: usize) -> Option<&'static dyn BitLookup> {
+    let sums_fit = dim * LOOKUP_QUERY_LIMIT as usize <= u16::MAX.into();
+    let lookup: Option<&dyn BitLookup> = match instructions.set() {
+        #[cfg(target_arch = "x86_64")]
+        InstructionSet::Avx2 => Some(&lookup::Shuffles),
+        _ => None,
+    };
+    lookup.filter(|_| sums_fit)
 }
 
 /// The squared distance from `query` to `row` times `scale`, or else their product, in the order of the f32 evaluation.

@@ -4,7 +4,8 @@ use std::array;
 use std::ops::{Add, Mul, Sub};
 
 use super::CELL_BYTES;
-use super::strip::{self, STRIP_ROWS, Strip, StripHits, StripQuery, Vector};
+use super::strip::{STRIP_ROWS, Strip, StripHits, StripQuery};
+use super::tile::{self, Vector};
 
 const LANES: usize = 4;
 /// The f32 evaluation has this many sums, each of which takes every eighth quad.
@@ -57,7 +58,7 @@ impl Vector for Lanes {
 
 pub fn sift(strip: Strip, allowed: u32, queries: &[StripQuery], hits: &mut Vec<StripHits>) {
     // SAFETY: these lanes need no special instructions.
-    unsafe { strip::sift::<Lanes, 4>(strip, allowed, queries, hits) }
+    unsafe { tile::sift::<Lanes, 4>(strip, allowed, queries, hits) }
 }
 
 /// `f32` or `f64`.

@@ -57,6 +57,44 @@ fn strips_give_the_true_sums_and_the_same_hits() {
 }
 
 #[test]
+fn lookups_give_the_sums_of_the_set_bits() {
+    let random = &mut Rng::with_seed(4);
+    let limit = LOOKUP_QUERY_LIMIT;
+    // The cases with one value hold the extremes, whose sums only just fit.
+    for (dim, row_words, query_bytes) in [
+        (32, 0..=u32::MAX, -limit..=limit),
+        (416, 0..=u32::MAX, -limit..=limit),
+        (4352, u32::MAX..=u32::MAX, limit..=limit),
+        (4352, 0..=0, -limit..=-limit),
+    ] {
+        let words = Vec::from_iter((0..dim / 32).map(|_| Line(std::array::from_fn(|_| random.u32(row_words.clone())))));
+        let values = Vec::from_iter((0..7 * dim).map(|_| random.i8(query_bytes.clone())));
+        let is_set = |row: usize, at: usize| words[at / 32].0[row] >> (at % 4 * 8 + at % 32 / 4) & 1 == 1;
+        let sum =
+            |query: &[i8], row| (0..dim).filter(|at| is_set(row, *at)).map(|at| f32::from(query[at])).sum::<f32>();
+        let expected = Vec::from_iter(values.chunks(dim).map(|query| std::array::from_fn(|row| sum(query, row))));
+        for instructions in Instructions::available() {
+            assert!(bit_lookup(instructions, 4384).is_none());
+            let Some(lookup) = bit_lookup(instructions, dim) else { continue };
+            let mut lines = vec![Line::default(); dim / 16 + Strip::TERM_LINES];
+            lookup.write_nibbles(&words, &mut lines[..dim / 16]);
+            lines[dim / 16] = Line([1f32.to_bits(); STRIP_ROWS]);
+            let mut tables = Vec::new();
+            let excesses =
+                Vec::from_iter(values.chunks(dim).map(|query| lookup.append_tables(query.as_chunks().0, &mut tables)));
+            let queries = Vec::from_iter(tables.chunks(dim).zip(excesses).map(|(quads, excess)| StripQuery {
+                quads,
+                terms: QueryTerms { start: -excess, gain: 1.0, ..QueryTerms::default() },
+                limit: f32::INFINITY,
+            }));
+            let mut hits = Vec::new();
+            sift(instructions, Strip::of_nibbles(&lines), u32::MAX, &queries, &mut hits);
+            assert_eq!(Vec::from_iter(hits.iter().map(|hits| hits.scores)), expected, "{dim} dimensions");
+        }
+    }
+}
+
+#[test]
 fn f32_sums_have_the_same_bits() {
     let random = &mut Rng::with_seed(2);
     let (plain, others) = sets();
