@@ -99,7 +99,7 @@ fn files_of_one_device_open_on_the_other() {
     }
 }
 
-/// A processor without VNNI looks up codes of 1 bit, and splits those of 8.
+/// AVX2 and AVX-VNNI look up codes of 1 bit, and a processor without VNNI splits those of 8.
 #[test]
 fn rabitq_gives_the_same_estimates_with_any_instructions() {
     let base = blobs(900, 70, 5, 8);

@@ -37,7 +37,7 @@ const PICKS: [[[u8; 32]; 4]; 4] = {
     picks
 };
 
-/// The lookups of AVX2. Only [`super::bit_lookup`] hands this out, and only if the processor has that set.
+/// The lookups of AVX2. Only [`super::bit_lookup`] hands this out, and only for a set that includes AVX2.
 pub(super) struct Shuffles;
 
 impl BitLookup for Shuffles {

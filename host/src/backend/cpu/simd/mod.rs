@@ -48,13 +48,13 @@ pub trait BitLookup {
     fn write_nibbles(&self, words: &[Line], lines: &mut [Line]);
 }
 
-/// The lookup for rows of this dimension, unless they are better multiplied. With VNNI that takes about as few
-/// instructions, and needs no tables.
+/// The lookup for rows of this dimension, unless they are better multiplied. With AVX-512's VNNI that is as
+/// quick for a batch, and needs no tables.
 pub fn bit_lookup(instructions: Instructions, dim: usize) -> Option<&'static dyn BitLookup> {
     let sums_fit = dim * LOOKUP_QUERY_LIMIT as usize <= u16::MAX.into();
     let lookup: Option<&dyn BitLookup> = match instructions.set() {
         #[cfg(target_arch = "x86_64")]
-        InstructionSet::Avx2 => Some(&lookup::Shuffles),
+        InstructionSet::Avx2 | InstructionSet::AvxVnni => Some(&lookup::Shuffles),
         _ => None,
     };
     lookup.filter(|_| sums_fit)
