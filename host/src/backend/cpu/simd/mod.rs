@@ -48,8 +48,8 @@ pub trait BitLookup {
     fn write_nibbles(&self, words: &[Line], lines: &mut [Line]);
 }
 
-/// The lookup for rows of this dimension, unless they are better multiplied. With AVX-512's VNNI that is as
-/// quick for a batch, and needs no tables.
+/// The lookup for rows of this dimension, or `None` if they are to be multiplied. With AVX-512, multiplying is as
+/// quick for a batch of queries, and needs no tables.
 pub fn bit_lookup(instructions: Instructions, dim: usize) -> Option<&'static dyn BitLookup> {
     let sums_fit = dim * LOOKUP_QUERY_LIMIT as usize <= u16::MAX.into();
     let lookup: Option<&dyn BitLookup> = match instructions.set() {
