@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -39,6 +40,13 @@ def assert_same(sharded, single, queries, k=400):
     assert len(sharded) == len(single)
     for ours, theirs in zip(sharded.search(queries, k), single.search(queries, k)):
         assert_array_equal(ours, theirs, strict=True)
+
+
+def kill(actor):
+    """Returns once the actor is dead. `ray.kill` returns sooner, while the actor may still answer a call."""
+    ray.kill(actor)
+    with pytest.raises(ray.exceptions.RayActorError):
+        ray.get(actor.__ray_call__.remote(lambda _: time.sleep(60)))
 
 
 @pytest.mark.parametrize(("metric", "radius"), [("l2", 12), ("ip", 3)])
@@ -122,7 +130,7 @@ def test_killing_actors_loses_no_acknowledged_change(folder, base, queries, rand
             verb, arguments = [("add", [rows]), ("remove", [ids]), ("upsert", [rows, ids])][turn % 3]
             assert getattr(sharded, verb)(*arguments) == getattr(single, verb)(*arguments)
             if turn % 4 == 3 or turn == 6:
-                ray.kill(sharded.actors[turn % 2][0])
+                kill(sharded.actors[turn % 2][0])
             if turn % 2:
                 assert_same(sharded, single, queries)
         assert_array_equal(sharded.contains(range(400)), single.contains(range(400)))
@@ -134,7 +142,7 @@ def test_a_restored_shard_keeps_its_rows_where_they_were(folder, base, queries, 
         unreserved = sharded.memory_size
         sharded.reserve(2000)
         reserved = sharded.memory_size
-        ray.kill(sharded.actors[0][0])
+        kill(sharded.actors[0][0])
         assert unreserved < reserved == sharded.memory_size
         sharded.save(tmp_path / "saved")
     with ShardedIndex.open(tmp_path / "saved", keep_rows="file") as sharded:
@@ -174,10 +182,10 @@ def test_a_lost_shard_is_an_error_unless_it_has_a_replica(folder, base, queries,
     with ShardedIndex.build(folder, n_shards=2, replicas=2) as sharded:
         sharded.save(saved)
         saved.rename(tmp_path / "away")
-        ray.kill(sharded.actors[1][0])
+        kill(sharded.actors[1][0])
         for _ in range(3):
             assert_same(sharded, single, queries)
-        ray.kill(sharded.actors[1][1])
+        kill(sharded.actors[1][1])
         with pytest.raises(ShardUnavailableError, match="shard 1"):
             sharded.search(queries, 1)
         (tmp_path / "away").rename(saved)
